@@ -116,7 +116,9 @@ pub const WORKER_SECRETS: &[&str] = &[PROXY_LOGIN, REGISTRY_LOGINS];
 pub fn is_fixed(path: &str) -> bool {
     [PUBLIC_FILES, SECRET_FILES].iter().any(|paths| paths.contains(&path))
         || [BIN, CNI_BIN].iter().any(|folder| std::path::Path::new(path).starts_with(folder))
-        || crate::unit::Unit::ALL.iter().any(|unit| unit.path() == path)
+        || unit_at(path)
+            .and_then(|name| name.strip_suffix(".service"))
+            .is_some_and(|name| crate::unit::Unit::ALL.iter().any(|unit| unit.name() == name))
 }
 
 /// The name of the systemd unit that a file at `path` is.

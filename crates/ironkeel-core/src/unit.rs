@@ -50,7 +50,7 @@ impl Unit {
     }
 
     pub fn service(self) -> String {
-        format!("{}.service", self.name())
+        [self.name(), ".service"].concat()
     }
 
     /// The socket unit that holds this service's port across restarts.
@@ -59,7 +59,7 @@ impl Unit {
     }
 
     pub fn path(self) -> String {
-        format!("{}/{}", layout::UNITS, self.service())
+        [layout::UNITS, "/", self.name(), ".service"].concat()
     }
 
     /// Where the unit notes, each time it starts, the digests of what it started with.

@@ -33,8 +33,11 @@ impl FromStr for Version {
         let digits = text.strip_prefix('v').unwrap_or(text);
         let number =
             |part: &str| part.bytes().all(|b| b.is_ascii_digit()).then(|| part.parse().ok())?;
-        match digits.split('.').map(number).collect::<Vec<_>>()[..] {
-            [Some(major), Some(minor), Some(patch)] => Ok(v(major, minor, patch)),
+        let mut parts = digits.split('.').map(number);
+        match [(); 4].map(|()| parts.next()) {
+            [Some(Some(major)), Some(Some(minor)), Some(Some(patch)), None] => {
+                Ok(v(major, minor, patch))
+            }
             _ => Err(format!("`{text}` is not a full version")),
         }
     }

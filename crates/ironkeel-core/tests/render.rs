@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use ironkeel_core::cert::{Authority, Leaf};
 use ironkeel_core::config;
 use ironkeel_core::layout::{self, port};
-use ironkeel_core::model::Role;
+use ironkeel_core::model::{Node, Role};
 use ironkeel_core::observation::Facts;
-use ironkeel_core::render::{self, Join, Shared, owned};
+use ironkeel_core::render::{self, Configs, Join, Shared, owned};
 use ironkeel_core::service::{BalancerSettings, NodeSettings};
 use ironkeel_core::spec::{Content, Image, NodeSpec};
 use ironkeel_core::unit::Unit;
@@ -37,7 +37,7 @@ fn specs(settings: &[(&str, Value)]) -> Vec<(BTreeSet<Role>, NodeSpec)> {
     let parsed = config::parse(&source(settings));
     let cluster = parsed.cluster.unwrap_or_else(|| panic!("{:#?}", parsed.diagnostics));
     let etcd_servers = Vec::from_iter(cluster.with_role(Role::Etcd).map(|node| node.address));
-    let controllers = cluster.with_role(ironkeel_core::model::Role::Controller);
+    let controllers = cluster.with_role(Role::Controller);
     let controllers = &Vec::from_iter(controllers.map(|node| node.address));
     let shared = Shared {
         controllers,
@@ -47,13 +47,36 @@ fn specs(settings: &[(&str, Value)]) -> Vec<(BTreeSet<Role>, NodeSpec)> {
         images: &[],
         etcd_servers: &etcd_servers,
     };
-    let facts = Facts {
-        agent: format!("{}/0123/ironkeel", layout::AGENTS),
-        has_nft: true,
-        ..Facts::default()
+    let mut configs = Configs::default();
+    let spec = |node: &Node| {
+        let facts = Facts {
+            agent: format!("{}/0123/ironkeel", layout::AGENTS),
+            has_nft: true,
+            can_lower_oom_scores: node.name == "privileged",
+            resolver_file: (node.name == "resolving").then(|| "/etc/resolv.conf".to_owned()),
+            ..Facts::default()
+        };
+        let spec = render::node_with(shared, node, &facts, &Join::Never, &mut configs);
+        assert_eq!(spec, render::node(shared, node, &facts, &Join::Never));
+        (node.roles.clone(), spec)
     };
-    let spec = |node| render::node(shared, node, &facts, &Join::Never);
-    cluster.nodes.iter().map(|node| (node.roles.clone(), spec(node))).collect()
+    cluster.nodes.iter().map(spec).collect()
+}
+
+#[test]
+fn only_nodes_that_are_alike_share_a_config() {
+    let nodes = json!([
+        {"name": "cp1", "address": "203.0.113.11", "roles": "controller"},
+        {"name": "plain1", "address": "203.0.113.21", "roles": "worker"},
+        {"name": "plain2", "address": "203.0.113.22", "roles": "worker"},
+        {"name": "privileged", "address": "203.0.113.23", "roles": "worker"},
+        {"name": "resolving", "address": "203.0.113.24", "roles": "worker"},
+        {"name": "small", "address": "203.0.113.25", "roles": "worker", "kubelet": {"maxPods": 20}},
+        {"name": "tiny", "address": "203.0.113.26", "roles": "worker", "kubelet": {"maxPods": 10}},
+    ]);
+    let specs = specs(&[("nodes", nodes)]);
+    let kinds = |path| BTreeSet::from_iter(specs.iter().map(|(_, spec)| text(spec, path))).len();
+    assert_eq!((kinds(layout::KUBELET_CONFIG), kinds(layout::CONTAINERD_CONFIG)), (5, 2));
 }
 
 fn controller(settings: &[(&str, Value)]) -> NodeSpec {

@@ -59,10 +59,11 @@ fn of_file(file: &File, state: Option<&FileState>) -> String {
 
 pub fn unified(name: &str, old: Option<&str>, new: &str) -> String {
     // An install has thousands of new files, which need no comparing.
+    let lines = new.bytes().filter(|byte| *byte == b'\n').count();
     match old {
-        None if new.ends_with('\n') && new.lines().count() > 1 && !new.contains('\r') => {
-            let head =
-                format!("--- /dev/null\n+++ {name}\n@@ -0,0 +1,{} @@\n", new.lines().count());
+        None if new.ends_with('\n') && lines > 1 && !new.contains('\r') => {
+            let mut head = format!("--- /dev/null\n+++ {name}\n@@ -0,0 +1,{lines} @@\n");
+            head.reserve(new.len() + lines);
             new.split_inclusive('\n').fold(head, |diff, line| diff + "+" + line)
         }
         _ => compared(name, old, new),

@@ -12,7 +12,7 @@ use crate::artifact::Artifact;
 use crate::keyring::KeyringInfo;
 use crate::model::{Cluster, Node};
 use crate::observation::Facts;
-use crate::render::{self, Join, Shared, objects};
+use crate::render::{self, Configs, Join, Shared, objects};
 use crate::spec::NodeSpec;
 use crate::version::Versions;
 
@@ -21,6 +21,7 @@ use crate::version::Versions;
 #[derive(Clone, Default)]
 pub struct Memory {
     shared: Option<Inputs>,
+    configs: Configs,
     nodes: BTreeMap<String, (Facts, Join, Arc<NodeSpec>)>,
     objects: Option<(Cluster, Versions, bool, Arc<[Value]>)>,
 }
@@ -45,6 +46,7 @@ impl Memory {
                 images.to_vec(),
                 etcd_servers.to_vec(),
             ));
+            self.configs = Configs::default();
             self.nodes.clear();
         }
     }
@@ -61,7 +63,13 @@ impl Memory {
         match self.nodes.get(&node.name) {
             Some((old, told, spec)) if (old, told) == (&facts, &join) => spec.clone(),
             _ => {
-                let spec = Arc::new(render::node(survey.shared(), node, &facts, &join));
+                let spec = Arc::new(render::node_with(
+                    survey.shared(),
+                    node,
+                    &facts,
+                    &join,
+                    &mut self.configs,
+                ));
                 self.nodes.insert(node.name.clone(), (facts, join, spec.clone()));
                 spec
             }

@@ -169,19 +169,23 @@ fn images(prepared: &mut Prepared, plan: &mut Plan) {
 
 /// Removes the files and keys that a node no longer needs, once nothing there could still read them.
 pub fn tidy(nodes: &[Prepared], plan: &mut Plan) {
-    let busy: BTreeSet<String> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
+    let mut busy: Option<BTreeSet<String>> = None;
     for Prepared { node, found, spec, .. } in nodes {
-        let wanted: BTreeSet<&str> = spec.all_files().map(|file| file.path.as_str()).collect();
+        // A list this short is searched sooner than it is sorted.
+        let wanted: Vec<&str> = spec.all_files().map(|file| file.path.as_str()).collect();
         let files = found
             .files
             .keys()
-            .filter(|path| !wanted.contains(path.as_str()) && !path.starts_with(layout::CNI_BIN));
+            .filter(|path| !wanted.contains(&path.as_str()) && !path.starts_with(layout::CNI_BIN));
         let leaves = found.certs.keys().filter(|leaf| !spec.certs.contains_key(leaf));
         let paths: Vec<String> = files
             .cloned()
             .chain(leaves.flat_map(|leaf: &Leaf| [leaf.key_path(), leaf.cert_path()]))
             .collect();
         if !paths.is_empty() {
+            let busy = busy.get_or_insert_with(|| {
+                plan.steps.iter().filter_map(|step| step.node.clone()).collect()
+            });
             let after = gate(!busy.contains(&node.name), "its other steps are done");
             plan.add(&node.name, Action::RemoveFiles(paths), "no longer needed", after);
         }

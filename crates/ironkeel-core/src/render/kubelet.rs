@@ -1,17 +1,36 @@
 //! The kubelet and kube-proxy. Both reach the API through the local balancer.
 
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 
 use super::systemd::{HEADER, Service};
-use super::{Scene, kubeconfig, role_taint, yaml};
+use super::{Configs, Scene, kubeconfig, role_taint, yaml};
 use crate::artifact::Program;
 use crate::cert::Leaf;
 use crate::layout::{self, port};
+use crate::model::{Cluster, Taint};
 use crate::service::Firewall;
 use crate::spec::{File, NodeSpec};
 use crate::unit::Unit;
 
-pub fn kubelet(scene: &Scene, spec: &mut NodeSpec) -> Service {
+static KUBELET_KUBECONFIG: LazyLock<File> = LazyLock::new(|| {
+    kubeconfig::file(layout::KUBELET_KUBECONFIG, port::BALANCER, Leaf::KubeletClient)
+});
+static PROXY_KUBECONFIG: LazyLock<File> = LazyLock::new(|| {
+    kubeconfig::file(layout::KUBE_PROXY_KUBECONFIG, port::BALANCER, Leaf::KubeProxyClient)
+});
+
+/// All that a kubelet's config takes from its node.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Traits {
+    resolver_file: Option<String>,
+    taint: Option<Taint>,
+    /// The node's name, if it has settings of its own.
+    singled_out: Option<String>,
+}
+
+pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
     // The file keeps `sysctl --system` from undoing it.
     spec.files.push(File::text(layout::SYSCTLS, format!("{HEADER}\nnet.ipv4.ip_forward = 1\n")));
     let modules = crate::kernel::loaded(scene.cluster, scene.node, scene.facts).join("\n");
@@ -20,13 +39,20 @@ pub fn kubelet(scene: &Scene, spec: &mut NodeSpec) -> Service {
         super::runtime::link_plugins(scene, spec);
     }
     let addresses = Vec::from_iter(scene.node.addresses().map(|address| address.to_string()));
+    let name = &scene.node.name;
+    let traits = Traits {
+        resolver_file: scene.facts.resolver_file.clone(),
+        taint: role_taint(scene.node),
+        singled_out: scene.cluster.site.kubelet_configs.contains_key(name).then(|| name.clone()),
+    };
+    let config = configs
+        .kubelet
+        .entry(traits)
+        .or_insert_with_key(|traits| yaml(&config(scene.cluster, traits)));
     let service = Service::of(scene.release(Program::Kubelet))
-        .file_flag("config", File::text(layout::KUBELET_CONFIG, yaml(&config(scene))))
-        .file_flag(
-            "kubeconfig",
-            kubeconfig::file(layout::KUBELET_KUBECONFIG, port::BALANCER, Leaf::KubeletClient),
-        )
-        .flag("hostname-override", &scene.node.name)
+        .file_flag("config", File::text(layout::KUBELET_CONFIG, config.as_str()))
+        .file_flag("kubeconfig", KUBELET_KUBECONFIG.clone())
+        .flag("hostname-override", name)
         .flag("node-ip", addresses.join(","))
         .reads(layout::CLUSTER_TRUST)
         .after(&Unit::Containerd.service());
@@ -37,8 +63,8 @@ pub fn kubelet(scene: &Scene, spec: &mut NodeSpec) -> Service {
     }
 }
 
-fn config(scene: &Scene) -> Value {
-    let (network, site) = (&scene.cluster.network, &scene.cluster.site);
+fn config(cluster: &Cluster, traits: &Traits) -> Value {
+    let (network, site) = (&cluster.network, &cluster.site);
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -57,11 +83,11 @@ fn config(scene: &Scene) -> Value {
         "containerRuntimeEndpoint": format!("unix://{}", site.runtime_socket.as_deref().unwrap_or(layout::CONTAINERD_SOCKET)),
         "clusterDNS": [network.dns_address()],
         "clusterDomain": network.dns_domain,
-        "resolvConf": scene.facts.resolver_file.clone().unwrap_or_default(),
+        "resolvConf": traits.resolver_file.as_deref().unwrap_or_default(),
         // Swap that comes back at a reboot must not keep the node down. Pods still get none.
         "failSwapOn": false,
         "volumePluginDir": layout::VOLUME_PLUGINS,
-        "registerWithTaints": Vec::from_iter(role_taint(scene.node)),
+        "registerWithTaints": Vec::from_iter(&traits.taint),
     });
     // More pods than addresses would be scheduled, and then never start.
     let bits =
@@ -70,8 +96,8 @@ fn config(scene: &Scene) -> Value {
     if !site.feature_gates.is_empty() {
         config["featureGates"] = json!(site.feature_gates);
     }
-    let own = site.kubelet_configs.get(&scene.node.name).into_iter().flatten();
-    for (field, value) in scene.cluster.kubelet_config.iter().chain(own) {
+    let own = traits.singled_out.iter().filter_map(|name| site.kubelet_configs.get(name)).flatten();
+    for (field, value) in cluster.kubelet_config.iter().chain(own) {
         config[field] = value.clone();
     }
     config
@@ -83,7 +109,7 @@ pub fn kube_proxy(scene: &Scene) -> Service {
         Firewall::Iptables => "iptables",
     };
     super::control_plane::gated(Service::of(scene.release(Program::KubeProxy)), scene)
-        .file_flag("kubeconfig", kubeconfig::file(layout::KUBE_PROXY_KUBECONFIG, port::BALANCER, Leaf::KubeProxyClient))
+        .file_flag("kubeconfig", PROXY_KUBECONFIG.clone())
         .flag("hostname-override", &scene.node.name)
         .flag("bind-address", scene.node.address)
         .flag("cluster-cidr", scene.cluster.network.joined(|it| it.pod_subnet))

@@ -16,6 +16,7 @@ mod reboots;
 mod runtime;
 mod systemd;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::Serialize;
@@ -47,6 +48,14 @@ pub struct Shared<'a> {
     pub controllers: &'a [IpAddr],
 }
 
+/// The configs that many nodes have in common, each by what sets it apart. They hold for one
+/// [`Shared`] only.
+#[derive(Clone, Default)]
+pub struct Configs {
+    kubelet: BTreeMap<kubelet::Traits, String>,
+    containerd: BTreeMap<runtime::Traits, String>,
+}
+
 /// Everything that one node's spec is made from.
 struct Scene<'a> {
     cluster: &'a Cluster,
@@ -60,6 +69,16 @@ struct Scene<'a> {
 }
 
 pub fn node(shared: Shared, node: &Node, facts: &Facts, join: &Join) -> NodeSpec {
+    node_with(shared, node, facts, join, &mut Configs::default())
+}
+
+pub fn node_with(
+    shared: Shared,
+    node: &Node,
+    facts: &Facts,
+    join: &Join,
+    configs: &mut Configs,
+) -> NodeSpec {
     let Shared { cluster, versions, keyring, images, etcd_servers, controllers } = shared;
     let scene =
         Scene { cluster, versions, keyring, images, etcd_servers, controllers, node, facts };
@@ -86,8 +105,8 @@ pub fn node(shared: Shared, node: &Node, facts: &Facts, join: &Join) -> NodeSpec
             Unit::KubeScheduler => control_plane::scheduler(&scene),
             Unit::IronkeelBalancer => node_services::balancer(&scene, &mut spec),
             Unit::IronkeelNode => node_services::node(&scene, &mut spec),
-            Unit::Containerd => runtime::containerd(&scene, &mut spec),
-            Unit::Kubelet => kubelet::kubelet(&scene, &mut spec),
+            Unit::Containerd => runtime::containerd(&scene, &mut spec, configs),
+            Unit::Kubelet => kubelet::kubelet(&scene, &mut spec, configs),
             Unit::KubeProxy => kubelet::kube_proxy(&scene),
         };
         let rendered = extras::fit(service, unit, &scene).finish(unit, &scene, &spec.certs);

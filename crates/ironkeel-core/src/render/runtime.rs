@@ -3,14 +3,22 @@
 use serde_json::{Value, json};
 
 use super::systemd::{HEADER, Service};
-use super::{Scene, json};
+use super::{Configs, Scene, json};
 use crate::artifact::{Artifact, Program};
 use crate::model::Backend;
 use crate::spec::{Content, File, Image, ImageSettings, NodeSpec};
 use crate::unit::Unit;
+use crate::version::Versions;
 use crate::{layout, service};
 
-pub fn containerd(scene: &Scene, spec: &mut NodeSpec) -> Service {
+/// All that containerd's config is made from, besides the versions.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Traits {
+    plugins: String,
+    can_lower_oom_scores: bool,
+}
+
+pub fn containerd(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
     let [containerd, runc, cni] =
         [Program::Containerd, Program::Runc, Program::Cni].map(|program| scene.release(program));
     spec.images = vec![Image::Sandbox];
@@ -31,7 +39,10 @@ pub fn containerd(scene: &Scene, spec: &mut NodeSpec) -> Service {
     } else {
         cni.dir()
     };
-    let config = toml::to_string(&config(scene, &plugins)).expect("plain data always serializes");
+    let traits = Traits { plugins, can_lower_oom_scores: scene.facts.can_lower_oom_scores };
+    let config = configs.containerd.entry(traits).or_insert_with_key(|traits| {
+        toml::to_string(&config(&scene.versions, traits)).expect("plain data always serializes")
+    });
     super::outbound::fit(Service::of(containerd), Unit::Containerd, scene)
         .needs(runc)
         .needs(cni)
@@ -60,23 +71,24 @@ pub fn link_plugins(scene: &Scene, spec: &mut NodeSpec) {
     spec.files.extend(layout::CNI_PLUGINS.iter().map(link));
 }
 
-fn config(scene: &Scene, plugins: &str) -> Value {
+fn config(versions: &Versions, traits: &Traits) -> Value {
+    let Traits { plugins, can_lower_oom_scores } = traits;
     let mut runtime = json!({
-        "restrict_oom_score_adj": !scene.facts.can_lower_oom_scores,
+        "restrict_oom_score_adj": !can_lower_oom_scores,
         "disable_hugetlb_controller": true,
         "cni": {"conf_dir": layout::CNI_CONF},
         "containerd": {"runtimes": {"runc": {
             "runtime_type": "io.containerd.runc.v2",
-            "options": {"SystemdCgroup": true, "BinaryName": scene.release(Program::Runc).executable()},
+            "options": {"SystemdCgroup": true, "BinaryName": Program::Runc.of(versions).executable()},
         }}},
     });
-    if scene.versions.containerd_has_cni_bin_dirs() {
+    if versions.containerd_has_cni_bin_dirs() {
         runtime["cni"]["bin_dirs"] = json!([plugins]);
     } else {
         runtime["cni"]["bin_dir"] = json!(plugins);
     }
     let (sandbox, registry) = (Image::Sandbox.name(), json!({"config_path": layout::REGISTRIES}));
-    if scene.versions.containerd_has_config_v3() {
+    if versions.containerd_has_config_v3() {
         json!({"version": 3, "plugins": {
             "io.containerd.cri.v1.images": {"pinned_images": {"sandbox": sandbox}, "registry": registry},
             "io.containerd.cri.v1.runtime": runtime,

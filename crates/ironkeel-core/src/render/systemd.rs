@@ -129,7 +129,7 @@ impl Service {
             inputs.join(" \\\n  "),
             unit.stamp_path()
         );
-        let text = format!("{settings}{STAMP_START}{stamp}{END}");
+        let text = [&settings, STAMP_START, &stamp, END].concat();
         self.files.insert(0, File::text(unit.path(), text));
         UnitSpec { files: self.files, inputs, definition, artifacts: self.artifacts }
     }
@@ -139,36 +139,39 @@ impl Service {
             .flags
             .iter()
             .flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}")));
-        let command: Vec<String> =
-            self.command.iter().cloned().chain(flags).map(|word| quote(&word)).collect();
-        let mut lines = vec![
-            HEADER.to_owned(),
-            "[Unit]".to_owned(),
-            format!("Description={unit}"),
-            "Wants=network-online.target".to_owned(),
-            "After=network-online.target".to_owned(),
-            // Otherwise a few quick exits at boot would leave it down for good.
-            "StartLimitIntervalSec=0".to_owned(),
-        ];
-        lines.extend(self.unit_lines.iter().cloned());
-        lines.push(format!("\n[Service]\nExecStart={}", command.join(" \\\n  ")));
-        if !self.service_lines.iter().any(|line| line.starts_with("Type=")) {
-            lines.push("Type=exec".to_owned());
-        }
-        lines.extend(ALWAYS.iter().map(|line| (*line).to_owned()));
+        let command: Vec<String> = self.command.iter().cloned().chain(flags).map(quote).collect();
+        let description = format!("Description={unit}");
+        let start = format!("\n[Service]\nExecStart={}", command.join(" \\\n  "));
         let unset = PROXY_VARIABLES.into_iter().filter(|name| !self.variables.contains_key(name));
-        lines.push(format!("UnsetEnvironment={}", Vec::from_iter(unset).join(" ")));
-        lines.extend(
+        let mut settings = vec![format!("UnsetEnvironment={}", Vec::from_iter(unset).join(" "))];
+        settings.extend(
             self.variables
                 .iter()
-                .map(|(name, value)| format!("Environment={}", quote(&format!("{name}={value}")))),
+                .map(|(name, value)| format!("Environment={}", quote(format!("{name}={value}")))),
         );
-        if unit.user() != ROOT {
-            lines.push(format!("User={}", unit.user()));
-            lines.extend(UNPRIVILEGED.iter().map(|line| (*line).to_owned()));
+        let is_unprivileged = unit.user() != ROOT;
+        settings.extend(is_unprivileged.then(|| format!("User={}", unit.user())));
+
+        let mut lines = vec![
+            HEADER,
+            "[Unit]",
+            &description,
+            "Wants=network-online.target",
+            "After=network-online.target",
+            // Otherwise a few quick exits at boot would leave it down for good.
+            "StartLimitIntervalSec=0",
+        ];
+        lines.extend(self.unit_lines.iter().map(String::as_str));
+        lines.push(&start);
+        if !self.service_lines.iter().any(|line| line.starts_with("Type=")) {
+            lines.push("Type=exec");
         }
-        lines.extend(self.service_lines.iter().cloned());
-        lines.join("\n") + "\n"
+        lines.extend(ALWAYS);
+        lines.extend(settings.iter().map(String::as_str));
+        lines.extend(UNPRIVILEGED.iter().filter(|_| is_unprivileged));
+        lines.extend(self.service_lines.iter().map(String::as_str));
+        lines.push("");
+        lines.join("\n")
     }
 }
 
@@ -195,11 +198,11 @@ const UNPRIVILEGED: &[&str] =
     &["NoNewPrivileges=yes", "ProtectHome=yes", "ProtectSystem=full", "UMask=0077"];
 
 /// One word of a command line, safe from systemd's splitting, specifiers and variables.
-fn quote(word: &str) -> String {
+fn quote(word: String) -> String {
     if !word.is_empty()
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:@+".contains(c))
     {
-        return word.to_owned();
+        return word;
     }
     let mut quoted = String::from('"');
     for c in word.chars() {
@@ -219,7 +222,10 @@ mod tests {
 
     #[test]
     fn a_users_text_stays_one_word() {
-        assert_eq!(quote("--v=2"), "--v=2");
-        assert_eq!(quote("--a=b c;%h ${X} \"q\" \\\n"), r#""--a=b c;%%h $${X} \"q\" \\\x0a""#);
+        assert_eq!(quote("--v=2".into()), "--v=2");
+        assert_eq!(
+            quote("--a=b c;%h ${X} \"q\" \\\n".into()),
+            r#""--a=b c;%%h $${X} \"q\" \\\x0a""#
+        );
     }
 }
