@@ -29,6 +29,8 @@ pub struct Span {
 pub struct Leg {
     pub node: Option<String>,
     pub what: String,
+    /// The node's other steps and waits that began and ended within this one, and so share its time.
+    pub others: usize,
     pub began: f64,
     /// Until the next leg began, and so with the observation that found this one over.
     pub seconds: f64,
@@ -48,7 +50,12 @@ pub fn critical_path(spans: &[Span], end: Duration) -> Vec<Leg> {
     }) {
         let [began, seconds] = [cause.began.at, next.at.saturating_sub(cause.began.at)]
             .map(|time| (time.as_secs_f64() * 100.0).round() / 100.0);
-        legs.push(Leg { node: cause.node.clone(), what: cause.what.clone(), began, seconds });
+        let within =
+            |span: &&&Span| span.node == cause.node && span.began.round >= cause.began.round;
+        let rounds = by_round.range(cause.began.round..=cause.ended.round);
+        let others = rounds.flat_map(|(_, ended)| ended).filter(within).count() - 1;
+        let (on, what) = (cause.node.clone(), cause.what.clone());
+        legs.push(Leg { node: on, what, others, began, seconds });
         (next, node) = (cause.began, &cause.node);
     }
     legs.reverse();
@@ -67,19 +74,22 @@ fn the_path_passes_over_what_held_nothing_up_and_adds_up_to_the_run() {
         span("cp1", "deliver etcd", [0, 2]),
         span("w1", "enrol", [0, 1]),
         span("w1", "deliver kubelet", [0, 7]),
-        span("cp1", "start etcd", [2, 3]),
         span("w1", "start containerd", [2, 3]),
+        span("cp1", "write etcd's unit", [2, 3]),
+        span("cp1", "start etcd", [2, 3]),
         span("cp1", "wait for etcd", [3, 7]),
+        span("cp1", "load the sandbox", [3, 4]),
+        span("cp1", "start kubelet", [4, 5]),
         span("cp2", "start kube-apiserver", [7, 8]),
     ];
     let path = critical_path(&spans, Duration::from_secs(9));
     assert_eq!(
-        Vec::from_iter(path.iter().map(|leg| (leg.what.as_str(), leg.seconds))),
+        Vec::from_iter(path.iter().map(|leg| (leg.what.as_str(), leg.others, leg.seconds))),
         [
-            ("deliver etcd", 2.),
-            ("start etcd", 1.),
-            ("wait for etcd", 4.),
-            ("start kube-apiserver", 2.)
+            ("deliver etcd", 0, 2.),
+            ("start etcd", 1, 1.),
+            ("wait for etcd", 2, 4.),
+            ("start kube-apiserver", 0, 2.)
         ]
     );
 }

@@ -84,9 +84,16 @@ impl Stopwatch {
         let mut rows = vec![table::heading(&["BEGAN", "TOOK", "NODE", "WHAT"])];
         rows.extend(path.into_iter().map(|leg| {
             let [began, took] = [leg.began, leg.seconds].map(|seconds| format!("{seconds:>5.1}s"));
-            vec![began, took, leg.node.unwrap_or_default(), leg.what]
+            let what = match leg.others {
+                0 => leg.what,
+                others => format!("{}, with {others} more", leg.what),
+            };
+            vec![began, took, leg.node.unwrap_or_default(), what]
         }));
-        let heading = format!("The critical path of {:.1} s:", total.as_secs_f64());
+        let heading = format!(
+            "The critical path of {:.1} s, counting from before the plan:",
+            total.as_secs_f64()
+        );
         output.note(&format!("{heading}\n{}", table::render(&rows).trim_end()));
     }
 }
