@@ -18,8 +18,18 @@ pub fn completions(shell: clap_complete::Shell, output: &Output) -> Outcome {
 }
 
 pub fn man(folder: &Path) -> Outcome {
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
     std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+        .and_then(|()| write_pages(&root, folder))
         .with_context(|| format!("cannot write into {}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A subcommand has no version of its own, so each page's footer is given the product's.
+fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
+    let source = concat!("ironkeel ", env!("CARGO_PKG_VERSION"));
+    clap_mangen::Man::new(command.clone()).source(source).generate_to(folder)?;
+    let mut shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    shown.try_for_each(|it| write_pages(it, folder))
 }
