@@ -331,6 +331,24 @@ fn etcd_is_rolled_back_only_while_a_member_runs_the_old_minor() {
 }
 
 #[test]
+fn a_unit_is_neither_started_nor_given_up_on_while_its_lost_program_is_delivered() {
+    for is_stopped in [false, true] {
+        let mut sim = cluster(HA);
+        sim.held("w1").artifacts.retain(|folder| !folder.contains("kube-proxy"));
+        let host = sim.host("w1");
+        host.processes.get_mut(&Unit::KubeProxy).unwrap().state = model::host::State::Crashing;
+        if is_stopped {
+            host.stop(Unit::KubeProxy);
+        }
+        sim.advance(1);
+        let plan = sim.plan(&Options::new());
+        assert_eq!(Vec::from_iter(plan.ready().map(|step| step.kind)), ["deliver"]);
+        assert!(plan.waits.iter().all(|wait| wait.subject != "kube-proxy"), "{:?}", plan.waits);
+        converge(&mut sim, Options::new());
+    }
+}
+
+#[test]
 fn a_dismissed_controller_leaves_and_stays_out_whether_or_not_it_answers() {
     for is_dead in [false, true] {
         let (mut sim, mut options) = (cluster(HA), Options::new());

@@ -28,11 +28,16 @@ pub struct Prepared<'a> {
 impl Prepared<'_> {
     /// Closed until everything that `unit` needs to start is on the node.
     pub fn supplies(&self, unit: Unit) -> Gate {
+        self.spec.units.get(&unit)?;
+        let written = || format!("{} has its certificates and files", self.node.name);
+        self.programs(unit).or_else(|| self.owed.first().map(|_| written()))
+    }
+
+    /// Closed until the programs of `unit` are on the node.
+    pub fn programs(&self, unit: Unit) -> Gate {
         let missing =
             self.spec.units.get(&unit)?.artifacts.iter().find(|artifact| !self.found.has(artifact));
-        let delivered = missing.map(|artifact| format!("{artifact} is on {}", self.node.name));
-        let written = || format!("{} has its certificates and files", self.node.name);
-        delivered.or_else(|| self.owed.first().map(|_| written()))
+        missing.map(|artifact| format!("{artifact} is on {}", self.node.name))
     }
 
     pub fn stale<'f>(&self, files: impl IntoIterator<Item = &'f File>) -> Vec<File> {

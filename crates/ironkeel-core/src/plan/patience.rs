@@ -20,8 +20,9 @@ pub struct Patience {
 #[derive(Clone, Copy)]
 struct Opened {
     at: Duration,
-    /// Crashes from before the wait say nothing of now: their cause may have been fixed.
-    crashes: u32,
+    /// The count at the wait's second round. Earlier crashes say nothing of now: the first round's
+    /// steps may have fixed their cause, and a run's first view is as old as its question.
+    crashes: Option<u32>,
 }
 
 impl Patience {
@@ -31,13 +32,14 @@ impl Patience {
         let mut failed = Vec::new();
         for wait in waits {
             let key = (wait.node.clone(), wait.subject.clone());
-            let mut opened =
-                before.get(&key).copied().unwrap_or(Opened { at: now, crashes: wait.crashes });
-            opened.crashes = opened.crashes.min(wait.crashes);
+            let opened = before.get(&key).map_or(Opened { at: now, crashes: None }, |opened| {
+                let lowest = opened.crashes.unwrap_or(u32::MAX).min(wait.crashes);
+                Opened { crashes: Some(lowest), ..*opened }
+            });
             self.open.insert(key, opened);
             let place = wait.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
             let subject = &wait.subject;
-            let finding = if wait.crashes - opened.crashes >= CRASH_LIMIT {
+            let finding = if opened.crashes.is_some_and(|then| wait.crashes - then >= CRASH_LIMIT) {
                 Finding::error(
                     "crashing",
                     format!("{subject}{place} will not start: it keeps exiting"),
@@ -127,4 +129,19 @@ pub fn retry(step: &Step, error: &str) -> Option<Wait> {
         witness,
         ..Wait::new(step.node.as_deref(), subject, error, step.action.retry_seconds()?)
     })
+}
+
+#[test]
+fn only_crashes_that_the_run_has_watched_end_a_wait() {
+    let verdicts = |counts: [u32; 4]| {
+        let mut patience = Patience::default();
+        counts.map(|crashes| {
+            let waits = [Wait { crashes, ..Wait::new(Some("w1"), "kube-proxy", "it exited", 90) }];
+            patience.exhausted(&waits, Duration::ZERO).len()
+        })
+    };
+    // The person took half a minute to say yes.
+    assert_eq!(verdicts([5, 35, 37, 38]), [0, 0, 0, 1]);
+    // A restart sets systemd's count back.
+    assert_eq!(verdicts([5, 6, 0, 3]), [0, 0, 0, 1]);
 }

@@ -71,7 +71,7 @@ pub fn plan<'a>(
             if let Some(after) = postponed.filter(|_| changes_version) {
                 let message = format!("{unit} on {} keeps its version until {after}", node.name);
                 plan.findings.push(Finding::warning("postponed", message).on(&node.name));
-                look_after(survey, node, found, unit, plan);
+                look_after(survey, node, found, unit, None, plan);
                 continue;
             }
             if !state.enabled {
@@ -142,7 +142,8 @@ pub fn plan<'a>(
                 }
                 restart => {
                     // A stopped unit starts as it was, and then takes its turn like the others.
-                    let starting = look_after(survey, node, found, unit, plan);
+                    let lost = prepared.programs(unit).filter(|_| !changes_version);
+                    let starting = look_after(survey, node, found, unit, lost, plan);
                     restarts.extend(
                         restart
                             .filter(|_| {
@@ -177,21 +178,23 @@ fn suspect<'s>(survey: &'s Survey, node: &Node, found: &Observation) -> Option<&
 pub fn tend(survey: &Survey, plan: &mut Plan) {
     for (node, found) in survey.active().filter(|(node, _)| survey.member(node).is_some()) {
         for unit in Unit::ALL.into_iter().filter(|unit| found.is_enabled(*unit)) {
-            look_after(survey, node, found, unit, plan);
+            look_after(survey, node, found, unit, None, plan);
         }
     }
 }
 
 /// Starts an enabled unit, waits for it, or ends its trial. Says whether it is not yet serving.
+/// `lost` is closed while its program is being delivered again, and it can only fail.
 fn look_after(
     survey: &Survey,
     node: &Node,
     found: &Observation,
     unit: Unit,
+    lost: Gate,
     plan: &mut Plan,
 ) -> bool {
     let Some(state) = found.units.get(&unit) else { return true };
-    let needs = needs(survey, node, found, unit);
+    let needs = lost.or(needs(survey, node, found, unit));
     if state.activity == Activity::Stopped {
         plan.add(&node.name, Action::Start { unit, files: Vec::new() }, "stopped", needs);
         return true;

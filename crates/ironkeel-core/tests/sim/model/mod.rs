@@ -111,7 +111,7 @@ impl Sim {
     }
 
     /// A machine's files, to change them.
-    fn held(&mut self, name: &str) -> &mut Observation {
+    pub fn held(&mut self, name: &str) -> &mut Observation {
         let host = self.host(name);
         host.revision += 1;
         &mut host.disk.held
