@@ -102,6 +102,12 @@ impl Fleet {
         self.link(node).is_ok_and(Link::is_open)
     }
 
+    /// Closes every connection that no clone of this still uses, and waits for their agents to end.
+    pub async fn hang_up(self) {
+        let links = self.links.into_values().flatten().filter_map(Arc::into_inner);
+        join_all(links.map(Link::close)).await;
+    }
+
     /// After a reset or a reboot. A node that is not in the file is only hung up on.
     pub async fn redial(&mut self, name: &str) -> Result<(), Finding> {
         self.links.remove(name);

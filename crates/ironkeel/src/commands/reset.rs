@@ -33,6 +33,8 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
     }
     let reset = async |name: &str| fleet.link(name)?.call::<Vec<String>>(Request::Reset).await;
     let results = join_all(cluster.nodes.iter().map(|node| reset(&node.name))).await;
+    // The agents are the last thing of Ironkeel's on the hosts.
+    fleet.hang_up().await;
 
     let (mut failures, mut warnings) = (Vec::new(), Vec::new());
     for (name, result) in cluster.nodes.iter().map(|node| &node.name).zip(results) {

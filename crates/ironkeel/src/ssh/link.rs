@@ -12,7 +12,10 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
+
+const CLOSED: &str = "it was closed";
 
 /// Those who wait for a reply, or why none will ever come.
 type Pending = Mutex<Result<BTreeMap<u32, oneshot::Sender<Reply>>, String>>;
@@ -23,12 +26,14 @@ pub struct Link {
     frames: mpsc::Sender<Vec<u8>>,
     pending: Arc<Pending>,
     next_id: AtomicU32,
+    /// Ends when ssh has.
+    reader: JoinHandle<()>,
 }
 
 impl Link {
     pub(super) fn new(
         node: &str,
-        child: Child,
+        mut child: Child,
         stdin: ChildStdin,
         stdout: BufReader<ChildStdout>,
     ) -> Self {
@@ -37,12 +42,22 @@ impl Link {
         let pending = Arc::new(Mutex::new(Ok(BTreeMap::new())));
         tokio::spawn(write(stdin, queue));
         let waiting = pending.clone();
-        tokio::spawn(async move {
+        let reader = tokio::spawn(async move {
             let Err(why) = read(stdout, &waiting).await;
+            let was_closed = why == CLOSED;
             *held(&waiting) = Err(why);
-            drop(child);
+            if was_closed {
+                // ssh ends once the node has reaped the agent. Otherwise dropping it kills it.
+                let _ = timeout(SILENCE, child.wait()).await;
+            }
         });
-        Self { node: node.to_owned(), frames, pending, next_id: AtomicU32::new(1) }
+        Self { node: node.to_owned(), frames, pending, next_id: AtomicU32::new(1), reader }
+    }
+
+    /// Like dropping it, but returns only when the agent's process is gone.
+    pub async fn close(self) {
+        drop(self.frames);
+        let _ = timeout(SILENCE, self.reader).await;
     }
 
     pub fn is_open(&self) -> bool {
@@ -146,7 +161,7 @@ async fn read(
         while !buffer.is_empty() {
             match timeout(SILENCE, stdout.read(buffer)).await {
                 Ok(Ok(n @ 1..)) => buffer = &mut buffer[n..],
-                Ok(_) => return Err("it was closed".to_owned()),
+                Ok(_) => return Err(CLOSED.to_owned()),
                 Err(_) => return Err(format!("silent for {} s", SILENCE.as_secs())),
             }
         }
