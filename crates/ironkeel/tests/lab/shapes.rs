@@ -1,5 +1,6 @@
 //! Clusters of other shapes, networks and versions than the standard one.
 
+use ipnet::IpNet;
 use serde_json::json;
 
 use crate::harness::{Lab, checks, items, text};
@@ -97,8 +98,11 @@ fn assert_kubernetes(lab: &Lab, version: &str) {
 
 fn the_other_ranges_are_in_use(lab: &Lab) {
     let ranges = lab.kubectl("get nodes -o jsonpath={..podCIDR}").out();
-    let in_range = |range: &str| range.starts_with("172.20.0.") && range.ends_with("/26");
-    assert!(ranges.split(' ').all(in_range), "{ranges}");
+    // Kubernetes may skip a range, so any of the subnet's will do.
+    let subnet: IpNet = "172.20.0.0/22".parse().expect("a subnet");
+    let is_its = |range: IpNet| subnet.contains(&range) && range.prefix_len() == 26;
+    let parsed = ranges.split(' ').map(|range| range.parse().expect("a range"));
+    assert_eq!(parsed.filter(|range| is_its(*range)).count(), 3, "{ranges}");
     assert_eq!(lab.get("service kubernetes")["spec"]["clusterIP"], "172.21.8.1");
     lab.kubectl("config view").ok().says("https://198.51.100.10:8443");
 
