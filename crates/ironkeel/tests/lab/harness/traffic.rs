@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::{Lab, Pod, VIP, text};
+use super::{Lab, PATIENCE, Pod, VIP, eventually, text};
 
 const TICK: Duration = Duration::from_millis(100);
 /// Writes that overlap on one object conflict, and the API server may starve one of them. That
@@ -126,20 +126,31 @@ impl Lab {
 
     /// With another balancer than the host's own.
     pub fn traffic_through(&self, host: &str, balancer: SocketAddr) -> Traffic<'_> {
-        let namespace = File::open(self.network_of(host)).expect("the host's network");
         let service = format!("{}:80", text(&self.get("service web")["spec"]["clusterIP"]));
-        let (tls, stop) = (self.admin_tls(), Arc::new(AtomicBool::new(false)));
-        let stopped = stop.clone();
-        let thread = std::thread::spawn(move || {
+        let service = service.parse().expect("an address");
+        // A host's kube-proxy learns of the replicas a moment after they are ready.
+        eventually("the Service answers before the count begins", PATIENCE, || {
+            let first = self.within(host, sample(page(service))).join().expect("a client");
+            first.error.map_or(Ok(()), Err)
+        });
+        let stop = Arc::new(AtomicBool::new(false));
+        let thread = self.within(host, run(self.admin_tls(), balancer, service, stop.clone()));
+        Traffic { lab: self, began: now(), stop, thread }
+    }
+
+    /// Runs `work` on a thread in the host's network.
+    fn within<T: Send + 'static>(
+        &self,
+        host: &str,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        let namespace = File::open(self.network_of(host)).expect("the host's network");
+        std::thread::spawn(move || {
             nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)
                 .expect("the host's network");
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .expect("a runtime");
-            runtime.block_on(run(tls, balancer, service.parse().expect("an address"), stopped))
-        });
-        Traffic { lab: self, began: now(), stop, thread }
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.expect("a runtime").block_on(work)
+        })
     }
 
     /// As the kubeconfig that was last fetched says.
