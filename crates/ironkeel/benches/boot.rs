@@ -33,12 +33,11 @@ fn main() -> Result<()> {
     let server = lab.served("boot serve -o json").spawn();
     server.await_event("serving");
 
-    // The clients' threads inherit the network of the one lab host.
-    nix::sched::setns(File::open(lab.network_of("cp1"))?, nix::sched::CloneFlags::CLONE_NEWNET)?;
-    let started = Instant::now();
-    let leases = take_addresses()?;
+    let (network, started) = (lab.network_of("cp1"), Instant::now());
+    let leases = network.run(take_addresses)?;
     let lost: Vec<anyhow::Error> = std::thread::scope(|scope| {
-        let clients = Vec::from_iter(leases.iter().map(|lease| scope.spawn(|| boot(lease))));
+        let client = |lease| scope.spawn(|| network.run(|| boot(lease)));
+        let clients = Vec::from_iter(leases.iter().map(client));
         clients.into_iter().filter_map(|client| client.join().expect("no panic").err()).collect()
     });
     let status = fs::read_to_string(format!("/proc/{}/status", server.id()))?;

@@ -1,10 +1,9 @@
 //! Work on all hosts at once, over SSH as an operator would.
 
-use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::harness::{Lab, PATIENCE, Run};
+use crate::harness::{Lab, Network, PATIENCE, Run};
 
 pub fn each(hosts: &[&str], work: impl Fn(&str) + Sync) {
     std::thread::scope(|scope| hosts.iter().for_each(|host| drop(scope.spawn(|| work(host)))));
@@ -29,11 +28,11 @@ pub fn deliver(lab: &Lab, host: &str, archive: &Path, script: &str) {
 }
 
 /// Waits for API servers without starting a process, which would take from what is measured.
-pub struct Lookout(File);
+pub struct Lookout(Network);
 
 impl Lookout {
     pub fn new(lab: &Lab) -> Self {
-        Self(File::open(lab.network_of("w2")).expect("a host's network"))
+        Self(lab.network_of("w2"))
     }
 
     pub fn await_api(&self, address: &str) {
@@ -47,13 +46,6 @@ impl Lookout {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                nix::sched::setns(&self.0, nix::sched::CloneFlags::CLONE_NEWNET)
-                    .expect("the network");
-                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-                runtime.expect("a runtime").block_on(wait);
-            });
-        });
+        self.0.block_on(wait);
     }
 }

@@ -1,6 +1,6 @@
 //! Checks that the standard cluster is secure by default. Each refusal has a control that passes.
 
-use crate::harness::{API, Lab, PATIENCE, Run, eventually};
+use crate::harness::{API, Lab, PATIENCE, eventually};
 
 const PKI: &str = "/etc/kubernetes/pki";
 
@@ -29,10 +29,9 @@ pub fn etcd_takes_only_its_own_certificates(lab: &Lab) {
         for port in [2379, 2380] {
             let curl = |scheme: &str, options: &str| {
                 // From a member, since the peer port also checks the caller's address.
-                Run::new("nsenter")
+                lab.network_of("cp1")
+                    .command("curl -fsS --http1.1 --max-time 20")
                     .bare_env()
-                    .arg(format!("--net={}", lab.network_of("cp1").display()))
-                    .words("curl -fsS --http1.1 --max-time 20")
                     .words(&format!("{options} {scheme}://{address}:{port}/version"))
             };
             curl("https", &own).ok().says("etcdserver");

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use super::{debian, tool};
-use crate::harness::{BRIDGE, Lab, PATIENCE, Run, Running, eventually, require, text};
+use crate::harness::{BRIDGE, Lab, PATIENCE, Running, eventually, require, text};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Firmware {
@@ -90,8 +90,8 @@ fn dnsmasq(lab: &Lab, settings: &str) -> Running {
         "port=0\nuser=root\npid-file=\nleasefile-ro\nno-ping\nlog-facility=-\ndhcp-range=198.51.100.150,198.51.100.160\n{settings}"
     );
     fs::write(&file, own).expect("room");
-    let enter = Run::new("nsenter").arg(format!("--net={}", lab.network_of("cp1").display()));
-    enter
+    lab.network_of("cp1")
+        .command("")
         .arg(tool("dnsmasq"))
         .arg("--keep-in-foreground")
         .arg(format!("--conf-file={}", file.display()))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::{IRONKEEL, Run, items, text};
+use super::{IRONKEEL, Network, Run, items, text};
 
 /// The address that `lab run` has.
 pub const BRIDGE: &str = "198.51.100.1";
@@ -118,8 +118,13 @@ impl Lab {
         self.control("exec").arg(host).arg("--").words(words)
     }
 
-    /// The path of a host's network namespace, for witnesses that the host lacks.
-    pub fn network_of(&self, host: &str) -> PathBuf {
+    /// The network that [`BRIDGE`] is on.
+    pub fn network(&self) -> Network {
+        Network(self.dir().join("state/ironkeel-lab.netns"))
+    }
+
+    /// A host's network, for witnesses that the host lacks.
+    pub fn network_of(&self, host: &str) -> Network {
         let namespace = self.exec(host, "readlink /proc/1/ns/net").out();
         let processes =
             std::fs::read_dir("/proc").expect("/proc").flatten().map(|entry| entry.path());
@@ -132,6 +137,7 @@ impl Lab {
         let mut links = processes.filter(is_init).map(|process| process.join("ns/net"));
         links
             .find(|link| link.read_link().is_ok_and(|target| target.as_os_str() == &*namespace))
+            .map(Network)
             .expect("the host's init")
     }
 

@@ -4,6 +4,7 @@ mod browser;
 mod cluster;
 mod file;
 mod lab;
+mod network;
 mod pod;
 mod run;
 mod runbook;
@@ -12,6 +13,7 @@ mod traffic;
 
 pub use browser::{Browser, Served};
 pub use lab::{API, BRIDGE, Lab, VIP};
+pub use network::Network;
 pub use pod::Pod;
 pub use run::{Ran, Run, Running};
 pub(crate) use scenario::checks;

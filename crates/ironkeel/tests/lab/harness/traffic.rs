@@ -1,6 +1,5 @@
 //! Steady traffic from inside one host's network, to count what a change costs its clients.
 
-use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -130,27 +129,13 @@ impl Lab {
         let service = service.parse().expect("an address");
         // A host's kube-proxy learns of the replicas a moment after they are ready.
         eventually("the Service answers before the count begins", PATIENCE, || {
-            let first = self.within(host, sample(page(service))).join().expect("a client");
+            let first = self.network_of(host).block_on(sample(page(service)));
             first.error.map_or(Ok(()), Err)
         });
         let stop = Arc::new(AtomicBool::new(false));
-        let thread = self.within(host, run(self.admin_tls(), balancer, service, stop.clone()));
+        let thread =
+            self.network_of(host).spawn(run(self.admin_tls(), balancer, service, stop.clone()));
         Traffic { lab: self, began: now(), stop, thread }
-    }
-
-    /// Runs `work` on a thread in the host's network.
-    fn within<T: Send + 'static>(
-        &self,
-        host: &str,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> JoinHandle<T> {
-        let namespace = File::open(self.network_of(host)).expect("the host's network");
-        std::thread::spawn(move || {
-            nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)
-                .expect("the host's network");
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.expect("a runtime").block_on(work)
-        })
     }
 
     /// As the kubeconfig that was last fetched says.

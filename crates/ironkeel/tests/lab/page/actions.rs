@@ -100,10 +100,7 @@ fn a_discovered_machine_is_picked_and_stays_text() {
     fs::remove_file(lab.cluster_file()).unwrap();
     let page = Served::by(lab.served("ui"));
     // The browser must be on the lab's network too, and so must the thread that drives it.
-    let network = fs::File::open(lab.dir().join("state/ironkeel-lab.netns")).unwrap();
-    let drive = || {
-        nix::sched::setns(&network, nix::sched::CloneFlags::CLONE_NEWNET)
-            .expect("the lab's network");
+    lab.network().run(|| {
         let browser = Browser::start();
         browser.open(&page.url);
         browser.press("Next");
@@ -119,6 +116,5 @@ fn a_discovered_machine_is_picked_and_stays_text() {
         browser.tick("02:00:5e:00:53:09");
         browser.press("Add the chosen");
         browser.await_text("#yaml", "mac: \"02:00:5e:00:53:09\"");
-    };
-    std::thread::scope(|scope| drop(scope.spawn(drive)));
+    });
 }
