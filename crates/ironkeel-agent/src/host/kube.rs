@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures_util::future::try_join_all;
 use ironkeel_core::cert::{Authority, CertSpec, EMERGENCY_GROUP, Subject, Usage};
 use ironkeel_core::diagnosis::site::Policies;
 use ironkeel_core::kube::{self, ApiView, Deprecated, NodeView, PodView, Shape, items};
@@ -15,7 +14,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::{certs, process, state};
+use super::{certs, parting, process, state};
 use crate::https;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -60,6 +59,7 @@ impl Api {
             request = request.json(body);
         }
         let exchange = async {
+            let _whole = if method == Method::GET { None } else { Some(parting::hold().await) };
             let response = request.send().await?;
             Ok((response.status(), response.text().await?))
         };
@@ -191,15 +191,6 @@ impl Api {
 
     pub async fn deprecated(&self) -> Result<BTreeSet<Deprecated>> {
         Ok(Deprecated::read(self.get("/metrics").await?.as_str().unwrap_or_default()))
-    }
-
-    pub async fn apply(&self, objects: &[Value]) -> Result<()> {
-        let apply = async |object: &Value| {
-            self.call(Method::PATCH, &kube::path(object), Some(object))
-                .await
-                .with_context(|| kube::title(object))
-        };
-        try_join_all(objects.iter().map(apply)).await.map(drop)
     }
 
     /// Reads, changes and writes back, so that a change by someone else meanwhile is a conflict.

@@ -84,7 +84,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             session.memory().forget_images();
             Ok(())
         }
-        Action::ApplyObjects(objects) => Api::local()?.apply(&objects).await,
+        Action::ApplyObjects(objects) => Api::local()?.apply_all(&objects).await,
         Action::ShapeNode { name, shape } => Api::local()?.shape_node(&name, &shape).await,
         Action::ApplyAddon(_)
         | Action::PruneAddon(_)

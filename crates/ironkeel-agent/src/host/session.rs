@@ -24,7 +24,7 @@ use super::examine::paths::Ears;
 use super::observe::Memory;
 use super::{
     addons, artifacts, backups, certs, dossier, etcd, examine, images, install, journal, kube,
-    observe, perform, reset, restore, sharing, snapshot, state, visit,
+    observe, parting, perform, reset, restore, sharing, snapshot, state, visit,
 };
 use crate::held;
 use crate::protocol::{
@@ -58,7 +58,7 @@ impl Session {
     }
 
     /// The kernel frees the lock when this process ends, however it ends. A holder whose operator has
-    /// vanished ends within [`SILENCE`], so only one that shows a sign of life is reported.
+    /// vanished ends within [`SILENCE`] and its grace, so only one that shows a sign of life is reported.
     async fn take_lock(&self, holder: &str) -> Result<Option<String>> {
         if held(&self.lock).is_some() {
             return Ok(None);
@@ -74,7 +74,7 @@ impl Session {
                 }
                 Err(TryLockError::WouldBlock)
                     if file.metadata()?.modified()? != first_sign
-                        || started.elapsed() > SILENCE + HEARTBEAT =>
+                        || started.elapsed() > SILENCE + parting::GRACE + HEARTBEAT =>
                 {
                     return Ok(Some(std::fs::read_to_string(layout::LOCK)?));
                 }
@@ -106,8 +106,7 @@ pub fn serve(runtime: Runtime) -> Result<()> {
     let (reader, handle) = (session.clone(), runtime.handle().clone());
     std::thread::spawn(move || {
         let ended = read(&reader, &handle);
-        // Whatever is under way is cut short: every step is safe to repeat.
-        std::process::exit(i32::from(ended.kind() != std::io::ErrorKind::UnexpectedEof));
+        parting::leave(i32::from(ended.kind() != std::io::ErrorKind::UnexpectedEof));
     });
     std::thread::spawn(|| {
         loop {
@@ -119,7 +118,7 @@ pub fn serve(runtime: Runtime) -> Result<()> {
         while held(&session.waiting_since).is_none_or(|since| since.elapsed() < SILENCE) {
             std::thread::sleep(HEARTBEAT / 6);
         }
-        std::process::exit(1);
+        parting::leave(1);
     });
     runtime.block_on(std::future::pending())
 }
@@ -127,7 +126,7 @@ pub fn serve(runtime: Runtime) -> Result<()> {
 fn send(kind: Kind, id: u32, payload: &[u8]) {
     let mut out = std::io::stdout().lock();
     if out.write_all(&frame(kind, id, payload)).and_then(|()| out.flush()).is_err() {
-        std::process::exit(1);
+        parting::leave(1);
     }
 }
 

@@ -6,8 +6,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::changes::{assert_whole, write_data};
-use crate::harness::{Lab, items};
-use crate::mirror;
+use crate::harness::{Lab, checks, items};
+use crate::{mirror, service_addresses};
 
 const THREE: [&str; 3] = ["cp1", "cp2", "cp3"];
 const LIMIT: Duration = Duration::from_secs(600);
@@ -83,6 +83,11 @@ fn during_install_growth_and_upgrade() {
     let (lab, dice) = (&Lab::hosts("--controllers 3 --workers 0"), &mut Dice(1));
     shrink_file(lab, "cp1");
     install(lab, dice, &["cp1"]);
+    checks!(
+        lab,
+        service_addresses::one_that_leaked_is_taken_back,
+        service_addresses::another_services_is_named_and_left,
+    );
     grow(lab, dice);
     upgrade_etcd(lab, dice);
 }

@@ -27,6 +27,7 @@ mod page;
 mod reboots;
 mod reset;
 mod security;
+mod service_addresses;
 mod shapes;
 mod site;
 mod standard;

@@ -4,7 +4,9 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use crate::harness::{Lab, checks, items, text};
-use crate::{deliveries, downloads, failover, hosts, mirror, network, operator, reset};
+use crate::{
+    deliveries, downloads, failover, hosts, mirror, network, operator, reset, service_addresses,
+};
 
 #[test]
 fn single_node_without_nft_then_reset() {
@@ -20,6 +22,7 @@ fn single_node_without_nft_then_reset() {
         network::a_host_port_answers_from_outside,
         network::traffic_that_leaves_is_masqueraded,
         network::verify_passes_and_cleans_up,
+        service_addresses::a_killed_apply_leaks_none,
         reset::it_asks_first,
         reset::it_leaves_volumes_and_nothing_else,
         reset::apply_then_makes_a_fresh_cluster,

@@ -118,6 +118,6 @@ impl Cluster {
         let metadata =
             json!({"name": name, "namespace": "kube-system", "labels": {MARK: inventory.name}});
         let data = json!({KEY: serde_json::to_string(inventory)?});
-        self.api.apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})]).await
+        self.api.apply_all(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})]).await
     }
 }

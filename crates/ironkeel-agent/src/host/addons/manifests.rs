@@ -100,7 +100,7 @@ pub async fn apply(cluster: &Cluster, order: &Order) -> Result<Option<Snag>> {
         }
         cluster.keep(&inventory).await?;
         for (object, Ready { id, path, body, .. }) in due {
-            let applied = cluster.api.call(Method::PATCH, &path, Some(&body)).await;
+            let applied = cluster.api.apply(&path, &body).await;
             snags.extend(applied.err().map(|error| snag(object, &id, &error)));
         }
         if snags.iter().any(|snag| snag.patience == 0) {
