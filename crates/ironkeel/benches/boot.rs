@@ -36,7 +36,8 @@ fn main() -> Result<()> {
     let (network, started) = (lab.network_of("cp1"), Instant::now());
     let leases = network.run(take_addresses)?;
     let lost: Vec<anyhow::Error> = std::thread::scope(|scope| {
-        let client = |lease| scope.spawn(|| network.run(|| boot(lease)));
+        let network = &network;
+        let client = |lease| scope.spawn(move || network.run(|| boot(lease)));
         let clients = Vec::from_iter(leases.iter().map(client));
         clients.into_iter().filter_map(|client| client.join().expect("no panic").err()).collect()
     });
