@@ -2,7 +2,7 @@
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::changes::{assert_whole, cordoned, steps, write_data};
 use crate::harness::{IRONKEEL, Lab, PATIENCE, Run, checks, eventually, require};
@@ -26,6 +26,12 @@ fn settings_drift_maintenance_and_reboots() {
     );
 }
 
+/// Without `not-ready`, which Kubernetes lifts some seconds after the node is Ready.
+fn taints(node: &Value) -> Vec<&Value> {
+    let all = node["spec"]["taints"].as_array().into_iter().flatten();
+    all.filter(|taint| taint["key"] != "node.kubernetes.io/not-ready").collect()
+}
+
 fn labels_and_taints_restart_nothing(lab: &Lab) {
     let before = lab.invocations();
     lab.set_node("w1", "roles: [worker], labels: {rack: a}, taints: [gpu=yes:PreferNoSchedule]");
@@ -33,13 +39,13 @@ fn labels_and_taints_restart_nothing(lab: &Lab) {
     let node = lab.get("node w1");
     assert_eq!(node["metadata"]["labels"]["rack"], "a");
     assert_eq!(
-        node["spec"]["taints"],
-        json!([{"key": "gpu", "value": "yes", "effect": "PreferNoSchedule"}])
+        taints(&node),
+        [&json!({"key": "gpu", "value": "yes", "effect": "PreferNoSchedule"})]
     );
     lab.set_node("w1", "roles: [worker]");
     lab.apply().ok();
     let node = lab.get("node w1");
-    assert!(node["metadata"]["labels"]["rack"].is_null() && node["spec"]["taints"].is_null());
+    assert!(node["metadata"]["labels"]["rack"].is_null() && taints(&node).is_empty());
     assert_eq!(lab.restarted_since(&before), [""; 0]);
 }
 
