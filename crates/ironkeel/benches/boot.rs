@@ -35,11 +35,14 @@ fn main() -> Result<()> {
 
     let (network, started) = (lab.network_of("cp1"), Instant::now());
     let leases = network.run(take_addresses)?;
-    let lost: Vec<anyhow::Error> = std::thread::scope(|scope| {
-        let network = &network;
-        let client = |lease| scope.spawn(move || network.run(|| boot(lease)));
-        let clients = Vec::from_iter(leases.iter().map(client));
-        clients.into_iter().filter_map(|client| client.join().expect("no panic").err()).collect()
+    let lost: Vec<anyhow::Error> = network.run(|| {
+        std::thread::scope(|scope| {
+            let clients = Vec::from_iter(leases.iter().map(|lease| scope.spawn(|| boot(lease))));
+            clients
+                .into_iter()
+                .filter_map(|client| client.join().expect("no panic").err())
+                .collect()
+        })
     });
     let status = fs::read_to_string(format!("/proc/{}/status", server.id()))?;
     let peak = status.lines().find_map(|line| {

@@ -127,14 +127,14 @@ impl Lab {
     pub fn traffic_through(&self, host: &str, balancer: SocketAddr) -> Traffic<'_> {
         let service = format!("{}:80", text(&self.get("service web")["spec"]["clusterIP"]));
         let service = service.parse().expect("an address");
+        let network = self.network_of(host);
         // A host's kube-proxy learns of the replicas a moment after they are ready.
         eventually("the Service answers before the count begins", PATIENCE, || {
-            let first = self.network_of(host).block_on(sample(page(service)));
+            let first = network.block_on(sample(page(service)));
             first.error.map_or(Ok(()), Err)
         });
         let stop = Arc::new(AtomicBool::new(false));
-        let thread =
-            self.network_of(host).spawn(run(self.admin_tls(), balancer, service, stop.clone()));
+        let thread = network.spawn(run(self.admin_tls(), balancer, service, stop.clone()));
         Traffic { lab: self, began: now(), stop, thread }
     }
 
