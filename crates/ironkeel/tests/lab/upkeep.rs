@@ -1,5 +1,6 @@
 //! Everyday changes: settings, drift, maintenance, reboots and Ctrl-C.
 
+use ironkeel_core::kube::items;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -28,7 +29,7 @@ fn settings_drift_maintenance_and_reboots() {
 
 /// Without `not-ready`, which Kubernetes lifts some seconds after the node is Ready.
 fn taints(node: &Value) -> Vec<&Value> {
-    let all = node["spec"]["taints"].as_array().into_iter().flatten();
+    let all = items(&node["spec"]["taints"]);
     all.filter(|taint| taint["key"] != "node.kubernetes.io/not-ready").collect()
 }
 
