@@ -1,6 +1,7 @@
 //! Who listens on the ports that the cluster needs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ironkeel_core::diagnosis::evidence::{Listener, Port};
@@ -31,19 +32,20 @@ pub fn listeners(ports: &BTreeSet<Port>) -> Result<Vec<Listener>> {
             };
             let port = kind(u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?);
             (state == listening && ports.contains(&port))
-                .then(|| (std::path::PathBuf::from(format!("socket:[{inode}]")), port))
+                .then(|| (PathBuf::from(format!("socket:[{inode}]")), port))
         };
         sockets.extend(read(format!("/proc/net/{table}")).lines().filter_map(socket));
+    }
+    // By socket and not by process: a child holds the agent's too, between its fork and its exec.
+    for own in open_files(Path::new("/proc/self")) {
+        sockets.remove(&own);
     }
     let mut found = Vec::new();
     for process in disk::children("/proc")?.into_iter().filter(|_| !sockets.is_empty()) {
         let pid = process.file_name().and_then(|name| name.to_str()?.parse().ok());
-        let Some(pid) = pid.filter(|pid| *pid != std::process::id()) else { continue };
-        // A process may end at any moment.
-        let descriptors = std::fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-        for port in BTreeSet::from_iter(
-            descriptors.filter_map(|entry| sockets.get(&entry.path().read_link().ok()?).copied()),
-        ) {
+        let Some(pid) = pid else { continue };
+        let held = open_files(&process).filter_map(|file| sockets.get(&file).copied());
+        for port in BTreeSet::from_iter(held) {
             let groups = read(process.join("cgroup"));
             let group = groups
                 .lines()
@@ -64,4 +66,26 @@ pub fn listeners(ports: &BTreeSet<Port>) -> Result<Vec<Listener>> {
         }
     }
     Ok(found)
+}
+
+/// A process may end at any moment, and then has none.
+fn open_files(process: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let descriptors = std::fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+    descriptors.filter_map(|entry| entry.path().read_link().ok())
+}
+
+#[test]
+fn a_socket_that_a_child_has_inherited_is_still_the_agents_own() {
+    use std::process::{Command, Stdio};
+
+    let stand_in = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let ports = BTreeSet::from([Port::Tcp(stand_in.local_addr().unwrap().port())]);
+    let inherited = std::os::fd::OwnedFd::from(stand_in.try_clone().unwrap());
+    let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(inherited).spawn().unwrap();
+    let pid = child.id();
+    let is_reported = || listeners(&ports).unwrap().iter().any(|listener| listener.pid == pid);
+    assert!(!is_reported());
+    drop(stand_in);
+    assert!(is_reported());
+    child.wait().unwrap();
 }
