@@ -42,10 +42,17 @@ pub fn listeners(ports: &BTreeSet<Port>) -> Result<Vec<Listener>> {
     }
     let mut found = Vec::new();
     for process in disk::children("/proc")?.into_iter().filter(|_| !sockets.is_empty()) {
-        let pid = process.file_name().and_then(|name| name.to_str()?.parse().ok());
-        let Some(pid) = pid else { continue };
-        let held = open_files(&process).filter_map(|file| sockets.get(&file).copied());
-        for port in BTreeSet::from_iter(held) {
+        // Before its files, which a fork closes when it starts its own program.
+        let Some(stat) = Stat::parse(&read(process.join("stat"))) else { continue };
+        let mut held: BTreeSet<_> =
+            open_files(&process).filter(|file| sockets.contains_key(file)).collect();
+        // systemd holds the balancer's socket, and so for a moment does each unit that it starts.
+        if stat.is_fork && !held.is_empty() {
+            for inherited in open_files(&Path::new("/proc").join(stat.parent.to_string())) {
+                held.remove(&inherited);
+            }
+        }
+        for port in BTreeSet::from_iter(held.iter().map(|socket| sockets[socket])) {
             let groups = read(process.join("cgroup"));
             let group = groups
                 .lines()
@@ -53,19 +60,44 @@ pub fn listeners(ports: &BTreeSet<Port>) -> Result<Vec<Listener>> {
                 .or(groups.lines().find(|line| line.starts_with("0::")));
             found.push(Listener {
                 port,
-                pid,
-                program: read(process.join("comm")),
+                pid: stat.pid,
+                program: stat.program.clone(),
                 service: group
                     .and_then(|path| path.split('/').find(|part| part.ends_with(".service")))
                     .map(str::to_owned),
-                frozen: read(process.join("stat"))
-                    .rsplit(") ")
-                    .next()
-                    .is_some_and(|rest| rest.starts_with(['T', 't'])),
+                frozen: stat.is_frozen,
             });
         }
     }
     Ok(found)
+}
+
+/// From a process's `stat` file.
+struct Stat {
+    pid: u32,
+    program: String,
+    parent: u32,
+    is_frozen: bool,
+    /// It has started no program of its own.
+    is_fork: bool,
+}
+
+impl Stat {
+    fn parse(text: &str) -> Option<Self> {
+        const PF_FORKNOEXEC: u32 = 0x40;
+        let (pid, rest) = text.split_once(" (")?;
+        let (program, rest) = rest.rsplit_once(") ")?;
+        let [state, parent, _, _, _, _, flags, ..] = Vec::from_iter(rest.split(' '))[..] else {
+            return None;
+        };
+        Some(Self {
+            pid: pid.parse().ok()?,
+            program: program.to_owned(),
+            parent: parent.parse().ok()?,
+            is_frozen: matches!(state, "T" | "t"),
+            is_fork: flags.parse::<u32>().ok()? & PF_FORKNOEXEC != 0,
+        })
+    }
 }
 
 /// A process may end at any moment, and then has none.
@@ -88,4 +120,24 @@ fn a_socket_that_a_child_has_inherited_is_still_the_agents_own() {
     drop(stand_in);
     assert!(is_reported());
     child.wait().unwrap();
+}
+
+#[test]
+fn a_fork_is_not_named_beside_its_parent() {
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let ports = BTreeSet::from([Port::Tcp(socket.local_addr().unwrap().port())]);
+    let mut parent = Command::new("sh")
+        .args(["-c", "(echo >&2; read -r line); true"])
+        .stdin(Stdio::piped())
+        .stdout(std::os::fd::OwnedFd::from(socket))
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    parent.stderr.take().unwrap().read_exact(&mut [0]).unwrap();
+    let shells = listeners(&ports).unwrap().into_iter().filter(|it| it.program == "sh");
+    assert_eq!(Vec::from_iter(shells.map(|it| it.pid)), [parent.id()]);
+    parent.wait().unwrap();
 }
