@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ironkeel_core::config;
 use ironkeel_core::diagnosis::{
     self,
-    evidence::{Evidence, Exam, HostFirewall, Purpose, Reach},
+    evidence::{Evidence, Exam, HostFirewall, Listener, Port, Purpose, Reach},
 };
 use ironkeel_core::finding::{Finding, Severity};
 use ironkeel_core::model::Cluster;
@@ -211,6 +211,26 @@ fn the_rule_is_written_for_the_hosts_own_firewall() {
             "{}",
             scene.findings()[0]
         );
+    }
+}
+
+#[test]
+fn the_way_to_free_a_port_suits_its_holder() {
+    for (pid, service, command) in [
+        (70, Some("web.service"), "systemctl stop web.service"),
+        (70, Some("ssh.service"), "kill 70"),
+        (1, None, "systemctl list-sockets"),
+    ] {
+        let mut scene = Scene::healthy();
+        scene.exam("w1").listeners.push(Listener {
+            port: Port::Tcp(10250),
+            pid,
+            program: "other".into(),
+            service: service.map(Into::into),
+            frozen: false,
+        });
+        let fix = scene.findings().remove(0).fix.unwrap();
+        assert!(fix.ends_with(command), "{fix}");
     }
 }
 

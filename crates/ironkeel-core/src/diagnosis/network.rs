@@ -115,9 +115,16 @@ fn ports<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
             .service
             .as_ref()
             .filter(|service| !service.starts_with("ssh") && !service.starts_with("user@"));
-        let stop = service.map_or(format!("kill {}", other.pid), |service| {
-            format!("systemctl disable {service}; systemctl stop {service}")
-        });
+        let stop = match service {
+            Some(service) => {
+                host.run(&format!("systemctl disable {service}; systemctl stop {service}"))
+            }
+            None if other.pid == 1 => format!(
+                "disable and stop its socket unit; to find that, {}",
+                host.run("systemctl list-sockets")
+            ),
+            None => host.run(&format!("kill {}", other.pid)),
+        };
         faults
             .add(
                 host.error(
@@ -125,7 +132,7 @@ fn ports<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
                     format!("{port} on {}, which {unit} needs, is taken", host.name),
                 )
                 .cause(format!("{} (process {}) listens on it", other.program, other.pid))
-                .fix(format!("if it can go, {}", host.run(&stop))),
+                .fix(format!("if it can go, {stop}")),
             )
             .breaks([host.unit(unit), Part::Trust(host.name)]);
     }
