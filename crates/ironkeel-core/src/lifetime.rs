@@ -17,6 +17,16 @@ pub struct BackupStatus {
     pub age_seconds: Option<i64>,
 }
 
+impl BackupStatus {
+    /// One sentence for the end of `status` and `apply`.
+    pub fn line(&self) -> String {
+        match self.age_seconds {
+            Some(age) => format!("The last good backup is {} old.", span(age)),
+            None => "There is no scheduled backup yet.".to_owned(),
+        }
+    }
+}
+
 /// By the clock of most nodes.
 pub fn now(survey: &Survey) -> i64 {
     let mut clocks = Vec::from_iter(survey.world.all_seen().map(|(_, found)| found.facts.now));

@@ -46,7 +46,7 @@ fn the_page_of_findings_is_current() {
 
 fn sources(folder: &Path) -> String {
     let read = |path: PathBuf| match path.file_name().and_then(|name| name.to_str()) {
-        Some("tests" | "catalog.rs") => String::new(),
+        Some("tests" | "catalog") => String::new(),
         _ if path.is_dir() => sources(&path),
         _ => std::fs::read_to_string(&path).expect("a source file"),
     };

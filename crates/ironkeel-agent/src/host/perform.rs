@@ -11,7 +11,7 @@ use ironkeel_core::unit::Unit;
 use reqwest::Method;
 use serde_json::json;
 
-use super::etcd::{self, Etcd};
+use super::etcd::Etcd;
 use super::kube::Api;
 use super::session::Session;
 use super::{
@@ -42,7 +42,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             trial::end(unit)
         }
         Action::CheckFlags { program, flags, .. } => check_flags(&program, &flags).await,
-        Action::Snapshot => etcd::snapshot().await,
+        Action::Snapshot => super::backups::before_upgrade().await,
         Action::AddLearner { peer_url } => {
             Etcd::change(
                 "/v3/cluster/member/add",

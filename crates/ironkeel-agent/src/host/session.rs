@@ -200,7 +200,7 @@ fn next_frame(input: &mut File, session: &Session) -> std::io::Result<(Header, V
     Ok((header, payload))
 }
 
-fn value(result: Result<impl Serialize>) -> Result<Value> {
+pub fn value(result: Result<impl Serialize>) -> Result<Value> {
     Ok(serde_json::to_value(result?)?)
 }
 
@@ -294,7 +294,7 @@ async fn answer(session: &Session, request: Request) -> Result<Value> {
             let piece = reader.as_mut().context("no snapshot is open")?.next().await?;
             Ok(BASE64_STANDARD.encode(piece).into())
         }
-        Request::ListBackups => value(backups::list().await),
+        Request::Backups(request) => backups::answer(request).await,
         Request::Inspect(etcd) => value(restore::inspect(etcd).await),
         Request::Discard => value(restore::discard().await),
         Request::Halt { mark } => value(restore::halt(mark).await),
@@ -307,11 +307,7 @@ async fn answer(session: &Session, request: Request) -> Result<Value> {
         Request::Kubectl(args) => value(kube::kubectl(&args).await),
         Request::LoadProbeImage(socket) => value(images::load_probe(socket.as_deref()).await),
         Request::RemoveProbeImage(socket) => value(images::remove_probe(socket.as_deref()).await),
-        Request::Inventories => value(addons::Cluster::new()?.inventories().await),
-        Request::PreviewAddon(order) => value(addons::preview(&order).await),
-        Request::ApplyAddon(order) => value(addons::apply(&order).await),
-        Request::AddonProblem(name) => value(addons::problem(&name).await),
-        Request::PruneAddon(removal, helm) => value(addons::prune(&removal, helm).await),
+        Request::Addons(request) => addons::answer(request).await,
         Request::Policies => value(kube::Api::local()?.policies().await),
         Request::Visit(call, secrets) => value(Ok(visit::run(&call, &secrets).await.err())),
         Request::ReadSecret(path) => {

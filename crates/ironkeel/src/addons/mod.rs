@@ -4,7 +4,7 @@ mod load;
 mod run;
 
 use anyhow::Result;
-use ironkeel_agent::protocol::Request;
+use ironkeel_agent::protocol::{AddonRequest, Request};
 use ironkeel_core::addons::removal::{self, Removal};
 use ironkeel_core::addons::{Content, Inventory, Order, Preview, Snag, broken};
 use ironkeel_core::artifact::Artifact;
@@ -45,7 +45,7 @@ impl<'a> Desk<'a> {
             .or(world.api_host())
             .ok_or_else(|| anyhow::anyhow!("no API server is ready"))?;
         let link = fleet.link(host)?;
-        Ok(Self { host, link, held: link.call(Request::Inventories).await? })
+        Ok(Self { host, link, held: link.call(Request::Addons(AddonRequest::Inventories)).await? })
     }
 
     /// The step that it needs, if it needs one.
@@ -53,7 +53,9 @@ impl<'a> Desk<'a> {
         order.clash(&self.held).map_or(Ok(()), Err)?;
         let asked = self
             .link
-            .call::<Result<Preview, Snag>>(Request::PreviewAddon(Box::new(order.clone())))
+            .call::<Result<Preview, Snag>>(Request::Addons(AddonRequest::Preview(Box::new(
+                order.clone(),
+            ))))
             .await;
         let preview =
             asked.map_err(|error| failed(order, &error))?.map_err(|snag| snagged(order, &snag))?;
@@ -89,7 +91,7 @@ impl<'a> Desk<'a> {
     }
 
     async fn problem(&self, name: &str) -> Option<String> {
-        let asked = self.link.call(Request::AddonProblem(name.to_owned())).await;
+        let asked = self.link.call(Request::Addons(AddonRequest::Problem(name.to_owned()))).await;
         asked.unwrap_or_else(|error| Some(format!("{error:#}")))
     }
 }

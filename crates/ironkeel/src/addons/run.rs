@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ironkeel_agent::protocol::Request;
+use ironkeel_agent::protocol::{AddonRequest, Request};
 use ironkeel_core::addons::{Content, Order, SIGN_IN, Snag, removal};
 use ironkeel_core::finding::{Finding, Severity, list};
 use ironkeel_core::observation::World;
@@ -90,7 +90,7 @@ async fn all(
         run.report.findings.push(Finding::warning("addon-skipped", message));
     }
 
-    let held: Vec<_> = run.desk.link.call(Request::Inventories).await?;
+    let held: Vec<_> = run.desk.link.call(Request::Addons(AddonRequest::Inventories)).await?;
     let (removals, left) = removal::plan(
         &Vec::from_iter(loaded.iter().flatten()),
         run.report.complete,
@@ -104,7 +104,11 @@ async fn all(
     for removal in removals {
         let step = run.desk.pruning(&removal);
         run.progress.started(&step);
-        let pruned = run.desk.link.call::<()>(Request::PruneAddon(Box::new(removal), helm)).await;
+        let pruned = run
+            .desk
+            .link
+            .call::<()>(Request::Addons(AddonRequest::Prune(Box::new(removal), helm)))
+            .await;
         pruned.map_err(|error| error.context(format!("cannot {}", step.summary)))?;
         run.progress.finished(&step, None);
         run.report.performed += 1;
@@ -117,7 +121,7 @@ impl Run<'_> {
         let (started, limit) = (Instant::now(), Duration::from_secs(order.seconds));
         if let Some(step) = self.desk.preview(order, self.options).await? {
             self.progress.started(&step);
-            let request = || Request::ApplyAddon(Box::new(order.clone()));
+            let request = || Request::Addons(AddonRequest::Apply(Box::new(order.clone())));
             while let Some(snag) = self
                 .desk
                 .link

@@ -303,10 +303,9 @@ async fn conclude(
         0 => "Nothing to change.".to_owned(),
         steps => format!("Done: {} in {seconds:.1} s.", count(steps, "step")),
     };
-    output.note(&format!(
-        "{work} {}",
-        super::status::headline(&status::assess(&Survey::new(intent, &world)))
-    ));
+    let status = status::assess(&Survey::new(intent, &world));
+    output.note(&format!("{work} {}", super::status::headline(&status)));
+    status.backup.iter().for_each(|backup| output.note(&backup.line()));
     if installing {
         output.note("Next: `ironkeel verify`, and `ironkeel kubeconfig --merge`.");
     } else if !options.only.is_empty() && options.replace.is_empty() {

@@ -239,11 +239,12 @@ pub async fn list(project: &Project, output: &Output) -> Outcome {
         (Fleet::new(project), Vec::from_iter(project.cluster.with_role(Role::Controller).cloned()));
     fleet.add(&controllers).await;
     type Listing = Vec<(String, Result<Vec<Stored>, String>)>;
-    let answers = join_all(
+    let answers = join_all(fleet.names().map(async |name| {
         fleet
-            .names()
-            .map(async |name| fleet.link(name)?.call::<Listing>(Request::ListBackups).await),
-    )
+            .link(name)?
+            .call::<Listing>(Request::Backups(ironkeel_agent::protocol::BackupRequest::List))
+            .await
+    }))
     .await;
     let (mut all, mut findings) = (BTreeSet::new(), Vec::new());
     for (name, answer) in fleet.names().zip(answers) {
@@ -282,4 +283,21 @@ pub async fn list(project: &Project, output: &Output) -> Outcome {
     );
     output.findings(&findings);
     Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub async fn run(
+    project: &Project,
+    output: &Output,
+    command: crate::cli::BackupCommand,
+) -> Outcome {
+    use crate::cli::BackupCommand;
+    match command {
+        BackupCommand::Create { file, recipient } => {
+            create(project, output, &file, &recipient).await
+        }
+        BackupCommand::Verify { file, identities, on } => {
+            verify(project, output, &file, &identities, on).await
+        }
+        BackupCommand::List => list(project, output).await,
+    }
 }

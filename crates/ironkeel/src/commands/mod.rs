@@ -24,8 +24,7 @@ mod verify;
 use ironkeel_core::plan::Allow;
 
 use crate::cli::{
-    BackupCommand, BootCommand, BundleCommand, CertsCommand, ClusterCommand, EtcdCommand,
-    NodeCommand,
+    BootCommand, BundleCommand, CertsCommand, ClusterCommand, EtcdCommand, NodeCommand,
 };
 use crate::failure::Outcome;
 use crate::output::Output;
@@ -71,20 +70,8 @@ pub async fn run(command: ClusterCommand, project: &Project, output: &Output) ->
         ClusterCommand::Certs(CertsCommand::Rotate(wish)) => {
             rotate::run(project, output, &wish).await
         }
-        ClusterCommand::Backup(BackupCommand::Create { file, recipient }) => {
-            backup::create(project, output, &file, &recipient).await
-        }
-        ClusterCommand::Backup(BackupCommand::Verify { file, identities, on }) => {
-            backup::verify(project, output, &file, &identities, on).await
-        }
-        ClusterCommand::Backup(BackupCommand::List) => backup::list(project, output).await,
-        ClusterCommand::Restore { from_node: Some(name), consent, .. } => {
-            restore::from_node(project, output, &name, consent).await
-        }
-        ClusterCommand::Restore { file, identities, consent, .. } => {
-            restore::from_file(project, output, &file.unwrap_or_default(), &identities, consent)
-                .await
-        }
+        ClusterCommand::Backup(command) => backup::run(project, output, command).await,
+        ClusterCommand::Restore(wish) => restore::run(project, output, wish).await,
         ClusterCommand::Bundle(BundleCommand::Create { file, from }) => {
             bundle::create(project, output, file, from).await
         }

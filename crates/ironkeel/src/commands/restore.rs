@@ -256,3 +256,19 @@ impl Restore<'_> {
         try_join_all(targets.iter().map(|node| call(&node.name, Request::Unmark))).await.map(drop)
     }
 }
+
+pub async fn run(project: &Project, output: &Output, wish: crate::cli::Restore) -> Outcome {
+    match wish.from_node {
+        Some(name) => from_node(project, output, &name, wish.consent).await,
+        None => {
+            from_file(
+                project,
+                output,
+                &wish.file.unwrap_or_default(),
+                &wish.identities,
+                wish.consent,
+            )
+            .await
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use ironkeel_core::finding::{count, list, span};
+use ironkeel_core::finding::{count, list};
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_core::status::{self, EtcdStatus, NodeStatus, Status};
 
@@ -58,10 +58,7 @@ fn describe(status: &Status) -> String {
     let findings: String = status.findings.iter().map(|finding| format!("{finding}\n")).collect();
     let verdict = if status.healthy { "Healthy." } else { "NOT healthy." };
     let summary = if status.installed { headline(status) } else { String::new() };
-    let backup = status.backup.as_ref().map(|backup| match backup.age_seconds {
-        Some(age) => format!(" The last good backup is {} old.", span(age)),
-        None => " There is no scheduled backup yet.".to_owned(),
-    });
+    let backup = status.backup.as_ref().map(|backup| format!("\n{}", backup.line()));
     format!("{}\n{findings}{verdict} {summary}{}", table::render(&rows), backup.unwrap_or_default())
 }
 

@@ -8,6 +8,7 @@ mod bad_input;
 mod boot;
 mod certs;
 mod changes;
+mod defaults;
 mod deliveries;
 mod downloads;
 mod failover;

@@ -90,3 +90,15 @@ pub async fn problem(name: &str) -> Result<Option<String>> {
     cluster.api.explain(pod).await;
     Ok(Some(format!("{id}: {why}; {}: {}", pod.name, pod.error.as_deref().unwrap_or_default())))
 }
+
+pub async fn answer(request: crate::protocol::AddonRequest) -> Result<serde_json::Value> {
+    use super::session::value;
+    use crate::protocol::AddonRequest;
+    match request {
+        AddonRequest::Inventories => value(Cluster::new()?.inventories().await),
+        AddonRequest::Preview(order) => value(preview(&order).await),
+        AddonRequest::Apply(order) => value(apply(&order).await),
+        AddonRequest::Problem(name) => value(problem(&name).await),
+        AddonRequest::Prune(removal, helm) => value(prune(&removal, helm).await),
+    }
+}

@@ -224,3 +224,14 @@ impl Timetable {
         }
     }
 }
+
+pub async fn answer(request: crate::protocol::BackupRequest) -> Result<serde_json::Value> {
+    match request {
+        crate::protocol::BackupRequest::List => super::session::value(list().await),
+    }
+}
+
+/// Backs the cluster up on this etcd member, before an upgrade restarts anything.
+pub async fn before_upgrade() -> Result<()> {
+    super::etcd::snapshot().await
+}

@@ -29,7 +29,7 @@ pub struct Lab {
 impl Lab {
     /// Boots blank hosts. `options` are those of `lab up`.
     pub fn hosts(options: &str) -> Self {
-        Self::made_by(IRONKEEL.into(), options)
+        Self::made_by(super::product(), options)
     }
 
     /// Like [`Self::hosts`], with another build than that of the tests.

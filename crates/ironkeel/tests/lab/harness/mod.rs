@@ -24,6 +24,11 @@ use serde_json::Value;
 /// The executable under test.
 pub const IRONKEEL: &str = env!("CARGO_BIN_EXE_ironkeel");
 
+/// [`IRONKEEL`], or the build that `IRONKEEL_TEST_PRODUCT` names, to see a test fail on an older one.
+pub fn product() -> std::path::PathBuf {
+    std::env::var_os("IRONKEEL_TEST_PRODUCT").map_or(IRONKEEL.into(), Into::into)
+}
+
 /// The elements of a JSON array.
 #[track_caller]
 pub fn items(value: &Value) -> &[Value] {

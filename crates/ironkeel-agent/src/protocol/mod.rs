@@ -2,11 +2,13 @@
 //!
 //! Both ends are the same version of Ironkeel, so the messages are not a stored format.
 
+mod addons;
+mod backups;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ironkeel_core::addons::{self, removal::Removal};
 use ironkeel_core::artifact::{Artifact, Release};
 use ironkeel_core::cert::{Authority, CertSpec, Leaf};
 use ironkeel_core::diagnosis::Brief;
@@ -22,6 +24,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::unpack::Manifest;
+pub use addons::*;
+pub use backups::*;
 
 /// Starts every line that Ironkeel prints before the frames begin. Other lines come from the login
 /// shell, and are passed over.
@@ -120,16 +124,7 @@ pub enum Request {
         path: String,
         body: Option<Value>,
     },
-    /// `Vec<Inventory>`.
-    Inventories,
-    /// `Result<Preview, Snag>`.
-    PreviewAddon(Box<addons::Order>),
-    /// `Option<Snag>`.
-    ApplyAddon(Box<addons::Order>),
-    /// `Option<String>`: what is wrong with the add-on of this name.
-    AddonProblem(String),
-    /// With the `helm` that uninstalls a release.
-    PruneAddon(Box<Removal>, Release),
+    Addons(AddonRequest),
     /// `Option<Policies>`.
     Policies,
     /// `Option<(Stage, String)>`. It uses these secrets by path, and else the node's own.
@@ -151,8 +146,7 @@ pub enum Request {
     OpenSnapshot(Option<Release>),
     /// `String`: its next piece in base64, or nothing at its end.
     ReadSnapshot,
-    /// `Vec<(String, Result<Vec<Stored>, String>)>`: the scheduled backups in each place.
-    ListBackups,
+    Backups(BackupRequest),
     /// Followed by a snapshot's chunks, and then an empty one. It disturbs nothing that runs.
     Stage(Box<Staging>),
     /// `Inventory`: what an etcd of this release finds in the snapshot that was staged for a trial.

@@ -1,9 +1,13 @@
 //! The command line.
 
+mod backup;
+
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ironkeel_core::plan::Allow;
+
+pub use backup::*;
 
 /// From bare-metal machines to a highly available Kubernetes cluster
 #[derive(Parser)]
@@ -167,18 +171,7 @@ pub enum ClusterCommand {
     #[command(subcommand)]
     Backup(BackupCommand),
     /// Put the cluster back from a backup, or rebuild etcd's quorum from a surviving member
-    Restore {
-        /// An archive from `backup create`, or a scheduled one
-        #[arg(required_unless_present = "from_node")]
-        file: Option<PathBuf>,
-        /// Take this member's data instead, when most members are lost for good
-        #[arg(long, value_name = "NAME", conflicts_with_all = ["file", "identity"])]
-        from_node: Option<String>,
-        #[command(flatten)]
-        identities: Identities,
-        #[command(flatten)]
-        consent: Consent,
-    },
+    Restore(Restore),
     /// Everything for a site with no internet, in one file
     #[command(subcommand)]
     Bundle(BundleCommand),
@@ -290,35 +283,6 @@ fn subject_name(text: &str) -> Result<String, &'static str> {
 
 fn lifetime(text: &str) -> Result<i64, String> {
     ironkeel_core::config::duration(text).map_err(|(_, hint)| hint)
-}
-
-#[derive(Subcommand)]
-pub enum BackupCommand {
-    /// Write an archive, encrypted to --recipient, else IRONKEEL_BACKUP_PASSPHRASE, else backup.recipients
-    Create {
-        file: PathBuf,
-        /// A public key of age; may be repeated
-        #[arg(short, long, value_name = "KEY")]
-        recipient: Vec<String>,
-    },
-    /// Restore an archive into a scratch etcd on one node, and say what it holds
-    Verify {
-        file: PathBuf,
-        #[command(flatten)]
-        identities: Identities,
-        /// The controller or etcd member to do it on [default: one that does not lead etcd]
-        #[arg(long, value_name = "NAME")]
-        on: Option<String>,
-    },
-    /// List the scheduled backups
-    List,
-}
-
-#[derive(Args)]
-pub struct Identities {
-    /// A file with a private key of age; a passphrase goes in IRONKEEL_BACKUP_PASSPHRASE
-    #[arg(short, long, value_name = "FILE")]
-    pub identity: Vec<PathBuf>,
 }
 
 #[derive(Subcommand)]

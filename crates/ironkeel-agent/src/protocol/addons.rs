@@ -1,0 +1,20 @@
+//! The requests about add-ons.
+
+use ironkeel_core::addons::{self, removal::Removal};
+use ironkeel_core::artifact::Release;
+use serde::{Deserialize, Serialize};
+
+/// Each names the type of its answer, if it has one.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AddonRequest {
+    /// `Vec<Inventory>`.
+    Inventories,
+    /// `Result<Preview, Snag>`.
+    Preview(Box<addons::Order>),
+    /// `Option<Snag>`.
+    Apply(Box<addons::Order>),
+    /// `Option<String>`: what is wrong with the add-on of this name.
+    Problem(String),
+    /// With the `helm` that uninstalls a release.
+    Prune(Box<Removal>, Release),
+}

@@ -1,0 +1,50 @@
+//! The arguments of `backup` and `restore`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::Consent;
+
+#[derive(Subcommand)]
+pub enum BackupCommand {
+    /// Write an archive, encrypted to --recipient, else IRONKEEL_BACKUP_PASSPHRASE, else backup.recipients
+    Create {
+        file: PathBuf,
+        /// A public key of age; may be repeated
+        #[arg(short, long, value_name = "KEY")]
+        recipient: Vec<String>,
+    },
+    /// Restore an archive into a scratch etcd on one node, and say what it holds
+    Verify {
+        file: PathBuf,
+        #[command(flatten)]
+        identities: Identities,
+        /// The controller or etcd member to do it on [default: one that does not lead etcd]
+        #[arg(long, value_name = "NAME")]
+        on: Option<String>,
+    },
+    /// List the scheduled backups
+    List,
+}
+
+#[derive(Args)]
+pub struct Identities {
+    /// A file with a private key of age; a passphrase goes in IRONKEEL_BACKUP_PASSPHRASE
+    #[arg(short, long, value_name = "FILE")]
+    pub identity: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// An archive from `backup create`, or a scheduled one
+    #[arg(required_unless_present = "from_node")]
+    pub file: Option<PathBuf>,
+    /// Take this member's data instead, when most members are lost for good
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["file", "identity"])]
+    pub from_node: Option<String>,
+    #[command(flatten)]
+    pub identities: Identities,
+    #[command(flatten)]
+    pub consent: Consent,
+}

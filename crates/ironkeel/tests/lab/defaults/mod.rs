@@ -1,0 +1,1 @@
+//! What a cluster does about its hosts with no settings.
