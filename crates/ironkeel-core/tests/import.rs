@@ -213,6 +213,8 @@ fn a_table_gives_the_same_file_however_it_is_saved() {
 
 #[test]
 fn what_is_ambiguous_or_too_large_is_refused_with_its_place() {
+    let crowd =
+        |name| format!("[masters]\nn[1:5000]\n[all:vars]\n{name}={}\n", "x".repeat(1_500_000));
     let many_groups: String =
         (0..3000).map(|index| format!("[g{index}:children]\ng{}\n", index + 1)).collect();
     for (text, expected) in [
@@ -236,12 +238,56 @@ fn what_is_ambiguous_or_too_large_is_refused_with_its_place() {
         (INI.replace("node[1:3]", "node[3:1]"), "line 11: this is not a host"),
         (INI.replace("node[1:3]", "n[1:99999999999]"), "more than 5000 machines"),
         (INI.replace("node[1:3]", "n[1:999][1:999][1:999]"), "more than 5000 machines"),
+        (INI.replace("[etcd:children]", "[etcd]"), "line 14: `kube_control_plane` is a group"),
+        ("ip,labels\n203.0.113.1,type=cp\n203.0.113.2,rack=2\n".to_owned(), "line 3: the labels"),
+        (crowd("ansible_user"), "`ansible_user` holds more than 4096 bytes"),
+        (crowd("dns_domain"), "`dns_domain` holds more than 4096 bytes"),
+        (format!("[{}]\nn[1:5000]\n", "g".repeat(1_500_000)), "a name of more than 255 bytes"),
         (INI.to_owned() + &many_groups, "more than 1000 groups"),
         (YAML.replace("    printer:\n", "    node1:\n"), "line 13: `node1` is given twice"),
     ] {
         let (message, _) = draft(&text).expect_err(expected);
         assert!(message.contains(expected), "{message}");
     }
+}
+
+#[test]
+fn the_ranges_suit_the_machines() {
+    let sheet = |network: &str, machines: usize| {
+        let row = |n: usize| format!("n{n},{network}.{}.{}\n", n / 250, 1 + n % 250);
+        format!("name,address\n{}", String::from_iter((0..machines).map(row)))
+    };
+    for (network, machines, ranges) in [
+        ("198.18", 256, "podSubnet: 10.244.0.0/16, serviceSubnet: 10.96.0.0/16"),
+        ("198.18", 257, "podSubnet: 10.244.0.0/14, serviceSubnet: 10.96.0.0/16"),
+        ("198.18", 5000, "podSubnet: 10.192.0.0/10, serviceSubnet: 10.96.0.0/16"),
+        ("10.244", 3, "podSubnet: 10.128.0.0/16, serviceSubnet: 10.96.0.0/16"),
+        ("10.96", 3, "podSubnet: 10.244.0.0/16, serviceSubnet: 10.128.0.0/16"),
+    ] {
+        assert!(file(&sheet(network, machines)).contains(ranges), "{network} {machines}");
+    }
+}
+
+#[test]
+fn labels_and_the_groups_of_k3s_give_roles() {
+    let nodes = |text: &str| file(text).split_once("nodes:\n").unwrap().1.to_owned();
+    assert_eq!(
+        nodes(
+            "hostname,ip_address,labels\na,203.0.113.1,type=worker|rack=r1\nb,203.0.113.2,type=cp\n"
+        ),
+        "  - {name: a, address: 203.0.113.1, roles: [worker], labels: {rack: r1, type: worker}}\n  \
+         - {name: b, address: 203.0.113.2, roles: [controller], labels: {type: cp}}\n"
+    );
+    let wanted = "  - {name: w1, address: 203.0.113.1, roles: [worker]}\n  - {name: cp1, address: 203.0.113.2, roles: [controller]}\n";
+    for text in [
+        "[agent]\n203.0.113.1\n[server]\n203.0.113.2\n",
+        "[rke2_agents]\n203.0.113.1\n[rke2_servers]\n203.0.113.2\n",
+        "[servers]\n203.0.113.[1:2]\n[workers]\n203.0.113.1\n[masters]\n203.0.113.2\n",
+        "ip,role\n203.0.113.1,agent\n203.0.113.2,server\n",
+    ] {
+        assert_eq!(nodes(text), wanted, "{text}");
+    }
+    assert!(nodes("name,ip,kind\na,203.0.113.1,server\n").contains("[controller, worker]"));
 }
 
 #[test]

@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::{Draft, Machine, Problem, at, fold, ini, role, too_many};
+use super::{Draft, Machine, Problem, at, fold, ini, k3s_role, role, too_many};
 use crate::config::yaml::{self, Node, Value};
 use crate::config::{MAX_NODES, values};
 use crate::finding::list;
+use crate::model::Role;
 
 const MAX_GROUPS: usize = 1000;
 /// How often hosts may be named in all, which bounds the work that ranges can cause.
 const MAX_MENTIONS: usize = 20 * MAX_NODES;
 const MAX_VARS: usize = 500;
+/// Of a group's or variable's name, and of a value that is carried over. Each host gets a copy.
+const MAX_NAME_BYTES: usize = 255;
+const MAX_VALUE_BYTES: usize = 4096;
 
 /// For each key of `ssh`, the variables that set it.
 const SSH: [(&str, &[&str]); 4] = [
@@ -52,6 +56,24 @@ pub enum Var {
     Map(BTreeMap<String, String>),
     /// A template, a vault or a nested value.
     Opaque,
+}
+
+impl Var {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::List(items) => items.iter().map(|item| item.len() + 1).sum(),
+            Self::Map(entries) => entries.iter().map(|(key, it)| key.len() + it.len() + 1).sum(),
+            Self::Opaque => 0,
+        }
+    }
+}
+
+fn long_name() -> Problem {
+    (
+        format!("a group or variable has a name of more than {MAX_NAME_BYTES} bytes"),
+        "look for a line break that is missing".to_owned(),
+    )
 }
 
 pub type Vars = BTreeMap<String, Var>;
@@ -95,6 +117,9 @@ impl Inventory {
         vars: &Vars,
         place: &str,
     ) -> Result<(), Problem> {
+        if group.len() > MAX_NAME_BYTES || vars.keys().any(|name| name.len() > MAX_NAME_BYTES) {
+            return Err(long_name());
+        }
         let (pattern, port) = ini::split_port(pattern);
         let port = port.map(|port| ("ansible_port".to_owned(), Var::Text(port.to_owned())));
         let vars = Rc::new(Vars::from_iter(port.into_iter().chain(vars.clone())));
@@ -129,6 +154,31 @@ impl Inventory {
             next += 1;
         }
         found.into_iter().filter(|name| *name != "all").chain(["all"]).collect()
+    }
+
+    fn has_long_name(&self) -> bool {
+        let inner = self.groups.values().flat_map(|it| it.parents.iter().chain(it.vars.keys()));
+        self.groups.keys().chain(inner).any(|name| name.len() > MAX_NAME_BYTES)
+    }
+
+    /// Fails if a host with no variables has the name of a group that it is not in. Ansible would
+    /// take it for a host too, which is never what was meant.
+    fn refuse_groups_as_hosts(&self) -> Result<(), Problem> {
+        let parents = self.groups.values().flat_map(|group| &group.parents);
+        let filled =
+            BTreeSet::from_iter(self.hosts.iter().flat_map(|it| &it.groups).chain(parents));
+        let is_group = |host: &&Host| {
+            let name = fold(&host.name);
+            filled.contains(&name)
+                && host.vars.iter().all(|vars| vars.is_empty())
+                && !self.lineage(&host.groups).contains(&name.as_str())
+        };
+        self.hosts.iter().find(is_group).map_or(Ok(()), |Host { name, place, .. }| {
+            Err((
+                format!("{place}: `{name}` is a group, and is listed as a host"),
+                "list a group under `[GROUP:children]`, or in YAML under `children`".to_owned(),
+            ))
+        })
     }
 
     fn is_too_large(&self) -> bool {
@@ -250,7 +300,20 @@ impl YamlReader {
 struct Scope<'a>(BTreeMap<&'a str, &'a Var>);
 
 impl Scope<'_> {
+    /// Fails if one of these variables is too long to be what its name says.
+    fn bound(&self, names: &[&str]) -> Result<(), Problem> {
+        let is_long =
+            |name: &&&str| self.0.get(**name).is_some_and(|it| it.bytes() > MAX_VALUE_BYTES);
+        names.iter().find(is_long).map_or(Ok(()), |name| {
+            Err((
+                format!("`{name}` holds more than {MAX_VALUE_BYTES} bytes"),
+                "shorten it, or remove it".to_owned(),
+            ))
+        })
+    }
+
     fn take(&mut self, names: &[&str]) -> Result<Option<String>, Problem> {
+        self.bound(names)?;
         let mut found =
             Vec::from_iter(names.iter().filter_map(|name| self.0.remove_entry(*name))).into_iter();
         match found.next() {
@@ -278,6 +341,9 @@ impl Scope<'_> {
         }
         machine.ssh.entry("host").or_insert(host.name.clone());
         machine.address = self.take(ADDRESS)?.map(|text| values::address(&text)).transpose()?;
+        self.bound(&["node_labels", "node_taints"])?;
+        self.bound(&SETTINGS.map(|(_, name)| name))?;
+        self.bound(&["kube_vip_enabled"])?;
         if let Some(Var::Map(labels)) = self.0.get("node_labels") {
             machine.labels.clone_from(labels);
             self.0.remove("node_labels");
@@ -297,6 +363,15 @@ pub fn draft(inventory: Inventory) -> Result<Draft, Problem> {
             "copy the cluster's part into a file of its own".to_owned(),
         ));
     }
+    if inventory.has_long_name() {
+        return Err(long_name());
+    }
+    inventory.refuse_groups_as_hosts()?;
+    let has_controller = |host: &Host| {
+        inventory.lineage(&host.groups).iter().any(|group| role(group) == Some(Role::Controller))
+    };
+    let is_k3s = !inventory.hosts.iter().any(has_controller);
+    let role = |group: &str| role(group).or_else(|| k3s_role(group).filter(|_| is_k3s));
     let (mut draft, mut left, mut outside, mut jump) =
         (Draft::default(), BTreeSet::new(), Vec::new(), None);
     for host in &inventory.hosts {

@@ -4,6 +4,7 @@
 mod ansible;
 mod ini;
 mod join;
+mod ranges;
 mod sheet;
 mod write;
 
@@ -13,7 +14,7 @@ use std::net::IpAddr;
 use crate::config::{MAX_NODES, values};
 use crate::model::Role;
 pub use join::join;
-pub use write::write;
+pub use write::{KUBERNETES, write};
 
 /// What was read, before it is a file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -265,14 +266,27 @@ impl Draft {
     }
 }
 
+/// So that `K8s-Masters` is `master`.
+fn stem(word: &str) -> String {
+    let word = fold(word);
+    let prefixes = ["kubernetes", "kube", "k8s", "k3s", "k0s", "rke2"];
+    let bare = prefixes.iter().find_map(|prefix| word.strip_prefix(prefix)).unwrap_or(&word);
+    bare.strip_suffix('s').unwrap_or(bare).to_owned()
+}
+
+/// The role in the words of k3s and RKE2. Elsewhere any machine is a server, so these words count
+/// only where no others name the controllers.
+fn k3s_role(word: &str) -> Option<Role> {
+    match stem(word).as_str() {
+        "server" => Some(Role::Controller),
+        "agent" => Some(Role::Worker),
+        _ => None,
+    }
+}
+
 /// The role that a group or a cell names.
 fn role(word: &str) -> Option<Role> {
-    let word = fold(word);
-    let bare = ["kubernetes", "kube", "k8s"]
-        .iter()
-        .find_map(|prefix| word.strip_prefix(prefix))
-        .unwrap_or(&word);
-    match bare.strip_suffix('s').unwrap_or(bare) {
+    match stem(word).as_str() {
         "controller" | "controlplane" | "master" | "control" | "cp" => Some(Role::Controller),
         "worker" | "node" | "minion" => Some(Role::Worker),
         "etcd" | "etcdnode" => Some(Role::Etcd),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Draft, Machine, Problem, at, fold, role, too_many};
+use super::{Draft, Machine, Problem, at, fold, k3s_role, role, too_many};
 use crate::config::{MAX_NODES, values};
 use crate::finding::list;
 use crate::model::Role;
@@ -18,6 +18,7 @@ enum Column {
     Mac,
     Role,
     User,
+    Labels,
 }
 
 fn column(heading: &str) -> Option<Column> {
@@ -29,6 +30,7 @@ fn column(heading: &str) -> Option<Column> {
         | "adresseip" => Column::Address,
         "mac" | "macs" | "macaddress" | "macaddresses" | "macaddr" => Column::Mac,
         "role" | "roles" => Column::Role,
+        "labels" | "label" | "nodelabels" => Column::Labels,
         "user" | "sshuser" | "username" => Column::User,
         _ => return None,
     })
@@ -91,7 +93,54 @@ fn table(
         let get = |kind: Column| Some(cells.get(*columns.get(&kind)?).map_or("", String::as_str));
         draft.machines.push(Machine { place: place.clone(), ..at(&place, machine(get))? });
     }
+    if !columns.contains_key(&Column::Role) {
+        roles_from_labels(&mut draft)?;
+    }
     Ok(draft)
+}
+
+/// The role that a label such as `type=worker` or `node-role.kubernetes.io/worker` names.
+fn label_role(key: &str, value: &str) -> Option<Role> {
+    let word = match key.strip_prefix("node-role.kubernetes.io/") {
+        Some(word) => word,
+        None => {
+            let name = fold(key.rsplit('/').next()?);
+            ["type", "role", "nodetype", "noderole"].contains(&name.as_str()).then_some(value)?
+        }
+    };
+    // As in `worker-gpu`.
+    role(word).or_else(|| role(word.split(['-', '_']).next()?))
+}
+
+/// If the labels give any machine a role, they must give each one.
+fn roles_from_labels(draft: &mut Draft) -> Result<(), Problem> {
+    for machine in &mut draft.machines {
+        machine.roles.extend(machine.labels.iter().filter_map(|(key, it)| label_role(key, it)));
+    }
+    let (without, with): (Vec<_>, Vec<_>) =
+        draft.machines.iter().partition(|machine| machine.roles.is_empty());
+    if let Some(machine) = without.first().filter(|_| !with.is_empty()) {
+        return Err((
+            format!(
+                "{}: the labels of this row name no role, and those of others do",
+                machine.place
+            ),
+            "add a label such as `type=worker`, or a column `role`".to_owned(),
+        ));
+    }
+    draft
+        .notes
+        .extend((!with.is_empty()).then(|| "the roles are those that the labels name".to_owned()));
+    Ok(())
+}
+
+fn labels(cell: &str) -> Result<BTreeMap<String, String>, Problem> {
+    let label = |pair: &str| {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Ok((values::label_key(key)?, values::label_value(value)?))
+    };
+    let tight = Vec::from_iter(cell.split('=').map(str::trim)).join("=");
+    tight.split([',', ';', '|', ' ', '\n']).filter(|pair| !pair.is_empty()).map(label).collect()
 }
 
 /// Without comments, rules and repeated headers.
@@ -150,7 +199,12 @@ fn columns(header: &[String], rows: &[Row], notes: &mut Vec<String>) -> Result<C
             let cells = rows.iter().filter_map(|(_, cells)| cells.get(index));
             2 * cells.filter(|cell| !cell.is_empty() && test(cell)).count() > rows.len()
         };
-        if !columns.contains_key(&Column::Role) && holds(|cell| roles(cell).is_ok()) {
+        // A column that calls every machine a server is about its hardware.
+        let is_hardware = rows.iter().all(|(_, cells)| {
+            cells.get(index).is_none_or(|cell| k3s_role(cell) == Some(Role::Controller))
+        });
+        if !columns.contains_key(&Column::Role) && !is_hardware && holds(|cell| roles(cell).is_ok())
+        {
             columns.insert(Column::Role, index);
             notes.push(format!("the roles are those in the column `{heading}`"));
         } else if !columns.contains_key(&Column::Address) && holds(|cell| address(cell).is_ok()) {
@@ -183,7 +237,9 @@ fn roles(cell: &str) -> Result<BTreeSet<Role>, Problem> {
         .replace(" and ", " ");
     let read = |word: &str| {
         let hint = "the roles are controller, worker and etcd";
-        role(word).ok_or_else(|| (format!("`{word}` is not a role"), hint.to_owned()))
+        role(word)
+            .or(k3s_role(word))
+            .ok_or_else(|| (format!("`{word}` is not a role"), hint.to_owned()))
     };
     words
         .split([',', ';', '/', '+', '&', '|', ' ', '\n'])
@@ -220,6 +276,7 @@ fn machine<'a>(get: impl Fn(Column) -> Option<&'a str>) -> Result<Machine, Probl
         };
         machine.macs = values::mac(cell).map(|mac| vec![mac]).or_else(|_| several())?;
     }
+    machine.labels = labels(filled(Column::Labels).unwrap_or_default())?;
     machine.roles = roles(filled(Column::Role).unwrap_or_default())?;
     Ok(machine)
 }

@@ -10,7 +10,7 @@ use crate::finding::list;
 use crate::model::Role;
 
 /// The newest that has been run.
-const KUBERNETES: &str = "1.34.3";
+pub const KUBERNETES: &str = "1.34.3";
 const SSH_KEYS: [&str; 6] = ["host", "user", "port", "key", "jump", "configFile"];
 
 fn map<'a>(pairs: impl Iterator<Item = (&'a str, &'a String)>) -> Option<String> {
@@ -80,7 +80,8 @@ pub fn write(draft: &Draft) -> String {
         .map_or("# api: {vip: ADDRESS}\n".to_owned(), |api| format!("api: {api}\n"));
     text +=
         "# These cannot change later, and must overlap no network that the nodes or pods need.\n";
-    let ranges = [("podSubnet", "10.244.0.0/16"), ("serviceSubnet", "10.96.0.0/16")];
+    let [services, pods] = super::ranges::choose(draft);
+    let ranges = [("podSubnet", pods.as_str()), ("serviceSubnet", services.as_str())];
     text.extend(section("network.", &ranges).map(|network| format!("network: {network}\n")));
     text += "# Root, or a user with sudo. Your SSH config supplies what is not set here.\n";
     text += &map(ssh(&shared))

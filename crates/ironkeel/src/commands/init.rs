@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use ironkeel_core::config;
@@ -27,8 +27,13 @@ pub fn run(init: &Init, path: &Path, output: &Output) -> Outcome {
     let unwritten = |findings: Vec<Finding>| {
         Failure { status: crate::failure::USAGE, ..findings.into() }.closing("Nothing was written.")
     };
-    let mut draft = draft(init).map_err(|problem| unwritten(vec![refuse(problem)]))?;
+    let mut draft = draft(init, path).map_err(|problem| unwritten(vec![refuse(problem)]))?;
     let text = import::write(&draft);
+    if text.len() > config::MAX_BYTES {
+        let message = format!("the file would be larger than {} MB", config::MAX_BYTES / 1_000_000);
+        let hint = "leave out labels and SSH settings that each machine has its own of";
+        return Err(unwritten(vec![refuse((message, hint.to_owned()))]));
+    }
     let (errors, warnings): (Vec<_>, Vec<_>) = config::parse(&text)
         .diagnostics
         .into_iter()
@@ -62,12 +67,11 @@ pub fn run(init: &Init, path: &Path, output: &Output) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn draft(init: &Init) -> Result<Draft, Problem> {
+fn draft(init: &Init, path: &Path) -> Result<Draft, Problem> {
     let mut draft = match &init.from {
-        Some(from) => import::read(
-            &files::read_text(from)
-                .map_err(|why| (why, "name an inventory or a CSV file".to_owned()))?,
-        )?,
+        Some(from) => import::read(&files::read_text(from).map_err(|why| {
+            (why, "name an inventory, or a spreadsheet that is saved as CSV in UTF-8".to_owned())
+        })?)?,
         None => import::from_hosts(&init.hosts)?,
     };
     for folder in init
@@ -85,15 +89,43 @@ fn draft(init: &Init) -> Result<Draft, Problem> {
     {
         draft.settings.extend(value.clone().map(|value| (key, value)));
     }
-    // Paths in the file are relative to it, and this one was not.
-    let ssh_config = init.ssh_config.as_deref().and_then(|path| std::path::absolute(path).ok());
+    let ssh_config = init.ssh_config.as_deref();
+    let folders = Folders::of(path);
     for machine in &mut draft.machines {
-        machine
-            .ssh
-            .extend(ssh_config.iter().map(|path| ("configFile", path.display().to_string())));
+        machine.ssh.extend(ssh_config.map(|path| ("configFile", path.display().to_string())));
+        for (_, text) in
+            machine.ssh.iter_mut().filter(|(key, _)| ["configFile", "key"].contains(key))
+        {
+            *text = folders.rebase(text);
+        }
     }
-    draft.complete(init.controllers, |host| resolve(host, ssh_config.as_deref()))?;
+    draft.complete(init.controllers, |host| resolve(host, ssh_config))?;
     Ok(draft)
+}
+
+/// Where paths were given from, and where the file's paths start from.
+struct Folders {
+    current: PathBuf,
+    file: PathBuf,
+}
+
+impl Folders {
+    fn of(file: &Path) -> Self {
+        let current = std::env::current_dir().unwrap_or_default();
+        let folder = current.join(file.parent().unwrap_or(file));
+        Self { current, file: folder.canonicalize().unwrap_or(folder) }
+    }
+
+    /// A relative path stays relative, so that the file can be shared.
+    fn rebase(&self, given: &str) -> String {
+        if given.starts_with(['/', '~', '%']) {
+            return given.to_owned();
+        }
+        let (current, file) = (self.current.components(), self.file.components());
+        let shared = current.clone().zip(file.clone()).take_while(|(a, b)| a == b).count();
+        let way = file.skip(shared).map(|_| Component::ParentDir).chain(current.skip(shared));
+        PathBuf::from_iter(way).join(given).display().to_string()
+    }
 }
 
 /// As `ssh` would: through the user's aliases, and then by name.
