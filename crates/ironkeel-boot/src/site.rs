@@ -1,7 +1,7 @@
 //! All that the boot server is told. Nothing that a client sends is ever used as a path.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -65,6 +65,11 @@ pub enum Served {
 impl Site {
     pub fn machine(&self, mac: &str) -> Option<&Known> {
         self.machines.iter().find(|machine| machine.macs.iter().any(|known| known == mac))
+    }
+
+    /// The address that this server gives the machine, if it gives addresses.
+    pub(crate) fn lease_of(&self, known: &Known) -> Option<IpAddr> {
+        (self.dhcp == Dhcp::Server).then(|| known.lease.net.addr().into())
     }
 
     pub fn url(&self, path: &str) -> String {

@@ -11,7 +11,6 @@ use async_tftp::packet::Error;
 use async_tftp::server::{Handler, TftpServerBuilder};
 use bytes::Bytes;
 use futures_util::io::{AsyncRead, Cursor, Sink};
-use ironkeel_core::provision::stage::Stage;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::server::Shared;
@@ -57,7 +56,7 @@ impl Handler for Loaders {
         let (machine, content) = self.shared.site.loader_at(path).ok_or(Error::FileNotFound)?;
         let busy = |_| Error::Msg("too many transfers".to_owned());
         let place = self.places.clone().try_acquire_owned().map_err(busy)?;
-        machine.inspect(|it| self.shared.watch.reached(&it.name, Stage::Loader, Some(client.ip())));
+        machine.inspect(|it| self.shared.watch.loaded(&self.shared.site, it, client.ip()));
         Ok((
             Transfer { content: Cursor::new(content.clone()), _place: place },
             Some(content.len() as u64),

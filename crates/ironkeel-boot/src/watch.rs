@@ -7,6 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ironkeel_core::provision::stage::{Sighting, Stage};
 use serde::{Deserialize, Serialize};
 
+use crate::site::{Known, Site};
+
 /// Anything on the network can make up MAC addresses, so the list has an end.
 pub const MOST_STRANGERS: usize = 1024;
 const LONGEST_TEXT: usize = 64;
@@ -20,6 +22,9 @@ pub struct Seen {
     pub nodes: BTreeMap<String, Sighting>,
     /// In the order in which they came.
     pub discovered: Vec<Stranger>,
+    /// By node: the last caller that used its MAC address or its install from another address.
+    #[serde(default)]
+    pub turned_away: BTreeMap<String, IpAddr>,
 }
 
 /// What is not known is empty.
@@ -33,11 +38,46 @@ pub struct Stranger {
 }
 
 #[derive(Default)]
-pub struct Watch(Mutex<Seen>);
+pub struct Watch {
+    seen: Mutex<Seen>,
+    holds: Mutex<BTreeMap<String, Hold>>,
+}
+
+/// The one address from which a node may fetch its install.
+struct Hold {
+    address: IpAddr,
+    /// The install that was first seen there. An address from the site's DHCP server has none.
+    ticket: Option<String>,
+}
 
 impl Watch {
     pub fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn holds(&self) -> MutexGuard<'_, BTreeMap<String, Hold>> {
+        self.holds.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes the address that a node has asked the site's DHCP server for.
+    pub(crate) fn leased(&self, node: &str, address: IpAddr) {
+        self.holds().insert(node.to_owned(), Hold { address, ticket: None });
+    }
+
+    /// The address that a node is held to for this install. With none yet, that is `first`.
+    pub(crate) fn hold(&self, node: &str, ticket: &str, first: IpAddr) -> IpAddr {
+        let mut holds = self.holds();
+        let kept = holds.remove(node).filter(|it| it.ticket.as_ref().is_none_or(|it| it == ticket));
+        let fresh = || Hold { address: first, ticket: Some(ticket.to_owned()) };
+        holds.entry(node.to_owned()).or_insert(kept.unwrap_or_else(fresh)).address
+    }
+
+    /// A loader is anybody's to fetch, so that says nothing of where the node is.
+    pub(crate) fn loaded(&self, site: &Site, known: &Known, peer: IpAddr) {
+        let held = self.holds().get(&known.name).map(|it| it.address);
+        if site.lease_of(known).or(held).is_none_or(|address| address == peer) {
+            self.reached(&known.name, Stage::Loader, None);
+        }
     }
 
     fn change(&self, node: &str, change: impl FnOnce(&mut Sighting)) {

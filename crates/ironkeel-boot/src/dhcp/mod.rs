@@ -87,6 +87,11 @@ pub fn answer(
         }
         _ => {}
     }
+    // As a proxy it hears which address the machine takes from the site's server.
+    let taken = request.address(option::REQUESTED).unwrap_or(request.client);
+    if let Some(known) = known.filter(|_| asked == kind::REQUEST && !taken.is_unspecified()) {
+        watch.leased(&known.name, taken.into());
+    }
 
     let offers = asked == kind::DISCOVER;
     let mut reply = Packet::new(request.mac, if offers { kind::OFFER } else { kind::ACK });

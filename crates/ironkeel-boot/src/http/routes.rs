@@ -33,7 +33,7 @@ pub fn route<'a>(shared: &'a Shared, peer: IpAddr, path: &str, query: &str) -> R
             Ok(Some(Content::Text(serde_json::to_string(&*watch.seen())?)))
         }
         _ => Ok(site.loader_at(path).map(|(machine, content)| {
-            machine.inspect(|it| watch.reached(&it.name, Stage::Loader, Some(peer)));
+            machine.inspect(|it| watch.loaded(site, it, peer));
             Content::Loader(content.clone())
         })),
     }
@@ -46,7 +46,7 @@ fn choose_script(shared: &Shared, peer: IpAddr, query: &str) -> anyhow::Result<S
     let mac = field("mac").to_ascii_lowercase();
     // The BIOS loader is a 32-bit program, whatever the machine is.
     let arch = if field("arch") == "arm64" { Arch::Arm64 } else { Arch::Amd64 };
-    let Some(Known { name, payload, .. }) = site.machine(&mac) else {
+    let Some(known @ Known { name, payload, .. }) = site.machine(&mac) else {
         if mac.len() == 17 && hex::decode(mac.replace(':', "")).is_ok_and(|bytes| bytes.len() == 6)
         {
             let (vendor, serial) = (field("vendor"), field("serial"));
@@ -62,6 +62,7 @@ fn choose_script(shared: &Shared, peer: IpAddr, query: &str) -> anyhow::Result<S
     };
     let state = store.read().inspect_err(|error| watch.trouble(name, format!("{error:#}")))?;
     match (payload, state.machines.get(name).filter(|entry| entry.phase == Phase::Armed)) {
+        (_, Some(entry)) if !admits(shared, known, &entry.ticket, peer) => {}
         (Some(payload), Some(_)) if payload.arch != arch => {
             watch.trouble(name, format!("it is {arch}, and its profile is for {}", payload.arch));
         }
@@ -69,9 +70,19 @@ fn choose_script(shared: &Shared, peer: IpAddr, query: &str) -> anyhow::Result<S
             watch.reached(name, Stage::Kernel, Some(peer));
             return Ok(script::install(site, payload, &entry.ticket));
         }
-        _ => watch.reached(name, Stage::Rebooting, Some(peer)),
+        _ => watch.reached(name, Stage::Rebooting, None),
     }
     Ok(script::FALL_THROUGH.to_owned())
+}
+
+/// Whether `peer` is the address that was leased to the machine, or else first seen for this install.
+fn admits(shared: &Shared, known: &Known, ticket: &str, peer: IpAddr) -> bool {
+    let Shared { site, watch, .. } = shared;
+    let held = site.lease_of(known).unwrap_or_else(|| watch.hold(&known.name, ticket, peer));
+    if held != peer {
+        watch.seen().turned_away.insert(known.name.clone(), peer);
+    }
+    held == peer
 }
 
 fn part<'a>(shared: &'a Shared, peer: IpAddr, ticket: &str, part: &str) -> Routed<'a> {
@@ -80,7 +91,17 @@ fn part<'a>(shared: &'a Shared, peer: IpAddr, ticket: &str, part: &str) -> Route
     let holder =
         state.machines.iter().find(|(_, it)| it.ticket == ticket && it.phase != Phase::Done);
     let known = holder.and_then(|(name, _)| site.machines.iter().find(|known| known.name == *name));
-    let Some(Known { name, payload: Some(payload), .. }) = known else { return Ok(None) };
+    let Some(known @ Known { name, payload: Some(payload), .. }) = known else { return Ok(None) };
+    // The site's DHCP server may give the booted system another address than it gave iPXE, and an
+    // installer may set its own. They have the ticket, which only the admitted address was told.
+    let may_have_moved = match part {
+        "answers" => true,
+        "ignition" | "rootfs" => site.lease_of(known).is_none(),
+        _ => false,
+    };
+    if !may_have_moved && !admits(shared, known, ticket, peer) {
+        return Ok(None);
+    }
     // From here the user's installer may erase the disk, so the next boot must not lead to it again.
     let begin = || {
         watch.reached(name, Stage::Installing, Some(peer));
@@ -114,13 +135,17 @@ mod tests {
 
     use super::*;
     use crate::Store;
+    use crate::dhcp;
+    use crate::dhcp::packet::{Packet, kind, option};
+    use crate::loader::Loader;
     use crate::site::{Discovery, Lease, Payload, Site};
 
-    #[test]
-    fn only_the_ticket_of_an_open_install_leads_to_a_file_and_only_to_its_own() {
-        let folder = tempfile::tempdir().unwrap();
-        let (store, net) =
-            (Store { path: folder.path().join("state") }, "203.0.113.2/24".parse().unwrap());
+    const MAC: &str = "02:00:5e:00:53:01";
+    const LEASED: [u8; 4] = [203, 0, 113, 21];
+
+    /// With the armed machine `open`, and `done`. Each has its name as its ticket.
+    fn shared(folder: &Path, dhcp: Dhcp) -> Shared {
+        let store = Store { path: folder.join("state") };
         let known = |name: &str| {
             store.update(|state| state.arm(name, name.to_owned(), false)).unwrap();
             let payload = Payload {
@@ -131,23 +156,68 @@ mod tests {
                 args: Vec::new(),
                 config: Served::Ignition(String::new()),
             };
+            let net = ipnet::Ipv4Net::new(LEASED.into(), 24).unwrap();
             let lease = Lease { net, gateway: None, resolvers: Vec::new() };
-            Known { name: name.to_owned(), macs: Vec::new(), lease, payload: Some(payload) }
+            let macs = Vec::from_iter((name == "open").then(|| MAC.to_owned()));
+            Known { name: name.to_owned(), macs, lease, payload: Some(payload) }
         };
         let machines = vec![known("open"), known("done")];
         store.update(|state| state.advance("done", Phase::Done, None)).unwrap();
-        let (interface, loaders) = (String::new(), BTreeMap::new());
         let site = Site {
-            interface,
-            net,
-            dhcp: Dhcp::Off,
+            interface: String::new(),
+            net: "203.0.113.2/24".parse().unwrap(),
+            dhcp,
             http_port: 80,
-            loaders,
+            loaders: [(Loader::named("snponly.efi").unwrap(), Bytes::new())].into(),
             machines,
             discovery: Discovery::Off,
         };
-        let shared = Shared { site, watch: Default::default(), store };
+        Shared { site, watch: Default::default(), store }
+    }
 
+    #[test]
+    fn an_armed_mac_is_held_to_the_address_that_was_leased_or_first_seen() {
+        let (own, other) = (IpAddr::from(LEASED), IpAddr::from([203, 0, 113, 66]));
+        for dhcp in [Dhcp::Server, Dhcp::Proxy, Dhcp::Off] {
+            let folder = tempfile::tempdir().unwrap();
+            let shared = shared(folder.path(), dhcp);
+            let is_led = |peer| {
+                let script = route(&shared, peer, "/script", &format!("mac={MAC}")).unwrap();
+                matches!(script, Some(Content::Text(text)) if text.contains("/install/open/"))
+            };
+            let gets = |peer, path| route(&shared, peer, path, "").unwrap().is_some();
+            match dhcp {
+                Dhcp::Server => {}
+                Dhcp::Proxy => {
+                    let mut request = Packet::new([2, 0, 0x5e, 0, 0x53, 1], kind::REQUEST);
+                    request.set(option::REQUESTED, LEASED);
+                    dhcp::answer(
+                        &shared.site,
+                        &shared.watch,
+                        &request.encode(),
+                        (own, 68).into(),
+                        67,
+                    );
+                }
+                Dhcp::Off => assert!(is_led(own)),
+            }
+            assert!(!is_led(other) && !gets(other, "/install/open/kernel"), "{dhcp:?}");
+            assert!(is_led(own) && gets(own, "/install/open/kernel"), "{dhcp:?}");
+            assert!(gets(other, "/02-00-5e-00-53-01/snponly.efi"));
+            let seen = shared.watch.seen().clone();
+            assert_eq!(
+                (seen.nodes["open"].stage, seen.nodes["open"].address),
+                (Stage::Kernel, Some(own))
+            );
+            assert_eq!(seen.turned_away["open"], other);
+            assert_eq!(gets(other, "/install/open/ignition"), dhcp != Dhcp::Server);
+        }
+    }
+
+    #[test]
+    fn only_the_ticket_of_an_open_install_leads_to_a_file_and_only_to_its_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let shared = shared(folder.path(), Dhcp::Off);
         let files = std::cell::Cell::new(0);
         let path = "(/install|/script|/\\.\\.)(/open|/done|/|/\\.\\.|/[ -~]{0,9})(/kernel|/initrd[0-9]?|/rootfs|/%2e%2e|/\\PC{0,9}){0,2}";
         let config = Config {
