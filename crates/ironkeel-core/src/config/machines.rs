@@ -17,6 +17,8 @@ sections! {
         /// The boot server's HTTP port. Default: 8480
         #[schemars(range(min = 1))]
         pub http_port: Option<u16>,
+        /// How long one machine's install may take in all. Default: 2h
+        pub timeout: Option<String>,
         /// A folder with iPXE's programs. Default: where the `ipxe` package has them
         pub loaders: Option<String>,
         /// Files with the SSH public keys that may log in to what Ironkeel installs.

@@ -27,6 +27,8 @@ pub struct Boot {
     pub interface: Option<String>,
     pub dhcp: Dhcp,
     pub http_port: u16,
+    /// For the whole of one machine's install.
+    pub timeout_seconds: i64,
     pub loaders: Option<String>,
     pub keys: Vec<String>,
     pub ntp: Vec<String>,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Os;
+use crate::finding::Finding;
 use crate::model::Cluster;
 
 /// The version of [`State`] and [`Marker`].
@@ -104,6 +105,17 @@ pub fn task(
         (None, Contact::Silent) => (cluster.boot.serves(name) && !is_custom).then_some(Task::Boot),
         _ => None,
     }
+}
+
+/// The refusal to install on a machine that has power and does not answer. It may be at work, so
+/// only an order cuts its power.
+pub fn powered_on(name: &str) -> Finding {
+    Finding::error("powered-on", format!("{name} is switched on, and does not answer over SSH"))
+        .on(name)
+        .cause("it may run a system, so its power is not cut to install one")
+        .fix(format!(
+            "if it runs one, mend its SSH. If it is blank, or stuck in an install, run:\n  ironkeel power off {name} && ironkeel apply"
+        ))
 }
 
 impl State {

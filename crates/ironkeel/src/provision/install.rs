@@ -22,10 +22,12 @@ impl Job<'_> {
         let disk = found.choose(name, &self.machine.disk)?;
         let entry = arm(self.project, name, false)?;
         let marker: Option<Marker> = match disk.content {
-            Content::Data => link
-                .call(Request::ReadMarker(disk.clone()))
-                .await
-                .map_err(|error| self.failed(disk, &error))?,
+            Content::Data => match link.call(Request::ReadMarker(disk.clone())).await {
+                Ok(marker) => marker,
+                // With an order, `erase: true` decides, as for any disk with data.
+                Err(_) if entry.reinstall => None,
+                Err(error) => return Err(self.unknown(disk, &error)),
+            },
             _ => None,
         };
         let host_key = match marker.filter(|marker| marker.is_of(cluster, name)) {
@@ -71,6 +73,14 @@ impl Job<'_> {
         .on(name)
         .cause(cause)
         .fix(fix))
+    }
+
+    fn unknown(&self, disk: &Disk, error: &anyhow::Error) -> Finding {
+        let name = &self.node.name;
+        let message = format!("cannot tell whether {} of {name} is installed already", disk.path);
+        Finding::error("disk-unknown", message).on(name).cause(format!("{error:#}")).fix(format!(
+            "mend that; or, if all that is on it may go, give its `disk` `erase: true`, and run:\n  ironkeel node reinstall {name}"
+        ))
     }
 
     fn failed(&self, disk: &Disk, error: &anyhow::Error) -> Finding {

@@ -1,9 +1,10 @@
 //! One machine's way from blank to answering from its disk, and the watch on each stage.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, span};
 use ironkeel_core::model::Node;
 use ironkeel_core::provision::stage::Stage;
 use ironkeel_core::provision::state::{Phase, Task};
@@ -27,6 +28,8 @@ pub struct Job<'a> {
     pub node: &'a Node,
     pub machine: &'a Machine,
     pub profile: &'a Profile,
+    /// The last that it has reached.
+    pub stage: Cell<Stage>,
 }
 
 /// The furthest stage so far. A machine that goes round in a loop is not making progress.
@@ -43,7 +46,18 @@ pub fn may_heal(finding: &Finding) -> bool {
 }
 
 impl Job<'_> {
+    /// Gives up after `boot.timeout`, whatever it is waiting for then.
     pub async fn run(&self, task: Task, link: Option<Arc<Link>>) -> Result<(), Finding> {
+        let seconds = self.project.cluster.boot.timeout_seconds;
+        let limit = Duration::from_secs(seconds.cast_unsigned());
+        tokio::time::timeout(limit, self.carry_out(task, link)).await.unwrap_or_else(|_| {
+            let cause = format!("its install has taken {}, which is `boot.timeout`", span(seconds));
+            let fix = "look at its console, or raise `boot.timeout`; then run `apply` again";
+            Err(self.stalled(self.stage.get(), cause, fix))
+        })
+    }
+
+    async fn carry_out(&self, task: Task, link: Option<Arc<Link>>) -> Result<(), Finding> {
         let name = &self.node.name;
         let live = match task {
             Task::Boot => self.boot(link).await?,
@@ -64,6 +78,7 @@ impl Job<'_> {
     }
 
     pub fn reach(&self, stage: Stage, detail: &str) -> Clock {
+        self.stage.set(stage);
         self.progress.stage(&self.node.name, stage, detail, true);
         Clock { stage, since: Instant::now(), warned: false }
     }

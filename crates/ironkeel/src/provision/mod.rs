@@ -18,6 +18,7 @@ use ironkeel_core::observation::World;
 use ironkeel_core::plan::{self, Options, Plan};
 use ironkeel_core::provision::Os;
 use ironkeel_core::provision::disk::Hardware;
+use ironkeel_core::provision::stage::Stage;
 use ironkeel_core::provision::state::{self, Contact, Phase, State, Task};
 
 use crate::failure::{Failure, Outcome};
@@ -117,15 +118,22 @@ pub async fn survey(
     }
     let state = store(project).read().map_err(state_error)?;
     let record = plan::newest_record(cluster, world);
+    // With members in sight and no record, any silent machine may be another member.
+    let members_unknown =
+        record.is_none() && world.all_seen().any(|(_, found)| found.membership.is_some());
     let look = async |node: &Node| {
         let (name, entry) = (&node.name, state.machines.get(&node.name));
-        let is_member = record.is_some_and(|record| record.members.contains_key(name));
+        let is_member = record.is_some_and(|record| record.members.contains_key(name))
+            || (members_unknown && entry.is_none());
         let (contact, link) = if is_member {
             (Contact::Running, None)
         } else {
             contact(project, fleet, node).await?
         };
         let task = state::task(cluster, name, entry, contact, is_member);
+        if task == Some(Task::Boot) && entry.is_none() {
+            require_off(project, name).await?;
+        }
         let is_settled = task.is_none()
             && contact == Contact::Running
             && entry.is_some_and(|it| it.phase != Phase::Done);
@@ -144,12 +152,22 @@ pub async fn survey(
             && !node.maintenance
             && options.selects(&node.name)
     };
+    let mut refusals = Vec::new();
     for found in join_all(cluster.nodes.iter().filter(is_chosen).map(look)).await {
-        let (due, settled) = found?;
+        let Ok((due, settled)) = found.map_err(|finding| refusals.push(finding)) else { continue };
         jobs.due.extend(due);
         jobs.settled.extend(settled);
     }
-    Ok(jobs)
+    if refusals.is_empty() { Ok(jobs) } else { Err(Failure::from(refusals).unchanged()) }
+}
+
+/// Fails if the machine has a BMC, unless that says that its power is off.
+async fn require_off(project: &Project, name: &str) -> Result<(), Finding> {
+    let has_bmc = project.cluster.boot.bmcs.contains_key(name);
+    if has_bmc && with_switch(project, name, async |switch| switch.is_on().await).await? {
+        return Err(state::powered_on(name));
+    }
+    Ok(())
 }
 
 async fn contact(
@@ -159,7 +177,11 @@ async fn contact(
 ) -> Result<(Contact, Option<Arc<Link>>), Finding> {
     let link = match fleet.dialled(&node.name) {
         Some(Ok(link)) => link.clone(),
-        Some(Err(finding)) if finding.id == "unreachable" => return Ok((Contact::Silent, None)),
+        Some(Err(finding)) if finding.id == "unreachable" => {
+            // Only a system that runs refuses a connection.
+            let runs = finding.cause.as_ref().is_some_and(|it| it.contains("Connection refused"));
+            return Ok((if runs { Contact::Refusing } else { Contact::Silent }, None));
+        }
         // A rescue system has an account of its own.
         Some(Err(finding)) if finding.id == "ssh-denied" => {
             let user = project.cluster.boot.machine(&node.name).map(|(_, it)| it.live_user.clone());
@@ -198,7 +220,8 @@ impl Jobs {
                 Task::Await => "it has begun, and only its first boot is left".to_owned(),
                 Task::Write => format!("from the live system that answers, {disk}"),
                 Task::Boot if boot.bmcs.contains_key(name) => {
-                    format!("restarting it from the network, {disk}")
+                    let verb = if *is_ordered { "restarting" } else { "starting" };
+                    format!("{verb} it from the network, {disk}")
                 }
                 Task::Boot => format!("once you start it, {disk}"),
             };
@@ -243,6 +266,7 @@ pub async fn run(
             node: &due.node,
             machine,
             profile,
+            stage: Stage::Powered.into(),
         };
         Some(async move { job.run(due.task, due.link.clone()).await })
     });

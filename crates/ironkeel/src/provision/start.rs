@@ -11,7 +11,7 @@ use ironkeel_core::provision::stage::{Sighting, Stage};
 use ironkeel_core::step::Action;
 
 use super::job::{Job, POLL, may_heal};
-use super::{arm, hardware, serving, with_switch};
+use super::{arm, hardware, require_off, serving, with_switch};
 use crate::ssh::Link;
 
 impl Job<'_> {
@@ -19,7 +19,7 @@ impl Job<'_> {
     /// the system that is to be replaced.
     pub async fn boot(&self, running: Option<Arc<Link>>) -> Result<Option<Arc<Link>>, Finding> {
         let (name, boot) = (&self.node.name, &self.project.cluster.boot);
-        arm(self.project, name, false)?;
+        let is_ordered = arm(self.project, name, false)?.reinstall;
         let before = self.eyes.seen().await?.nodes.remove(name);
         // An earlier run may have got it this far.
         if running.is_none()
@@ -27,6 +27,9 @@ impl Job<'_> {
         {
             self.reach(Stage::Live, "");
             return Ok(Some(link));
+        }
+        if !is_ordered && boot.serves(name) {
+            require_off(self.project, name).await?;
         }
         let request = self.switch_on(running).await?;
         let (mut clock, mut last) = (self.reach(Stage::Powered, &request), String::new());
@@ -57,6 +60,14 @@ impl Job<'_> {
                     seen.discovered.iter().take(20).map(|it| format!("\n{}", serving::entry(it))),
                 );
                 last = format!("these asked, and are not in the file:{entries}");
+            }
+            if let Some(caller) = seen.turned_away.get(name).filter(|_| stage < Stage::Kernel) {
+                likely = (
+                    format!(
+                        "{caller} asked in its name, and is not the address that it is held to"
+                    ),
+                    "if that is this machine, start the boot server again, and look for another DHCP server",
+                );
             }
             if !boot.serves(name) {
                 likely = (

@@ -14,7 +14,7 @@ use nix::libc::{EBUSY, O_EXCL};
 use serde_json::Value;
 
 use super::write::{EDGE, UNFINISHED};
-use super::{parse_marker, run};
+use super::{marker, run};
 use crate::host::disk;
 use crate::host::mount_table::{self, Mount};
 
@@ -50,7 +50,7 @@ pub fn hardware() -> Result<Hardware> {
             .flatten()
             .filter_map(describe)
             .collect(),
-        marker: marker.map(parse_marker).transpose()?,
+        marker: marker.map(marker::parse).transpose()?,
     })
 }
 

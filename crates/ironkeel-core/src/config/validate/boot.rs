@@ -20,7 +20,10 @@ pub fn boot(config: &Config, nodes: &[Node], report: &mut Report) -> Boot {
         interface: report.optional("boot.interface", &written.interface, interface),
         dhcp: written.dhcp.unwrap_or_default(),
         http_port: written.http_port.unwrap_or(crate::provision::HTTP_PORT),
-        loaders: report.optional("boot.loaders", &written.loaders, values::filled),
+        timeout_seconds: report
+            .optional("boot.timeout", &written.timeout, values::duration)
+            .unwrap_or(7200),
+        loaders: report.optional("boot.loaders", &written.loaders, values::local_path),
         keys: report.each("boot.keys", &written.keys, key_file),
         ntp: report.each("boot.ntp", &written.ntp, |text| Ok(values::san(text)?.url_host())),
         ca_certs: report.each("boot.caCerts", &written.ca_certs, values::filled),

@@ -194,6 +194,31 @@ fn each_layout_gets_its_config_from_each_compression() {
 }
 
 #[test]
+fn a_disk_that_cannot_be_searched_is_not_one_without_a_marker() {
+    let target = Loop::new(32);
+    let layout = [("BIOS-BOOT", 1, "", ""), ("boot", 4, "ext4", "loader"), ("root", 8, "ext4", "")];
+    let (raw, offsets) = image(target.folder.path(), "gpt", &layout);
+    let device = File::options().write(true).open(&target.device).unwrap();
+    let put = |bytes: &[u8], at| device.write_all_at(bytes, at).and_then(|()| device.sync_all());
+    put(&raw, 0).unwrap();
+    assert_eq!(install::marker_on(&target.disk()).unwrap(), None);
+
+    let superblock = offsets[1] + 1024;
+    for (damage, at, reason) in [
+        // Features that this kernel lacks, a lost superblock, and a lost table.
+        (&[0xff_u8; 2][..], superblock + 0x62, "partition 2"),
+        (&[0; 1024], superblock, "partition 2"),
+        (&[1; 1024], 0, "partition table"),
+    ] {
+        target.send(&target.order(Os::Fcos, &raw), &raw, raw.len()).unwrap();
+        assert!(install::marker_on(&target.disk()).unwrap().is_some());
+        put(damage, at).unwrap();
+        let error = format!("{:#}", install::marker_on(&target.disk()).unwrap_err());
+        assert!(error.contains(reason), "{error}");
+    }
+}
+
+#[test]
 fn a_failed_write_leaves_a_disk_that_installs_again() {
     let target = Loop::new(32);
     let (raw, _) = image(target.folder.path(), "gpt", DEBIAN);

@@ -35,6 +35,44 @@ fn what_is_served_to_whom() {
     );
 }
 
+/// Notes each order, and answers `status` from a file.
+const SWITCH: &str =
+    "[ $1 = status ] && exec cat power; echo $1 >>orders; [ $1 = netboot ] || echo $1 >power";
+
+#[test]
+fn only_a_machine_that_is_off_is_started_for_an_install_and_that_has_a_deadline() {
+    let lab = Lab::hosts("--controllers 1 --workers 0");
+    let put = |name: &str, text: &str| fs::write(lab.dir().join(name), text).unwrap();
+    let orders = || fs::read_to_string(lab.dir().join("orders")).unwrap();
+    for (name, text) in [("os", "an OS"), ("switch", SWITCH), ("power", "on"), ("orders", "")] {
+        put(name, text);
+    }
+    lab.add_section(&format!(
+        "boot:\n  interface: ironkeel-lab\n  loaders: {}\n  keys: state/id_ed25519.pub\n  link: {{gateway: {BRIDGE}}}\n  \
+         profiles: {{name: os, os: cloud-init, image: {{file: os}}, kernel: {{file: os}}, initrd: {{file: os}}}}",
+        debian("usr/lib/ipxe").display()
+    ));
+    let node = "name: w1, address: 198.51.100.201, roles: worker, disk: {serial: S1}, bmc: {command: [sh, switch]}";
+    lab.set_file(&format!("{}  - {{{node}, mac: '{MAC}'}}\n", lab.file()));
+
+    let apply = |expected: &str| {
+        let mut apply = lab.served("apply --yes").spawn();
+        eventually("it ends, or gives an order", PATIENCE, || {
+            require(!apply.is_running() || !expected.starts_with(&orders()), apply.printed())
+        });
+        assert_eq!(orders(), expected, "{}", apply.printed());
+        apply.finish()
+    };
+    apply("").says("w1 is switched on").says("Nothing was changed.");
+    assert!(!lab.dir().join("lab.boot.json").exists(), "it was armed");
+
+    put("power", "off");
+    lab.edit("boot:\n", "boot:\n  timeout: 10s\n");
+    apply("netboot\non\n").says("which is `boot.timeout`");
+    // It is armed now, and may have started from its disk all the same.
+    apply("netboot\non\n").says("w1 is switched on");
+}
+
 fn curl(lab: &Lab, url: &str) -> Run {
     lab.on_network("curl --silent --show-error --fail --globoff --path-as-is --max-time 20")
         .arg(url)
@@ -132,6 +170,8 @@ fn an_installer_is_armed_by_order_and_once(lab: &Lab) {
         .out()
     };
     assert_eq!([fetch("kernel "), fetch("--name initrd0 ")], ["a kernel", "an initrd"]);
+    let from_elsewhere = format!("busybox wget -q -O - http://{BRIDGE}:8480/script?mac={MAC}");
+    lab.exec("cp1", &from_elsewhere).ok().says("exit 1").never_says("/install/");
     assert!(!falls_through(), "its installer has not begun");
     lab.served("plan")
         .ok()
