@@ -8,6 +8,7 @@ pub mod addons;
 pub mod artifact;
 pub mod backup;
 pub mod cert;
+pub mod checksums;
 pub mod config;
 pub mod diagnosis;
 pub mod digest;

@@ -36,6 +36,8 @@ pub struct Cluster {
     /// Laid over the rendered KubeletConfiguration.
     pub kubelet_config: serde_json::Map<String, serde_json::Value>,
     pub mirror: Option<Mirror>,
+    /// The path of the user's list of checksums, as written.
+    pub checksums: Option<String>,
     /// Paths of image archives, as written.
     pub images: Vec<String>,
     pub rollout: Rollout,

@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::failure::{Failure, Outcome};
 
-/// UTF-8 or UTF-16, with or without a byte order mark. No more than the limit is ever read.
+/// See [`decode`]. No more than the limit is ever read.
 pub fn read_text(path: &Path) -> Result<String, String> {
     read_long_text(path, MAX_BYTES)
 }
@@ -22,21 +22,18 @@ pub fn read_long_text(path: &Path, most: usize) -> Result<String, String> {
     if read.map_err(|error| error.to_string())? > most {
         return Err(format!("it is larger than {} MB", most / 1_000_000));
     }
-    Ok(decode(&bytes))
+    decode(&bytes)
 }
 
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().map(|pair| unit(*pair))))
+/// Text in the encoding that its byte order mark names, or else in UTF-8. The error never quotes it.
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
+    else {
+        return Ok(text.into_owned());
     };
-    let text = match bytes {
-        // Without a mark, the zeros beside the first two characters tell.
-        [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, ..] => wide(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=127, 0, 1..=127, ..] => wide(bytes, u16::from_be_bytes),
-        // Another encoding can only matter in a comment or a path: names are ASCII.
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.trim_start_matches('\u{feff}').to_owned()
+    let line = 1 + text[..at].matches('\n').count();
+    Err(format!("line {line} is not text in {}; save the file as UTF-8", encoding.name()))
 }
 
 /// The time, for a file's name.
@@ -75,13 +72,19 @@ pub fn keep_new(file: NamedTempFile, path: &Path) -> Result<()> {
 }
 
 #[test]
-fn every_encoding_gives_the_same_text() {
-    let text = "name: é\r\n";
-    for marked in [text.to_owned(), format!("\u{feff}{text}")] {
-        let wide =
-            |bytes: fn(u16) -> [u8; 2]| Vec::from_iter(marked.encode_utf16().flat_map(bytes));
-        for bytes in [marked.clone().into_bytes(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
-            assert_eq!(decode(&bytes), text);
-        }
+fn a_byte_order_mark_is_honoured_and_nothing_is_guessed_or_replaced() {
+    let (text, marked) = ("a: 1\nname: é\r\n", "\u{feff}a: 1\nname: é\r\n");
+    let wide =
+        |text: &str, unit: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(unit));
+    let (little, big) = (wide(marked, u16::to_le_bytes), wide(marked, u16::to_be_bytes));
+    for bytes in [text.as_bytes(), marked.as_bytes(), &little, &big] {
+        assert_eq!(decode(bytes).as_deref(), Ok(text));
+    }
+    for (bytes, error) in [
+        (&b"a: 1\npassword: s\xe9same\n"[..], "line 2 is not text in UTF-8"),
+        (&wide("a: 1", u16::to_le_bytes), "line 1 is not text in UTF-8"),
+        (&little[..little.len() - 1], "line 2 is not text in UTF-16LE"),
+    ] {
+        assert!(decode(bytes).unwrap_err().starts_with(error), "{bytes:?}");
     }
 }

@@ -1,5 +1,6 @@
 //! The cluster's file, and the files and secrets that it points to.
 
+use std::env::VarError;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -101,9 +102,10 @@ impl Project {
     /// All its lines.
     pub fn long_secret(&self, source: &SecretSource) -> Result<Secret, String> {
         match source {
-            SecretSource::Env(name) => {
-                std::env::var(name).map_err(|_| format!("the variable {name} is not set"))
-            }
+            SecretSource::Env(name) => std::env::var(name).map_err(|error| match error {
+                VarError::NotPresent => format!("the variable {name} is not set"),
+                VarError::NotUnicode(_) => format!("the variable {name} is not text in UTF-8"),
+            }),
             SecretSource::File(path) => self.text(path),
         }
         .map(Secret::new)

@@ -39,13 +39,7 @@ fn text(project: &Project, form: Form, written: &str) -> Result<String, String> 
                 _ => Err(format!("it is not one YAML document with `kind: {kind}`")),
             }
         }
-        Form::Text => {
-            let bytes = std::fs::read(&path).map_err(|error| error.to_string())?;
-            String::from_utf8(bytes)
-                .ok()
-                .filter(|text| !text.contains('\0'))
-                .ok_or("it is not text in UTF-8".to_owned())
-        }
+        Form::Text => project.text(written),
     }
 }
 

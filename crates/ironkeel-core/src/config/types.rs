@@ -254,6 +254,8 @@ sections! {
     pub struct Artifacts {
         /// An http or https URL, a folder, or a [bundle](air-gap.md): see [Downloads](#downloads).
         pub mirror: Option<String>,
+        /// A file with the [checksums](#checksums) of the mirror's files, as `sha256sum` prints them.
+        pub checksums: Option<String>,
         /// Image archives to load into containerd on every node.
         pub images: Vec<String>,
     }

@@ -22,6 +22,7 @@ mod reboot;
 mod rollout;
 pub mod rotation;
 mod standing;
+pub mod supplies;
 mod survey;
 mod units;
 mod upgrade;

@@ -107,6 +107,7 @@ pub async fn install_and_carry_out(
         .await;
     jobs.foretell(project, &mut plan);
     addons::foretell(&fleet, &world, &options, &mut plan).await;
+    plan.refusals.extend(crate::downloads::unavailable(&fleet, &world, &plan).await);
     if !plan.refusals.is_empty() {
         return Err(Failure::from(plan.refusals).unchanged());
     }
@@ -254,6 +255,7 @@ async fn conclude(
     let mut lap = |what| stopwatch.iter_mut().for_each(|stopwatch| stopwatch.phase(what));
     lap(if installed.is_empty() { "connect, lock and observe" } else { "install the OS" });
     let (mut world, mut first) = fleet.plan(intent, hosts).await;
+    first.refusals.extend(crate::downloads::unavailable(&fleet, &world, &first).await);
     let warnings = check(&fleet, intent, &world, &first).await?;
     lap("plan and check");
     let installing = plan::newest_record(cluster, &world).is_none();

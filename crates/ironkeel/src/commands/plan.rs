@@ -53,6 +53,7 @@ pub async fn foresee(fleet: &mut Fleet, options: &Options) -> Outcome<Plan> {
         fleet.plan(Intent { cluster: &project.cluster, images: &images, options }, world).await;
     jobs.foretell(project, &mut plan);
     crate::addons::foretell(fleet, &world, options, &mut plan).await;
+    plan.refusals.extend(crate::downloads::unavailable(fleet, &world, &plan).await);
     if !jobs.due.is_empty() {
         plan.refusals.extend(provision::Assets::read(project).err());
     }

@@ -10,7 +10,7 @@ use ironkeel_core::site::outbound::Reference;
 use serde::Deserialize;
 
 use super::{Downloads, Offer, cache, read};
-use crate::air_gap;
+use crate::{air_gap, files};
 
 const LARGEST_INDEX: usize = 100_000_000;
 
@@ -37,10 +37,10 @@ impl Downloads {
                 bundle.file(&name).with_context(|| chart.to_string())
             }
             Chart::Registry(reference) => {
-                self.keep(&cache()?.join(name), self.in_registry(reference)).await
+                self.keep(&cache()?.join(name), None, self.in_registry(reference)).await
             }
             Chart::Repository { url, name: title, version } => {
-                self.keep(&cache()?.join(name), self.in_repository(url, title, version)).await
+                self.keep(&cache()?.join(name), None, self.in_repository(url, title, version)).await
             }
         };
         Ok(local?.path)
@@ -58,9 +58,8 @@ impl Downloads {
     async fn in_repository(&self, url: &str, name: &str, version: &str) -> Result<Offer> {
         let place = format!("{url}/index.yaml");
         let text = read(self.get(&place, "*/*").await?, LARGEST_INDEX).await?;
-        let parsed = manifests::parse::<Index>(&String::from_utf8_lossy(&text))
-            .ok()
-            .and_then(|mut all| all.pop());
+        let text = files::decode(&text).map_err(|why| anyhow!("{place}: {why}"))?;
+        let parsed = manifests::parse::<Index>(&text).ok().and_then(|mut all| all.pop());
         let index =
             parsed.with_context(|| format!("{place} is not the index of a chart repository"))?;
         let entries = index

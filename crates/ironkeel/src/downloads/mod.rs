@@ -1,5 +1,6 @@
 //! Gets artifacts onto the operator's machine: from upstream or a mirror, verified, and once.
 
+mod availability;
 mod charts;
 mod http;
 mod os;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, anyhow, bail};
 use ironkeel_agent::{Hasher, held};
 use ironkeel_core::artifact::{Arch, Artifact, Download};
+use ironkeel_core::checksums::{self, Known};
 use ironkeel_core::digest;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Mirror;
@@ -20,9 +22,13 @@ use reqwest::Response;
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::air_gap::{self, Unpacked};
+use crate::files;
 use crate::project::Project;
+pub use availability::unavailable;
 use http::{drain, read, shown};
 
+/// Of the file beside a cached one that holds its digest.
+const NOTE: &str = "verified";
 const AT_ONCE: usize = 4;
 const SHA256_DIGITS: usize = 64;
 const LARGEST_CHECKSUM_FILE: usize = 1024 * 1024;
@@ -49,6 +55,25 @@ pub fn cache() -> Result<PathBuf> {
     Ok(base
         .context("there is no home folder for the download cache: set XDG_CACHE_HOME")?
         .join("ironkeel"))
+}
+
+/// Where upstream's files are taken from.
+enum Root {
+    Folder(PathBuf),
+    /// What goes before a file's name.
+    Url(String),
+}
+
+/// Where one file is.
+enum Origin {
+    Here(Local),
+    /// At `url`, unless it is in the cache at `path`. `witness` says where `digest` is from.
+    Remote {
+        path: PathBuf,
+        url: String,
+        digest: String,
+        witness: String,
+    },
 }
 
 /// A download that has begun.
@@ -163,34 +188,67 @@ impl Downloads {
     }
 
     async fn fetch(&self, download: &Download) -> Result<Local> {
-        let work = async {
-            if let Some(bundle) = self.project.bundle()? {
-                return bundle.file(&download.file);
-            }
-            match &self.project.cluster.mirror {
-                Some(Mirror::Folder(folder)) => {
-                    find_in_folder(&self.project.path(folder), download)
-                }
-                Some(Mirror::Url(url)) => self.download(&format!("{url}/"), download).await,
-                None => self.download("https://", download).await,
-            }
-        };
+        let work = async { self.obtain(self.locate(download).await?).await };
         self.once(&download.file, work).await
     }
 
-    async fn download(&self, base: &str, download: &Download) -> Result<Local> {
-        let list_url = format!("{base}{}", download.checksums);
-        let expected = async {
-            let digest = download.digest_in(&self.read_list(&list_url).await?);
-            digest.with_context(|| format!("{list_url} has no checksum for it"))
+    /// Finds out where a file is and which digest it must have, without fetching it.
+    async fn locate(&self, download: &Download) -> Result<Origin> {
+        if let Some(bundle) = self.project.bundle()? {
+            return bundle.file(&download.file).map(Origin::Here);
+        }
+        let known = self.known(&download.file)?;
+        let published = async || {
+            let (text, place) = self.read_list(&download.checksums).await?;
+            let digest = download.digest_in(&text);
+            anyhow::Ok((digest.with_context(|| format!("{place} has no checksum for it"))?, place))
         };
-        self.cached(
-            &self.place(base, &download.file)?,
-            &format!("{base}{}", download.file),
-            expected,
-            &list_url,
-        )
-        .await
+        let expected = async |known: Option<Known>| match known {
+            Some(Known { digest, witness }) => Ok((digest, witness.to_owned())),
+            None => published().await,
+        };
+        let base = match self.root() {
+            Root::Folder(folder) => {
+                let (digest, _) = expected(known).await?;
+                return Local::new(folder.join(&download.file), digest).map(Origin::Here);
+            }
+            Root::Url(base) => base,
+        };
+        let (path, url) = (self.place(&base, &download.file)?, format!("{base}{}", download.file));
+        // A cached file needs no network, not even for its checksum.
+        let noted = noted_digest(&path).map(|digest| Known { digest, witness: "the cache" });
+        let (digest, witness) = expected(known.or(noted)).await?;
+        Ok(Origin::Remote { path, url, digest, witness })
+    }
+
+    async fn obtain(&self, origin: Origin) -> Result<Local> {
+        match origin {
+            Origin::Here(local) => Ok(local),
+            Origin::Remote { path, url, digest, witness } => {
+                self.cached(&path, &url, &digest, &witness).await
+            }
+        }
+    }
+
+    fn root(&self) -> Root {
+        match &self.project.cluster.mirror {
+            Some(Mirror::Folder(folder)) => Root::Folder(self.project.path(folder)),
+            Some(Mirror::Url(url)) => Root::Url(format!("{url}/")),
+            None => Root::Url("https://".to_owned()),
+        }
+    }
+
+    /// See [`checksums::known`].
+    fn known(&self, file: &str) -> Result<Option<Known>> {
+        let cluster = &self.project.cluster;
+        let read = |written: &String| {
+            let text = self.project.text(written)?;
+            checksums::check(&text).map(|()| text)
+        };
+        let own = cluster.checksums.as_ref().map(read).transpose();
+        let own = own.map_err(|why| anyhow!("cannot use `artifacts.checksums`: {why}"))?;
+        checksums::known(file, cluster.mirror.as_ref(), &own.unwrap_or_default())
+            .map_err(anyhow::Error::msg)
     }
 
     /// Each source has its own folder, since mirrors may hold their own builds under upstream's names.
@@ -198,30 +256,33 @@ impl Downloads {
         Ok(cache()?.join(digest::short(&digest::of(source))).join(file))
     }
 
-    /// Fetches `url` to `path`, unless it is there and sound. `witness` says where `expected` is from.
-    async fn cached(
-        &self,
-        path: &Path,
-        url: &str,
-        expected: impl Future<Output = Result<String>>,
-        witness: &str,
-    ) -> Result<Local> {
+    /// Fetches `url` to `path`, unless it is there and sound. `witness` says where `digest` is from.
+    async fn cached(&self, path: &Path, url: &str, digest: &str, witness: &str) -> Result<Local> {
         let offer = async {
-            let expected = Some((expected.await?, witness.to_owned()));
+            let expected = Some((digest.to_owned(), witness.to_owned()));
             Ok(Offer { response: self.get(url, "*/*").await?, expected })
         };
-        self.keep(path, offer).await
+        self.keep(path, Some(digest), offer).await
     }
 
-    /// Asks for the `offer` only if `path` is not there and sound.
-    async fn keep(&self, path: &Path, offer: impl Future<Output = Result<Offer>>) -> Result<Local> {
-        let note = path.with_added_extension("verified");
+    /// Asks for the `offer` only if `path` is not there with `digest`, or else with the one that it
+    /// had when it was fetched.
+    async fn keep(
+        &self,
+        path: &Path,
+        digest: Option<&str>,
+        offer: impl Future<Output = Result<Offer>>,
+    ) -> Result<Local> {
+        let note = path.with_added_extension(NOTE);
         let _turn = self.running.acquire().await?;
-        if let Ok(digest) = std::fs::read_to_string(&note)
+        if let Some(noted) = noted_digest(path)
+            && let digest = digest.map_or(noted, str::to_owned)
             && let Ok(local) = Local::verified(path.to_owned(), Some(digest)).await
         {
             return Ok(local);
         }
+        // So that a damaged note does not speak for the next try as well.
+        let _ = std::fs::remove_file(&note);
         let (Offer { response, expected }, folder) = (offer.await?, path.parent().unwrap_or(path));
         let (url, unwritable) =
             (shown(&response), || format!("cannot write in {}", folder.display()));
@@ -247,20 +308,40 @@ impl Downloads {
         Ok(local)
     }
 
-    async fn read_list(&self, url: &str) -> Result<String> {
-        Ok(String::from_utf8_lossy(
-            &read(self.get(url, "*/*").await?, LARGEST_CHECKSUM_FILE).await?,
-        )
-        .into_owned())
+    /// The text of a mirror's or upstream's list of checksums, and where it was read.
+    async fn read_list(&self, name: &str) -> Result<(String, String)> {
+        let (bytes, place) = match self.root() {
+            Root::Folder(folder) => {
+                let place = folder.join(name).display().to_string();
+                (std::fs::read(&place).with_context(|| format!("cannot read {place}"))?, place)
+            }
+            Root::Url(base) => {
+                let url = format!("{base}{name}");
+                let response = self.get(&url, "*/*").await?;
+                let is_downgraded = url.starts_with("https:") && response.url().scheme() != "https";
+                anyhow::ensure!(
+                    !is_downgraded,
+                    "{url} leads to plain HTTP, where no checksum counts"
+                );
+                (read(response, LARGEST_CHECKSUM_FILE).await?, url)
+            }
+        };
+        // A list that came over plain HTTP counts only if its own checksum is known.
+        if let Some(Known { digest, witness }) = self.known(name)? {
+            let mut hasher = Hasher::default();
+            hasher.update(&bytes);
+            let actual = hasher.finish();
+            anyhow::ensure!(
+                actual == digest,
+                "wrong checksum: {place} has {actual}, and {witness} says {digest}"
+            );
+        }
+        Ok((files::decode(&bytes).map_err(|why| anyhow!("{place}: {why}"))?, place))
     }
 }
 
-fn find_in_folder(folder: &Path, download: &Download) -> Result<Local> {
-    let list = folder.join(&download.checksums);
-    let text = std::fs::read_to_string(&list)
-        .with_context(|| format!("cannot read {}", list.display()))?;
-    let digest = download
-        .digest_in(&text)
-        .with_context(|| format!("{} has no checksum for it", list.display()))?;
-    Local::new(folder.join(&download.file), digest)
+/// The digest that the cached file at `path` had when it was fetched.
+fn noted_digest(path: &Path) -> Option<String> {
+    let noted = std::fs::read_to_string(path.with_added_extension(NOTE)).ok();
+    noted.filter(|digest| digest.len() == SHA256_DIGITS && path.exists())
 }

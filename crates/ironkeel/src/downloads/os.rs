@@ -1,58 +1,60 @@
 //! Kernels, initrds and disk images. Each is verified here, before any disk is touched.
 
 use anyhow::{Context, Result};
-use ironkeel_core::model::Mirror;
 use ironkeel_core::provision::Source;
 use ironkeel_core::provision::vendor::{Part, Release};
 
-use super::{Downloads, Local};
+use super::{Downloads, Local, Origin, Root};
 use crate::air_gap;
 
 impl Downloads {
     pub async fn source(&self, source: &Source) -> Result<Local> {
         let work = async {
-            match source {
-                Source::File { path, sha256 } => {
-                    Local::verified(self.project.carried(path), sha256.clone()).await
+            match self.locate_source(source).await? {
+                Origin::Here(Local { path, digest, .. }) => {
+                    Local::verified(path, Some(digest).filter(|it| !it.is_empty())).await
                 }
-                _ if let Some(bundle) = self.project.bundle()? => {
-                    let Local { path, digest, .. } = bundle.file(&air_gap::source_name(source))?;
-                    Local::verified(path, Some(digest)).await
-                }
-                Source::Url { url, sha256 } => {
-                    self.cached(
-                        &self.place("os", sha256)?,
-                        url,
-                        async { Ok(sha256.clone()) },
-                        "`sha256`",
-                    )
-                    .await
-                }
-                Source::Vendor(release, part) => self.vendors(release, *part).await,
+                remote => self.obtain(remote).await,
             }
         };
         self.once(&format!("{source:?}"), work).await
     }
 
-    async fn vendors(&self, release: &Release, part: Part) -> Result<Local> {
-        let find = |index: &str, text: &str| {
-            release.find(part, text).with_context(|| format!("{index} has no checksum for it"))
-        };
-        let base = match &self.project.cluster.mirror {
-            Some(Mirror::Folder(folder)) => {
-                let folder = self.project.path(folder);
-                let index = folder.join(release.index(part)).display().to_string();
-                let text = std::fs::read_to_string(&index)
-                    .with_context(|| format!("cannot read {index}"))?;
-                let (download, digest) = find(&index, &text)?;
-                return Local::verified(folder.join(download.file), Some(digest)).await;
+    /// A file of the user's that has no `sha256` gets an empty digest.
+    pub(super) async fn locate_source(&self, source: &Source) -> Result<Origin> {
+        match source {
+            Source::File { path, sha256 } => {
+                let digest = sha256.clone().unwrap_or_default();
+                Local::new(self.project.carried(path), digest).map(Origin::Here)
             }
-            Some(Mirror::Url(url)) => format!("{url}/"),
-            None => "https://".to_owned(),
-        };
-        let index = format!("{base}{}", release.index(part));
-        let (download, digest) = find(&index, &self.read_list(&index).await?)?;
-        let url = format!("{base}{}", download.file);
-        self.cached(&self.place(&base, &download.file)?, &url, async { Ok(digest) }, &index).await
+            _ if let Some(bundle) = self.project.bundle()? => {
+                bundle.file(&air_gap::source_name(source)).map(Origin::Here)
+            }
+            Source::Url { url, sha256 } => Ok(Origin::Remote {
+                path: self.place("os", sha256)?,
+                url: url.clone(),
+                digest: sha256.clone(),
+                witness: "`sha256`".to_owned(),
+            }),
+            Source::Vendor(release, part) => self.vendors(release, *part).await,
+        }
+    }
+
+    async fn vendors(&self, release: &Release, part: Part) -> Result<Origin> {
+        let (text, witness) = self.read_list(&release.index(part)).await?;
+        let (download, digest) = release
+            .find(part, &text)
+            .with_context(|| format!("{witness} has no checksum for it"))?;
+        match self.root() {
+            Root::Folder(folder) => {
+                Local::new(folder.join(download.file), digest).map(Origin::Here)
+            }
+            Root::Url(base) => Ok(Origin::Remote {
+                path: self.place(&base, &download.file)?,
+                url: format!("{base}{}", download.file),
+                digest,
+                witness,
+            }),
+        }
     }
 }

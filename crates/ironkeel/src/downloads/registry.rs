@@ -105,8 +105,12 @@ impl Downloads {
                 let hex = hex_of(descriptor)?.to_owned();
                 blobs.insert(
                     hex.clone(),
-                    self.keep(&cache()?.join("blobs").join(hex), self.blob(&source, descriptor))
-                        .await?,
+                    self.keep(
+                        &cache()?.join("blobs").join(hex),
+                        None,
+                        self.blob(&source, descriptor),
+                    )
+                    .await?,
                 );
             }
         }

@@ -142,7 +142,12 @@ fn a_wrong_checksum(lab: &Lab) {
         fs::remove_file(list).and_then(|()| fs::write(list, "0".repeat(64))).expect("a new list");
     }
     for source in [copy.display().to_string(), mirror::Server::start(copy.clone()).url] {
-        let applied = apply_with(lab, || lab.set_line(mirror::KEY, &source));
+        let applied = apply_with(lab, || {
+            if source.starts_with("http:") {
+                mirror::vouch_for(lab, &copy);
+            }
+            lab.set_line(mirror::KEY, &source);
+        });
         assert_reports(&applied, &["kube-proxy", "wrong checksum", &"0".repeat(64)]);
         assert!(applied.mentions(" on cp1\n") || applied.mentions(" on w1\n"), "{applied}");
         for host in lab.names("") {

@@ -22,9 +22,10 @@ pub fn install_while_a_second_apply_is_refused(lab: &Lab, server: &Server) {
     lab.fetch_kubeconfig();
 
     let requests = server.take_requests();
-    let distinct: BTreeSet<_> = requests.iter().collect();
     assert!(requests.iter().any(|path| path.ends_with("/kubelet")), "{requests:#?}");
-    assert!(distinct.len() == requests.len(), "a file was fetched twice: {requests:#?}");
+    // Once to learn that it exists, and once for all nodes.
+    let is_repeated = |path: &String| requests.iter().filter(|other| *other == path).count() > 2;
+    assert!(!requests.iter().any(is_repeated), "a file was fetched twice: {requests:#?}");
 }
 
 pub fn a_new_worker_gets_only_what_it_lacks(lab: &Lab, server: &Server, worker: &str) {

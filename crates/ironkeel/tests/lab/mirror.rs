@@ -22,6 +22,27 @@ pub fn copy(lab: &Lab) -> PathBuf {
     copy
 }
 
+/// Lists the checksums that `folder` holds in `artifacts.checksums`, as a mirror over plain HTTP
+/// needs. Returns the list's path.
+pub fn vouch_for(lab: &Lab, folder: &Path) -> PathBuf {
+    let found = Run::new("find").in_dir(folder).words(". ! -type d -printf %P\\n").out();
+    let mut list = String::new();
+    for name in found.lines().filter(|name| name.to_lowercase().contains("sha256")) {
+        let text = fs::read_to_string(folder.join(name)).expect("a list of checksums");
+        let line = text.lines().find(|line| line.len() >= 64).expect("a checksum");
+        let (digest, file) = line.split_at(64);
+        let path = match file.trim() {
+            "" => Path::new(name).with_extension(""),
+            file => Path::new(name).with_file_name(file),
+        };
+        list += &format!("{digest}  {}\n", path.display());
+    }
+    let path = lab.scratch("checksums");
+    fs::write(&path, list).expect("room for the list");
+    lab.edit("\nartifacts:\n", &format!("\nartifacts:\n  checksums: {}\n", path.display()));
+    path
+}
+
 /// The newest version of a GitHub project that the mirror has.
 pub fn newest(lab: &Lab, project: &str) -> String {
     let releases = folder(lab).join(format!("github.com/{project}/releases/download"));

@@ -4,10 +4,10 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::harness::{IRONKEEL, Run};
+use crate::harness::{IRONKEEL, Run, product};
 
 fn ironkeel(dir: &TempDir, words: &str) -> Run {
-    Run::new(IRONKEEL).bare_env().in_dir(dir).words(words)
+    Run::new(product()).bare_env().in_dir(dir).words(words)
 }
 
 #[test]
@@ -91,4 +91,37 @@ fn too_few_open_files_are_named_before_any_connection() {
         .in_dir(dir.path())
         .exits(1)
         .says("288 open files are needed for 40 nodes");
+}
+
+#[test]
+fn init_keeps_a_relative_path_relative() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir_all(dir.path().join("work/prod")).unwrap();
+    for (file, wanted) in [("cluster.yaml", "../x"), ("prod/cluster.yaml", "../../x")] {
+        let init = ironkeel(&dir, "init --ssh-config ../x 203.0.113.11 -c").arg(file);
+        init.in_dir(dir.path().join("work")).ok();
+        let text = fs::read_to_string(dir.path().join("work").join(file)).unwrap();
+        assert!(text.replace('"', "").contains(&format!("configFile: {wanted}}}")), "{text}");
+    }
+}
+
+#[test]
+fn validate_refuses_what_would_be_misread() {
+    let dir = tempfile::tempdir().unwrap();
+    let head = "apiVersion: ironkeel/v1\nname: prod\nnodes: {name: a, address: 203.0.113.1, roles: [controller, worker]}\nkubernetes:\n  version: 1.34.3\n";
+    let cases: [(&[u8], &str); 4] = [
+        (b"  kubelet: {config: {maxPod: 50}}", "did you mean `maxPods`?"),
+        (b"files: [{path: /etc, source: motd}]", "/etc is a folder"),
+        (b"addons: [{name: a, manifests: 'https://example.test/a.yaml'}]", "this is a URL"),
+        (b"# caf\xe9", "line 6 is not text in UTF-8"),
+    ];
+    let is_missed = |(line, error): &(&[u8], &str)| {
+        fs::write(dir.path().join("cluster.yaml"), [head.as_bytes(), line].concat()).unwrap();
+        let ran = ironkeel(&dir, "validate").run();
+        ran.code != Some(2) || !ran.mentions(error)
+    };
+    assert_eq!(
+        Vec::from_iter(cases.into_iter().filter(is_missed).map(|(_, error)| error)),
+        [""; 0]
+    );
 }

@@ -44,6 +44,7 @@ fn host_gw_with_other_ranges_and_newer_programs_from_an_http_mirror() {
          serviceSubnet: 172.21.8.0/23, dnsDomain: lab.test}",
     );
     let server = mirror::Server::start(mirror::folder(&lab));
+    mirror::vouch_for(&lab, &mirror::folder(&lab));
     lab.set_line(mirror::KEY, &server.url);
 
     lab.remove_node("w2");

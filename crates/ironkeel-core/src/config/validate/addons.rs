@@ -65,11 +65,11 @@ fn source(
         return Some(Source::Manifests(report.each(
             &path("manifests"),
             &addon.manifests,
-            values::filled,
+            values::local_path,
         )));
     };
     refuse(&["manifests"], "`chart`", report);
-    let values = report.each(&path("values"), &addon.values, values::filled);
+    let values = report.each(&path("values"), &addon.values, values::local_path);
     let version =
         |report: &mut Report| report.required(&path("version"), &addon.version, "1.2.3", word);
     let chart = if let Some(address) = chart.strip_prefix("oci://") {
@@ -87,7 +87,7 @@ fn source(
         }
     } else {
         refuse(&["version"], "a local chart; one from a repository needs `repo`", report);
-        Chart::Local(report.value(&path("chart"), values::filled(chart))?)
+        Chart::Local(report.value(&path("chart"), values::local_path(chart))?)
     };
     Some(Source::Chart { chart, values })
 }

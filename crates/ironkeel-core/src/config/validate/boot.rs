@@ -26,7 +26,7 @@ pub fn boot(config: &Config, nodes: &[Node], report: &mut Report) -> Boot {
         loaders: report.optional("boot.loaders", &written.loaders, values::local_path),
         keys: report.each("boot.keys", &written.keys, key_file),
         ntp: report.each("boot.ntp", &written.ntp, |text| Ok(values::san(text)?.url_host())),
-        ca_certs: report.each("boot.caCerts", &written.ca_certs, values::filled),
+        ca_certs: report.each("boot.caCerts", &written.ca_certs, values::local_path),
         profiles: profiles::profiles(&written.profiles, report),
         machines: BTreeMap::new(),
         bmcs: BTreeMap::new(),
@@ -278,5 +278,5 @@ fn key_file(text: &str) -> Parsed<String> {
             "put it in a file, and name that",
         );
     }
-    values::filled(text)
+    values::local_path(text)
 }

@@ -29,6 +29,34 @@ fn free_path(text: &str) -> Parsed<String> {
             "choose another path; a component's flags go in its `extraArgs`",
         );
     }
+    let mut ours = layout::WRITTEN
+        .iter()
+        .chain(layout::PUBLIC_FILES)
+        .chain(&[layout::CNI_FILE, layout::CNI_BIN]);
+    if ours.any(|ours| Path::new(ours).starts_with(&path)) {
+        return wrong(
+            format!("{path} is a folder that the system and Ironkeel use"),
+            "name something of its own inside it",
+        );
+    }
+    Ok(path)
+}
+
+/// The folders of every host that [`free_path`] does not know.
+const SYSTEM_FOLDERS: &str = "/etc/cron.d /etc/default /etc/modprobe.d /etc/security /etc/ssh /etc/ssl \
+    /etc/sudoers.d /etc/udev /usr/bin /usr/lib /usr/local /usr/local/bin /usr/local/sbin /usr/sbin \
+    /usr/share /var/cache /var/tmp";
+const TOP_FOLDERS: &str = "/bin /boot /home /lib /lib64 /media /mnt /root /sbin /srv /tmp /usr";
+
+fn file_path(text: &str) -> Parsed<String> {
+    let path = free_path(text)?;
+    let mut folders = SYSTEM_FOLDERS.split(' ').chain(TOP_FOLDERS.split(' '));
+    if text.ends_with('/') || folders.any(|folder| folder == path) {
+        return wrong(
+            format!("{text} is a folder"),
+            format!("add the file's name, as in {path}/NAME"),
+        );
+    }
     Ok(path)
 }
 
@@ -56,10 +84,10 @@ pub fn extras(config: &Config, nodes: &[Node], report: &mut Report) -> Vec<Extra
         let key = |key: &str| format!("files.{index}.{key}");
         let extra = Extra {
             path: report
-                .required(&key("path"), &file.path, "/etc/motd", free_path)
+                .required(&key("path"), &file.path, "/etc/motd", file_path)
                 .unwrap_or_default(),
             source: report
-                .required(&key("source"), &file.source, "files/motd", values::filled)
+                .required(&key("source"), &file.source, "files/motd", values::local_path)
                 .unwrap_or_default(),
             mode: report.optional(&key("mode"), &file.mode, mode).unwrap_or(0o644),
             owner: report
@@ -104,9 +132,13 @@ fn add(
             false => wrong(format!("there is no node named `{name}`"), "name one of `nodes`"),
         }
     });
+    // A file cannot be another's folder either.
+    let collides = |other: &Extra| {
+        let (own, other) = (Path::new(&extra.path), Path::new(&other.path));
+        !extra.path.is_empty() && (own.starts_with(other) || other.starts_with(own))
+    };
     let gets_both = |node: &&Node| {
-        extra.goes_to(node)
-            && all.iter().any(|other| other.path == extra.path && other.goes_to(node))
+        extra.goes_to(node) && all.iter().any(|other| collides(other) && other.goes_to(node))
     };
     if let Some(node) = nodes.iter().find(gets_both) {
         report.error(

@@ -18,7 +18,7 @@ pub fn files(
     if !report.has(path) {
         return None;
     }
-    let cert = report.required(&format!("{path}.cert"), cert, "tls.crt", values::filled);
+    let cert = report.required(&format!("{path}.cert"), cert, "tls.crt", values::local_path);
     let key = required_secret(&format!("{path}.key"), key, "{file: tls.key}", report);
     Some(KeyFiles { cert: cert?, key: key? })
 }
@@ -37,7 +37,7 @@ pub fn certificate(
     report: &mut Report,
 ) -> Option<PublicCertificate> {
     const PATH: &str = "api.certificate";
-    let ca = report.optional("api.certificate.ca", &written.ca, values::filled);
+    let ca = report.optional("api.certificate.ca", &written.ca, values::local_path);
     let files = files(PATH, &written.cert, &written.key, report)?;
     match endpoint {
         Some((San::Dns(name), _))

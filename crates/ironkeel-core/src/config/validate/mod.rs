@@ -52,7 +52,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         }
     });
     let mirror = report.optional("artifacts.mirror", &config.artifacts.mirror, values::mirror);
-    let images = report.each("artifacts.images", &config.artifacts.images, values::filled);
+    let images = report.each("artifacts.images", &config.artifacts.images, values::local_path);
     let drain =
         report.optional("rollout.drainTimeout", &config.rollout.drain_timeout, values::duration);
     let skipped =
@@ -84,6 +84,11 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         extra_args,
         kubelet_config,
         mirror,
+        checksums: report.optional(
+            "artifacts.checksums",
+            &config.artifacts.checksums,
+            values::local_path,
+        ),
         images,
         rollout,
         skipped,
@@ -106,7 +111,7 @@ fn site(config: &Config, nodes: &[Node], boot: &Boot, report: &mut Report) -> Si
         etcd: outside::etcd(config, report),
         proxy: outside::proxy(&config.proxy, report),
         registries: outside::registries(config, report),
-        trusted_cas: report.each("trustedCAs", &config.trusted_cas, values::filled),
+        trusted_cas: report.each("trustedCAs", &config.trusted_cas, values::local_path),
         firewall: network::firewall(&config.firewall, report),
         extras: extending::extras(config, nodes, report),
         forwarders: report.each("dns.forwarders", &config.dns.forwarders, values::name_server),
@@ -124,12 +129,12 @@ fn site(config: &Config, nodes: &[Node], boot: &Boot, report: &mut Report) -> Si
         audit_policy: report.optional(
             "kubernetes.auditPolicy",
             &kubernetes.audit_policy,
-            values::filled,
+            values::local_path,
         ),
         admission_config: report.optional(
             "kubernetes.admissionConfig",
             &kubernetes.admission_config,
-            values::filled,
+            values::local_path,
         ),
         pod_security: extending::pod_security(&kubernetes.pod_security, report),
         kubelet_configs: components::kubelet_configs(config, report),

@@ -164,7 +164,7 @@ pub fn secret(path: &str, written: &types::Secret, report: &mut Report) -> Optio
     if written.file.is_some() && written.env.is_some() {
         report.error(path, "a secret has both `file` and `env`", "keep one of them");
     }
-    let file = report.optional(&format!("{path}.file"), &written.file, values::filled);
+    let file = report.optional(&format!("{path}.file"), &written.file, values::local_path);
     let env = report.optional(&format!("{path}.env"), &written.env, values::filled);
     file.map(SecretSource::File).or(env.map(SecretSource::Env))
 }
@@ -172,7 +172,7 @@ pub fn secret(path: &str, written: &types::Secret, report: &mut Report) -> Optio
 fn ssh(path: &str, written: &types::Ssh, base: &Ssh, report: &mut Report) -> Ssh {
     let password = secret(&format!("{path}.sudoPassword"), &written.sudo_password, report);
     for (key, text) in [("key", &written.key), ("configFile", &written.config_file)] {
-        report.optional(&format!("{path}.{key}"), text, values::filled);
+        report.optional(&format!("{path}.{key}"), text, values::local_path);
     }
     let jump_path = format!("{path}.jump");
     let jump = report.each(&jump_path, &written.jump, values::ssh_word);

@@ -57,7 +57,7 @@ pub fn oidc(written: &site::Oidc, report: &mut Report) -> Option<Oidc> {
         }
     }
     Some(Oidc {
-        ca: report.optional("oidc.ca", &written.ca, values::filled),
+        ca: report.optional("oidc.ca", &written.ca, values::local_path),
         scopes: report.each("oidc.scopes", &written.scopes, values::filled),
         prefix: written.prefix.clone().unwrap_or("oidc:".to_owned()),
         issuer: issuer?,
@@ -100,7 +100,7 @@ pub fn etcd(config: &Config, report: &mut Report) -> Option<ExternalEtcd> {
             Ok(format!("https://{}:2379", host.url_host()))
         }
     });
-    let ca = report.required("etcd.external.ca", &written.ca, "etcd/ca.crt", values::filled);
+    let ca = report.required("etcd.external.ca", &written.ca, "etcd/ca.crt", values::local_path);
     let client = super::keys::files(PATH, &written.cert, &written.key, report);
     Some(ExternalEtcd { endpoints, ca: ca?, client: client? })
 }
@@ -167,7 +167,7 @@ pub fn registries(config: &Config, report: &mut Report) -> Vec<Registry> {
             values::registry,
         );
         let mirrors = report.each(&path("mirrors"), &written.mirrors, values::server);
-        let ca = report.optional(&path("ca"), &written.ca, values::filled);
+        let ca = report.optional(&path("ca"), &written.ca, values::local_path);
         let login = login(&entry, &written.username, &written.password, report);
         let Some(host) = host else { continue };
         if all.iter().any(|other| other.host == host) {

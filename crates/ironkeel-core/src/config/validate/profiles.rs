@@ -97,8 +97,8 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
         live_user: report
             .optional(&key("liveUser"), &written.live_user, values::account)
             .unwrap_or(usual_user.to_owned()),
-        merge: report.optional(&key("merge"), &written.merge, values::filled),
-        answers: report.optional(&key("answers"), &written.answers, values::filled),
+        merge: report.optional(&key("merge"), &written.merge, values::local_path),
+        answers: report.optional(&key("answers"), &written.answers, values::local_path),
     })
 }
 
@@ -110,7 +110,7 @@ fn source(path: &str, written: &machines::Source, report: &mut Report) -> Option
     match (&written.file, &written.url) {
         (Some(_), None) => Some(Source::File {
             sha256: report.optional(&key("sha256"), &written.sha256, values::sha256),
-            path: report.optional(&key("file"), &written.file, values::filled)?,
+            path: report.optional(&key("file"), &written.file, values::local_path)?,
         }),
         (None, Some(_)) => {
             let url = report.optional(&key("url"), &written.url, values::url);

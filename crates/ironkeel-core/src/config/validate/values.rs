@@ -380,7 +380,19 @@ pub fn url(text: &str) -> Parsed<String> {
     }
 }
 
-/// A path or a variable's name. An empty one is what an unset variable leaves in a generated file.
+/// A file or folder on the operator's machine.
+pub fn local_path(text: &str) -> Parsed<String> {
+    let is_scheme =
+        |it: &str| !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
+    if text.trim().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)) {
+        // It is not quoted, since it may hold a login.
+        let message = "this is a URL, where a file on your machine is meant".to_owned();
+        return wrong(message, "download it, keep it beside cluster.yaml, and write its path");
+    }
+    filled(text)
+}
+
+/// A name or a variable. An empty one is what an unset variable leaves in a generated file.
 pub fn filled(text: &str) -> Parsed<String> {
     if text.trim().is_empty() {
         return wrong("this value is empty".to_owned(), "fill it in, or remove it");

@@ -6,6 +6,7 @@ use super::Entry;
 pub const ENTRIES: &[Entry] = &[
     ("no-config", "The cluster's file cannot be read, or is too large", "Name it with `-c`"),
     ("no-image-archive", "An archive of `artifacts.images` cannot be read", "Correct its path"),
+    ("download-unavailable", "A download that the plan needs does not exist, cannot be reached, or has no checksum that counts", "Correct the version, or `artifacts`"),
     ("no-such-node", "No node has that name", "Choose one of those listed"),
     ("no-such-check", "No check has that id", "Choose one from this page"),
     ("not-confirmed", "There is no terminal on which to ask", "Pass `--yes`"),

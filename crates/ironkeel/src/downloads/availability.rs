@@ -1,0 +1,49 @@
+//! Learns, before anything is asked or changed, that all that a plan must download exists.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use ironkeel_core::finding::{Finding, list};
+use ironkeel_core::observation::World;
+use ironkeel_core::plan::Plan;
+use ironkeel_core::plan::supplies::{self, Supply};
+
+use super::{AT_ONCE, Downloads, Origin, SHA256_DIGITS, noted_digest};
+use crate::fleet::Fleet;
+
+const SHOWN_CAUSES: usize = 3;
+
+/// The refusal of `plan`, if one of its downloads cannot be had. What is in a folder, a bundle or
+/// the cache needs no network, and of the rest only the answer's head is read.
+pub async fn unavailable(fleet: &Fleet, world: &World, plan: &Plan) -> Option<Finding> {
+    let downloads = &*fleet.downloads;
+    let needed = supplies::of(&fleet.project.cluster, world, plan);
+    let looks =
+        needed.iter().map(async |supply| Some((supply, downloads.look(supply).await.err()?)));
+    let looks = futures_util::stream::iter(looks).buffered(4 * AT_ONCE).collect::<Vec<_>>().await;
+    let missing = Vec::from_iter(looks.into_iter().flatten());
+    let names = BTreeSet::from_iter(missing.iter().map(|(supply, _)| supply.to_string()));
+    let causes = missing.iter().take(SHOWN_CAUSES).map(|(_, error)| format!("{error:#}"));
+    (!missing.is_empty()).then(|| {
+        Finding::error("download-unavailable", format!("cannot get {}", list(names)))
+            .cause(Vec::from_iter(causes).join("\n"))
+            .fix("check the versions in the file, `artifacts`, and this machine's way to the downloads")
+    })
+}
+
+impl Downloads {
+    async fn look(&self, supply: &Supply<'_>) -> Result<()> {
+        let origin = match supply {
+            Supply::Program(release, arch) => self.locate(&release.download(*arch)).await?,
+            Supply::Os { source, .. } => self.locate_source(source).await?,
+        };
+        let Origin::Remote { path, url, digest, .. } = origin else { return Ok(()) };
+        // The cache notes SHA-256, whatever the vendor publishes.
+        if noted_digest(&path).is_some_and(|it| it == digest || digest.len() != SHA256_DIGITS) {
+            return Ok(());
+        }
+        // Not HEAD, which signed URLs and some proxies refuse.
+        self.get(&url, "*/*").await.map(drop)
+    }
+}
