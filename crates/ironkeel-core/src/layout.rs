@@ -88,6 +88,8 @@ files! {
     BALANCER_SOCKET = "/etc/systemd/system/ironkeel-balancer.socket",
     SYSCTLS = "/etc/sysctl.d/90-ironkeel.conf",
     MODULES = "/etc/modules-load.d/ironkeel.conf",
+    SHUTDOWN_DELAY = "/etc/systemd/logind.conf.d/zz-ironkeel.conf",
+    SYSTEM_SLICE = "/etc/systemd/system/system.slice.d/90-ironkeel.conf",
     REBOOT_SETTINGS = "/etc/ironkeel/reboots.json",
     APT_REBOOTS = "/etc/apt/apt.conf.d/99ironkeel-reboots",
     LOCKSMITHD_DROP_IN = "/etc/systemd/system/locksmithd.service.d/90-ironkeel.conf",

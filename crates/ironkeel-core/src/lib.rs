@@ -18,6 +18,7 @@ pub mod import;
 pub mod kernel;
 pub mod keyring;
 pub mod kube;
+pub mod kubelet;
 pub mod layout;
 pub mod lifetime;
 pub mod metrics;

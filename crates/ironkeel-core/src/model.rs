@@ -43,6 +43,8 @@ pub struct Cluster {
     pub rollout: Rollout,
     /// The ids of the checks that are skipped.
     pub skipped: BTreeSet<String>,
+    /// Whether the hosts' own updaters are kept from rebooting them.
+    pub holds_reboots: bool,
     /// Present if reboots are automatic.
     pub reboots: Option<reboot::Settings>,
     pub boot: Boot,

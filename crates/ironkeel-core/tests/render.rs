@@ -266,10 +266,10 @@ fn automatic_reboots_add_one_file_and_change_no_unit() {
 #[test]
 fn every_structured_file_parses_back() {
     for (_, spec) in every_kind() {
-        for file in spec
-            .all_files()
-            .filter(|file| ![layout::SYSCTLS, layout::MODULES].contains(&file.path.as_str()))
-        {
+        for file in spec.all_files().filter(|file| {
+            ![layout::SYSCTLS, layout::MODULES, layout::SHUTDOWN_DELAY, layout::SYSTEM_SLICE]
+                .contains(&file.path.as_str())
+        }) {
             let Content::Text(text) = &file.content else { continue };
             let (parsed, key): (Value, _) = match file.path.rsplit('.').next() {
                 Some("yaml" | "conf") => (serde_saphyr::from_str(text).unwrap(), "kind"),
@@ -290,7 +290,7 @@ fn every_structured_file_parses_back() {
 
 #[test]
 fn the_kubelets_fields_keep_their_types() {
-    let fields = json!({"maxPods": 7, "failSwapOn": true, "words": ["no", "y", "1.30", "010", "null", "", "a: b", "5%"]});
+    let fields = json!({"maxPods": 7, "failSwapOn": true, "allowedUnsafeSysctls": ["no", "y", "1.30", "010", "null", "", "a: b", "5%"]});
     let spec = controller(&[("kubernetes.kubelet.config", fields.clone())]);
     let text = text(&spec, layout::KUBELET_CONFIG);
     let parsed: Value = serde_saphyr::from_str(&text).unwrap();

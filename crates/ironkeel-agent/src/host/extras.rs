@@ -79,6 +79,10 @@ pub async fn claim(files: &[File]) -> Result<()> {
 
 /// Call it once systemd has read `files`.
 pub async fn activate(files: &[File]) -> Result<()> {
+    let holds = [layout::LOCKSMITHD_DROP_IN, layout::ZINCATI_CONFIG];
+    if files.iter().any(|file| holds.contains(&file.path.as_str())) {
+        super::reboots::follow_updaters().await?;
+    }
     for file in own(files) {
         if let Some(unit) = layout::unit_at(&file.path).filter(|unit| !unit.contains("@.")) {
             let is_wanted = disk::read(&file.path)?.is_some_and(|text| text.contains("[Install]"));

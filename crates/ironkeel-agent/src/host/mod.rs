@@ -3,6 +3,7 @@
 mod accounts;
 mod addons;
 mod artifacts;
+mod as_kubelet;
 mod backups;
 mod census;
 mod certs;
@@ -20,6 +21,7 @@ pub mod install;
 mod journal;
 mod kernel;
 mod kube;
+mod load;
 mod lock;
 mod metrics;
 mod mount_table;

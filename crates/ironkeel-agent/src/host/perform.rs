@@ -33,6 +33,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::RemoveFiles(paths) => remove(session, &paths).await,
         Action::Start { unit, files } => start(session, unit, &files, "start").await,
         Action::Restart { unit, files } => {
+            super::load::ensure_pods_fit(&files).await?;
             trial::begin(unit, &files)?;
             restart(session, unit, &files).await
         }
@@ -69,6 +70,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::StopApi => quiesce::stop_api_server().await,
         Action::Reset => reset::reset().await.map(drop),
         Action::Reboot => {
+            super::reboots::unlock_staged_update().await?;
             quiesce::stop_api_server().await?;
             // In a moment, so that the answer gets out first.
             process::run(

@@ -99,7 +99,7 @@ sections! {
     pub struct Kubelet {
         /// [Flags](#flags), without their dashes.
         pub extra_args: Args,
-        /// Fields of the KubeletConfiguration. Each replaces Ironkeel's whole field of that name. Here YAML's types
+        /// Fields of the [KubeletConfiguration](extending.md#the-kubelet). Here YAML's types
         /// hold: `"50"` is text, not a number.
         pub config: serde_json::Map<String, serde_json::Value>,
     }
@@ -223,8 +223,10 @@ sections! {
     }
 
     pub struct Reboots {
-        /// Reboot nodes whose OS asks for it, one at a time: see [Unattended reboots](reboots.md). Default: false
+        /// Reboot nodes whose OS asks for it, one at a time: see [Unattended reboots](reboots.md#unattended-reboots). Default: false
         pub automatic: bool,
+        /// Keep locksmithd, Zincati and unattended-upgrades from rebooting a host by themselves. Default: true
+        pub hold: Option<bool>,
         /// When a reboot may start. Without it, at any time.
         pub window: Window,
         /// Evict pods that have an `emptyDir`, whose data is then lost. Default: false

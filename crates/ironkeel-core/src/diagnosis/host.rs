@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, size};
 use crate::finding::{Finding, Severity, count, list};
-use crate::model::Role;
+use crate::model::{Cluster, Node, Role};
 use crate::unit::Unit;
-use crate::{kernel, layout};
+use crate::{kernel, kubelet, layout};
 
 const OLDEST_KERNEL: (u32, u32) = (4, 19);
 /// The first with `Type=exec`.
@@ -25,10 +25,26 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     twins(case, faults);
     for host in case.subjects() {
         system(host, faults);
+        if host.is_member() && host.found.facts.wants_reboot {
+            faults.add(reboot_waiting(case.cluster, host.node));
+        }
         if host.node.has_kubelet() {
             for_pods(case, host, faults);
         }
     }
+}
+
+fn reboot_waiting(cluster: &Cluster, node: &Node) -> Finding {
+    let name = &node.name;
+    let now = format!("run:\n  ironkeel node reboot {name}");
+    let fix = match cluster.reboots {
+        Some(_) if node.has_kubelet() => format!("wait for its turn, or {now}"),
+        _ => now,
+    };
+    Finding::warning("reboot-waiting", format!("{name} waits for a reboot"))
+        .on(name)
+        .cause("its OS has installed an update that takes effect only then")
+        .fix(fix)
 }
 
 /// By how much the true time is ahead of the operator's clock: what the middle clock says.
@@ -245,12 +261,21 @@ fn for_pods<'a>(case: &Case<'a>, host: Subject<'a>, faults: &mut Faults<'a>) {
             )
             .breaks([Part::PodNetwork(name)]);
     }
+    if host.found.facts.lacks_logind {
+        faults.add(
+            host.warning("no-logind", format!("pods on {name} get no graceful stop at a shutdown"))
+                .cause("the kubelet hears of a shutdown from systemd-logind, over D-Bus")
+                .fix(format!("on {name}, install dbus, unmask systemd-logind, and reboot")),
+        );
+    }
     if exam.swap_bytes > 0 {
         let (message, fix) = (
             format!("{name} has {} of swap", size(exam.swap_bytes)),
             host.run("swapoff -a && systemctl mask swap.target"),
         );
-        if case.cluster.kubelet_config.get("failSwapOn").is_some_and(|value| value == true) {
+        if kubelet::written(case.cluster, host.node, "failSwapOn")
+            .is_some_and(|value| value == true)
+        {
             faults
                 .add(
                     host.error("swap-on", message)

@@ -6,6 +6,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::artifact::Arch;
+use crate::kubelet::allocatable::Capacity;
+use crate::kubelet::safeguards::Unguarded;
 use crate::service::Firewall;
 
 /// The host itself.
@@ -31,6 +33,13 @@ pub struct Facts {
     pub has_unattended_upgrades: bool,
     pub has_locksmithd: bool,
     pub has_zincati: bool,
+    /// The OS has installed an update that takes effect at its next reboot.
+    pub wants_reboot: bool,
+    /// Without logind and D-Bus, the kubelet does not hear of a shutdown.
+    pub lacks_logind: bool,
+    pub capacity: Capacity,
+    /// Present if its kubelet's config is not known to have every safeguard.
+    pub unguarded_kubelet: Option<Unguarded>,
     pub cgroup_v2: bool,
     pub can_lower_oom_scores: bool,
     /// A resolver file that names a server which pods can reach, which a loopback stub is not.

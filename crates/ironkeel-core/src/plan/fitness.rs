@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{Plan, Survey};
 use crate::finding::{Finding, list};
+use crate::kubelet::{self, safeguards};
 use crate::layout;
 use crate::model::{Backend, Node, Role};
 use crate::observation::Observation;
@@ -73,7 +74,8 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
             }),
         );
     }
-    let allowed = cluster.kubelet_config.get("failCgroupV1").is_some_and(|value| value == false);
+    let allowed =
+        kubelet::written(cluster, node, "failCgroupV1").is_some_and(|value| value == false);
     if node.has_kubelet()
         && !facts.cgroup_v2
         && survey.versions.kubelet_refuses_cgroup_v1()
@@ -123,6 +125,7 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
             );
         }
     }
+    plan.findings.extend(kubelets().filter_map(|(node, found)| unguarded(survey, node, found)));
     let nft_only = lacking(|found| !found.facts.has_iptables);
     if !nft_only.is_empty()
         && !survey.versions.portmap_speaks_nftables()
@@ -134,6 +137,23 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
                 .fix("set `cni.version` to 1.6.0 or later, or install iptables"),
         );
     }
+}
+
+/// The reservations and thresholds that a kubelet goes without, since they would cost it pods.
+fn unguarded(survey: &Survey, node: &Node, found: &Observation) -> Option<Finding> {
+    found.facts.unguarded_kubelet.as_ref()?;
+    let (name, postponed) =
+        (&node.name, safeguards::of(survey.cluster, node, &found.facts).postponed);
+    let lacking = postponed.iter().map(|(it, _)| format!("{}.{} {}", it.field, it.key, it.value));
+    let reasons =
+        std::collections::BTreeSet::from_iter(postponed.iter().map(|(_, why)| why.as_str()));
+    let message = format!("the kubelet of {name} does not have {} yet", list(lacking));
+    (!postponed.is_empty()).then(|| {
+        Finding::warning("kubelet-unguarded", message)
+            .on(name)
+            .cause(Vec::from_iter(reasons).join("\n"))
+            .fix(format!("make room on {name}, as `kubectl drain` does, and run `apply`; or set your own value in its `kubelet`"))
+    })
 }
 
 /// The user's own units that have failed, and a firewall that is not in force.

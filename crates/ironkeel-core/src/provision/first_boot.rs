@@ -16,6 +16,8 @@ pub struct Settings<'a> {
     pub ntp: &'a [String],
     /// In PEM.
     pub ca_certs: &'a [String],
+    /// Whether its updater is kept from rebooting it.
+    pub holds_reboots: bool,
     /// The private half of the marker's host key.
     pub host_key: &'a Secret,
     pub marker: &'a Marker,

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::first_boot::Settings;
 use super::{Os, network};
+use crate::reboot::hold;
 
 /// The oldest that every supported release of both takes.
 const SPEC: &str = "3.3.0";
@@ -53,6 +54,8 @@ pub(super) fn installed(os: Os, settings: &Settings) -> Value {
         );
     }
     public.extend((!ntp.is_empty()).then(|| (clock.0.to_owned(), clock.1)));
+    let hold = if os == Os::Flatcar { hold::locksmithd() } else { hold::zincati() };
+    public.extend(hold.shown().filter(|_| settings.holds_reboots).map(|text| (hold.path, text)));
     let cas = settings.ca_certs.iter().enumerate();
     public.extend(cas.map(|(index, pem)| (format!("{anchors}/ironkeel-{index}.pem"), pem.clone())));
 

@@ -5,6 +5,7 @@
 //! compare-and-swap, so none of them leads and none keeps state.
 
 mod decide;
+pub mod hold;
 mod marks;
 mod situation;
 #[cfg(test)]

@@ -2,12 +2,14 @@
 
 use std::sync::LazyLock;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::systemd::{HEADER, Service};
 use super::{Configs, Scene, kubeconfig, role_taint, yaml};
 use crate::artifact::Program;
 use crate::cert::Leaf;
+use crate::kubelet::safeguards::{self, Safeguard};
+use crate::kubelet::{self, Fields, shutdown};
 use crate::layout::{self, port};
 use crate::model::{Cluster, Taint};
 use crate::service::Firewall;
@@ -21,6 +23,9 @@ static PROXY_KUBECONFIG: LazyLock<File> = LazyLock::new(|| {
     kubeconfig::file(layout::KUBE_PROXY_KUBECONFIG, port::BALANCER, Leaf::KubeProxyClient)
 });
 
+/// The seconds that unattended-upgrades counts on, which are never lowered.
+const LOGIND_DELAY: u64 = 30;
+
 /// All that a kubelet's config takes from its node.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Traits {
@@ -28,7 +33,11 @@ pub struct Traits {
     taint: Option<Taint>,
     /// The node's name, if it has settings of its own.
     singled_out: Option<String>,
+    safeguards: Vec<Safeguard>,
 }
+
+/// A config's text, and for how many seconds it delays a shutdown.
+pub type Rendered = (String, u64);
 
 pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
     // The file keeps `sysctl --system` from undoing it.
@@ -40,17 +49,28 @@ pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Ser
     }
     let addresses = Vec::from_iter(scene.node.addresses().map(|address| address.to_string()));
     let name = &scene.node.name;
+    let weight = safeguards::system_cpu_weight(scene.node, scene.facts.capacity);
+    let slice = format!("{HEADER}\n[Slice]\nCPUWeight={weight}\n");
+    spec.files.push(File::text(layout::SYSTEM_SLICE, slice));
+    let safeguards = safeguards::of(scene.cluster, scene.node, scene.facts);
     let traits = Traits {
         resolver_file: scene.facts.resolver_file.clone(),
         taint: role_taint(scene.node),
         singled_out: scene.cluster.site.kubelet_configs.contains_key(name).then(|| name.clone()),
+        safeguards: safeguards.taken,
     };
-    let config = configs
-        .kubelet
-        .entry(traits)
-        .or_insert_with_key(|traits| yaml(&config(scene.cluster, traits)));
+    let (config, delay) = configs.kubelet.entry(traits).or_insert_with_key(|traits| {
+        let config = config(scene.cluster, traits);
+        (yaml(&config), shutdown::delay_seconds(&config))
+    });
+    let heading = if safeguards.postponed.is_empty() { safeguards::COMPLETE } else { "" };
+    // The kubelet's own drop-in for logind would lose to that of unattended-upgrades.
+    let delay = format!("{HEADER}\n[Login]\nInhibitDelayMaxSec={}\n", LOGIND_DELAY.max(*delay));
     let service = Service::of(scene.release(Program::Kubelet))
-        .file_flag("config", File::text(layout::KUBELET_CONFIG, config.as_str()))
+        .file_flag("config", File::text(layout::KUBELET_CONFIG, [heading, config].concat()))
+        .file(File::text(layout::SHUTDOWN_DELAY, delay))
+        .after("dbus.service systemd-logind.service")
+        .with(&["ExecStartPre=-/bin/sh -c 'systemctl kill --signal=HUP systemd-logind.service'"])
         .file_flag("kubeconfig", KUBELET_KUBECONFIG.clone())
         .flag("hostname-override", name)
         .flag("node-ip", addresses.join(","))
@@ -63,7 +83,7 @@ pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Ser
     }
 }
 
-fn config(cluster: &Cluster, traits: &Traits) -> Value {
+fn config(cluster: &Cluster, traits: &Traits) -> Fields {
     let (network, site) = (&cluster.network, &cluster.site);
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -96,10 +116,10 @@ fn config(cluster: &Cluster, traits: &Traits) -> Value {
     if !site.feature_gates.is_empty() {
         config["featureGates"] = json!(site.feature_gates);
     }
-    let own = traits.singled_out.iter().filter_map(|name| site.kubelet_configs.get(name)).flatten();
-    for (field, value) in cluster.kubelet_config.iter().chain(own) {
-        config[field] = value.clone();
-    }
+    let mut config = config.as_object_mut().map(std::mem::take).unwrap_or_default();
+    config.extend(kubelet::all_written(cluster, traits.singled_out.as_deref()));
+    traits.safeguards.iter().for_each(|safeguard| safeguard.add_to(&mut config));
+    shutdown::add_periods(&mut config, cluster);
     config
 }
 

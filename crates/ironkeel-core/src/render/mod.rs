@@ -33,6 +33,7 @@ use crate::unit::Unit;
 use crate::version::Versions;
 pub use etcd::Join;
 pub use extras::data_mounts;
+pub(crate) use systemd::HEADER;
 pub use systemd::is_untouched;
 
 /// What is the same for every node.
@@ -52,7 +53,7 @@ pub struct Shared<'a> {
 /// [`Shared`] only.
 #[derive(Clone, Default)]
 pub struct Configs {
-    kubelet: BTreeMap<kubelet::Traits, String>,
+    kubelet: BTreeMap<kubelet::Traits, kubelet::Rendered>,
     containerd: BTreeMap<runtime::Traits, String>,
 }
 

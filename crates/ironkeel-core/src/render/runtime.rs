@@ -57,6 +57,8 @@ pub fn containerd(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> 
             "Delegate=yes",
             "KillMode=process",
             "TasksMax=infinity",
+            // Containers inherit it. With no limit, programs that walk every descriptor would hang.
+            "LimitNOFILE=65536:1048576",
             "OOMScoreAdjust=-999",
         ])
 }

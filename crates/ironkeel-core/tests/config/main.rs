@@ -173,11 +173,10 @@ fn scalars_keep_their_text() {
 
 #[test]
 fn the_kubelets_fields_get_the_types_that_it_wants() {
-    let fields =
-        "maxPods: 50, a: no, b: True, c: '5', d: !!str 5, e: [0.5, 1m], systemReserved: {cpu: 1}";
+    let fields = "maxPods: 50, runOnce: no, failSwapOn: True, providerID: '5', cgroupRoot: !!str 5, tlsCipherSuites: [0.5, 1m], systemReserved: {cpu: 1}";
     assert_eq!(
         Value::from(valid(&with(&format!("  kubelet: {{config: {{{fields}}}}}"))).kubelet_config),
-        json!({"maxPods": 50, "a": false, "b": true, "c": "5", "d": "5", "e": [0.5, "1m"], "systemReserved": {"cpu": "1"}})
+        json!({"maxPods": 50, "runOnce": false, "failSwapOn": true, "providerID": "5", "cgroupRoot": "5", "tlsCipherSuites": [0.5, "1m"], "systemReserved": {"cpu": "1"}})
     );
 }
 

@@ -138,6 +138,26 @@ fn bad_settings_are_refused() {
         (with("etcd: {extraArgs: {a: §\"x\\ny\"}}"), "line break"),
         (with("etcd: {extraArgs: {§data-dir: /x}}"), "owns the flag `data-dir` of etcd"),
         (with("  apiServer: {extraArgs: {§secure_port: 1}}"), "set `api.port`"),
+        (with("  kubelet: {config: {§MaxPods: 5}}"), "did you mean `maxPods`?"),
+        (with("  kubelet: {config: {§frobnicate: 5}}"), "has no `frobnicate`"),
+        (with("  kubelet: {config: {§tlsCurvePreferences: [23]}}"), "came with Kubernetes 1.36"),
+        (
+            with("  kubelet: {config: {evictionHard: {§memory.availible: 1Gi}}}"),
+            "`memory.available`?",
+        ),
+        (
+            with("  kubelet: {config: {logging: {options: {json: {§splitSteam: true}}}}}"),
+            "`splitStream`?",
+        ),
+        (with("  kubelet: {config: {reservedMemory: [{§numaNodes: 0}]}}"), "`numaNode`?"),
+        (with("  kubelet: {extraArgs: {eviction-hard: §memory.available=1Gi}}"), "KEY<VALUE"),
+        (with("files: [{path: §/etc, source: a}]"), "is a folder"),
+        (with("files: [{path: §/usr/local/bin, source: a}]"), "is a folder"),
+        (with("files: [{path: §/etc/site/, source: a}]"), "is a folder"),
+        (with("dataFolders: {etcd: §/var/lib}"), "is a folder"),
+        (with("files: [{path: /etc/a, source: §https://f.test/a}]"), "this is a URL"),
+        (with("addons: [{name: a, chart: §https://c.test/a.tgz}]"), "this is a URL"),
+        (with("reboots: {automatic: true, hold: §false}"), "remove `hold`"),
         (with("  kubelet: {config: {§clusterDomain: x}}"), "the `network` section"),
     ]);
 }

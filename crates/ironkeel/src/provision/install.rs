@@ -113,6 +113,7 @@ impl Job<'_> {
             keys: &assets.keys,
             ntp: &cluster.boot.ntp,
             ca_certs: &assets.ca_certs,
+            holds_reboots: cluster.holds_reboots,
             host_key: &private,
             marker: &marker,
             own: assets.own.get(&self.machine.profile),

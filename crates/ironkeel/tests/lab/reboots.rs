@@ -110,7 +110,7 @@ fn turning_it_off_restarts_nothing_and_leaves_nothing(lab: &Lab) {
     let before = lab.invocations();
     let zincati = || lab.exec("cp1", "systemctl show -p InvocationID zincati").out();
     let old = zincati();
-    lab.edit(SECTION, "");
+    lab.edit(SECTION, "reboots: {hold: false}");
     lab.apply().ok();
     assert_eq!(lab.restarted_since(&before), [""; 0]);
     lab.exec("cp1", "test -e").arg(ZINCATI_CONFIG).fails();

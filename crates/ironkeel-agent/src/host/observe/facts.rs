@@ -13,15 +13,16 @@ use ironkeel_core::unit::Unit;
 use nix::sys::socket::SockaddrStorage;
 
 use crate::host::systemd::Shown;
-use crate::host::{disk, kernel, process};
+use crate::host::{disk, kernel, load, process, reboots};
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
-pub fn gather() -> Result<Facts> {
+pub async fn gather() -> Result<Facts> {
     let status = disk::read("/proc/self/status")?.unwrap_or_default();
     let capabilities = status
         .lines()
         .find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
+    let unguarded_kubelet = load::unguarded_kubelet().await?;
     Ok(Facts {
         arch: Arch::from_machine(std::env::consts::ARCH).unwrap_or_default(),
         now: crate::now(),
@@ -38,6 +39,10 @@ pub fn gather() -> Result<Facts> {
         has_unattended_upgrades: process::find("unattended-upgrade").is_some(),
         has_locksmithd: ships_unit("locksmithd.service"),
         has_zincati: ships_unit("zincati.service"),
+        wants_reboot: reboots::is_wanted(),
+        lacks_logind: lacks_logind(),
+        capacity: load::capacity(),
+        unguarded_kubelet,
         cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
         can_lower_oom_scores: capabilities.is_none_or(|bits| bits >> CAP_SYS_RESOURCE & 1 == 1),
         resolver_file: resolver_file()?,
@@ -47,6 +52,12 @@ pub fn gather() -> Result<Facts> {
 
 fn ships_unit(name: &str) -> bool {
     Path::new("/usr/lib/systemd/system").join(name).exists()
+}
+
+fn lacks_logind() -> bool {
+    let link = Path::new(layout::UNITS).join("systemd-logind.service").read_link();
+    let is_masked = link.is_ok_and(|target| target == Path::new("/dev/null"));
+    is_masked || !Path::new("/run/dbus/system_bus_socket").exists()
 }
 
 pub fn ip(socket: Option<SockaddrStorage>) -> Option<IpAddr> {

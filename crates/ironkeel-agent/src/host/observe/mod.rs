@@ -58,7 +58,7 @@ impl Memory {
 pub async fn node(session: &Session) -> Result<Observation> {
     let shown = session.systemd.lock().await.show().await?;
     let mut found = Observation {
-        facts: facts::gather()?,
+        facts: facts::gather().await?,
         boot_id: disk::read("/proc/sys/kernel/random/boot_id")?
             .unwrap_or_default()
             .trim()

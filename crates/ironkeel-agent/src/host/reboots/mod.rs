@@ -13,6 +13,8 @@ use ironkeel_core::reboot::{FORMAT, Settings};
 use ironkeel_core::{layout, record};
 
 use super::disk;
+pub use requester::is_wanted;
+pub use updaters::{follow_updaters, unlock_staged_update};
 
 /// Runs for as long as the node service does.
 pub async fn keep() {

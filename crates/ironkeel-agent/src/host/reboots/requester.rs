@@ -12,7 +12,7 @@ use tokio::sync::mpsc::Receiver;
 
 use super::fleet_lock::{Call, Operation};
 use super::own_node::OwnNode;
-use super::{Log, departure, settings};
+use super::{Log, departure, settings, updaters};
 use crate::host::{disk, systemd};
 
 const EVERY: Duration = Duration::from_secs(3);
@@ -54,8 +54,7 @@ impl Requester {
         }
         // Zincati's update takes effect only if Zincati itself reboots.
         let zincati = client()?.is_some();
-        let required = SENTINELS.iter().any(|path| Path::new(path).exists());
-        let refusal = self.ask(on && (zincati || required), !zincati).await?;
+        let refusal = self.ask(on && (zincati || has_sentinel()), !zincati).await?;
         if refusal.is_none() && !zincati && !self.rebooting {
             departure::prepare().await?;
             eprintln!("reboots: rebooting");
@@ -80,7 +79,10 @@ impl Requester {
             }
             Operation::Lock => {
                 note(layout::REBOOT_ASKED, id)?;
-                let refusal = self.ask(settings()?.is_some(), true).await?;
+                if settings()?.is_none() {
+                    return Ok(Some("reboots are held: use `ironkeel node reboot`".to_owned()));
+                }
+                let refusal = self.ask(true, true).await?;
                 if refusal.is_none() {
                     departure::prepare().await?;
                 }
@@ -136,6 +138,15 @@ impl Requester {
         }
         Ok(())
     }
+}
+
+fn has_sentinel() -> bool {
+    SENTINELS.iter().any(|path| Path::new(path).exists())
+}
+
+/// Whether the OS has an update that waits for a reboot.
+pub fn is_wanted() -> bool {
+    has_sentinel() || Path::new(updaters::STAGED).exists() || client().is_ok_and(|it| it.is_some())
 }
 
 /// The id of the FleetLock client that wants a reboot.

@@ -4,14 +4,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ironkeel_core::layout;
 
 use super::Log;
-use crate::host::disk;
 use crate::host::systemd::systemctl;
+use crate::host::{disk, process};
 
 const EVERY: Duration = Duration::from_secs(3);
+/// Exists while an update of Fedora CoreOS waits for a reboot.
+pub const STAGED: &str = "/run/ostree/staged-deployment";
 
 struct Updater {
     unit: &'static str,
@@ -44,6 +46,24 @@ pub async fn keep() {
         }
         tokio::time::sleep(EVERY).await;
     }
+}
+
+/// For when the files come or go while the node service does not run.
+pub async fn follow_updaters() -> Result<()> {
+    for updater in &UPDATERS {
+        follow(updater).await?;
+    }
+    Ok(())
+}
+
+/// Zincati stages an update with a lock, and a reboot that is not its own would discard it.
+pub async fn unlock_staged_update() -> Result<()> {
+    if Path::new(STAGED).exists() && Path::new(layout::ZINCATI_CONFIG).exists() {
+        let unlocked =
+            process::run("ostree", &["admin", "lock-finalization", "--unlock"], 60).await;
+        unlocked.context("cannot unlock the staged update of the OS")?;
+    }
+    Ok(())
 }
 
 async fn follow(updater: &Updater) -> Result<()> {

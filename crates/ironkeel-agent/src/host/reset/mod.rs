@@ -37,6 +37,9 @@ const SHARED_FOLDERS: &[&str] = &[
     layout::CNI_CONF,
     "/etc/cni",
     "/var/lib/cni",
+    "/etc/systemd/logind.conf.d",
+    "/etc/systemd/system/system.slice.d",
+    "/etc/systemd/system/locksmithd.service.d",
 ];
 
 /// Returns the mounts that it found in its way and left alone.
@@ -122,7 +125,10 @@ async fn remove_files() -> Result<()> {
     let ours =
         |link: &PathBuf| link.read_link().is_ok_and(|target| target.starts_with(layout::OPT));
     disk::children(layout::CNI_BIN)?.into_iter().filter(ours).try_for_each(disk::remove)?;
-    systemctl(&["daemon-reload"]).await.map(drop)
+    systemctl(&["daemon-reload"]).await?;
+    // It reads its settings again, if it runs.
+    let _ = systemctl(&["kill", "--signal=HUP", "systemd-logind.service"]).await;
+    super::reboots::follow_updaters().await
 }
 
 /// CNI configs that containerd would choose over Ironkeel's. A host that has one is refused, so one

@@ -1,8 +1,6 @@
-//! Versions, flags and the kubelet's configuration.
+//! Versions, flags and feature gates.
 
 use std::collections::BTreeMap;
-
-use serde_json::{Map, Value as Json};
 
 use super::values;
 use crate::config::report::Report;
@@ -80,41 +78,4 @@ pub fn feature_gates(config: &Config, report: &mut Report) -> BTreeMap<String, b
         );
     }
     gates.clone()
-}
-
-/// Those of single nodes.
-pub fn kubelet_configs(
-    config: &Config,
-    report: &mut Report,
-) -> BTreeMap<String, Map<String, Json>> {
-    let own = config.nodes.iter().enumerate().filter(|(_, node)| !node.kubelet.is_empty());
-    own.map(|(index, node)| {
-        (
-            node.name.clone().unwrap_or_default(),
-            kubelet_config(&format!("nodes.{index}.kubelet"), &node.kubelet, report),
-        )
-    })
-    .collect()
-}
-
-pub fn kubelet_config(
-    path: &str,
-    written: &Map<String, Json>,
-    report: &mut Report,
-) -> Map<String, Json> {
-    let mut fields = written.clone();
-    for (field, value) in &mut fields {
-        // These map names to quantities as text, and the kubelet does not start on `cpu: 1`.
-        if field.ends_with("Reserved") || field.starts_with("eviction") {
-            let quantities = value.as_object_mut().into_iter().flat_map(Map::values_mut);
-            for quantity in quantities.filter(|quantity| quantity.is_number()) {
-                *quantity = quantity.to_string().into();
-            }
-        }
-        if let Some(hint) = owned::kubelet_field(field) {
-            let path = format!("{path}.{field}");
-            report.key_error(&path, format!("Ironkeel owns the kubelet's `{field}`"), hint);
-        }
-    }
-    fields
 }

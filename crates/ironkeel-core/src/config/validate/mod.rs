@@ -7,6 +7,7 @@ mod boot;
 mod components;
 mod extending;
 mod keys;
+mod kubelet;
 mod network;
 mod nodes;
 mod outside;
@@ -20,6 +21,7 @@ use crate::finding::catalog;
 use crate::model::{Cluster, Node, Rollout};
 use crate::provision::Boot;
 use crate::site::Site;
+use crate::unit::Unit;
 use crate::version;
 use values::Parsed;
 
@@ -37,10 +39,11 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     });
     let name = report.required("name", &config.name, "prod", values::name);
     let pins = components::pins(config, report);
-    let extra_args = components::extra_args(config, report);
-    let kubelet_config = components::kubelet_config(
-        "kubernetes.kubelet.config",
-        &config.kubernetes.kubelet.config,
+    let mut extra_args = components::extra_args(config, report);
+    let (kubelet_config, kubelet_configs) = kubelet::configs(
+        config,
+        pins.map(|pins| pins.kubernetes.minor),
+        extra_args.entry(Unit::Kubelet).or_default(),
         report,
     );
     let lifetime = report.optional("pki.leafLifetime", &config.pki.leaf_lifetime, |text| {
@@ -69,7 +72,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     let boot = boot::boot(config, &nodes, report);
     let authorities = keys::authorities(&config.pki, report);
     let backup = backup::policy(&config.backup, file, report);
-    let site = site(config, &nodes, &boot, report);
+    let site = Site { kubelet_configs, ..site(config, &nodes, &boot, report) };
     Some(Cluster {
         site,
         name: name?,
@@ -92,6 +95,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         images,
         rollout,
         skipped,
+        holds_reboots: config.reboots.hold.unwrap_or(true),
         reboots,
         boot,
         nodes,
@@ -137,7 +141,7 @@ fn site(config: &Config, nodes: &[Node], boot: &Boot, report: &mut Report) -> Si
             values::local_path,
         ),
         pod_security: extending::pod_security(&kubernetes.pod_security, report),
-        kubelet_configs: components::kubelet_configs(config, report),
+        kubelet_configs: Default::default(),
         bundle: addons::bundle(&config.bundle, boot, report),
         texts: Default::default(),
     }

@@ -17,6 +17,10 @@ pub fn reboots(
     if !written.automatic {
         return None;
     }
+    if written.hold == Some(false) {
+        let message = "reboots cannot take turns while the hosts also reboot by themselves";
+        report.error("reboots.hold", message, "remove `hold`, or `automatic`");
+    }
     // A node with no roles has its own error.
     let uncovered = nodes.iter().filter(|node| !node.has_kubelet() && !node.roles.is_empty());
     let uncovered = list(uncovered.map(|node| &node.name));
@@ -24,7 +28,7 @@ pub fn reboots(
         report.warning(
             "reboots.automatic",
             format!("nodes that run only etcd get no unattended reboots: {uncovered}"),
-            "turn off their own automatic reboots, and reboot them one at a time",
+            "when `status` says that one waits for a reboot, run `node reboot`",
         );
     }
     Some(Settings {

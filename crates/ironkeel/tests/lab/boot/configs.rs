@@ -49,6 +49,7 @@ pub fn seed(os: Os, link: &str, extras: bool) -> (Seed, Marker) {
         keys: &[public],
         ntp: &some("ntp.example.test"),
         ca_certs: &some("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"),
+        holds_reboots: cluster.holds_reboots,
         host_key: &private,
         marker: &marker,
         own: extras.then_some(&own),
@@ -86,6 +87,20 @@ fn ignition_takes_every_config() {
     }
     all[1]["storage"]["files"][0]["path"] = "not/absolute".into();
     validate(&all[1]).fails();
+}
+
+#[test]
+fn reboots_are_held_from_the_first_boot() {
+    for (os, path, line) in [
+        (
+            Os::Flatcar,
+            ironkeel_core::layout::LOCKSMITHD_DROP_IN,
+            "ConditionPathExists=!/etc/systemd/system/locksmithd.service.d/90-ironkeel.conf\n",
+        ),
+        (Os::Fcos, ironkeel_core::layout::ZINCATI_CONFIG, "strategy = \"fleet_lock\"\n"),
+    ] {
+        assert!(content(&config(&seed(os, "{}", false).0, "config.ign"), path).contains(line));
+    }
 }
 
 #[test]

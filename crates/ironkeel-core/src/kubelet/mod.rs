@@ -1,0 +1,40 @@
+//! The KubeletConfiguration: its fields, and the defaults with which Ironkeel protects a host.
+
+pub mod allocatable;
+pub mod fields;
+mod quantity;
+pub mod safeguards;
+pub mod shutdown;
+
+use serde_json::{Map, Value};
+
+use crate::model::{Cluster, Node};
+
+/// Fields of a KubeletConfiguration, by name.
+pub type Fields = Map<String, Value>;
+
+pub const EVICTION_HARD: &str = "evictionHard";
+pub const KUBE_RESERVED: &str = "kubeReserved";
+pub const SYSTEM_RESERVED: &str = "systemReserved";
+
+/// What the user wrote for a field on this node.
+pub fn written<'a>(cluster: &'a Cluster, node: &Node, field: &str) -> Option<&'a Value> {
+    let own = cluster.site.kubelet_configs.get(&node.name).and_then(|own| own.get(field));
+    own.or(cluster.kubelet_config.get(field))
+}
+
+/// All that the user wrote for this node. Its own fields replace the cluster's.
+pub fn all_written(cluster: &Cluster, name: Option<&str>) -> Fields {
+    let own = name.and_then(|name| cluster.site.kubelet_configs.get(name)).into_iter().flatten();
+    cluster.kubelet_config.iter().chain(own).map(|(key, it)| (key.clone(), it.clone())).collect()
+}
+
+/// Reads a node's config file. One that is not YAML sets nothing.
+pub fn parse(text: &str) -> Fields {
+    serde_saphyr::from_str(text).unwrap_or_default()
+}
+
+/// One value of a field that is a map, such as a threshold of `evictionHard`.
+fn entry<'a>(config: &'a Fields, field: &str, key: &str) -> Option<&'a str> {
+    config.get(field)?.get(key)?.as_str()
+}
