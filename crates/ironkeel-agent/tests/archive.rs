@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use ironkeel_agent::archive::{Archive, Keys, Lock, Packer};
-use ironkeel_core::keyring::Secret;
+use ironkeel_agent::archive::{Archive, Keys, Lock, Packer, Spool, check_pairs};
+use ironkeel_core::keyring::{Keyring, Secret};
 use tempfile::NamedTempFile;
 
 /// Of a lab cluster that is gone.
@@ -62,9 +62,9 @@ fn only_a_whole_snapshot_of_a_known_format_makes_an_archive() {
         .find_map(|line| line.strip_prefix("# public key: "));
     let lock = Lock::recipients(&[public.expect("a recipient").to_owned()]).expect("a lock");
     let pack = |archive: &Archive, bytes: &[u8]| {
-        let mut packer = Packer::new(Vec::new(), &lock, &archive.contents)?;
+        let mut packer = Packer::new(lock.wrap(Vec::new())?, &archive.contents)?;
         bytes.chunks(70_001).try_for_each(|piece| packer.add(piece))?;
-        packer.finish()
+        anyhow::Ok(packer.finish()?.finish()?)
     };
     let packed = pack(&archive, &whole).expect("an archive");
     assert!(snapshot(&mut open(&packed, &keys()).expect("an archive")) == whole);
@@ -77,4 +77,47 @@ fn only_a_whole_snapshot_of_a_known_format_makes_an_archive() {
     let refusal =
         open(&pack(&archive, &whole).expect("an archive"), &keys()).err().expect("a refusal");
     assert!(refusal.to_string().contains("newer"), "{refusal}");
+}
+
+#[test]
+fn a_local_backup_opens_with_no_key_and_only_whole() {
+    let mut archive = open(FORMAT_1, &keys()).expect("an archive");
+    let whole = snapshot(&mut archive);
+    let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let mut packer = Packer::new(gzip, &archive.contents).expect("room");
+    packer.add(&whole).expect("room");
+    let local = packer.finish().expect("a whole snapshot").finish().expect("room");
+
+    let mut spool = Spool::new(&std::env::temp_dir()).expect("a spool");
+    spool.add(&local).expect("room");
+    let spooled = Archive::read(spool.finish().expect("a stream"), &Keys::default());
+    assert!(snapshot(&mut spooled.expect("an archive")) == whole);
+    // The first ten bytes are gzip's header, which says nothing of the content.
+    for at in (10..local.len()).step_by(local.len() / 20).chain([local.len() - 1]) {
+        let mut altered = local.clone();
+        altered[at] ^= 1;
+        assert!(
+            open(&altered, &keys()).is_err() && open(&local[..at], &keys()).is_err(),
+            "at {at}"
+        );
+    }
+}
+
+#[test]
+fn one_changed_character_in_a_private_key_or_a_certificate_is_found() {
+    let keyring = open(FORMAT_1, &keys()).expect("an archive").contents.keyring;
+    let sound = serde_json::to_value(&keyring).expect("JSON");
+    let signers = keyring.authorities.keys().flat_map(|ca| {
+        ["key", "cert", "trust"].map(|part| format!("/authorities/{}/{part}", ca.name()))
+    });
+    for pointer in signers.chain(["/serviceAccountKey".into(), "/serviceAccountPublic".into()]) {
+        let mut changed = sound.clone();
+        let field = changed.pointer_mut(&pointer).expect("a field");
+        let mut text = field.as_str().expect("a text").to_owned();
+        let at = 100;
+        text.replace_range(at..=at, if &text[at..=at] == "A" { "B" } else { "A" });
+        *field = text.into();
+        let changed: Keyring = serde_json::from_value(changed).expect("a keyring");
+        assert!(check_pairs(&changed).is_err(), "{pointer}");
+    }
 }

@@ -1,29 +1,73 @@
 //! Early warnings about what would end a cluster in time: CAs, renewal, rotation and backups.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use crate::backup::Outcome;
+use crate::backup::{Outcome, Report, local};
 use crate::finding::{Finding, date, span};
 use crate::keyring::KeyringInfo;
+use crate::model::Role;
 use crate::plan::Survey;
 
 const DAY: i64 = 86_400;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+/// When the newest backups were taken, in Unix seconds.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct BackupStatus {
-    /// Unix seconds.
-    pub last_good: Option<i64>,
-    pub age_seconds: Option<i64>,
+    now: i64,
+    is_scheduled: bool,
+    scheduled: Option<i64>,
+    local: Option<i64>,
+    /// Of those that have left the controllers.
+    copy: Option<i64>,
+    /// How many controllers gave no report, of how many.
+    unheard: usize,
+    controllers: usize,
 }
 
 impl BackupStatus {
-    /// One sentence for the end of `status` and `apply`.
+    fn age(&self, taken: i64) -> i64 {
+        (self.now - taken).max(0)
+    }
+
+    /// One line for the end of `status` and `apply`.
     pub fn line(&self) -> String {
-        match self.age_seconds {
-            Some(age) => format!("The last good backup is {} old.", span(age)),
-            None => "There is no scheduled backup yet.".to_owned(),
+        let old = |taken| format!("{} old", span(self.age(taken)));
+        let newest = self.scheduled.max(self.local);
+        let Some(copy) = self.copy else {
+            if self.unheard == self.controllers {
+                return "The backups are unknown, since no controller has reported.".to_owned();
+            }
+            let left = if self.unheard == 0 { "has left" } else { "is known to have left" };
+            return match newest {
+                Some(taken) => format!(
+                    "No backup {left} the controllers, whose newest is {}: run `ironkeel backup fetch`, or set `backup.s3`.",
+                    old(taken)
+                ),
+                None => format!(
+                    "No backup {left} the controllers: run `ironkeel backup create FILE`, or set `backup.s3`."
+                ),
+            };
+        };
+        match newest.filter(|taken| old(*taken) != old(copy) && *taken > copy) {
+            Some(taken) => format!(
+                "The last good backup is {}, and the last that left the controllers is {}.",
+                old(taken),
+                old(copy)
+            ),
+            None => format!("The last good backup is {}.", old(copy)),
         }
+    }
+
+    /// The fields of `status`'s JSON. `backup` is about the schedule alone, so that a local backup
+    /// never hides from an alert that the scheduled ones have stopped.
+    pub fn fields<S: Serializer>(status: &Option<Self>, to: S) -> Result<S::Ok, S::Error> {
+        let scheduled = status.as_ref().filter(|it| it.is_scheduled).map(
+            |it| json!({"lastGood": it.scheduled, "ageSeconds": it.scheduled.map(|at| it.age(at))}),
+        );
+        let local = status.as_ref().filter(|it| it.unheard < it.controllers);
+        let local = local.map(|it| json!({"lastGood": it.local, "lastCopy": it.copy}));
+        json!({"backup": scheduled, "localBackup": local}).serialize(to)
     }
 }
 
@@ -83,24 +127,33 @@ fn of_keys(keys: &KeyringInfo, now: i64) -> Vec<Finding> {
     findings
 }
 
-/// Each with its controller and its place.
-fn outcomes<'s>(survey: &'s Survey) -> impl Iterator<Item = (&'s str, &'s String, &'s Outcome)> {
-    let reports =
-        survey.world.all_seen().filter_map(|(name, found)| Some((name, found.backups.as_ref()?)));
-    reports
-        .flat_map(|(name, report)| report.places.iter().map(move |(place, it)| (name, place, it)))
+/// Each with its controller.
+fn reports<'s>(survey: &'s Survey) -> impl Iterator<Item = (&'s str, &'s Report)> {
+    let ours = survey.world.all_seen().filter(|(_, found)| found.cluster_id() == survey.cluster_id);
+    ours.filter_map(|(name, found)| Some((name, found.backups.as_ref()?)))
 }
 
-/// `None` unless backups are scheduled.
+/// `None` for a cluster that is not installed and schedules no backups.
 pub fn backup_status(survey: &Survey, now: i64) -> Option<BackupStatus> {
-    survey.cluster.backup.schedule.as_ref()?;
-    let last_good = outcomes(survey).filter_map(|(.., outcome)| outcome.last_good).max();
-    Some(BackupStatus { last_good, age_seconds: last_good.map(|taken| (now - taken).max(0)) })
+    let is_scheduled = survey.cluster.backup.schedule.is_some();
+    let controllers = || survey.cluster.with_role(Role::Controller);
+    let all = || reports(survey).map(|(_, report)| report);
+    (is_scheduled || survey.cluster_id.is_some()).then(|| BackupStatus {
+        now,
+        is_scheduled,
+        scheduled: all().flat_map(|it| it.places.values()).filter_map(|it| it.last_good).max(),
+        local: all().filter_map(|it| it.local.last_good).max(),
+        copy: all().filter_map(|it| it.last_copy).max(),
+        unheard: controllers()
+            .filter(|node| reports(survey).all(|(name, _)| name != node.name))
+            .count(),
+        controllers: controllers().count(),
+    })
 }
 
 fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
-    let Some(schedule) = &survey.cluster.backup.schedule else { return Vec::new() };
-    let failure = |(name, place, outcome): (&str, &String, &Outcome)| {
+    let Some(status) = backup_status(survey, now) else { return Vec::new() };
+    let failure = |name: &str, place: &str, outcome: &Outcome| {
         let finding =
             Finding::warning("backup-failing", format!("{name} cannot back up to {place}"));
         Some(
@@ -110,11 +163,34 @@ fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
                 .fix("mend that; it tries again by itself"),
         )
     };
-    let mut findings = Vec::from_iter(outcomes(survey).filter_map(failure));
-    let age = backup_status(survey, now).and_then(|status| status.age_seconds);
-    findings.extend(age.filter(|age| *age > 2 * schedule.every_seconds).map(|age| {
+    let mut findings = Vec::new();
+    for (name, report) in reports(survey) {
+        let places = report.places.iter().filter(|_| status.is_scheduled);
+        findings.extend(places.filter_map(|(place, outcome)| failure(name, place, outcome)));
+        findings.extend(failure(name, local::FOLDER, &report.local));
+    }
+    let (newest, every) = match &survey.cluster.backup.schedule {
+        Some(schedule) => (status.scheduled, schedule.every_seconds),
+        None => (status.local, local::EVERY_SECONDS),
+    };
+    findings.extend(newest.map(|taken| status.age(taken)).filter(|age| *age > 2 * every).map(|age| {
         Finding::warning("backup-overdue", format!("the last good backup is {} old", span(age)))
             .fix("see `journalctl -u ironkeel-node` on the controllers, and run `ironkeel backup create FILE`")
     }));
     findings
+}
+
+#[test]
+fn the_line_on_backups_claims_only_what_the_controllers_have_reported() {
+    let line = |local, copy, unheard| {
+        BackupStatus { now: 100, local, copy, unheard, controllers: 3, ..Default::default() }.line()
+    };
+    assert!(
+        line(Some(90), None, 0)
+            .starts_with("No backup has left the controllers, whose newest is 10s old")
+    );
+    assert!(line(None, None, 1).starts_with("No backup is known to have left the controllers: "));
+    assert!(line(None, None, 3).starts_with("The backups are unknown"));
+    assert_eq!(line(Some(90), Some(95), 0), "The last good backup is 5s old.");
+    assert!(line(Some(90), Some(1), 0).ends_with("that left the controllers is 99s old."));
 }

@@ -12,7 +12,8 @@ pub struct Readings {
     pub authorities: Vec<(Authority, i64)>,
     pub api_certificate: Option<i64>,
     pub renewal_fails: bool,
-    pub backups: Report,
+    /// On a controller.
+    pub backups: Option<Report>,
     pub balancer: BalancerStatus,
 }
 
@@ -38,7 +39,10 @@ impl Readings {
         let leaves = self.leaves.iter().map(|(leaf, end)| (leaf.profile().stem.to_owned(), *end));
         let own = self.api_certificate.map(|end| ("api-public".to_owned(), end));
         let authorities = self.authorities.iter().map(|(ca, end)| (ca.name().to_owned(), *end));
-        let places = || self.backups.places.iter();
+        let places = || self.backups.iter().flat_map(|report| &report.places);
+        let own_backups = |read: &dyn Fn(&Report) -> i64| {
+            self.backups.as_ref().map(|report| (String::new(), read(report)))
+        };
         // One that has never worked is as old as can be, so that one alert covers both.
         let ages =
             places().map(|(place, it)| (place.clone(), self.now - it.last_good.unwrap_or(0)));
@@ -74,6 +78,18 @@ impl Readings {
                 ages,
             ),
             gauge("backup_failing", "1 if the last try to back up failed.", "place", failing),
+            gauge(
+                "local_backup_age_seconds",
+                "The age of this controller's newest local backup.",
+                "",
+                own_backups(&|it| self.now - it.local.last_good.unwrap_or(0)),
+            ),
+            gauge(
+                "local_backup_failing",
+                "1 if the last try to make a local backup failed.",
+                "",
+                own_backups(&|it| it.local.error.is_some().into()),
+            ),
             gauge(
                 "balancer_backend_up",
                 "1 if the balancer finds this API server ready.",

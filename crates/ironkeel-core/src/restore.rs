@@ -8,6 +8,7 @@ use crate::observation::{Observation, World};
 use crate::plan::{self, Survey};
 use crate::record::{Member, Record};
 use crate::renewal::Issuance;
+use crate::unit::Unit;
 
 /// Far more than any etcd writes.
 const REVISIONS_A_SECOND: u64 = 100_000;
@@ -53,10 +54,13 @@ pub fn foreign(survey: &Survey, origin: &Record) -> Option<Finding> {
         |found: &Observation| found.cluster_id().is_some_and(|id| id != origin.cluster_id);
     let foreign =
         list(survey.seen().filter(|(_, found)| is_foreign(found)).map(|(node, _)| &node.name));
-    (!foreign.is_empty()).then(|| {
-        stranger(format!("another cluster runs on {foreign}"))
-            .fix("choose another backup; or, to give that cluster up, run `ironkeel reset` first")
-    })
+    // `reset` refuses a silent host, and one of a cluster that is not the file's.
+    let fix = if survey.reset_refusals().is_empty() {
+        "choose another backup; or, to give that cluster up, run `ironkeel reset` first"
+    } else {
+        "check the addresses in the file, or choose another backup"
+    };
+    (!foreign.is_empty()).then(|| stranger(format!("another cluster runs on {foreign}")).fix(fix))
 }
 
 /// The snapshot, the copy that etcd makes of it, and a log.
@@ -86,9 +90,10 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
         let node = cluster.node(name);
         let has = |role| node.is_some_and(|node| node.is(role));
         let refusal = match (host, node) {
-            (Err(finding), Some(node)) if is_target(node) => Some(finding.clone().fix(
-                "a restore needs every controller and etcd member of the file: bring it back, or take it out of the file",
-            )),
+            (Err(finding), Some(node)) if is_target(node) => Some(finding.clone().fix(format!(
+                "{}a restore needs every controller and etcd member of the file: try again when it answers. Only if it is lost for good, take it out of the file",
+                finding.fix.iter().map(|own| format!("{own}\n")).collect::<String>(),
+            ))),
             (Err(_), _) => None,
             (Ok(_), Some(node)) if node.maintenance && is_target(node) => Some(
                 Finding::error("maintenance", format!("{name} is in maintenance"))
@@ -107,22 +112,78 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
     refusals
 }
 
+const FROM_A_BACKUP: &str = "restore a backup with `ironkeel restore FILE`; `ironkeel backup list` shows those that are still stored";
+
+fn is_survivor(found: &Observation) -> bool {
+    found.has_etcd_data && found.membership.is_some()
+}
+
+fn has_leader(world: &World) -> bool {
+    world.all_seen().any(|(_, found)| found.etcd.as_ref().is_some_and(|view| view.leader != 0))
+}
+
+/// The members that may have a quorum among them for all that is known: a majority whose etcd runs
+/// and gave no answer, or whose host is up and could not be observed. Empty if there is none.
+fn undecided<'a>(survey: &'a Survey) -> Vec<&'a str> {
+    let voters = Vec::from_iter(survey.actual.nodes.iter().filter(|node| survey.is_voter(node)));
+    let is_unknown = |name: &&str| match survey.world.hosts.get(*name) {
+        Some(Ok(found)) => {
+            is_survivor(found) && found.is_running(Unit::Etcd) && found.etcd.is_none()
+        }
+        Some(Err(finding)) => finding.id == "unobservable",
+        None => false,
+    };
+    let unknown = Vec::from_iter(voters.iter().map(|node| node.name.as_str()).filter(is_unknown));
+    if unknown.len() > voters.len() / 2 { unknown } else { Vec::new() }
+}
+
+/// What to do about a cluster that has lost its quorum or its keys. It names a restore only on
+/// evidence of the loss, and only one that would not be refused.
+fn way_back(survey: &Survey) -> String {
+    let is_silent = |node: &&Node| is_target(node) && survey.world.seen(&node.name).is_none();
+    let silent = list(survey.cluster.nodes.iter().filter(is_silent).map(|node| &node.name));
+    let survivors = survey.seen().filter(|(_, found)| is_survivor(found));
+    let survivor = survivors.map(|(node, _)| &node.name).next();
+    let has_keys = survey.keyring.is_some() && survey.record.is_some();
+    if has_keys && has_leader(survey.world) {
+        "see `ironkeel status`".to_owned()
+    } else if !silent.is_empty() {
+        format!("bring {silent} back, and try again; see `ironkeel doctor`")
+    } else if has_keys && !undecided(survey).is_empty() {
+        "try again, and see `ironkeel doctor`: etcd runs, and may only be slow".to_owned()
+    } else if let Some(name) = survivor.filter(|_| has_keys) {
+        format!("rebuild etcd from a member that is left: `ironkeel restore --from-node {name}`")
+    } else {
+        FROM_A_BACKUP.to_owned()
+    }
+}
+
+/// Why the controllers' own keys cannot go with data that comes without any.
+pub fn keys_refusal(survey: &Survey) -> Option<Finding> {
+    (survey.keyring.is_none() || survey.record.is_none()).then(|| {
+        Finding::error("keys-lost", "no controller that answered holds the cluster's keys")
+            .fix(way_back(survey))
+    })
+}
+
 /// Why quorum should not be rebuilt from `name`.
 pub fn survivor_refusal(survey: &Survey, name: &str) -> Option<Finding> {
-    let has_leader = |found: &Observation| found.etcd.as_ref().is_some_and(|view| view.leader != 0);
+    let undecided = undecided(survey);
     let finding = match survey.world.hosts.get(name)? {
         Err(finding) => finding.clone(),
-        Ok(found) if !found.has_etcd_data || found.membership.is_none() => {
+        Ok(found) if !is_survivor(found) => {
             Finding::error("no-survivor", format!("{name} holds no etcd data"))
-                .fix("name a member that does, or restore a backup")
+                .fix(way_back(survey))
         }
-        Ok(_) if survey.world.all_seen().any(|(_, found)| has_leader(found)) => {
+        Ok(_) if survey.keyring.is_none() || survey.record.is_none() => keys_refusal(survey)?,
+        Ok(_) if has_leader(survey.world) => {
             Finding::error("has-quorum", "etcd has a leader, so there is no quorum to rebuild")
-                .fix("replace a lost member with `ironkeel node replace NAME`")
+                .fix("see `ironkeel status` for what is wrong, if anything is")
         }
-        Ok(_) if survey.keyring.is_none() || survey.record.is_none() => {
-            Finding::error("keys-lost", "no controller that answered holds the cluster's keys")
-                .fix("list one that does, or restore a backup")
+        Ok(_) if !undecided.is_empty() => {
+            Finding::error("quorum-unknown", "it is unknown whether etcd has a quorum")
+                .cause(format!("etcd on {} did not answer, and may only be slow", list(undecided)))
+                .fix("try again; if it hangs for good, first run `systemctl stop etcd` there")
         }
         Ok(_) => return None,
     };

@@ -26,7 +26,7 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub etcd: EtcdStatus,
     pub vip: Option<VipStatus>,
-    /// Present if backups are scheduled.
+    #[serde(flatten, serialize_with = "lifetime::BackupStatus::fields")]
     pub backup: Option<lifetime::BackupStatus>,
     pub findings: Vec<Finding>,
 }

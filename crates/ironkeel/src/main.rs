@@ -73,6 +73,9 @@ fn run(cli: Cli, output: &Output) -> Outcome {
         Command::Cluster(ClusterCommand::Doctor { from: Some(bundle) }) => {
             commands::doctor::from_bundle(&bundle, output)
         }
+        Command::Cluster(ClusterCommand::Backup(cli::BackupCommand::Keygen { file })) => {
+            commands::backup::keygen(output, &file)
+        }
         Command::Cluster(command) => {
             let mut project = if cli.relayed {
                 project::Project::from_text(&cli.config, ui::relayed_file()?, output)?

@@ -1,7 +1,11 @@
 //! The backup archive: a tar file inside age's encryption, which the stock programs can open.
+//! A controller's local backup is the same tar file inside gzip.
 //! The snapshot passes through in pieces, so its size costs no memory.
 
+mod proof;
 mod read;
+pub mod s3;
+mod spool;
 mod write;
 
 use anyhow::{Result, ensure};
@@ -9,8 +13,10 @@ use ironkeel_core::backup::Manifest;
 use ironkeel_core::keyring::Keyring;
 use ironkeel_core::record::Record;
 
-pub use read::{Archive, Keys};
-pub use write::{Lock, Packer};
+pub use proof::{check_pairs, try_keys};
+pub use read::{Archive, Keys, Stream, is_bare_snapshot, local_keyring};
+pub use spool::Spool;
+pub use write::{Lock, Packer, new_key};
 
 use crate::Hasher;
 
@@ -20,7 +26,11 @@ const RECORD: &str = "record.json";
 const KEYRING: &str = "keyring.json";
 const SNAPSHOT: &str = "etcd.db";
 
+/// How much of a backup is moved at a time.
+pub const PIECE: usize = 1024 * 1024;
+
 /// All but the snapshot.
+#[derive(Clone)]
 pub struct Contents {
     pub manifest: Manifest,
     pub config: String,

@@ -6,19 +6,26 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use age::DecryptError;
-use age::stream::StreamReader;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use flate2::read::GzDecoder;
 use ironkeel_core::backup::{self, Manifest};
-use ironkeel_core::keyring::{self, Secret};
+use ironkeel_core::keyring::{self, Keyring, Secret};
 use ironkeel_core::record::{self, read_versioned};
 use serde::de::DeserializeOwned;
 
-use super::{CONFIG, Contents, KEYRING, MANIFEST, RECORD, SNAPSHOT, SnapshotCheck};
+use super::{CONFIG, Contents, KEYRING, MANIFEST, RECORD, SNAPSHOT, SnapshotCheck, check_pairs};
 use crate::protocol::CHUNK;
 
 const LARGEST_TEXT: u64 = 32_000_000;
 /// It takes 4 GB of memory. The stock program stops here too.
 const MOST_SCRYPT_WORK: u8 = 22;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// In the first page of etcd's database, after that page's header of 16 bytes.
+const BBOLT_MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();
+
+pub trait Stream: Read + Seek {}
+impl<T: Read + Seek> Stream for T {}
 
 /// What may open an archive.
 #[derive(Default)]
@@ -37,7 +44,7 @@ impl Keys {
         Ok(())
     }
 
-    fn unlock(&self, file: File) -> Result<StreamReader<BufReader<File>>> {
+    fn unlock(&self, file: Box<dyn Stream>) -> Result<Box<dyn Stream>> {
         let decryptor =
             age::Decryptor::new_buffered(BufReader::new(file)).map_err(|error| match error {
                 DecryptError::UnknownFormat => {
@@ -68,31 +75,84 @@ impl Keys {
                 (decryptor.decrypt(identities), "it is encrypted to another key")
             }
         };
-        opened.map_err(|error| match error {
+        let opened = opened.map_err(|error| match error {
             DecryptError::NoMatchingKeys | DecryptError::DecryptionFailed => {
                 anyhow!("{wrong}, or its header was altered")
             }
             _ => anyhow!("its header is damaged"),
-        })
+        })?;
+        Ok(Box::new(opened))
     }
 }
 
 pub struct Archive {
     pub contents: Contents,
-    stream: StreamReader<BufReader<File>>,
+    stream: Box<dyn Stream>,
+    is_compressed: bool,
     snapshot_at: u64,
 }
 
 /// Texts by name, and where the snapshot is with its size.
 type Listing = (BTreeMap<String, String>, Option<(u64, u64)>);
 
+/// The first bytes, or all if there are fewer.
+fn head(stream: &mut impl Stream) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    stream.by_ref().take(20).read_to_end(&mut head)?;
+    stream.rewind().map(|()| head)
+}
+
+fn plain_file(path: &Path) -> Result<File> {
+    ensure!(path.metadata()?.is_file(), "it is not a plain file");
+    Ok(File::open(path)?)
+}
+
+/// Whether it is what `etcdctl snapshot save` writes, with nothing around it.
+pub fn is_bare_snapshot(path: &Path) -> bool {
+    let head = plain_file(path).and_then(|mut file| Ok(head(&mut file)?));
+    head.is_ok_and(|head| head.get(16..) == Some(&BBOLT_MAGIC))
+}
+
+/// The keys of a local backup, for which only its start is read.
+pub fn local_keyring(path: &Path) -> Result<Keyring> {
+    let mut tar = tar::Archive::new(GzDecoder::new(File::open(path)?));
+    for entry in tar.entries()? {
+        let entry = entry?;
+        if entry.path()? == Path::new(KEYRING) {
+            let text = io::read_to_string(entry.take(LARGEST_TEXT))?;
+            return read_versioned(&text, keyring::FORMAT).map_err(anyhow::Error::msg);
+        }
+    }
+    bail!("it has no {KEYRING}")
+}
+
+fn tar_in<'a>(stream: &'a mut Box<dyn Stream>, is_compressed: bool) -> Box<dyn Read + 'a> {
+    if is_compressed { Box::new(GzDecoder::new(stream)) } else { Box::new(stream) }
+}
+
 impl Archive {
     pub fn open(path: &Path, keys: &Keys) -> Result<Self> {
-        ensure!(path.metadata()?.is_file(), "it is not a plain file");
-        let mut stream = keys.unlock(File::open(path)?)?;
-        let listing = list(&mut stream);
-        // age vouches for the end of a file only once that is reached.
-        let whole = io::copy(&mut stream, &mut io::sink());
+        Self::read(Box::new(plain_file(path)?), keys)
+    }
+
+    /// A bare snapshot, with `contents` that come from elsewhere.
+    pub fn around(path: &Path, contents: Contents) -> Result<Self> {
+        let mut file = plain_file(path)?;
+        check_snapshot(&mut file, contents.manifest.snapshot.bytes)?;
+        Ok(Self { contents, stream: Box::new(file), is_compressed: false, snapshot_at: 0 })
+    }
+
+    /// An encrypted archive, or a local backup.
+    pub fn read(mut stream: Box<dyn Stream>, keys: &Keys) -> Result<Self> {
+        let is_compressed = head(&mut stream)?.starts_with(&GZIP_MAGIC);
+        if !is_compressed {
+            stream = keys.unlock(stream)?;
+        }
+        let mut tar = tar_in(&mut stream, is_compressed);
+        let listing = list(&mut tar);
+        // age and gzip vouch for the end of a file only once that is reached.
+        let whole = io::copy(&mut tar, &mut io::sink());
+        drop(tar);
         let (mut texts, snapshot) = match listing {
             _ if whole.is_err() => bail!("it is cut short or altered"),
             Err(error) if error.is::<io::Error>() => bail!("it is cut short, altered or no backup"),
@@ -112,14 +172,25 @@ impl Archive {
             ids == [&manifest.cluster_id; 2] && bytes == manifest.snapshot.bytes,
             "its parts are not of one backup"
         );
-        ironkeel_pki::describe(keyring).context("its keys are damaged")?;
-        Ok(Self { contents, stream, snapshot_at })
+        check_pairs(keyring).context("its keys are damaged")?;
+        Ok(Self { contents, stream, is_compressed, snapshot_at })
     }
 
     pub fn snapshot(&mut self) -> Result<impl Read> {
-        self.stream.seek(SeekFrom::Start(self.snapshot_at))?;
-        Ok((&mut self.stream).take(self.contents.manifest.snapshot.bytes))
+        let sought = if self.is_compressed { 0 } else { self.snapshot_at };
+        self.stream.seek(SeekFrom::Start(sought))?;
+        let mut tar = tar_in(&mut self.stream, self.is_compressed);
+        io::copy(&mut tar.by_ref().take(self.snapshot_at - sought), &mut io::sink())?;
+        Ok(tar.take(self.contents.manifest.snapshot.bytes))
     }
+}
+
+fn check_snapshot(mut snapshot: impl Read, bytes: u64) -> Result<()> {
+    let (mut check, mut buffer) = (SnapshotCheck::new(bytes), vec![0; CHUNK]);
+    while let length @ 1.. = snapshot.read(&mut buffer)? {
+        check.update(&buffer[..length]);
+    }
+    check.finish()
 }
 
 fn parse<T: DeserializeOwned>(
@@ -134,15 +205,12 @@ fn parse<T: DeserializeOwned>(
 fn list(stream: impl Read) -> Result<Listing> {
     let (mut texts, mut snapshot) = (BTreeMap::new(), None);
     for entry in tar::Archive::new(stream).entries()? {
-        let mut entry = entry?;
+        let entry = entry?;
         let name = entry.path()?.to_string_lossy().trim_start_matches("./").to_owned();
         if name == SNAPSHOT {
-            snapshot = Some((entry.raw_file_position(), entry.size()));
-            let (mut check, mut buffer) = (SnapshotCheck::new(entry.size()), vec![0; CHUNK]);
-            while let length @ 1.. = entry.read(&mut buffer)? {
-                check.update(&buffer[..length]);
-            }
-            check.finish()?;
+            let bytes = entry.size();
+            snapshot = Some((entry.raw_file_position(), bytes));
+            check_snapshot(entry, bytes)?;
         } else if [MANIFEST, CONFIG, RECORD, KEYRING].contains(&name.as_str()) {
             texts.insert(name, io::read_to_string(entry.take(LARGEST_TEXT))?);
         }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use age::secrecy::ExposeSecret;
 use age::stream::StreamWriter;
 use anyhow::{Result, anyhow};
 use ironkeel_core::keyring::Secret;
@@ -11,6 +12,14 @@ use super::{CONFIG, Contents, KEYRING, MANIFEST, RECORD, SNAPSHOT, SnapshotCheck
 const BLOCK: u64 = 512;
 /// That of the stock program. Left to itself, age would make it as weak as this machine is slow.
 const SCRYPT_WORK: u8 = 18;
+
+/// A new key: the text of its file as `age-keygen` writes it, and its public key.
+#[allow(deprecated, reason = "every version of the stock program reads X25519")]
+pub fn new_key() -> (Secret, String) {
+    let key = age::x25519::Identity::generate();
+    let public = key.to_public().to_string();
+    (Secret::new(format!("# public key: {public}\n{}\n", key.to_string().expose_secret())), public)
+}
 
 /// What an archive is encrypted to.
 pub struct Lock(Vec<Box<dyn age::Recipient + Send + Sync>>);
@@ -41,13 +50,19 @@ impl Lock {
         Ok(lock)
     }
 
+    /// Encrypts what is written into `output`. It is whole only after its own `finish`.
+    pub fn wrap<W: Write>(&self, output: W) -> Result<StreamWriter<W>> {
+        Ok(self.encryptor()?.wrap_output(output)?)
+    }
+
     fn encryptor(&self) -> Result<age::Encryptor> {
         Ok(age::Encryptor::with_recipients(self.0.iter().map(|it| &**it as &dyn age::Recipient))?)
     }
 }
 
+/// Writes the tar file.
 pub struct Packer<W> {
-    stream: StreamWriter<W>,
+    stream: W,
     check: SnapshotCheck,
     snapshot_bytes: u64,
 }
@@ -58,7 +73,7 @@ fn padding(bytes: u64) -> Vec<u8> {
 
 impl<W: Write> Packer<W> {
     /// Writes all that comes before the snapshot.
-    pub fn new(output: W, lock: &Lock, contents: &Contents) -> Result<Self> {
+    pub fn new(mut stream: W, contents: &Contents) -> Result<Self> {
         let Contents { manifest, config, record, keyring } = contents;
         let header = |name: &str, bytes: u64| -> Result<tar::Header> {
             let mut header = tar::Header::new_gnu();
@@ -71,7 +86,6 @@ impl<W: Write> Packer<W> {
             header.set_cksum();
             Ok(header)
         };
-        let mut stream = lock.encryptor()?.wrap_output(output)?;
         for (name, text) in [
             (MANIFEST, serde_json::to_string_pretty(manifest)? + "\n"),
             (CONFIG, config.clone()),
@@ -99,6 +113,6 @@ impl<W: Write> Packer<W> {
         self.check.finish()?;
         self.stream.write_all(&padding(self.snapshot_bytes))?;
         self.stream.write_all(&[0; 2 * BLOCK as usize])?;
-        Ok(self.stream.finish()?)
+        Ok(self.stream)
     }
 }

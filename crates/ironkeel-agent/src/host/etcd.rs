@@ -11,10 +11,11 @@ use ironkeel_core::kube::items;
 use ironkeel_core::layout::{self, port};
 use ironkeel_core::model;
 use ironkeel_core::observation::{EtcdMember, EtcdView};
+use ironkeel_core::version::Version;
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{disk, process, state};
+use super::state;
 use crate::https;
 use crate::protocol::Chore;
 
@@ -132,6 +133,12 @@ impl Etcd {
         })
     }
 
+    pub async fn version(&self) -> Result<Version> {
+        let status = self.call("/v3/maintenance/status", json!({})).await?;
+        let version = status["version"].as_str().and_then(|text| text.parse().ok());
+        version.with_context(|| format!("etcd gives its version as {}", status["version"]))
+    }
+
     pub async fn view(&self) -> Result<EtcdView> {
         let (status, list) = tokio::join!(
             self.call("/v3/maintenance/status", json!({})),
@@ -190,37 +197,4 @@ pub async fn perform(chore: Chore) -> Result<()> {
             etcd.call("/v3/kv/deleterange", key).await.map(drop)
         }
     }
-}
-
-/// Saves the local member's data beside the cluster's keys, and keeps the newest few.
-pub async fn snapshot() -> Result<()> {
-    const KEPT: usize = 3;
-    let prefix = format!("{}/snapshot-", layout::STATE);
-    let (url, cert, key) = (
-        Etcd::local(Duration::ZERO)?.base,
-        Leaf::EtcdClient.cert_path(),
-        Leaf::EtcdClient.key_path(),
-    );
-    let path = format!("{prefix}{}.db", crate::now());
-    let args = [
-        "--endpoints",
-        &url,
-        "--cacert",
-        layout::ETCD_TRUST,
-        "--cert",
-        &cert,
-        "--key",
-        &key,
-        "snapshot",
-        "save",
-        &path,
-    ];
-    process::run(&format!("{}/etcdctl", layout::BIN), &args, 900).await?;
-    let snapshots = disk::children(layout::STATE)?
-        .into_iter()
-        .rev()
-        .filter(|path| path.to_string_lossy().starts_with(&prefix));
-    let (whole, partial): (Vec<_>, Vec<_>) =
-        snapshots.partition(|path| path.extension().is_some_and(|extension| extension == "db"));
-    whole.iter().skip(KEPT).chain(&partial).try_for_each(disk::remove)
 }

@@ -35,7 +35,7 @@ fn read() -> Result<Readings> {
         now: crate::now(),
         api_certificate: end(layout::API_CERTIFICATE)?,
         renewal_fails: Path::new(layout::RENEWAL_ERROR).exists(),
-        backups: backups::report().unwrap_or_default(),
+        backups: backups::report(),
         balancer: balancer.unwrap_or_default(),
         ..Readings::default()
     };

@@ -8,7 +8,7 @@ use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result};
 use ironkeel_core::artifact::Release;
-use ironkeel_core::backup::{Inventory, stamp};
+use ironkeel_core::backup::stamp;
 use ironkeel_core::keyring::Keyring;
 use ironkeel_core::layout;
 use ironkeel_core::record::Record;
@@ -19,7 +19,7 @@ use super::census::Store;
 use super::incoming::Incoming;
 use super::systemd::{self, systemctl};
 use super::{disk, process, state, trial};
-use crate::protocol::{Seat, Staging};
+use crate::protocol::{Inspection, Seat, Staging};
 
 const SCRATCH_UNIT: &str = "ironkeel-scratch-etcd.service";
 
@@ -91,7 +91,7 @@ fn hand_over(path: &Path, uid: u32, gid: u32) -> Result<()> {
 
 /// The scratch etcd has no TLS, so it listens only on sockets in a folder of root's. systemd ends
 /// it, should this agent die first.
-pub async fn inspect(etcd: Release) -> Result<Inventory> {
+pub async fn inspect(etcd: Release) -> Result<Inspection> {
     let (unit, folder) = (
         format!("--unit={SCRATCH_UNIT}"),
         format!("--property=WorkingDirectory={}", layout::SCRATCH),
@@ -115,7 +115,7 @@ pub async fn inspect(etcd: Release) -> Result<Inventory> {
         format!("etcd does not start on it: see `journalctl -u {SCRATCH_UNIT}`")
     })?;
     let endpoint = format!("unix://{}/client:0", layout::SCRATCH);
-    Store::Scratch { etcdctl: etcd.file("etcdctl"), endpoint }.inventory().await
+    Store::Scratch { etcdctl: etcd.file("etcdctl"), endpoint }.inspect().await
 }
 
 /// Pods go on running. The units are left as before their first start, so that `apply` brings

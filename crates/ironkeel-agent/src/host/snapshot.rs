@@ -14,10 +14,9 @@ use serde_json::Value;
 
 use super::etcd::{Etcd, number};
 use super::{process, systemd};
-use crate::archive::DIGEST_BYTES;
+use crate::archive::{DIGEST_BYTES, PIECE};
 use crate::{Hasher, https};
 
-const PIECE: usize = 1024 * 1024;
 const SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Reader {

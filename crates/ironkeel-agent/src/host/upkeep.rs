@@ -10,7 +10,7 @@ use super::{backups, firewall, metrics, renewal};
 use crate::service::files::read_settings;
 
 /// On threads of their own, so that a slow disk never holds up the floating address's election,
-/// nor a long backup a renewal.
+/// nor a long backup a renewal, nor a share that hangs the local backups.
 pub fn start() -> Result<()> {
     let NodeSettings { address, .. } = read_settings(Path::new(layout::NODE_SETTINGS))?;
     apart(async move || {
@@ -21,7 +21,8 @@ pub fn start() -> Result<()> {
             firewall::keep()
         );
     })?;
-    apart(backups::keep)
+    apart(backups::keep_local)?;
+    apart(backups::keep_scheduled)
 }
 
 fn apart(work: impl AsyncFnOnce() + Send + 'static) -> Result<()> {

@@ -8,6 +8,11 @@ use super::Consent;
 
 #[derive(Subcommand)]
 pub enum BackupCommand {
+    /// Make a key for backups, and print its public key; it needs no cluster
+    Keygen {
+        #[arg(default_value = "backup.key")]
+        file: PathBuf,
+    },
     /// Write an archive, encrypted to --recipient, else IRONKEEL_BACKUP_PASSPHRASE, else backup.recipients
     Create {
         file: PathBuf,
@@ -15,8 +20,9 @@ pub enum BackupCommand {
         #[arg(short, long, value_name = "KEY")]
         recipient: Vec<String>,
     },
-    /// Restore an archive into a scratch etcd on one node, and say what it holds
+    /// Restore an archive into a scratch etcd on one node, try its keys, and say what it holds
     Verify {
+        /// An archive on this machine, or a name or location from `backup list`
         file: PathBuf,
         #[command(flatten)]
         identities: Identities,
@@ -24,8 +30,19 @@ pub enum BackupCommand {
         #[arg(long, value_name = "NAME")]
         on: Option<String>,
     },
-    /// List the scheduled backups
+    /// List the controllers' local backups, and the scheduled ones
     List,
+    /// Copy a stored backup to this machine; a local one is encrypted as by `create`
+    Fetch {
+        /// A name or location from `backup list` [default: the newest]
+        name: Option<String>,
+        /// The file to write [default: the backup's name]
+        #[arg(long, value_name = "FILE")]
+        to: Option<PathBuf>,
+        /// A public key of age, for a local backup; may be repeated
+        #[arg(short, long, value_name = "KEY")]
+        recipient: Vec<String>,
+    },
 }
 
 #[derive(Args)]
@@ -37,7 +54,7 @@ pub struct Identities {
 
 #[derive(Args)]
 pub struct Restore {
-    /// An archive from `backup create`, or a scheduled one
+    /// An archive on this machine, or a name or location from `backup list`
     #[arg(required_unless_present = "from_node")]
     pub file: Option<PathBuf>,
     /// Take this member's data instead, when most members are lost for good

@@ -1,7 +1,7 @@
 //! One module for each command that works on a cluster.
 
 mod apply;
-mod backup;
+pub mod backup;
 mod boot;
 mod bundle;
 mod certs;

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use ironkeel_agent::archive::Contents;
+use ironkeel_agent::archive::{self, Archive, Contents};
 use ironkeel_agent::protocol::{Request, Seat, Staging};
 use ironkeel_core::artifact::{Program, Release};
-use ironkeel_core::backup::Snapshot;
-use ironkeel_core::finding::{date, list};
+use ironkeel_core::backup::{self, Manifest, Snapshot};
+use ironkeel_core::finding::{Finding, date, list};
 use ironkeel_core::keyring::Keyring;
 use ironkeel_core::model::{Cluster, Role};
 use ironkeel_core::observation::World;
@@ -26,7 +26,7 @@ use crate::failure::{Failure, Outcome};
 use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::project::Project;
-use crate::snapshots::{self, Source};
+use crate::snapshots::{self, Source, stored, trial};
 
 struct Restore<'a> {
     project: &'a Project,
@@ -35,6 +35,8 @@ struct Restore<'a> {
     world: World,
     origin: Record,
     keyring: Keyring,
+    /// When the data was taken, if it is of an archive on this machine.
+    copy: Option<i64>,
 }
 
 pub async fn from_file(
@@ -44,19 +46,60 @@ pub async fn from_file(
     identities: &Identities,
     consent: Consent,
 ) -> Outcome {
-    let mut archive = snapshots::open(path, identities)?;
-    let Contents { manifest, record, keyring, .. } = &archive.contents;
+    let is_bare = archive::is_bare_snapshot(path);
+    let opened =
+        if is_bare { None } else { Some(snapshots::open(project, path, identities).await?) };
     let (fleet, world) = apply::begin(project, "restore").await?;
-    let run =
-        Restore { project, output, fleet, world, origin: record.clone(), keyring: keyring.clone() };
-    let (snapshot, what) = (manifest.snapshot, format!("the backup of {}", date(manifest.taken)));
-    run.admit(snapshot.bytes, &what, consent).await?;
+    let mut archive = match opened {
+        Some(archive) => archive,
+        None => with_held_keys(&fleet, &world, path).await?,
+    };
+    let Contents { manifest, record, keyring, .. } = archive.contents.clone();
+    let copy = (!is_bare && !snapshots::is_stored(path)).then_some(manifest.taken);
+    let run = Restore { project, output, fleet, world, origin: record, keyring, copy };
+    run.admit(manifest.snapshot.bytes).await?;
+    let snapshot = run.try_out(&mut archive).await.map_err(Failure::unchanged)?;
+    let what = if is_bare {
+        output.note(&format!(
+            "This is a bare snapshot of etcd. It gets the keys that the controllers hold, and is taken to be of Kubernetes {}, as the file says.",
+            manifest.versions.kubernetes
+        ));
+        format!("the data of {}", path.display())
+    } else {
+        format!("the backup of {}", date(manifest.taken))
+    };
+    run.ask(&what, consent).await?;
     let staged = async {
         run.prepare().await?;
         run.stage(snapshot, Source::Archive(Box::new(archive.snapshot()?))).await
     };
     staged.await.map_err(|error| Failure::from(error).closing("Nothing was stopped."))?;
     run.finish().await
+}
+
+/// A bare snapshot of etcd as an archive, with the controllers' keys and the file's versions.
+async fn with_held_keys(fleet: &Fleet, world: &World, path: &Path) -> Outcome<Archive> {
+    let survey = Survey::new(Intent::of(&fleet.project.cluster), world);
+    restore::keys_refusal(&survey).map_or(Ok(()), |it| Err(Failure::from(it).unchanged()))?;
+    let record = survey.record.ok_or_else(|| survey.not_installed())?;
+    let bytes = path.metadata().map_err(anyhow::Error::from)?.len();
+    let manifest = Manifest {
+        format: backup::FORMAT,
+        cluster: record.name.clone(),
+        cluster_id: record.cluster_id.clone(),
+        taken: 0,
+        node: String::new(),
+        versions: survey.versions,
+        snapshot: Snapshot { bytes, revision: 0 },
+    };
+    let contents = Contents {
+        manifest,
+        config: String::new(),
+        record: Record { versions: survey.versions, ..record.clone() },
+        keyring: fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?,
+    };
+    let name = path.display().to_string();
+    Archive::around(path, contents).map_err(|error| snapshots::unreadable(&name, &error))
 }
 
 pub async fn from_node(
@@ -74,8 +117,9 @@ pub async fn from_node(
     let origin = survey.record.ok_or_else(|| survey.not_installed())?.clone();
     let keyring = fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?;
     let bytes = fleet.link(name)?.call(Request::EtcdBytes).await?;
-    let run = Restore { project, output, fleet, world, origin, keyring };
-    run.admit(bytes, &format!("the data of {name}"), consent).await?;
+    let run = Restore { project, output, fleet, world, origin, keyring, copy: None };
+    run.admit(bytes).await?;
+    run.ask(&format!("the data of {name}"), consent).await?;
     let staged = async {
         run.prepare().await?;
         let link = run.fleet.link(name)?;
@@ -101,8 +145,8 @@ impl Restore<'_> {
         Program::Etcd.of(&self.cluster().pins.resolve(Some(&self.origin.versions)))
     }
 
-    /// All that can refuse, and then the question.
-    async fn admit(&self, bytes: u64, what: &str, consent: Consent) -> Outcome<()> {
+    /// All that the hosts can refuse.
+    async fn admit(&self, bytes: u64) -> Outcome<()> {
         let cluster = self.cluster();
         let refusals =
             restore::refusals(&Survey::new(Intent::of(cluster), &self.world), &self.origin);
@@ -115,8 +159,27 @@ impl Restore<'_> {
                 .iter()
                 .map(|node| snapshots::require_room(&self.fleet, node, layout::ETCD_DATA, needed)),
         )
-        .await?;
+        .await
+        .map(drop)
+    }
 
+    /// Proves that the data restores and that the keys open it, and learns its revision.
+    async fn try_out(&self, archive: &mut Archive) -> Outcome<Snapshot> {
+        let node = trial::host(self.cluster().nodes.iter(), &self.world);
+        let node = node.context("no controller or etcd member answers")?;
+        self.output.note(&format!("Trying the data and its keys on {node}."));
+        let (inventory, closed) =
+            trial::run(&self.fleet, &self.world, node, self.etcd(), archive).await?;
+        if !closed.is_empty() {
+            let message = "the backup holds a Secret that its keys do not decrypt";
+            let finding = Finding::warning("backup-keys-wrong", message).cause(closed.join("; "));
+            self.output.findings(&[finding]);
+        }
+        Ok(Snapshot { revision: inventory.revision, ..archive.contents.manifest.snapshot })
+    }
+
+    async fn ask(&self, what: &str, consent: Consent) -> Outcome<()> {
+        let cluster = self.cluster();
         let mut lines = vec![format!(
             "This stops the API of {}, and gives {} {what}. Whatever is newer is lost to the cluster.\nPods go on running meanwhile. Old data is kept in {}/replaced-TIME.",
             cluster.name,
@@ -208,6 +271,9 @@ impl Restore<'_> {
         }
         self.output.note("The data is in place. Starting the cluster.");
         let hosts = self.fleet.observe_hosts().await;
+        if let Some(taken) = self.copy {
+            stored::note_copy(&self.fleet, &hosts, taken).await;
+        }
         let started = apply::carry_out(
             self.project,
             self.output,

@@ -110,9 +110,8 @@ fn to_1_33_with_newer_etcd(lab: &Lab) {
         ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"]
     );
     let snapshot = &steps(&applied, &["snapshot", "restart"])[0];
-    let host =
-        snapshot.strip_suffix(" snapshot etcd into /var/lib/ironkeel").expect("a snapshot first");
-    lab.sh(host, "/opt/ironkeel/bin/etcdutl snapshot status /var/lib/ironkeel/snapshot-*.db").ok();
+    let (host, _) = snapshot.split_once(" snapshot etcd into ").expect("a snapshot first");
+    lab.sh(host, "tar -tzf /var/lib/ironkeel/backups/*_before-upgrade.tar.gz").ok().says("etcd.db");
     for host in CONTROLLERS {
         assert_eq!(
             lab.etcdctl(host, "endpoint status --write-out=json").ok().json()[0]["Status"]["version"],

@@ -55,7 +55,7 @@ pub async fn rewrite_secrets() -> Result<()> {
     rewrite("/api/v1/secrets?", Some).await?;
     let keyring = state::require_keyring()?;
     let mut by_key =
-        Store::Live(Etcd::led(Duration::from_secs(30)).await?).secrets_by_key().await?;
+        Store::Live(&Etcd::led(Duration::from_secs(30)).await?).secrets().await?.by_key;
     by_key.remove(&keyring.encryption_keys.first().context("the keyring has no key")?.name);
     let left: u64 = by_key.values().sum();
     ensure!(left == 0, "etcd still holds {} under an old key", count(left as usize, "Secret"));

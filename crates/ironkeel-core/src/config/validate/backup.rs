@@ -125,11 +125,11 @@ fn recipient(text: &str) -> Parsed<String> {
         }
         _ if text.to_ascii_uppercase().contains("SECRET-KEY") => wrong(
             "this is a private key".to_owned(),
-            "secrets are never inline: write its public key, which `age-keygen -y FILE` prints",
+            "secrets are never inline: write its public key, which is in its file and begins with age1",
         ),
         _ => wrong(
             format!("`{text}` is not a public key of age"),
-            "make one with `age-keygen`; it begins with age1",
+            "make one with `ironkeel backup keygen`; it begins with age1",
         ),
     }
 }

@@ -1,4 +1,5 @@
 //! What a cluster does about its hosts with no settings.
 
+mod backups;
 mod hosts;
 mod sources;

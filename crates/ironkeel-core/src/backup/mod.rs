@@ -1,5 +1,7 @@
 //! Backups: what an archive says of itself, when one is due, and which old ones go.
 
+pub mod local;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -85,6 +87,15 @@ pub struct Inventory {
     pub secrets_by_key: BTreeMap<String, u64>,
 }
 
+/// A Secret as etcd holds it, on which a key can be tried.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    /// `NAMESPACE/NAME`.
+    pub secret: String,
+    /// In base64.
+    pub value: String,
+}
+
 /// The resource that a key in etcd belongs to.
 pub fn resource(key: &str) -> Option<String> {
     let mut parts = key.strip_prefix("/registry/")?.split('/');
@@ -96,22 +107,55 @@ pub fn resource(key: &str) -> Option<String> {
     })
 }
 
-/// The name of the key that encrypted a value in etcd.
-pub fn encrypted_by(value: &[u8]) -> Option<&str> {
-    let name = value.strip_prefix(b"k8s:enc:secretbox:v1:")?.split(|byte| *byte == b':').next()?;
-    str::from_utf8(name).ok()
+/// The name of the key that encrypted a value in etcd, and the nonce and box that follow it.
+pub fn encrypted_by(value: &[u8]) -> Option<(&str, &[u8])> {
+    let mut parts = value.strip_prefix(b"k8s:enc:secretbox:v1:")?.splitn(2, |byte| *byte == b':');
+    Some((str::from_utf8(parts.next()?).ok()?, parts.next()?))
 }
 
-/// A scheduled backup, as its name describes it.
+/// A backup that a controller made, as its name describes it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stored {
     pub taken: i64,
     pub node: String,
     pub name: String,
     pub bytes: u64,
+    pub kind: Kind,
 }
 
-/// Begins the name of each of a cluster's scheduled backups. With the id in it, a cluster never
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Encrypted, in a place that the file names.
+    Scheduled,
+    /// A local backup too.
+    BeforeUpgrade,
+    /// Compressed and not encrypted, in [`local::FOLDER`].
+    Local,
+}
+
+impl Kind {
+    /// Ends the name of each.
+    fn ending(self) -> &'static str {
+        match self {
+            Self::Scheduled => ".tar.age",
+            Self::BeforeUpgrade => "_before-upgrade.tar.gz",
+            Self::Local => ".tar.gz",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Scheduled => "scheduled",
+            Self::BeforeUpgrade => "before-upgrade",
+            Self::Local => "local",
+        })
+    }
+}
+
+/// Begins the name of each of a cluster's stored backups. With the id in it, a cluster never
 /// prunes those of an earlier one of its name.
 pub fn name_start(cluster: &str, id: &str) -> String {
     format!("{cluster}_{id}_")
@@ -122,14 +166,18 @@ pub fn stamp(seconds: i64) -> String {
     crate::finding::date(seconds).replace(" UTC", "Z").replace(' ', "T").replace(':', "-")
 }
 
-pub fn name(start: &str, taken: i64, node: &str) -> String {
-    format!("{start}{}_{node}.tar.age", stamp(taken))
+pub fn name(start: &str, taken: i64, node: &str, kind: Kind) -> String {
+    format!("{start}{}_{node}{}", stamp(taken), kind.ending())
 }
 
 impl Stored {
     /// `None` for any file that [`name`] did not name.
-    pub fn read(start: &str, name: &str, bytes: u64) -> Option<Self> {
-        let (stamp, node) = name.strip_prefix(start)?.strip_suffix(".tar.age")?.split_once('_')?;
+    pub fn read(name: &str, bytes: u64) -> Option<Self> {
+        let (stem, kind) = [Kind::Scheduled, Kind::BeforeUpgrade, Kind::Local]
+            .into_iter()
+            .find_map(|kind| Some((name.strip_suffix(kind.ending())?, kind)))
+            .filter(|_| !name.contains('/'))?;
+        let [_cluster, _id, stamp, node] = Vec::from_iter(stem.split('_'))[..] else { return None };
         let (day, time) = stamp.split_once('T')?;
         let taken =
             time::OffsetDateTime::parse(&format!("{day}T{}", time.replace('-', ":")), &Rfc3339);
@@ -138,6 +186,7 @@ impl Stored {
             node: node.to_owned(),
             name: name.to_owned(),
             bytes,
+            kind,
         })
     }
 }
@@ -166,12 +215,15 @@ impl Schedule {
     }
 }
 
-/// How a controller's scheduled backups have fared.
+/// How a controller's backups have fared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Report {
-    pub format: u32,
-    /// By [`Place`], as it is shown.
+    /// The scheduled ones, by [`Place`] as it is shown.
     pub places: BTreeMap<String, Outcome>,
+    pub local: Outcome,
+    /// When the newest backup that is known to have left the controllers was taken.
+    pub last_copy: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -185,7 +237,7 @@ pub struct Outcome {
 #[test]
 fn retention_knows_only_its_own_names_and_ignores_the_future() {
     let start = name_start("prod", "ab12");
-    let own = |taken| name(&start, taken, "cp-1.test");
+    let own = |taken| name(&start, taken, "cp-1.test", Kind::Scheduled);
     assert_eq!(own(86_461), "prod_ab12_1970-01-02T00-01-01Z_cp-1.test.tar.age");
     let names = [
         own(300),
@@ -193,10 +245,10 @@ fn retention_knows_only_its_own_names_and_ignores_the_future() {
         own(9_000),
         own(200),
         own(50) + ".part",
-        name("prod_cd34_", 1, "cp1"),
+        format!("../{}", own(60)),
         "notes".into(),
     ];
-    let stored = Vec::from_iter(names.iter().filter_map(|name| Stored::read(&start, name, 1)));
+    let stored = Vec::from_iter(names.iter().filter_map(|name| Stored::read(name, 1)));
     let schedule = Schedule {
         format: FORMAT,
         every_seconds: 100,

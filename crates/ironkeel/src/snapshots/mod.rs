@@ -1,13 +1,17 @@
 //! Moves etcd's snapshots between archives and nodes, a piece at a time.
 
+pub mod stored;
+pub mod trial;
+
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
-use ironkeel_agent::archive::{Archive, Keys};
+use ironkeel_agent::archive::{self, Archive, Keys};
 use ironkeel_agent::protocol::{CHUNK, Request, Staging};
+use ironkeel_core::backup::Stored;
 use ironkeel_core::finding::{Finding, size};
 use ironkeel_core::keyring::Secret;
 
@@ -15,7 +19,9 @@ use crate::cli::Identities;
 use crate::failure::{Failure, Outcome};
 use crate::files;
 use crate::fleet::Fleet;
+use crate::project::Project;
 use crate::ssh::Link;
+use stored::Catalog;
 
 /// An empty one is what an unset variable leaves in a script.
 pub fn passphrase() -> Option<Secret> {
@@ -25,7 +31,14 @@ pub fn passphrase() -> Option<Secret> {
         .map(Secret::new)
 }
 
-pub fn open(path: &Path, identities: &Identities) -> Outcome<Archive> {
+/// Whether `path` names a backup that the cluster stores, and no file here.
+pub fn is_stored(path: &Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str());
+    !path.exists() && name.is_some_and(|name| Stored::read(name, 0).is_some())
+}
+
+/// A file on this machine, or else a stored backup by its name or location.
+pub async fn open(project: &Project, path: &Path, identities: &Identities) -> Outcome<Archive> {
     let mut keys = Keys::default();
     keys.passphrase = passphrase();
     for file in &identities.identity {
@@ -33,16 +46,37 @@ pub fn open(path: &Path, identities: &Identities) -> Outcome<Archive> {
         text.and_then(|text| keys.add_identities(&Secret::new(text))).map_err(|error| {
             let finding = Finding::error("no-backup-key", format!("cannot use {}", file.display()));
             Failure::usage(
-                finding.cause(error.to_string()).fix("name the file that `age-keygen` wrote"),
+                finding
+                    .cause(error.to_string())
+                    .fix("name the file that `ironkeel backup keygen` or `age-keygen` wrote"),
             )
         })?;
     }
-    Archive::open(path, &keys).map_err(|error| {
-        let finding =
-            Finding::error("backup-unreadable", format!("cannot open {}", path.display()));
-        Failure::from(finding.cause(format!("{error:#}")).fix("use another copy if this one is damaged, or else the key or passphrase that it was made for"))
-        .unchanged()
-    })
+    let shown = path.display().to_string();
+    if archive::is_bare_snapshot(path) {
+        let finding = Finding::error("backup-unreadable", format!("{shown} is no archive"))
+            .cause("it is a bare snapshot of etcd, which holds none of the cluster's keys")
+            .fix("`ironkeel restore` takes it, with the keys that the controllers hold, and tries it before it asks");
+        return Err(Failure::from(finding).unchanged());
+    }
+    let opened = if is_stored(path) {
+        let catalog = Catalog::read(project).await;
+        Archive::read(catalog.spool(catalog.find(Some(&shown))?).await?, &keys)
+    } else if path.exists() {
+        Archive::open(path, &keys)
+    } else {
+        let finding = Finding::error("no-such-backup", format!("there is no file {shown}"))
+            .fix("name an archive on this machine, or one that `ironkeel backup list` shows");
+        return Err(Failure::from(finding).unchanged());
+    };
+    opened.map_err(|error| unreadable(&shown, &error))
+}
+
+pub fn unreadable(name: &str, error: &anyhow::Error) -> Failure {
+    let finding = Finding::error("backup-unreadable", format!("cannot open {name}"))
+        .cause(format!("{error:#}"))
+        .fix("use another copy if this one is damaged, or else the key or passphrase that it was made for");
+    Failure::from(finding).unchanged()
 }
 
 pub enum Source<'a> {

@@ -1,0 +1,124 @@
+//! `backup create`: streams a snapshot from a member, and encrypts it here.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use ironkeel_agent::archive::{Contents, Lock, Packer, check_pairs, try_keys};
+use ironkeel_agent::protocol::{BackupRequest, Request};
+use ironkeel_core::backup::{self, Manifest, Sample};
+use ironkeel_core::finding::{Finding, size};
+use ironkeel_core::observation::World;
+use ironkeel_core::plan::{Intent, Survey};
+use ironkeel_core::unit::Unit;
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use super::{draft, keep, keys, require_room};
+use crate::commands::apply;
+use crate::failure::Outcome;
+use crate::fleet::Fleet;
+use crate::output::Output;
+use crate::project::Project;
+use crate::snapshots::Source;
+use crate::snapshots::stored::note_copy;
+use crate::snapshots::trial::burden;
+
+pub async fn run(
+    project: &Project,
+    output: &Output,
+    path: &Path,
+    recipients: &[String],
+) -> Outcome {
+    let (lock, file) = (keys::lock(project, recipients)?, draft(path)?);
+    // Under the lock, so that no rotation comes between the keys and the data.
+    let (fleet, world) = apply::begin_installed(project, "backup create").await?;
+    let manifest = write(&fleet, &world, output, &lock, &file).await?;
+    let bytes = keep(file, path)?;
+    note_copy(&fleet, &world, manifest.taken).await;
+    output.result(&json!({"file": path, "bytes": bytes, "manifest": manifest}), || {
+        format!(
+            "Wrote {} ({}): {} at revision {}, from {}.",
+            path.display(),
+            size(bytes),
+            manifest.cluster,
+            manifest.snapshot.revision,
+            manifest.node
+        )
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn write(
+    fleet: &Fleet,
+    world: &World,
+    output: &Output,
+    lock: &Lock,
+    file: &NamedTempFile,
+) -> Outcome<Manifest> {
+    let project = &fleet.project;
+    let survey = Survey::new(Intent::of(&project.cluster), world);
+    let record = survey.record.ok_or_else(|| survey.not_installed())?;
+    let voters = survey.actual.nodes.iter().filter(|node| survey.is_voter(node));
+    let members = voters.filter_map(|node| Some((burden(survey.intact(node)?), &node.name)));
+    // A controller reaches an external etcd as its API server does.
+    let external = survey.keepers().filter(|_| project.cluster.site.etcd.is_some());
+    let external = external
+        .map(|(node, found)| (u8::from(found.health(Unit::KubeApiserver).is_err()), &node.name));
+    let Some((burden @ ..=2, node)) = members.chain(external).min() else {
+        return Err(Finding::error("etcd-no-quorum", "no etcd member answers")
+            .fix("see `ironkeel doctor`")
+            .into());
+    };
+    if burden == 2 {
+        output.findings(&[Finding::warning(
+            "etcd-no-quorum",
+            format!("etcd on {node} has no leader, so it may lack the last writes"),
+        )]);
+    }
+    let (link, taken) = (fleet.link(node)?, ironkeel_agent::now());
+    let keyring = fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?;
+    let samples = BackupRequest::Samples { external: project.cluster.site.etcd.is_some() };
+    let samples: Vec<Sample> = link.call(Request::Backups(samples)).await?;
+    let closed = check_pairs(&keyring).and_then(|()| try_keys(&keyring, &samples));
+    let closed = closed.map_err(|error| {
+        let message = format!("the keys on {} would not restore this cluster", survey.key_holder());
+        Finding::error("backup-keys-wrong", message)
+            .cause(error.to_string())
+            .fix("see `ironkeel doctor`, and keep the older backups")
+    })?;
+    if !closed.is_empty() {
+        let message = "the cluster holds a Secret that its keys do not decrypt";
+        output.findings(&[Finding::warning("backup-keys-wrong", message).cause(closed.join("; "))]);
+    }
+    let manifest = Manifest {
+        format: backup::FORMAT,
+        cluster: record.name.clone(),
+        cluster_id: record.cluster_id.clone(),
+        taken,
+        node: node.clone(),
+        versions: record.versions,
+        snapshot: link.call(Request::OpenSnapshot(None)).await?,
+    };
+    let contents =
+        Contents { manifest, config: project.source.clone(), record: record.clone(), keyring };
+    pack(file, lock, &contents, Source::Node(link)).await?;
+    Ok(contents.manifest)
+}
+
+pub async fn pack(
+    file: &NamedTempFile,
+    lock: &Lock,
+    contents: &Contents,
+    mut snapshot: Source<'_>,
+) -> Outcome<()> {
+    require_room(file, contents.manifest.snapshot.bytes)?;
+    let unwritable = || format!("cannot write {}", file.path().display());
+    let begun = lock.wrap(file.as_file()).and_then(|output| Packer::new(output, contents));
+    let mut packer = begun.with_context(unwritable)?;
+    while let piece @ [_, ..] = &snapshot.next().await?[..] {
+        packer.add(piece).with_context(unwritable)?;
+    }
+    packer.finish()?.finish().with_context(unwritable)?;
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! `backup list` and `backup fetch`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ironkeel_agent::archive::{Archive, Keys};
+use ironkeel_core::backup::{Kind, Stored};
+use ironkeel_core::finding::{date, size, span};
+use serde_json::json;
+
+use super::{create, draft, keep, keys, require_room};
+use crate::failure::{Failure, Outcome};
+use crate::output::{Output, table};
+use crate::project::Project;
+use crate::snapshots::stored::{Catalog, Entry, note_copy};
+use crate::snapshots::{self, Source};
+
+pub async fn list(project: &Project, output: &Output) -> Outcome {
+    let Catalog { entries, findings, .. } = Catalog::read(project).await;
+    let describe = |entry: &Entry| {
+        let Stored { taken, node, name, bytes, kind } = &entry.stored;
+        json!({"taken": taken, "node": node, "bytes": bytes, "location": entry.location(), "name": name, "kind": kind})
+    };
+    let row = |entry: &Entry| {
+        let Stored { taken, node, bytes, kind, .. } = &entry.stored;
+        let age = span(ironkeel_agent::now() - taken);
+        vec![age, node.clone(), kind.to_string(), size(*bytes), entry.location()]
+    };
+    output.result(
+        &json!({"backups": Vec::from_iter(entries.iter().map(describe)), "findings": findings}),
+        || {
+            let mut rows = vec![table::heading(&["AGE", "NODE", "KIND", "SIZE", "LOCATION"])];
+            rows.extend(entries.iter().map(row));
+            if entries.is_empty() {
+                "No backup was found.".to_owned()
+            } else {
+                table::render(&rows)
+            }
+        },
+    );
+    output.findings(&findings);
+    Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A scheduled backup is copied as it is. A local one is checked, and encrypted as by `create`.
+pub async fn fetch(
+    project: &Project,
+    output: &Output,
+    name: Option<&str>,
+    to: Option<PathBuf>,
+    recipients: &[String],
+) -> Outcome {
+    let catalog = Catalog::read(project).await;
+    let entry = catalog.find(name)?;
+    let (stored, location) = (&entry.stored, entry.location());
+    let path = to.unwrap_or_else(|| stored.name.replace(".tar.gz", ".tar.age").into());
+    let mut file = draft(&path)?;
+    if stored.kind == Kind::Scheduled {
+        require_room(&file, stored.bytes)?;
+        catalog.copy(entry, |piece| Ok(file.write_all(piece)?)).await?;
+    } else {
+        let lock = keys::lock(project, recipients)?;
+        let read = Archive::read(catalog.spool(entry).await?, &Keys::default());
+        let mut archive = read.map_err(|error| snapshots::unreadable(&location, &error))?;
+        archive.contents.config.clone_from(&project.source);
+        let contents = archive.contents.clone();
+        let snapshot = archive.snapshot().map_err(Failure::from)?;
+        create::pack(&file, &lock, &contents, Source::Archive(Box::new(snapshot))).await?;
+    }
+    let bytes = keep(file, &path)?;
+    note_copy(&catalog.fleet, &catalog.world, stored.taken).await;
+    if name.is_none() && !catalog.findings.is_empty() {
+        output.note("Some places could not be listed, and may hold a newer one: see `ironkeel backup list`.");
+    }
+    if stored.kind == Kind::Scheduled && !recipients.is_empty() {
+        output.note(
+            "A scheduled backup stays encrypted to `backup.recipients`, not to `--recipient`.",
+        );
+    }
+    output.result(
+        &json!({"file": path, "bytes": bytes, "taken": stored.taken, "location": location}),
+        || {
+            let (path, taken) = (path.display(), date(stored.taken));
+            format!("Wrote {path} ({}): the backup of {taken}, from {}.", size(bytes), stored.node)
+        },
+    );
+    Ok(ExitCode::SUCCESS)
+}
