@@ -32,6 +32,24 @@ pub fn identity(cert_file: impl AsRef<Path>, key_file: impl AsRef<Path>) -> Resu
     Ok([read(cert_file.as_ref())?, read(key_file.as_ref())?].join(&b'\n'))
 }
 
+/// Something did not answer in time, which does not show that it is down.
+#[derive(Debug)]
+pub struct TimedOut(pub String);
+
+impl std::fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for TimedOut {}
+
+/// The [`cause`] as an error, which is a [`TimedOut`] if the request timed out.
+pub fn failure(error: &reqwest::Error) -> anyhow::Error {
+    let cause = cause(error);
+    if error.is_timeout() { TimedOut(cause).into() } else { anyhow::Error::msg(cause) }
+}
+
 /// The innermost cause of a failed request, which is the part that tells an operator something.
 pub fn cause(error: &reqwest::Error) -> String {
     if error.is_timeout() {

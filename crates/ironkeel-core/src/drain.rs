@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::kube::items;
+use crate::finding::Finding;
+use crate::kube::{self, items};
 
 /// Marks a cordon as Ironkeel's, so that a later run can undo it and never undoes a person's.
 const ANNOTATION: &str = "ironkeel/cordon";
@@ -52,7 +53,13 @@ pub struct Tenant {
     pub terminating: bool,
     /// No controller will make it again.
     pub bare: bool,
+    /// The id of its controller. Pods that share one are made from one template.
+    #[serde(default)]
+    pub owner: Option<String>,
     pub has_empty_dir: bool,
+    /// Its PersistentVolumeClaims, as `NAMESPACE/NAME`.
+    #[serde(default)]
+    pub claims: Vec<String>,
     /// A budget that allows no eviction although all its pods are well, so waiting will not help.
     pub immovable_by: Option<String>,
 }
@@ -82,6 +89,13 @@ impl Tenant {
             node: text(&pod["spec"]["nodeName"])?,
             terminating: meta["deletionTimestamp"].is_string(),
             bare: owner.is_none(),
+            owner: owner.and_then(|owner| text(&owner["uid"])),
+            claims: items(&pod["spec"]["volumes"])
+                .filter_map(|volume| {
+                    let claim = volume["persistentVolumeClaim"]["claimName"].as_str()?;
+                    Some(format!("{}/{claim}", meta["namespace"].as_str()?))
+                })
+                .collect(),
             has_empty_dir: items(&pod["spec"]["volumes"])
                 .any(|volume| volume["emptyDir"].is_object()),
             immovable_by: items(&budgets["items"])
@@ -95,16 +109,82 @@ impl Tenant {
     }
 }
 
+/// The path of the controller of `pod`, if it is of a kind that has a pod template.
+pub fn template_path(pod: &Value) -> Option<String> {
+    let meta = &pod["metadata"];
+    let owner = items(&meta["ownerReferences"]).find(|owner| owner["controller"] == true)?;
+    let is_known = matches!(
+        (owner["apiVersion"].as_str()?, owner["kind"].as_str()?),
+        ("apps/v1", "ReplicaSet" | "StatefulSet" | "DaemonSet")
+            | ("batch/v1", "Job")
+            | ("v1", "ReplicationController")
+    );
+    let named = json!({"namespace": meta["namespace"], "name": owner["name"]});
+    let owner =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": named});
+    is_known.then(|| kube::path(&owner))
+}
+
+/// The pod that `controller` would make in the place of `pod`. With no template, it is a copy.
+pub fn replacement(pod: &Value, controller: &Value) -> Value {
+    let (meta, template) = (&pod["metadata"], &controller["spec"]["template"]);
+    let source = if template.is_object() { template } else { pod };
+    let mut spec = source["spec"].clone();
+    if let Some(fields) = spec.as_object_mut() {
+        fields.retain(|key, _| key != "nodeName" && key != "ephemeralContainers");
+    }
+    // A StatefulSet adds a volume for each of its claim templates.
+    let is_claimed = |volume: &&Value| {
+        let mut claims = items(&controller["spec"]["volumeClaimTemplates"]);
+        claims.any(|claim| claim["metadata"]["name"] == volume["name"])
+    };
+    let own = items(&spec["volumes"]).filter(|volume| !is_claimed(volume));
+    spec["volumes"] =
+        own.chain(items(&pod["spec"]["volumes"]).filter(is_claimed)).cloned().collect();
+    json!({"apiVersion": "v1", "kind": "Pod", "spec": spec, "metadata": {
+        "namespace": meta["namespace"],
+        "name": meta["name"],
+        "generateName": meta["generateName"],
+        "labels": meta["labels"],
+        "annotations": source["metadata"]["annotations"],
+        "ownerReferences": meta["ownerReferences"],
+    }})
+}
+
+/// What the API refused in a dry run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Denial {
+    /// The pod that could not be made again. With none, it was a ServiceAccount in `kube-system`.
+    pub pod: Option<Tenant>,
+    /// The API's own words, which name the webhook or the policy.
+    pub reason: String,
+}
+
+impl Denial {
+    pub fn finding(&self) -> Finding {
+        let finding = match &self.pod {
+            Some(pod) => {
+                let (node, title) = (&pod.node, pod.title());
+                let message = format!(
+                    "draining {node} would evict {title}, and the API refuses to make it again"
+                );
+                Finding::error("admission-refuses", message).on(node)
+            }
+            None => Finding::error(
+                "admission-refuses",
+                "a new controller manager exits unless it can make its service accounts, and the API refuses those",
+            ),
+        };
+        finding.cause(&self.reason).fix(
+            "mend or remove the webhook or policy that the cause names, or accept pods that do not come back with `--allow-unreplaced-pods`",
+        )
+    }
+}
+
 fn selects(selector: &Value, labels: &Value) -> bool {
     let expression = |expression: &Value| {
-        let value = expression["key"].as_str().and_then(|key| labels.get(key));
-        let listed = items(&expression["values"]).any(|candidate| Some(candidate) == value);
-        match expression["operator"].as_str() {
-            Some("In") => listed,
-            Some("NotIn") => !listed,
-            Some("Exists") => value.is_some(),
-            _ => value.is_none(),
-        }
+        let value = expression["key"].as_str().and_then(|key| labels[key].as_str());
+        crate::volumes::holds(expression, value)
     };
     let mut pairs = selector["matchLabels"].as_object().into_iter().flatten();
     selector.is_object()
@@ -128,6 +208,26 @@ mod tests {
             Cordon::impose(wanted, &mut node);
             assert_eq!(Cordon::of(&node), Some(Cordon::Foreign));
         }
+    }
+
+    #[test]
+    fn a_replacement_comes_from_the_template_and_keeps_its_claims() {
+        let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data-db-0"}});
+        let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": true});
+        let pod = json!({
+            "metadata": {"namespace": "shop", "name": "db-0", "ownerReferences": [owner]},
+            "spec": {"nodeName": "w1", "containers": ["db", "injected"], "volumes": [claim, {"name": "token"}]},
+        });
+        let set = json!({"spec": {
+            "template": {"spec": {"containers": ["db"]}},
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}}],
+        }});
+        assert_eq!(template_path(&pod).unwrap(), "/apis/apps/v1/namespaces/shop/statefulsets/db");
+        assert_eq!(
+            replacement(&pod, &set)["spec"],
+            json!({"containers": ["db"], "volumes": [claim]})
+        );
+        assert_eq!(replacement(&pod, &Value::Null)["spec"].get("nodeName"), None);
     }
 
     #[test]

@@ -31,7 +31,8 @@ impl fmt::Debug for Secret {
     }
 }
 
-pub const FORMAT: u32 = 1;
+/// Format 1 has the same fields, and on a node no checksum.
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -79,6 +80,11 @@ impl Keyring {
             .chain(self.rotation.iter().flat_map(|rotation| rotation.secrets()))
     }
 
+    /// The digest of all that it holds, whatever its format.
+    pub fn digest(&self) -> String {
+        crate::digest::of(json!(Self { format: FORMAT, ..self.clone() }).to_string())
+    }
+
     /// The content of one of [`layout::SECRET_FILES`].
     pub fn file(&self, path: &str) -> Option<Secret> {
         match path {
@@ -106,6 +112,9 @@ impl Keyring {
 pub struct KeyringInfo {
     pub cluster_id: String,
     pub generation: u64,
+    /// Of all that it holds, so that two keyrings which differ in a private key do not look equal.
+    #[serde(default)]
+    pub digest: String,
     pub authorities: BTreeMap<Authority, SignerInfo>,
     pub service_account_public: String,
     /// The digest of each of [`layout::SECRET_FILES`].

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::drain::{Cordon, Tenant};
 use crate::model::Taint;
+use crate::volumes::LocalVolume;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,6 +18,8 @@ pub struct ApiView {
     pub dns_pods: Vec<PodView>,
     /// The pods that drains would move. They are listed only when a plan asks for them.
     pub tenants: Option<Vec<Tenant>>,
+    /// Listed whenever the pods are.
+    pub volumes: Option<Vec<LocalVolume>>,
     /// The node that has the turn for an unattended reboot.
     pub rebooting: Option<String>,
     /// Listed only while a rotation may have to restart them.
@@ -76,6 +79,46 @@ impl Deprecated {
 pub struct Shape {
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
+}
+
+/// What people have set on a Node by hand, which outlasts its leaving and joining again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Carried {
+    pub shape: Shape,
+    pub cordoned: bool,
+}
+
+impl Carried {
+    /// Leaves out what Ironkeel, the kubelet and the node controller set by themselves.
+    pub fn of(view: &NodeView) -> Self {
+        let is_automatic = |key: &str| {
+            ["kubernetes.io/hostname", "kubernetes.io/arch", "kubernetes.io/os"]
+                .contains(&key.trim_start_matches("beta."))
+        };
+        let mut shape = view.shape.clone();
+        shape.labels.retain(|key, _| !is_automatic(key) && !view.owned.labels.contains_key(key));
+        shape.taints.retain(|taint| {
+            !taint.key.starts_with("node.kubernetes.io/") && !view.owned.taints.contains(taint)
+        });
+        Self { shape, cordoned: view.cordon == Some(Cordon::Foreign) }
+    }
+
+    /// Gives `node` what it lacks of this.
+    pub fn impose(&self, node: &mut Value) {
+        let mut shape = NodeView::read(node).shape;
+        for (key, value) in &self.shape.labels {
+            shape.labels.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+        let is_set = |taint: &&Taint| {
+            shape.taints.iter().any(|set| (&set.key, &set.effect) == (&taint.key, &taint.effect))
+        };
+        let new = self.shape.taints.iter().filter(|taint| !is_set(taint)).map(|it| json!(it));
+        node["spec"]["taints"] = items(&node["spec"]["taints"]).cloned().chain(new).collect();
+        node["metadata"]["labels"] = json!(shape.labels);
+        if self.cordoned {
+            node["spec"]["unschedulable"] = json!(true);
+        }
+    }
 }
 
 /// Its holder is the one node that may reboot unattended.

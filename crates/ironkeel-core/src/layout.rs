@@ -14,6 +14,10 @@ pub const MEMBERSHIP: &str = "/var/lib/ironkeel/membership.json";
 pub const IDENTITY_KEY: &str = "/var/lib/ironkeel/identity.key";
 pub const RECORD: &str = "/var/lib/ironkeel/record.json";
 pub const KEYRING: &str = "/var/lib/ironkeel/keyring.json";
+/// A second copy of each state file, under the same name.
+pub const SPARES: &str = "/var/lib/ironkeel/spare";
+/// Each keyring that was replaced, and each state file that was found damaged.
+pub const REPLACED: &str = "/var/lib/ironkeel/replaced";
 /// Exists from before a restore stops anything until every member has its new data.
 pub const RESTORING: &str = "/var/lib/ironkeel/restoring";
 pub const BACKUP_REPORT: &str = "/var/lib/ironkeel/backups.json";

@@ -40,6 +40,8 @@ pub mod spec;
 pub mod spread;
 pub mod status;
 pub mod step;
+pub mod stored;
 pub mod timings;
 pub mod unit;
 pub mod version;
+pub mod volumes;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kube::Carried;
 use crate::model::{Network, Node, Role, Ssh};
 use crate::observation::Observation;
 use crate::renewal::Issuance;
@@ -12,8 +13,8 @@ use crate::site::Footing;
 use crate::unit::Unit;
 use crate::version::Versions;
 
-/// The version of [`Record`] and [`Membership`].
-pub const FORMAT: u32 = 1;
+/// The version of [`Record`] and [`Membership`]. Format 1 lacks `carried`, and on a node the checksum.
+pub const FORMAT: u32 = 2;
 
 /// Kept on every controller.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +39,9 @@ pub struct Record {
     pub ghosts: BTreeSet<String>,
     #[serde(default)]
     pub footing: Footing,
+    /// For each node that leaves and joins again, what its new Node gets from the old one.
+    #[serde(default)]
+    pub carried: BTreeMap<String, Carried>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -250,7 +250,7 @@ impl Holder {
                 terminating: meta["deletionTimestamp"].is_string(),
                 bare: owner.is_none(),
                 has_empty_dir: items(&spec["volumes"]).any(|volume| volume["emptyDir"].is_object()),
-                immovable_by: None,
+                ..Tenant::default()
             },
             owner: owner.and_then(|owner| text(&owner["uid"])),
             created: crate::kube::seconds(&meta["creationTimestamp"])?,

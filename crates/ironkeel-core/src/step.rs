@@ -10,7 +10,7 @@ use crate::artifact::Artifact;
 use crate::cert::{CertSpec, Leaf};
 use crate::drain::{Cordon, Tenant};
 use crate::finding::{count, list};
-use crate::kube::{self, Shape};
+use crate::kube::{self, Carried, Shape};
 use crate::record::{Membership, Record};
 use crate::rotation::{Holder, Phase, Progress};
 use crate::spec::{File, Image};
@@ -81,6 +81,11 @@ pub enum Action {
         seconds: u64,
     },
     Enrol(Membership),
+    /// Writes both copies of each state file again: from its sound copy, or else from `membership`.
+    MendState {
+        paths: Vec<String>,
+        membership: Option<Membership>,
+    },
     WriteRecord(Box<Record>),
     Deliver(Artifact),
     /// The node makes the keys, and `signer` signs their public halves.
@@ -136,6 +141,8 @@ pub enum Action {
     Evict {
         pods: Vec<Tenant>,
         seconds: u64,
+        /// Whether a dry run must first show that they can be made again.
+        dry_run: bool,
     },
     DeleteNode(String),
     /// Moves traffic away and stops the API server, on a controller that leaves.
@@ -148,6 +155,7 @@ pub enum Action {
     ShapeNode {
         name: String,
         shape: Shape,
+        carried: Option<Carried>,
     },
 }
 
@@ -160,6 +168,7 @@ impl Action {
             Self::CreateKeys => "create-keys",
             Self::CopyKeys { .. } => "copy-keys",
             Self::Enrol(_) => "enrol",
+            Self::MendState { .. } => "mend-state",
             Self::SupplyKeys => "supply-keys",
             Self::AdvanceRotation(_) => "advance-rotation",
             Self::ProveKeys(_) => "prove-keys",
@@ -244,6 +253,11 @@ impl fmt::Display for Action {
             Self::RewriteSecrets => write!(f, "encrypt every Secret with the new key"),
             Self::RestartPod { holder, .. } => write!(f, "restart pod {}", holder.pod.title()),
             Self::Enrol(membership) => write!(f, "enrol in {}", membership.cluster_name),
+            Self::MendState { paths, .. } => {
+                let names =
+                    paths.iter().map(|path| path.rsplit('/').next().unwrap_or(path).to_owned());
+                write!(f, "write {} again", few(names, "state file"))
+            }
             Self::WriteRecord(record) => {
                 write!(f, "write the cluster's record, generation {}", record.generation)
             }

@@ -46,6 +46,7 @@ pub fn describe(keyring: &Keyring) -> Result<KeyringInfo> {
     Ok(KeyringInfo {
         cluster_id: keyring.cluster_id.clone(),
         generation: keyring.generation,
+        digest: keyring.digest(),
         authorities: signers.collect::<Result<_>>()?,
         service_account_public: keyring.service_account_public.clone(),
         digests: layout::SECRET_FILES.iter().filter_map(digest).collect(),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::join_all;
-use ironkeel_agent::protocol::Request;
+use ironkeel_agent::protocol::{Holder, Request};
+use ironkeel_core::drain::Denial;
 use ironkeel_core::finding::{Finding, date};
 use ironkeel_core::kube::Deprecated;
 use ironkeel_core::model::{Node, Role};
@@ -172,17 +173,23 @@ impl Fleet {
         for name in &self.controllers {
             let Some(link) = self.link(name).ok().filter(|link| link.is_open()) else { continue };
             let finding = match link
-                .call::<Option<String>>(Request::Lock { holder: holder.clone() })
+                .call::<Option<Holder>>(Request::Lock { holder: holder.clone() })
                 .await
             {
                 Ok(None) => continue,
                 // It has just gone, and the next observation says so.
                 Err(_) if !link.is_open() => continue,
-                Ok(Some(other)) => Finding::error(
+                Ok(Some(Holder { run, silent_process: Some(pid) })) => Finding::error(
+                    "locked",
+                    format!("process {pid} on {name} holds the cluster's lock, and shows no sign of life"),
+                )
+                .cause(format!("it was taken for {run}"))
+                .fix(format!("wait if that is unattended work; otherwise run `kill -9 {pid}` on {name}, which is safe")),
+                Ok(Some(Holder { run, .. })) => Finding::error(
                     "locked",
                     format!("another run holds the cluster's lock on {name}"),
                 )
-                .cause(other)
+                .cause(run)
                 .fix("wait for it; the lock ends with that run, or 15 s after its connection dies"),
                 Err(error) => {
                     Finding::error("lock-failed", format!("cannot take the lock on {name}"))
@@ -240,7 +247,35 @@ impl Fleet {
 
     /// Completes an observation of the hosts, in as much detail as the plan needs, and plans.
     pub async fn plan(&mut self, intent: Intent<'_>, hosts: World) -> (World, Plan) {
-        self.plan_by(hosts, |world| plan::plan(intent, world)).await
+        let (world, mut plan) = self.plan_by(hosts, |world| plan::plan(intent, world)).await;
+        if let Some(host) = world.api_host().filter(|_| !intent.options.allow.unreplaced_pods)
+            && let Some(refusal) = self.dry_run(host, &plan).await
+        {
+            plan.refuse(refusal);
+        }
+        (world, plan)
+    }
+
+    /// Why the pods that `plan` evicts would not come back. Each drain asks again when its turn comes.
+    async fn dry_run(&self, host: &str, plan: &Plan) -> Option<Finding> {
+        let evicted = plan.steps.iter().flat_map(|step| match &step.action {
+            Action::Evict { pods, .. } => pods.clone(),
+            _ => Vec::new(),
+        });
+        let (pods, service_account) = (Vec::from_iter(evicted), plan.upgrades_controller_manager);
+        if pods.is_empty() && !service_account {
+            return None;
+        }
+        let asked =
+            async { self.link(host)?.call(Request::DryRun { pods, service_account }).await };
+        match asked.await {
+            Ok(denial) => Option::<Denial>::map(denial, |denial| denial.finding()),
+            Err(error) => Some(
+                Finding::error("admission-refuses", "a dry run does not show that evicted pods can be made again")
+                    .cause(format!("{error:#}"))
+                    .fix("see whether a webhook hangs, with `kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations`; or accept the risk with `--allow-unreplaced-pods`"),
+            ),
+        }
     }
 
     pub async fn plan_by(

@@ -3,6 +3,7 @@
 
 mod addons;
 mod air_gap;
+mod approval;
 mod bundle;
 mod cli;
 mod commands;

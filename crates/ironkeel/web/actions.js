@@ -15,7 +15,18 @@ export function drainRisks() {
       value: "allow-bare-pod-loss",
     }),
     checkbox("Let a drain delete the data in emptyDir volumes", { name: "flag", value: "allow-emptydir-loss" }),
+    checkbox("Let a drain evict pods that the API refuses to make again", {
+      name: "flag",
+      value: "allow-unreplaced-pods",
+    }),
   ];
+}
+
+export function volumeRisk() {
+  return checkbox("Let a node leave without its local PersistentVolumes", {
+    name: "flag",
+    value: "allow-local-volume-loss",
+  });
 }
 
 /** @param {FormData} form */
@@ -86,13 +97,13 @@ function backUp() {
 }
 
 /** @param {Status} status */
-export function clusterActions({ installed, name, versions }) {
+export function clusterActions({ installed, name, wantedVersions }) {
   if (!installed)
     return button("Check and plan", () => startRun({ title: `Install ${name}`, action: "apply" }), {
       class: "primary",
     });
   return [
-    button("Upgrade", () => upgrade(versions.kubernetes)),
+    button("Upgrade", () => upgrade(wantedVersions.kubernetes)),
     button("Add machines", add),
     button("Back up", backUp),
     button("Renew certificates", () => startRun({ title: "Renew certificates", action: "renew" })),
@@ -125,6 +136,7 @@ export function machineActions({ name, reachable }) {
           "It is drained and cleaned, and leaves the cluster and the file. So does whatever else is no longer in the file.",
         ),
         drainRisks(),
+        volumeRisk(),
         quiet(LATER),
       ],
       [SHOW, (form) => applyChanged(`Remove ${name}`, ["prune", ...flagsOf(form)], without)],

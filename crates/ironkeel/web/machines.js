@@ -60,13 +60,15 @@ function health(node) {
   if (node.maintenance) return badge("warn", "Maintenance");
   if (!node.reachable) return badge("bad", "Unreachable");
   if (node.components.length === 0) return badge("plain", "Not installed");
+  if (node.components.some((it) => it.unknown) && node.components.every((it) => it.healthy || it.unknown))
+    return badge("warn", "Unknown");
   if (!node.healthy) return badge("bad", node.ready === false ? "Not Ready" : "Failing");
   return node.cordon ? badge("warn", "Cordoned") : badge("good", node.ready ? "Ready" : "Up");
 }
 
 /** @param {Machine} node @param {Record<string, string>} labels */
 function row(node, labels) {
-  const down = node.components.filter((it) => !it.healthy).map((it) => it.name);
+  const down = node.components.filter((it) => !it.healthy).map((it) => (it.unknown ? `${it.name} (no answer)` : it.name));
   const all = node.components.length;
   return h(
     "tr",
@@ -114,11 +116,11 @@ function details(node) {
       fill(log, findings(findingsOf(error)));
     }
   }
-  const component = (/** @type {Machine["components"][0]} */ { name, healthy, error }) =>
+  const component = (/** @type {Machine["components"][0]} */ { name, healthy, unknown, error }) =>
     h(
       "li",
       {},
-      healthy ? badge("good", "Up") : badge("bad", "Failing"),
+      healthy ? badge("good", "Up") : unknown ? badge("warn", "Unknown") : badge("bad", "Failing"),
       h("span", {}, name, error && h("small", {}, error)),
       button("Log", () => show(name), { class: "link", "aria-label": `Log of ${name}` }),
     );

@@ -70,14 +70,14 @@ function dashboard() {
     const isWell = status.healthy && shown.every((it) => it.severity !== "error");
     redraw(verdict, [status.name, status.installed, isWell], () => [
       h("h1", {}, status.name),
-      !status.installed && status.nodes.some((node) => node.reachable)
-        ? badge("plain", "Not installed")
+      !status.installed
+        ? badge("plain", status.installed === null ? "Unknown" : "Not installed")
         : isWell
           ? badge("good", "Healthy")
           : badge("bad", "Not healthy"),
     ]);
-    taken.textContent = `Kubernetes ${status.versions.kubernetes} · as of ${new Date((look.taken ?? 0) * 1000).toLocaleTimeString()}`;
-    redraw(actions, [status.installed, status.versions], () => clusterActions(status));
+    taken.textContent = `${version(status)} · as of ${new Date((look.taken ?? 0) * 1000).toLocaleTimeString()}`;
+    redraw(actions, [status.installed, status.wantedVersions], () => clusterActions(status));
     redraw(
       notice,
       look.lock,
@@ -98,6 +98,14 @@ function dashboard() {
   return { element, update };
 }
 
+/** What runs, and beside it what the file wants if that differs. @param {Status} status */
+function version({ versions: { kubernetes: oldest, newestKubernetes: newest }, wantedVersions }) {
+  const wanted = wantedVersions.kubernetes;
+  if (!oldest) return `The file has Kubernetes ${wanted}`;
+  const runs = oldest === newest ? oldest : `${oldest} to ${newest}`;
+  return runs === wanted ? `Kubernetes ${runs}` : `Kubernetes ${runs} (the file has ${wanted})`;
+}
+
 /** @param {string} title @param {string} figure @param {Child[]} children */
 function tile(title, figure, ...children) {
   return h("section", { class: "card tile" }, h("h2", {}, title), h("p", { class: "figure" }, figure), children);
@@ -106,7 +114,8 @@ function tile(title, figure, ...children) {
 /** @param {Status} status @param {number | null | undefined} minutes Since the last backup. */
 function summary({ nodes, etcd, vip, backup }, minutes) {
   const having = (/** @type {string} */ role) => nodes.filter((node) => node.roles.includes(role));
-  const member = (/** @type {Machine} */ { name, components }) => {
+  const member = (/** @type {Machine} */ { name, reachable, components }) => {
+    if (!reachable || components.some((it) => it.name === "etcd" && it.unknown)) return badge("warn", `${name} unknown`);
     if (!components.some((it) => it.name === "etcd" && it.healthy)) return badge("bad", `${name} down`);
     return name === etcd.leader ? badge("busy", `${name} leads`) : badge("plain", name);
   };
@@ -122,8 +131,8 @@ function summary({ nodes, etcd, vip, backup }, minutes) {
       ? tile("etcd", "External", quiet("It is not Ironkeel's to watch."))
       : tile(
           "etcd",
-          `${etcd.healthy} of ${count(etcd.members, "member")}`,
-          quiet(etcd.leader ? `Survives ${count(etcd.failuresTolerated, "more failure")}` : "It has no leader"),
+          etcd.leader || etcd.unknown === 0 ? `${etcd.healthy} of ${count(etcd.members, "member")}` : "Unknown",
+          quiet(etcd.leader ? `Survives ${count(etcd.failuresTolerated, "more failure")}` : "No leader is known"),
           h("p", { class: "chips" }, having("etcd").map(member)),
         ),
     vip
@@ -161,6 +170,7 @@ function bar({ name, node, share, left, overdue }) {
 
 /** @param {Look} look @param {Status} status */
 function difference({ drift, lock }, { installed, name, healthy }) {
+  if (installed === null) return quiet("It is unknown: some machines do not answer, and may hold a cluster.");
   if (!installed) return quiet("Nothing is installed.");
   if (!drift)
     return lock ? quiet("It is compared once the run has ended.") : loading("Comparing the machines with the file…");

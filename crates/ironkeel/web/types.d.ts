@@ -27,16 +27,17 @@ interface Machine {
   cordon: string | null;
   maintenance: boolean;
   kubeletVersion: string | null;
-  components: { name: string; healthy: boolean; error: string | null }[];
+  components: { name: string; healthy: boolean; unknown: boolean; error: string | null }[];
 }
 
 interface Status {
   name: string;
   healthy: boolean;
-  installed: boolean;
-  versions: { kubernetes: string; etcd: string };
+  installed: boolean | null;
+  versions: { kubernetes: string | null; newestKubernetes: string | null };
+  wantedVersions: { kubernetes: string };
   nodes: Machine[];
-  etcd: { external: boolean; members: number; healthy: number; leader: string | null; failuresTolerated: number };
+  etcd: { external: boolean; members: number; healthy: number; unknown: number; leader: string | null; failuresTolerated: number };
   vip: { address: string; holders: string[] } | null;
   backup: { lastGood: number | null } | null;
   findings: Finding[];

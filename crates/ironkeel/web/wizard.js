@@ -1,6 +1,6 @@
 // The wizard's frame: its steps, the YAML beside them, and saving.
 
-import { drainRisks, flagsOf } from "./actions.js";
+import { drainRisks, flagsOf, volumeRisk } from "./actions.js";
 import { findingsOf, startRun } from "./api.js";
 import { fill, h, redraw } from "./dom.js";
 import { Draft } from "./draft.js";
@@ -147,7 +147,7 @@ function review(draft, verdict) {
   const options = h(
     "form",
     {},
-    h("details", {}, h("summary", {}, "For a cluster that is running"), prune, drainRisks()),
+    h("details", {}, h("summary", {}, "For a cluster that is running"), prune, drainRisks(), volumeRisk()),
   );
   async function apply() {
     await draft.save();

@@ -90,7 +90,7 @@ impl Etcd {
 
     async fn send(&self, request: RequestBuilder) -> Result<Value> {
         let answer = async { request.timeout(self.timeout).send().await?.json::<Value>().await };
-        answer.await.map_err(|error| anyhow!(https::cause(&error)))
+        answer.await.map_err(|error| https::failure(&error))
     }
 
     pub async fn call(&self, path: &str, body: Value) -> Result<Value> {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use ironkeel_core::cert::{Authority, CertSpec, EMERGENCY_GROUP, Subject, Usage};
 use ironkeel_core::diagnosis::site::Policies;
-use ironkeel_core::kube::{self, ApiView, Deprecated, NodeView, PodView, Shape, items};
+use ironkeel_core::kube::{self, ApiView, Carried, Deprecated, NodeView, PodView, Shape, items};
 use ironkeel_core::render::objects;
+use ironkeel_core::volumes::LocalVolume;
 use ironkeel_core::{layout, model};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, StatusCode};
@@ -23,6 +24,21 @@ pub struct Api {
     client: Client,
     base: String,
 }
+
+/// The API's answer to a call that it did not carry out.
+#[derive(Debug)]
+pub struct Refused {
+    pub status: StatusCode,
+    pub message: String,
+}
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.status, self.message)
+    }
+}
+
+impl std::error::Error for Refused {}
 
 impl Api {
     /// Acts as `system:masters`, since it must make the first role bindings. The certificate is
@@ -76,10 +92,8 @@ impl Api {
                 let cause = answer["details"]["causes"][0]["message"]
                     .as_str()
                     .filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
-                bail!(
-                    "{status}: {}",
-                    cause.or(answer["message"].as_str()).or(answer.as_str()).unwrap_or_default()
-                )
+                let message = cause.or(answer["message"].as_str()).or(answer.as_str());
+                Err(Refused { status, message: message.unwrap_or_default().to_owned() }.into())
             }
         }
     }
@@ -91,7 +105,7 @@ impl Api {
     /// False if somebody else wrote or deleted it first.
     pub async fn swap(&self, method: Method, path: &str, object: &Value) -> Result<bool> {
         let lost = |status: StatusCode, error: &anyhow::Error| {
-            error.to_string().starts_with(status.as_str())
+            error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == status)
         };
         match self.call(method.clone(), path, Some(object)).await {
             Ok(_) => Ok(true),
@@ -141,6 +155,7 @@ impl Api {
             .map(str::to_owned);
         if tenants {
             view.tenants = Some(self.tenants(None).await?);
+            view.volumes = Some(self.list("/api/v1/persistentvolumes?", LocalVolume::read).await?);
         }
         for path in paths {
             let mut object = self.get(path).await?;
@@ -194,7 +209,12 @@ impl Api {
     }
 
     /// Reads, changes and writes back, so that a change by someone else meanwhile is a conflict.
-    pub async fn shape_node(&self, name: &str, shape: &Shape) -> Result<()> {
+    pub async fn shape_node(
+        &self,
+        name: &str,
+        shape: &Shape,
+        carried: Option<&Carried>,
+    ) -> Result<()> {
         let path = format!("/api/v1/nodes/{name}");
         let (method, path, mut node) = match self.get(&path).await? {
             Value::Null => (
@@ -204,6 +224,7 @@ impl Api {
             ),
             node => (Method::PUT, path.as_str(), node),
         };
+        carried.inspect(|carried| carried.impose(&mut node));
         shape.impose(&mut node);
         self.call(method, path, Some(&node)).await.map(drop)
     }

@@ -42,6 +42,7 @@ mod session;
 mod sharing;
 mod snapshot;
 mod state;
+mod state_file;
 mod systemd;
 mod trial;
 mod upkeep;

@@ -27,6 +27,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::RewriteSecrets => rotation::rewrite_secrets().await,
         Action::RestartPod { holder, .. } => Api::local()?.restart_pod(&holder).await,
         Action::Enrol(membership) => state::enrol(&membership),
+        Action::MendState { paths, membership } => state::mend(&paths, membership.as_ref()),
         Action::WriteRecord(record) => state::write_record(&record),
         Action::Tune { modules, forwarding } => super::kernel::tune(&modules, forwarding).await,
         Action::WriteFiles(files) => write(session, &files).await,
@@ -38,10 +39,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             restart(session, unit, &files).await
         }
         Action::Confirm(unit) => trial::end(unit),
-        Action::RollBack(unit) => {
-            restart(session, unit, &trial::saved(unit)?).await?;
-            trial::end(unit)
-        }
+        Action::RollBack(unit) => roll_back(session, unit).await.map(drop),
         Action::CheckFlags { program, flags, .. } => check_flags(&program, &flags).await,
         Action::Snapshot => super::backups::before_upgrade().await,
         Action::AddLearner { peer_url } => {
@@ -62,7 +60,8 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
                 .await
         }
         Action::Cordon { name, cordon } => Api::local()?.cordon(&name, cordon).await,
-        Action::Evict { pods, .. } => Api::local()?.evict(&pods).await,
+        Action::Evict { pods, dry_run: true, .. } => Api::local()?.evict(&pods).await,
+        Action::Evict { pods, .. } => Api::local()?.evict_anyway(&pods).await,
         Action::DeleteNode(name) => Api::local()?
             .call(Method::DELETE, &format!("/api/v1/nodes/{name}"), None)
             .await
@@ -87,7 +86,9 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             Ok(())
         }
         Action::ApplyObjects(objects) => Api::local()?.apply_all(&objects).await,
-        Action::ShapeNode { name, shape } => Api::local()?.shape_node(&name, &shape).await,
+        Action::ShapeNode { name, shape, carried } => {
+            Api::local()?.shape_node(&name, &shape, carried.as_ref()).await
+        }
         Action::ApplyAddon(_)
         | Action::PruneAddon(_)
         | Action::InstallOs(_)
@@ -99,6 +100,13 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             bail!("`{action}` takes more than one machine")
         }
     }
+}
+
+/// Returns the unit's files that are still not as they were, such as certificates and the cluster's keys.
+pub async fn roll_back(session: &Session, unit: Unit) -> Result<Vec<String>> {
+    restart(session, unit, &trial::saved(unit)?).await?;
+    let changed = trial::changed(unit)?;
+    trial::end(unit).map(|()| changed)
 }
 
 async fn write(session: &Session, files: &[File]) -> Result<()> {

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::process::Command;
 
+use crate::https::TimedOut;
+
 /// Where units look for programs. A login's own PATH may lack the `sbin` folders.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -40,7 +42,7 @@ pub async fn finish(command: std::process::Command, seconds: u64) -> Result<Stri
     let output = Command::from(command).kill_on_drop(true).output();
     match tokio::time::timeout(Duration::from_secs(seconds), output).await {
         Ok(output) => checked(&program, output),
-        Err(_) => bail!("{program} did not finish in {seconds} s"),
+        Err(_) => Err(TimedOut(format!("{program} did not finish in {seconds} s")).into()),
     }
 }
 

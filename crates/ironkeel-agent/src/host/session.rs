@@ -1,9 +1,11 @@
 //! One operator's connection: reads frames, answers requests side by side, and ends with the link.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,6 +13,7 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::FutureExt;
 use ironkeel_core::cert::Leaf;
 use ironkeel_core::keyring::Secret;
 use ironkeel_core::layout;
@@ -24,11 +27,12 @@ use super::examine::paths::Ears;
 use super::observe::Memory;
 use super::{
     addons, artifacts, backups, certs, dossier, etcd, examine, images, install, journal, kube,
-    observe, parting, perform, reset, restore, sharing, snapshot, state, visit,
+    lock, observe, parting, perform, reset, restore, sharing, snapshot, state, visit,
 };
 use crate::held;
 use crate::protocol::{
-    HEARTBEAT, Header, Kind, MARKER, Offer, Reply, Request, SILENCE, VERSION, frame, widen_pipe,
+    HEARTBEAT, Header, Holder, Kind, MARKER, Offer, Reply, Request, SILENCE, VERSION, frame,
+    widen_pipe,
 };
 
 #[derive(Default)]
@@ -57,34 +61,11 @@ impl Session {
         held(&self.secrets).clone()
     }
 
-    /// The kernel frees the lock when this process ends, however it ends. A holder whose operator has
-    /// vanished ends within [`SILENCE`] and its grace, so only one that shows a sign of life is reported.
-    async fn take_lock(&self, holder: &str) -> Result<Option<String>> {
+    async fn take_lock(&self, holder: &str) -> Result<Option<Holder>> {
         if held(&self.lock).is_some() {
             return Ok(None);
         }
-        std::fs::create_dir_all(layout::RUN)?;
-        let mut file = File::options().create(true).append(true).open(layout::LOCK)?;
-        let (started, first_sign) = (Instant::now(), file.metadata()?.modified()?);
-        loop {
-            match file.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => {
-                    return Err(error).context("cannot take the lock");
-                }
-                Err(TryLockError::WouldBlock)
-                    if file.metadata()?.modified()? != first_sign
-                        || started.elapsed() > SILENCE + parting::GRACE + HEARTBEAT =>
-                {
-                    return Ok(Some(std::fs::read_to_string(layout::LOCK)?));
-                }
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(HEARTBEAT / 30).await,
-            }
-        }
-        file.set_len(0)?;
-        file.write_all(holder.as_bytes())?;
-        *held(&self.lock) = Some(file);
-        Ok(None)
+        Ok(lock::take(holder).await?.map(|file| *held(&self.lock) = Some(file)).err())
     }
 
     fn show_life(&self) {
@@ -135,6 +116,19 @@ fn reply(id: u32, result: Result<Value>) {
     send(Kind::Message, id, &serde_json::to_vec(&reply).unwrap_or_default());
 }
 
+fn bug(panic: &(dyn Any + Send)) -> anyhow::Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    anyhow::anyhow!(
+        "the agent has a bug: {}",
+        text.or(panic.downcast_ref().copied()).unwrap_or_default()
+    )
+}
+
+/// Turns a panic into an error, so that the request is answered all the same.
+async fn or_panic(answer: impl Future<Output = Result<Value>>) -> Result<Value> {
+    AssertUnwindSafe(answer).catch_unwind().await.unwrap_or_else(|panic| Err(bug(&*panic)))
+}
+
 /// Returns why the link ended.
 fn read(session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
     let mut uploads: BTreeMap<u32, SyncSender<Vec<u8>>> = BTreeMap::new();
@@ -162,11 +156,15 @@ fn read(session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
                 ) => {
                     let (sender, chunks) = mpsc::sync_channel(4);
                     uploads.insert(id, sender);
-                    std::thread::spawn(move || reply(id, receive(request, chunks)));
+                    std::thread::spawn(move || {
+                        let received = catch_unwind(AssertUnwindSafe(|| receive(request, chunks)));
+                        reply(id, received.unwrap_or_else(|panic| Err(bug(&*panic))));
+                    });
                 }
                 Ok(request) => {
                     let session = session.clone();
-                    runtime.spawn(async move { reply(id, answer(&session, request).await) });
+                    runtime
+                        .spawn(async move { reply(id, or_panic(answer(&session, request)).await) });
                 }
                 Err(_) => reply(
                     id,
@@ -244,10 +242,14 @@ async fn answer(session: &Session, request: Request) -> Result<Value> {
             value(ears.close().await)
         }
         Request::Dossier => value(dossier::collect().await),
-        Request::LockHolder => value(lock_holder()),
+        Request::LockHolder => value(lock::holder()),
         Request::RecentLog(unit) => value(journal::recent(unit).await),
         Request::Lock { holder } => value(session.take_lock(&holder).await),
         Request::Perform(action) => value(perform::perform(session, *action).await),
+        Request::RollBack(unit) => value(perform::roll_back(session, unit).await),
+        Request::DryRun { pods, service_account } => {
+            value(kube::Api::local()?.denial(&pods, service_account).await)
+        }
         Request::Share(address) => match &mut *held(&session.offer) {
             Some(offer) => value(Ok(offer)),
             none => value(Ok(none.insert(sharing::offer(address)?))),
@@ -325,8 +327,9 @@ async fn answer(session: &Session, request: Request) -> Result<Value> {
     }
 }
 
-/// One who comes for the lock meanwhile waits the moment out.
-fn lock_holder() -> Result<Option<String>> {
-    let is_held = File::open(layout::LOCK).is_ok_and(|file| file.try_lock_shared().is_err());
-    Ok(is_held.then(|| std::fs::read_to_string(layout::LOCK)).transpose()?)
+#[test]
+fn a_request_that_panics_is_answered() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let answer = runtime.block_on(or_panic(async { panic!("at line {}", 7) }));
+    assert_eq!(answer.unwrap_err().to_string(), "the agent has a bug: at line 7");
 }

@@ -1,13 +1,12 @@
 //! The cluster's own state on a node: membership, identity, record and keyring.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ironkeel_core::cert::Authority;
 use ironkeel_core::keyring::{self, Keyring, Secret, Signer};
 use ironkeel_core::layout;
+use ironkeel_core::observation::Observation;
 use ironkeel_core::record::{self, Membership, Record};
 use ironkeel_core::rotation::{Progress, Target};
 use ironkeel_core::unit::ROOT;
@@ -16,25 +15,47 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::disk;
+use super::state_file::{self, Content};
 
+/// Reads a state file, or a settings file, which is rendered and so has no checksum.
 pub fn load<T: DeserializeOwned>(path: &str, format: u32) -> Result<Option<T>> {
+    if path.starts_with(layout::STATE) {
+        return state_file::load(path, format);
+    }
     let parse = |text: String| {
         record::read_versioned(&text, format).map_err(|why| anyhow!("cannot use {path}: {why}"))
     };
     disk::read(path)?.map(parse).transpose()
 }
 
+/// For a file that is not read again.
 pub fn store_text(path: &str, text: &str) -> Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(layout::STATE)
-        .with_context(|| format!("cannot make {}", layout::STATE))?;
+    state_file::make_folder(layout::STATE)?;
     disk::write(path, text.as_bytes(), ROOT, 0o600)
 }
 
 pub fn store(path: &str, value: &impl Serialize) -> Result<()> {
-    store_text(path, &(serde_json::to_string_pretty(value)? + "\n"))
+    state_file::write(path, &Content::Json(serde_json::from_value(serde_json::to_value(value)?)?))
+}
+
+/// The node's state as far as it is sound, and what is wrong with the rest.
+pub fn observe() -> Result<Observation> {
+    let condition = |path: String| state_file::read(&path).1.map(|condition| (path, condition));
+    let keys = state_file::sound(layout::KEYRING, keyring::FORMAT)?;
+    Ok(Observation {
+        membership: state_file::sound(layout::MEMBERSHIP, record::FORMAT)?,
+        identity: identity()?,
+        record: state_file::sound(layout::RECORD, record::FORMAT)?,
+        keyring: keys.as_ref().map(ironkeel_pki::describe).transpose()?,
+        state: state_file::all().filter_map(condition).collect(),
+        ..Observation::default()
+    })
+}
+
+/// The planner gives a `membership` only if the record lists this node's identity key under it.
+pub fn mend(paths: &[String], membership: Option<&Membership>) -> Result<()> {
+    membership.into_iter().try_for_each(|membership| store(layout::MEMBERSHIP, membership))?;
+    state_file::all().filter(|path| paths.contains(path)).try_for_each(|it| state_file::mend(&it))
 }
 
 pub fn membership() -> Result<Option<Membership>> {
@@ -54,7 +75,10 @@ pub fn require_keyring() -> Result<Keyring> {
 }
 
 pub fn identity_key() -> Result<Option<Key>> {
-    Ok(disk::read(layout::IDENTITY_KEY)?.and_then(|pem| Key::from_pem(&pem).ok()))
+    match state_file::read(layout::IDENTITY_KEY).0.map(|copy| copy.content) {
+        Some(Content::Pem(pem)) => Ok(Some(Key::from_pem(&pem)?)),
+        _ => Ok(None),
+    }
 }
 
 pub fn identity() -> Result<Option<String>> {
@@ -63,8 +87,7 @@ pub fn identity() -> Result<Option<String>> {
 
 /// The planner has checked all this. It is checked again here since a mistake would lose a cluster.
 fn ensure_cluster(id: Option<&str>) -> Result<()> {
-    let held =
-        membership()?.map(|member| member.cluster_id).or(keyring()?.map(|keys| keys.cluster_id));
+    let held = observe()?.cluster_id().map(str::to_owned);
     ensure!(
         held.is_none() || held.as_deref() == id,
         "this host already belongs to cluster {}",
@@ -118,7 +141,9 @@ pub fn require_record() -> Result<Record> {
 pub fn write_keyring(new: &Keyring) -> Result<()> {
     ensure_cluster(Some(&new.cluster_id))?;
     ensure!(
-        keyring()?.is_none_or(|held| held.generation <= new.generation),
+        observe()?.keyring.is_none_or(
+            |held| held.generation <= new.generation || held.cluster_id != new.cluster_id
+        ),
         "this node holds newer keys"
     );
     store(layout::KEYRING, new)
@@ -127,7 +152,9 @@ pub fn write_keyring(new: &Keyring) -> Result<()> {
 pub fn write_record(new: &Record) -> Result<()> {
     ensure_cluster(Some(&new.cluster_id))?;
     ensure!(
-        record()?.is_none_or(|held| held.generation <= new.generation),
+        observe()?.record.is_none_or(
+            |held| held.generation <= new.generation || held.cluster_id != new.cluster_id
+        ),
         "this node holds a newer record"
     );
     store(layout::RECORD, new)
@@ -137,7 +164,8 @@ pub fn enrol(membership: &Membership) -> Result<()> {
     ensure_cluster(Some(&membership.cluster_id))?;
     store(layout::MEMBERSHIP, membership)?;
     if identity()?.is_none() {
-        store_text(layout::IDENTITY_KEY, Key::generate()?.pem().expose())?;
+        let pem = Key::generate()?.pem().expose().to_owned();
+        state_file::write(layout::IDENTITY_KEY, &Content::Pem(pem))?;
     }
     Ok(())
 }

@@ -120,7 +120,7 @@ fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, Show
                 .filter(|path| path.contains(&format!("/{}.d/", unit.service())))
                 .map(str::to_owned)
                 .collect(),
-            error: None,
+            ..UnitState::default()
         };
         units.insert(unit, Shown { state, invocation: get("InvocationID").to_owned() });
     }

@@ -1,36 +1,50 @@
 //! Keeps a unit's files from before a restart, so that any later run can put them back.
 
-use anyhow::{Context, Result, anyhow};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
 use ironkeel_core::layout;
-use ironkeel_core::record::read_versioned;
+use ironkeel_core::observation::Stamp;
 use ironkeel_core::spec::{Content, File};
 use ironkeel_core::unit::Unit;
 use serde::{Deserialize, Serialize};
 
-use super::{disk, state};
+use super::{disk, state, state_file};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+
+/// The cluster's own keys and their public halves. They follow the keyring, which is not rolled
+/// back: data may have been written with the new ones.
+const CLUSTER_KEYS: [&str; 7] = [
+    layout::SIGNER_KEY,
+    layout::SIGNER_CERT,
+    layout::SERVICE_ACCOUNT_KEY,
+    layout::CONTROLLER_MANAGER_SA_KEY,
+    layout::SERVICE_ACCOUNT_PUBLIC,
+    layout::ENCRYPTION_CONFIG,
+    layout::VIP_KEY,
+];
 
 #[derive(Serialize, Deserialize)]
 struct Before {
     format: u32,
     files: Vec<File>,
+    /// The digests of what the unit ran with, by path. Format 1 has none.
+    #[serde(default)]
+    inputs: BTreeMap<String, String>,
 }
 
 fn load(unit: Unit) -> Result<Option<Before>> {
-    let parse = |text: String| {
-        read_versioned(&text, FORMAT)
-            .map_err(|why| anyhow!("cannot use {}: {why}", unit.trial_path()))
-    };
-    disk::read(unit.trial_path())?.map(parse).transpose()
+    state::load(&unit.trial_path(), FORMAT)
 }
 
 /// Saves what `replacing` will overwrite. What an unfinished trial saved is the last that worked, and stays.
 pub fn begin(unit: Unit, replacing: &[File]) -> Result<()> {
-    let mut files = load(unit)?.map(|before| before.files).unwrap_or_default();
+    let stamp = disk::read(unit.stamp_path())?.map(|text| Stamp::parse(&text)).unwrap_or_default();
+    let first = Before { format: FORMAT, files: Vec::new(), inputs: stamp.inputs };
+    let Before { mut files, inputs, .. } = load(unit)?.unwrap_or(first);
     for File { path, .. } in replacing {
-        // Keys and their public halves come from the keyring, which is not rolled back.
-        let skip = layout::SECRET_FILES.contains(&path.as_str()) || [layout::SIGNER_CERT, layout::SERVICE_ACCOUNT_PUBLIC].contains(&path.as_str())
+        let skip = CLUSTER_KEYS.contains(&path.as_str())
             || files.iter().any(|saved| saved.path == *path)
             // As of a masked unit, which is nothing to go back to.
             || std::path::Path::new(path).is_symlink();
@@ -45,13 +59,23 @@ pub fn begin(unit: Unit, replacing: &[File]) -> Result<()> {
             });
         }
     }
-    state::store(&unit.trial_path(), &Before { format: FORMAT, files })
+    state::store(&unit.trial_path(), &Before { format: FORMAT, files, inputs })
 }
 
 pub fn saved(unit: Unit) -> Result<Vec<File>> {
     Ok(load(unit)?.with_context(|| format!("no earlier files of {unit} are kept"))?.files)
 }
 
+/// The files of `unit` that are not as it ran with them before its trial.
+pub fn changed(unit: Unit) -> Result<Vec<String>> {
+    let mut changed = Vec::new();
+    for (path, digest) in load(unit)?.map(|before| before.inputs).unwrap_or_default() {
+        changed
+            .extend(disk::state(&path, true)?.is_none_or(|it| it.digest != digest).then_some(path));
+    }
+    Ok(changed)
+}
+
 pub fn end(unit: Unit) -> Result<()> {
-    disk::remove(unit.trial_path())
+    state_file::remove(&unit.trial_path())
 }

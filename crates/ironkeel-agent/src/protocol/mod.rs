@@ -4,6 +4,7 @@
 
 mod addons;
 mod backups;
+mod deadline;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ use ironkeel_core::artifact::{Artifact, Release};
 use ironkeel_core::cert::{Authority, CertSpec, Leaf};
 use ironkeel_core::diagnosis::Brief;
 use ironkeel_core::diagnosis::site::Call;
+use ironkeel_core::drain::Tenant;
 use ironkeel_core::keyring::{Keyring, Secret, Signer};
 use ironkeel_core::provision::disk::Disk;
 use ironkeel_core::provision::first_boot::Seed;
@@ -65,13 +67,20 @@ pub enum Request {
     StopListening,
     /// `BTreeMap<String, String>`: files for a support bundle, by name.
     Dossier,
-    /// `Option<String>`: who holds the lock, if it could not be taken.
+    /// `Option<Holder>`: who holds the lock, if it could not be taken.
     Lock {
         holder: String,
     },
     /// `Option<String>`: who holds the lock. It is not taken.
     LockHolder,
     Perform(Box<Action>),
+    /// `Vec<String>`: the unit's files that a rollback does not put back, and that have changed.
+    RollBack(Unit),
+    /// `Option<Denial>`: what a dry run of making these again was refused.
+    DryRun {
+        pods: Vec<Tenant>,
+        service_account: bool,
+    },
     /// Followed by its chunks, and then an empty one.
     Receive {
         artifact: Artifact,
@@ -168,6 +177,15 @@ pub enum Request {
     RemoveProbeImage(Option<String>),
     /// `Vec<String>`: mounts that were left alone.
     Reset,
+}
+
+/// Who holds the lock on a node.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Holder {
+    /// As that run has described itself.
+    pub run: String,
+    /// The process on the node that holds it, if that has shown no sign of life.
+    pub silent_process: Option<i32>,
 }
 
 /// Where a node serves its artifacts, and how both ends know each other.

@@ -14,7 +14,7 @@ use crate::finding::Finding;
 use crate::observation::{Probe, World};
 use crate::unit::Unit;
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -149,6 +149,7 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
     case.ground(&mut faults);
     case.fitness(&mut faults);
     if inside && survey.cluster_id.is_some() {
+        plan::copies::findings(&survey).into_iter().for_each(|finding| _ = faults.add(finding));
         files::judge(&case, &mut faults);
         certs::judge(&case, &mut faults);
         paths::judge_trust(&case, &mut faults);

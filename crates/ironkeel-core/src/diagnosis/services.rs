@@ -28,12 +28,9 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
 
     store(case, faults);
     units(case, faults, |host, unit| unit == Unit::Etcd && !is_waiting(host, unit));
-    for finding in said("etcd-no-quorum") {
+    for finding in said("etcd-no-quorum").chain(said("etcd-unknown")) {
         faults
-            .add(with_fix(
-                finding,
-                "bring a majority of the members back, then run `ironkeel apply`; if they are lost for good, `ironkeel restore --from-node NAME`",
-            ))
+            .add(finding)
             .breaks([Part::Quorum])
             .follows([Part::Quorum])
             .follows(each(Role::Etcd, Unit::Etcd));
@@ -181,18 +178,17 @@ fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, 
                 host.error("unit-stopped", format!("{unit} on {name} is {error}")).fix(APPLY)
             } else {
                 follows.extend(needs(host, unit));
-                let (id, what) = if is_crashing(host, unit) {
-                    ("crashing", "keeps exiting")
-                } else {
-                    ("unit-down", "is not healthy")
+                let failing = |id, what| {
+                    host.error(id, format!("{unit} on {name} {what}")).fix(patience::unit_fix(unit))
                 };
-                Finding {
-                    log,
-                    ..host
-                        .error(id, format!("{unit} on {name} {what}"))
-                        .cause(error)
-                        .fix(patience::unit_fix(unit))
-                }
+                let finding = if is_crashing(host, unit) {
+                    failing("crashing", "keeps exiting")
+                } else if host.found.is_unanswered(unit) {
+                    status::unanswered(name, unit)
+                } else {
+                    failing("unit-down", "is not healthy")
+                };
+                Finding { log, ..finding.cause(error) }
             };
             faults.add(finding).breaks([host.unit(unit)]).follows(follows);
         }

@@ -14,6 +14,7 @@ use crate::kube::{ApiView, Deprecated};
 use crate::model::Node;
 use crate::record::{Membership, Record};
 use crate::service::{BalancerStatus, NodeStatus};
+use crate::stored::Condition;
 use crate::unit::Unit;
 use crate::version::Version;
 pub use facts::Facts;
@@ -71,6 +72,8 @@ pub struct Observation {
     pub identity: Option<String>,
     pub record: Option<Record>,
     pub keyring: Option<KeyringInfo>,
+    /// The state files that are not two equal, checked copies, by path.
+    pub state: BTreeMap<String, Condition>,
     /// The folders of the artifacts that are in place.
     pub artifacts: BTreeSet<String>,
     pub files: BTreeMap<String, FileState>,
@@ -101,6 +104,16 @@ impl Observation {
 
     pub fn is_enabled(&self, unit: Unit) -> bool {
         self.units.get(&unit).is_some_and(|state| state.enabled)
+    }
+
+    /// Whether the state file at `path` has no checksum.
+    pub fn is_unchecked(&self, path: &str) -> bool {
+        self.state.get(path) == Some(&Condition::Unchecked)
+    }
+
+    /// Whether `unit` runs and its health check timed out, so that its health is unknown.
+    pub fn is_unanswered(&self, unit: Unit) -> bool {
+        self.units.get(&unit).is_some_and(|state| state.unanswered)
     }
 
     pub fn is_on_trial(&self, unit: Unit) -> bool {
@@ -178,6 +191,10 @@ pub struct UnitState {
     pub stamp: Option<Stamp>,
     /// Why its health check fails while it runs.
     pub error: Option<String>,
+    /// That check timed out, as it does on a busy machine too.
+    pub unanswered: bool,
+    /// Of a controller manager: it has the lead, and has started all its controllers.
+    pub runs_controllers: bool,
 }
 
 impl UnitState {

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, Standing, Survey, fitness, quorum, upgrade};
+use super::{Plan, Standing, Survey, copies, fitness, quorum, recovery, upgrade};
 use crate::finding::{Finding, list};
 use crate::model::{Node, Role, Stack, Supply};
 use crate::observation::Observation;
 use crate::record::Record;
 
-const LOST_FOR_GOOD: &str = "if most members are lost for good, run `ironkeel restore --from-node NAME` for one that is left";
-
 pub fn judge(survey: &Survey, plan: &mut Plan) {
     let hold = survey.intent.options.hold;
     if let Some(finding) = crate::restore::unfinished(survey.world) {
+        return plan.refusals.push(finding);
+    }
+    if let Some(finding) = copies::dispute(survey) {
         return plan.refusals.push(finding);
     }
     for (node, found) in
@@ -51,6 +52,7 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
             "hosts belong to {}, but no controller that answered holds its keys and record",
             survey.cluster.name
         );
+        plan.refusals.extend(copies::findings(survey));
         return plan
             .refusals
             .push(Finding::error("keys-lost", message).fix(
@@ -139,7 +141,19 @@ fn reach(survey: &Survey, plan: &mut Plan) {
             && (survey.etcd.is_some() || !survey.is_voter(node))
     };
     let locked = answered + controllers.iter().filter(is_wiped).count();
-    if controllers.is_empty() || (locked >= majority && controllers.len() - answered < majority) {
+    // Every majority includes one of any half, so a half knows the newest record too. It may go on
+    // alone if the other half is being removed, and the cluster's store works without that.
+    let has_store =
+        survey.etcd.is_some() || (survey.cluster.site.etcd.is_some() && survey.world.api.is_ok());
+    let is_last_half = has_store
+        && 2 * answered == controllers.len()
+        && controllers
+            .iter()
+            .all(|node| survey.intact(node).is_some() != survey.standing(node).is_departing());
+    if controllers.is_empty()
+        || is_last_half
+        || (locked >= majority && controllers.len() - answered < majority)
+    {
         return plan.findings.extend(absences);
     }
     plan.refusals.extend(absences);
@@ -149,7 +163,7 @@ fn reach(survey: &Survey, plan: &mut Plan) {
     );
     plan.refusals.push(
         Finding::error("no-majority", message)
-            .fix(format!("bring the others back, then run this again; {LOST_FOR_GOOD}")),
+            .fix(recovery::or_restore(survey, "bring the others back, then run this again")),
     );
 }
 
@@ -166,16 +180,27 @@ pub fn absence(survey: &Survey, node: &Node) -> Option<Finding> {
             }
             finding
         }
+        // Another node answers at its address, so it may be whole somewhere else.
+        Standing::Lost(_)
+            if let Some(stranger) = survey
+                .world
+                .seen(name)
+                .filter(|found| found.membership.is_some())
+                .and_then(|found| identity(survey, node, found)) =>
+        {
+            stranger
+        }
         Standing::Lost(why) => {
+            let replace = format!("run `ironkeel node replace {name}`");
             // A replacement goes through etcd.
-            let otherwise = if survey.etcd.is_none() && survey.is_voter(node) {
-                format!(" once etcd has a leader; {LOST_FOR_GOOD}")
+            let fix = if survey.etcd.is_none() && survey.is_voter(node) {
+                recovery::or_restore(survey, &format!("{replace} once etcd has a leader"))
             } else {
-                String::new()
+                replace
             };
             Finding::error("replaced-host", format!("{name} is no longer the member that it was"))
                 .cause(why)
-                .fix(format!("run `ironkeel node replace {name}`{otherwise}"))
+                .fix(fix)
         }
         Standing::Stray => {
             Finding::warning("not-in-file", format!("{name} is a member, and is not in the file"))
@@ -205,6 +230,11 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
         Some(member) if member.node != *name => Some(
             Finding::error("renamed-host", format!("the host reached as {name} is the cluster's node {}", member.node))
                 .fix("check its `address` and `ssh`; to rename a node, remove it with `--prune` and then add it"),
+        ),
+        None if found.identity.is_some() => Some(
+            Finding::error("state-damaged", format!("{name} has joined a cluster, and its {} is lost", crate::layout::MEMBERSHIP))
+                .cause("no controller that answered has a record of this machine")
+                .fix("list a controller of its cluster that answers; to reuse the host, `reset` it"),
         ),
         None if !found.facts.leftovers.is_empty() => Some(
             Finding::error("leftovers", format!("{name} holds parts of another installation"))

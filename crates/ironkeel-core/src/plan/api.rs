@@ -108,7 +108,8 @@ pub fn objects(
                     &render::yaml(&shape),
                 )
             });
-            let action = Action::ShapeNode { name: node.name.clone(), shape };
+            let carried = ledger.record.carried.get(&node.name).cloned();
+            let action = Action::ShapeNode { name: node.name.clone(), shape, carried };
             let reason = if view.is_some() { "changed" } else { "the Node is missing" };
             // Only the record can tell a later run that this Node is Ironkeel's to delete.
             let after = answers.clone().or(ledger.gate.clone().filter(|_| view.is_none()));

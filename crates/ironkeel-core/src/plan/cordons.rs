@@ -1,19 +1,40 @@
 //! Drains, and the undoing of every cordon that is no longer wanted.
 
-use super::{Chain, Gate, Plan, Standing, Survey, gate, units};
+use super::{Chain, Gate, Plan, Standing, Survey, gate, steadiness, units};
 use crate::drain::{Cordon, Tenant};
 use crate::finding::{Finding, count, list};
 use crate::model::Node;
+use crate::observation::Observation;
 use crate::step::Action;
+use crate::unit::Unit;
+
+/// Whether a node needs a drain. One missed health check does not show that its kubelet is down.
+pub fn runs_pods(survey: &Survey, name: &str, found: &Observation) -> bool {
+    let is_ready = survey.view(name).is_some_and(|view| view.error.is_none());
+    found.health(Unit::Kubelet).is_ok()
+        || found.is_unanswered(Unit::Kubelet)
+        || (found.is_running(Unit::Kubelet) && is_ready)
+}
 
 /// Adds to `chain` whatever is still needed for its node to be cordoned and empty.
 pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, plan: &mut Plan) {
     let name = chain.node;
     plan.cordoned.insert(name.to_owned());
+    let (seconds, dry_run) =
+        (survey.cluster.rollout.drain_seconds, !survey.intent.options.allow.unreplaced_pods);
     let Ok(api) = &survey.world.api else {
-        return chain.require(Some("the API answers".to_owned()));
+        // It is shown, and never performed: once the API answers, the real drain takes its place.
+        chain.require(Some("the API answers".to_owned()));
+        let action = Action::Evict { pods: Vec::new(), seconds, dry_run };
+        chain.add(plan, survey.api_host(), action, "whichever pods it has");
+        return;
     };
     let Some(view) = api.nodes.get(name) else { return };
+    let evicts = survey.tenants(name).is_none_or(|pods| pods.iter().any(|pod| !pod.terminating));
+    if evicts && dry_run {
+        let gate = steadiness::pods_come_back(survey, chain.after.is_none(), plan);
+        chain.require(gate);
+    }
     if view.cordon != Some(cordon) && view.cordon != Some(Cordon::Foreign) {
         chain.add(
             plan,
@@ -28,11 +49,10 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
     };
     let (leaving, staying): (Vec<&Tenant>, Vec<&Tenant>) =
         tenants.iter().partition(|pod| pod.terminating);
-    let seconds = survey.cluster.rollout.drain_seconds;
     if !staying.is_empty() {
         judge(survey, name, &staying, plan);
-        let action =
-            Action::Evict { pods: staying.iter().map(|pod| (*pod).clone()).collect(), seconds };
+        let pods = staying.iter().map(|pod| (*pod).clone()).collect();
+        let action = Action::Evict { pods, seconds, dry_run };
         chain.add(plan, survey.api_host(), action, &count(staying.len(), "pod"));
     } else if !leaving.is_empty() && view.error.is_none() {
         if chain.after.is_none() {

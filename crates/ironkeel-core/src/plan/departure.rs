@@ -1,9 +1,10 @@
 //! How a node leaves: drained, out of etcd, out of the API, off its host, and last out of the record.
 
 use super::ledger::Ledger;
-use super::{Chain, Gate, Plan, Standing, Survey, cordons, gate, quorum, upgrade};
+use super::{Chain, Gate, Plan, Standing, Survey, cordons, gate, quorum, storage, upgrade};
 use crate::drain::Cordon;
 use crate::finding::{Finding, date};
+use crate::kube::Carried;
 use crate::model::{Node, Role};
 use crate::observation::Observation;
 use crate::step::{Action, Step};
@@ -116,12 +117,17 @@ fn depart(survey: &Survey, ledger: &Ledger, node: &Node, mut chain: Chain, plan:
     if has_begun(survey, node) {
         plan.cordoned.insert(name.clone());
     } else {
+        chain.require(storage::judge(survey, node, plan));
         // Pods cannot end where no kubelet runs. They go with the Node.
-        if found.is_some_and(|found| found.health(Unit::Kubelet).is_ok()) {
+        if found.is_some_and(|found| cordons::runs_pods(survey, name, found)) {
             cordons::drain(survey, &mut chain, Cordon::Change, reason, plan);
         }
+        let returns = survey.cluster.node(name).is_some_and(Node::has_kubelet);
+        let carried = survey.view(name).filter(|_| returns).map(Carried::of);
         let mark = |record: &mut crate::record::Record| {
-            drop(record.members.entry(name.clone()).and_modify(|member| member.departing = true))
+            record.members.entry(name.clone()).and_modify(|member| member.departing = true);
+            let carried = carried.filter(|carried| *carried != Carried::default());
+            record.carried.extend(carried.map(|carried| (name.clone(), carried)));
         };
         ledger.amend(survey, &mut chain, &format!("{name} is leaving"), mark, plan);
     }

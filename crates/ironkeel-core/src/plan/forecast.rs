@@ -1,10 +1,54 @@
-//! What a plan means for quorum and for the API, in a few sentences.
+//! What a plan means for quorum and for the API, and what it cannot show, in a few sentences.
 
 use super::{Plan, Standing, Survey, quorum};
-use crate::finding::count;
-use crate::model::Role;
+use crate::finding::{count, list};
+use crate::model::{Node, Role};
 use crate::step::Action;
 use crate::unit::Unit;
+
+/// Why later rounds may find disruptive steps that `plan` lacks.
+pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {
+    if plan.steps.is_empty() {
+        return Vec::new();
+    }
+    let nodes = |test: &dyn Fn(&Node) -> bool| {
+        list(survey.actual.nodes.iter().filter(|node| test(node)).map(|node| &node.name))
+    };
+    let goes =
+        |node: &Node| matches!(survey.standing(node), Standing::Departing(_) | Standing::Stale);
+    let is_vital = |node: &Node| node.is(Role::Controller) || node.is(Role::Etcd);
+    let rejoining = nodes(&|node| goes(node) && survey.cluster.node(&node.name).is_some());
+    let changing = nodes(&|node| {
+        let joins = survey.settled().is_some()
+            && survey.standing(node) == Standing::Active
+            && (survey.member(node).is_none_or(|member| member.roles != node.roles)
+                || (node.is(Role::Etcd) && !survey.is_voter(node)));
+        is_vital(node) && (joins || goes(node))
+    });
+    let ailing = list(survey.active().filter_map(|(node, found)| {
+        let mut enabled = Unit::ALL.into_iter().filter(|unit| found.is_enabled(*unit));
+        let is_half_joined = node.has_kubelet()
+            && survey.member(node).is_some()
+            && survey.view(&node.name).is_none();
+        let is_ailing = enabled.any(|unit| found.health(unit).is_err() || found.is_on_trial(unit));
+        (is_half_joined || is_ailing).then_some(&node.name)
+    }));
+    let mut gaps = Vec::new();
+    if !rejoining.is_empty() {
+        gaps.push(format!(
+            "the steps with which {rejoining} joins again are known only once it has left"
+        ));
+    }
+    if !changing.is_empty() {
+        gaps.push(format!("as {changing} joins or leaves the control plane, units on other nodes may need restarts"));
+    }
+    if survey.settled().is_some() && survey.world.api.is_err() {
+        gaps.push("the API does not answer, so what it holds is unknown".to_owned());
+    } else if !ailing.is_empty() {
+        gaps.push(format!("units on {ailing} are not healthy yet, and may need more"));
+    }
+    gaps
+}
 
 pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
     if plan.steps.is_empty() {
@@ -18,7 +62,7 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
         )
     };
     let now = survey.actual.nodes.iter().filter(|node| survey.is_voter(node)).count();
-    let at_end = |node: &&crate::model::Node| match survey.standing(node) {
+    let at_end = |node: &&Node| match survey.standing(node) {
         Standing::Active | Standing::Departing(_) | Standing::Stale => {
             survey.cluster.node(&node.name).is_some_and(|wanted| wanted.is(Role::Etcd))
         }

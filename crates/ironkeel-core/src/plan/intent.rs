@@ -52,6 +52,8 @@ pub struct Allow {
     pub downtime: bool,
     pub stale_pods: bool,
     pub addon_data_loss: bool,
+    pub local_volume_loss: bool,
+    pub unreplaced_pods: bool,
 }
 
 impl Options {
@@ -67,6 +69,8 @@ impl Options {
                 downtime: false,
                 stale_pods: false,
                 addon_data_loss: false,
+                local_volume_loss: false,
+                unreplaced_pods: false,
             },
             replace: BTreeMap::new(),
             dismiss: BTreeSet::new(),
@@ -115,7 +119,7 @@ fn memo(node: &str, action: &Action) -> Option<(String, String)> {
         | Action::ForgetTrust
         | Action::RenewTokens
         | Action::RewriteSecrets => Some((String::new(), action.to_string())),
-        Action::Reboot | Action::Reset | Action::ProveKeys(_) => {
+        Action::Reboot | Action::Reset | Action::ProveKeys(_) | Action::Confirm(_) => {
             Some((node.to_owned(), action.to_string()))
         }
         _ => None,

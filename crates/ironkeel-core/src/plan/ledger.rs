@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Chain, Gate, Plan, Standing, Survey, gate};
+use super::{Chain, Gate, Plan, Standing, Survey, copies, gate};
 use crate::model::{Node, Role, Supply};
 use crate::observation::Observation;
 use crate::record::{FORMAT, Member, Membership, Record};
+use crate::render;
 use crate::renewal::Issuance;
 use crate::step::Action;
 use crate::version::Versions;
@@ -47,6 +48,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
         };
         plan.add(&node.name, Action::Enrol(membership), "it is new", keys_exist());
     }
+    copies::mend(survey, plan);
     let all_enrolled = gate(plan.steps.len() == before, "every node is enrolled");
 
     if needs_supplies(survey) {
@@ -177,6 +179,15 @@ fn wanted(survey: &Survey) -> Record {
     ghosts.retain(|name| {
         cluster.node(name).is_none() && (survey.world.api.is_err() || survey.view(name).is_some())
     });
+    let mut carried = settled.map(|record| record.carried.clone()).unwrap_or_default();
+    carried.retain(|name, _| {
+        let is_back = members.get(name).is_some_and(|member| !member.departing)
+            && survey
+                .view(name)
+                .zip(cluster.node(name))
+                .is_some_and(|(view, node)| view.has_shape(&render::shape(node)));
+        cluster.node(name).is_some_and(Node::has_kubelet) && !is_back
+    });
     let mut record = Record {
         format: FORMAT,
         cluster_id: survey.cluster_id.unwrap_or_default().to_owned(),
@@ -190,6 +201,7 @@ fn wanted(survey: &Survey) -> Record {
         issuance: Issuance::of(cluster),
         footing: cluster.site.footing(),
         ghosts,
+        carried,
     };
     // Also when two interrupted runs left different records with one generation.
     let mut held = survey.world.all_seen().filter_map(|(_, found)| found.record.as_ref());

@@ -6,6 +6,8 @@
 
 mod admission;
 mod api;
+mod approval;
+pub mod copies;
 mod cordons;
 mod departure;
 pub(crate) mod diff;
@@ -19,16 +21,19 @@ mod node;
 pub mod patience;
 pub mod quorum;
 mod reboot;
+pub mod recovery;
 mod rollout;
 pub mod rotation;
 mod standing;
+mod steadiness;
+mod storage;
 pub mod supplies;
 mod survey;
 mod units;
 mod upgrade;
 pub mod upkeep;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -39,6 +44,7 @@ use crate::unit::Unit;
 pub use admission::absence;
 pub(crate) use admission::{fixed, identity};
 pub use api::{dns_problem, stale_objects};
+pub use approval::Approval;
 pub use intent::{Allow, Intent, Options};
 pub use memory::Memory;
 pub use standing::Standing;
@@ -56,6 +62,14 @@ pub struct Plan {
     pub notices: Vec<Finding>,
     /// What the steps mean for quorum and for the API.
     pub forecast: Vec<String>,
+    /// Why it may grow steps that it cannot show yet.
+    pub partial: Vec<String>,
+    /// The SSH host keys that your machine has on record for each node that joins.
+    #[serde(rename = "hostKeys")]
+    pub host_keys: BTreeMap<String, Vec<String>>,
+    /// It moves the controller manager to another version, which may need new service accounts.
+    #[serde(skip)]
+    pub upgrades_controller_manager: bool,
     /// It needs the costly parts of an observation: pods, and the deprecated APIs in use.
     #[serde(skip)]
     pub wants_detail: bool,
@@ -149,7 +163,9 @@ fn make(intent: Intent, world: &World, memory: &mut Memory, explains: bool) -> P
     if !intent.options.hold {
         api::conditions(&survey, &mut plan);
         rotation::plan(&survey, &mut plan);
+        steadiness::conclude(&survey, &mut plan);
     }
+    plan.partial = forecast::gaps(&survey, &plan);
     plan.forecast = forecast::of(&survey, &plan);
     plan
 }
@@ -167,7 +183,8 @@ fn converge(survey: &Survey, memory: &mut Memory, plan: &mut Plan) {
     let leaving = departure::urgent(survey, &ledger, plan);
     let growing = growth::plan(survey, &nodes, &ledger, &leaving, plan);
     let restarts = units::plan(survey, &nodes, &ledger, plan);
-    rollout::plan(survey, restarts, leaving.clone().or(growing), plan);
+    let relapsed = steadiness::relapses(survey, plan);
+    rollout::plan(survey, restarts, leaving.clone().or(growing).or(relapsed), plan);
     api::objects(survey, &nodes, &ledger, memory, plan);
     node::tidy(&nodes, plan);
     departure::orderly(survey, &ledger, leaving, plan);
@@ -210,13 +227,14 @@ impl Plan {
         self.steps.iter().filter(|step| step.after.is_none())
     }
 
+    /// Drops all that it would do, for this reason.
+    pub fn refuse(&mut self, refusal: Finding) {
+        let findings = std::mem::take(&mut self.findings);
+        *self = Self { refusals: vec![refusal], findings, ..Self::default() };
+    }
+
     /// Puts the install of an OS first, in place of what is said of that node's absence.
     pub fn begin_with(&mut self, node: &str, profile: &str, reason: String) {
-        const REST: &str = "The steps for the other nodes are known only once all answer. They follow with no further question.";
-        let was_refused = self.refusals.iter().any(|finding| finding.node.as_deref() == Some(node));
-        if was_refused && self.forecast.iter().all(|line| line != REST) {
-            self.forecast.insert(0, REST.to_owned());
-        }
         for findings in [&mut self.refusals, &mut self.findings] {
             findings.retain(|finding| finding.node.as_deref() != Some(node));
         }
@@ -230,6 +248,11 @@ impl Plan {
         self.add(node, Action::InstallOs(profile.to_owned()), reason, None);
         self.forecast
             .push(format!("{node} then joins the cluster, once it has passed the checks."));
+        const REST: &str =
+            "what follows the install of an OS is known only once that machine answers";
+        if self.partial.iter().all(|gap| gap != REST) {
+            self.partial.push(REST.to_owned());
+        }
     }
 
     /// Whether a run may end here and leave nothing half done.

@@ -99,7 +99,7 @@ pub fn retry(step: &Step, error: &str) -> Option<Wait> {
         Action::Evict { .. } => (
             "the drain".to_owned(),
             Some(
-                "loosen that budget, add a replica, or raise `rollout.drainTimeout`; then run this again",
+                "mend the webhook or loosen the budget that the cause names, add a replica, or raise `rollout.drainTimeout`; then run this again",
             ),
         ),
         Action::RestartPod { ref holder, .. } => (

@@ -45,7 +45,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) {
         plan.refusals.extend(refusal(survey, node).map(|finding| finding.on(name)));
         let mut chain =
             Chain { node: name, after: ahead.or_else(|| others_are_well(survey, node)) };
-        if survey.world.is_healthy(name, Unit::Kubelet)
+        if survey.world.seen(name).is_some_and(|found| cordons::runs_pods(survey, name, found))
             && survey.standing(node) != Standing::Maintenance
         {
             cordons::drain(survey, &mut chain, Cordon::Change, "it reboots", plan);

@@ -14,6 +14,9 @@ pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Pla
     if restarts.is_empty() {
         return;
     }
+    plan.upgrades_controller_manager = restarts
+        .iter()
+        .any(|restart| restart.unit == Unit::KubeControllerManager && restart.changes_version);
     let staged = upgrade::stage(survey, &restarts, plan);
     let mut ahead = ahead.or(staged).or(cordons::unattended(survey));
     let (mut control_plane, others): (Vec<_>, Vec<_>) =

@@ -1,10 +1,9 @@
 //! What the observations say together: which cluster this is, and whose keys and record count.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Intent, Standing, standing};
+use super::{Intent, Standing, copies, standing};
 use crate::drain::Tenant;
 use crate::finding::Finding;
 use crate::keyring::KeyringInfo;
@@ -31,6 +30,8 @@ pub struct Survey<'a> {
     pub record: Option<&'a Record>,
     /// The newest keys, and a node that holds them.
     pub keyring: Option<(&'a str, &'a KeyringInfo)>,
+    /// Why no keyring counts although some were found.
+    pub(super) keys_dispute: Option<Finding>,
     pub versions: Versions,
     /// It is certain that etcd has never been told to run, so nothing is fixed yet.
     pub pristine: bool,
@@ -57,14 +58,14 @@ fn cluster_id<'a>(cluster: &Cluster, world: &'a World) -> Option<&'a str> {
 }
 
 pub fn newest_record<'a>(cluster: &Cluster, world: &'a World) -> Option<&'a Record> {
-    let id = cluster_id(cluster, world)?;
-    let records = world.all_seen().filter_map(|(_, found)| found.record.as_ref());
-    records.filter(|record| record.cluster_id == id).min_by_key(|record| Reverse(record.generation))
+    copies::record(world, cluster_id(cluster, world)?)
 }
 
 /// A member that left the file is reached at its recorded address, where by now another cluster's
-/// node may live. Nothing that such a host says may count.
+/// node may live. Nothing that such a host says may count. A member that has lost only its
+/// `membership.json` is no stranger.
 pub fn forget_strangers(cluster: &Cluster, world: &mut World) {
+    copies::recognise(&cluster.name, world);
     let mut listed = World { hosts: BTreeMap::new(), api: Err(String::new()), deprecated: None };
     let (ours, others) = std::mem::take(&mut world.hosts)
         .into_iter()
@@ -100,9 +101,7 @@ impl<'a> Survey<'a> {
         let cluster = intent.cluster;
         let cluster_id = cluster_id(cluster, world);
         let record = newest_record(cluster, world);
-        let keyrings =
-            world.all_seen().filter_map(|(name, found)| Some((name, found.keyring.as_ref()?)));
-        let ours = keyrings.filter(|(_, keys)| Some(keys.cluster_id.as_str()) == cluster_id);
+        let keyrings = cluster_id.map_or(Ok(Vec::new()), |id| copies::keyring(world, id, record));
         // One that is enabled founds a cluster as soon as it can, with the members that it was told.
         let has_begun = |found: &Observation| {
             found.has_etcd_data || (found.membership.is_some() && found.is_enabled(Unit::Etcd))
@@ -125,6 +124,7 @@ impl<'a> Survey<'a> {
             cluster_id,
             record,
             keyring: None,
+            keys_dispute: keyrings.as_ref().err().cloned(),
             versions: cluster
                 .pins
                 .resolve(record.filter(|_| !pristine).map(|record| &record.versions)),
@@ -145,7 +145,8 @@ impl<'a> Survey<'a> {
         let goes = |name: &str| {
             matches!(survey.standings.get(name), Some(Standing::Departing(_) | Standing::Stale))
         };
-        survey.keyring = ours.min_by_key(|(name, keys)| (Reverse(keys.generation), goes(name)));
+        let holder = keyrings.into_iter().flatten().min_by_key(|copy| goes(copy.node));
+        survey.keyring = holder.map(|copy| (copy.node, copy.content));
         survey.etcd_servers = survey.choose_etcd_servers();
         survey
     }

@@ -265,7 +265,7 @@ pub fn stage(survey: &Survey, restarts: &[Restart], plan: &mut Plan) -> Gate {
         let ready = after
             .replace("etcd has a snapshot".to_owned())
             .or(gate(survey.etcd.is_some(), "etcd has a leader"));
-        plan.add(survey.etcd_host(), Action::Snapshot, "before an upgrade", ready);
+        plan.add(survey.api_host(), Action::Snapshot, "before an upgrade", ready);
     }
     after
 }

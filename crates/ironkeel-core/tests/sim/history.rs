@@ -176,6 +176,8 @@ fn calm(sim: &mut Sim) {
 
     let mut apply = Options::new();
     apply.prune = true;
+    // The refusal asks for this when a node must leave before the API can answer.
+    apply.allow.local_volume_loss = true;
     // Under `--only`, or with hosts away, a run can accept a file that no run can finish.
     let hopeless = |it: &Finding| {
         [
@@ -199,7 +201,9 @@ fn calm(sim: &mut Sim) {
     let wiped = Vec::from_iter(sim.members().filter(|(_, host)| host.wiped).map(|(name, _)| name));
     for name in wiped.iter().chain(&wiped) {
         if sim.hosts[name].wiped && sim.cluster.node(name).is_some() && !sim.has_violation() {
-            sim.run(sim.replacing(name), &[]);
+            let mut replace = sim.replacing(name);
+            replace.allow = apply.allow;
+            sim.run(replace, &[]);
             outcome = sim.run(apply.clone(), &[]);
         }
     }

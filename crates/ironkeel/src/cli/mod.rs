@@ -260,8 +260,8 @@ pub struct Kubeconfig {
     /// For this person, with only the rights that are bound to that name and to the groups
     #[arg(long, value_name = "NAME", value_parser = subject_name)]
     pub user: Option<String>,
-    /// A group of that person's; may be repeated
-    #[arg(long, value_name = "GROUP", requires = "user", value_parser = subject_name)]
+    /// That person's groups, with commas between them; may be repeated
+    #[arg(long, value_name = "GROUP", value_delimiter = ',', requires = "user", value_parser = subject_name)]
     pub group: Vec<String>,
     /// How long it works, as in 8h [default: 8h with --user, 1h with --emergency, else pki.leafLifetime]
     #[arg(long, value_name = "TIME", value_parser = lifetime)]
@@ -367,6 +367,9 @@ pub struct Losses {
     /// Let it delete pods with emptyDir volumes, and so that data
     #[arg(long)]
     pub allow_emptydir_loss: bool,
+    /// Let it evict pods although the API or the control plane would not make them again
+    #[arg(long)]
+    pub allow_unreplaced_pods: bool,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -376,6 +379,9 @@ pub struct Risks {
     /// Upgrade containerd by more than one minor
     #[arg(long)]
     pub allow_containerd_skip: bool,
+    /// Let a node leave although that erases or strands its local PersistentVolumes
+    #[arg(long)]
+    pub allow_local_volume_loss: bool,
 }
 
 impl From<Losses> for Allow {
@@ -383,6 +389,7 @@ impl From<Losses> for Allow {
         Self {
             bare_pods: losses.allow_bare_pod_loss,
             empty_dir_loss: losses.allow_emptydir_loss,
+            unreplaced_pods: losses.allow_unreplaced_pods,
             ..Self::default()
         }
     }
@@ -390,6 +397,10 @@ impl From<Losses> for Allow {
 
 impl From<Risks> for Allow {
     fn from(risks: Risks) -> Self {
-        Self { containerd_skip: risks.allow_containerd_skip, ..risks.losses.into() }
+        Self {
+            containerd_skip: risks.allow_containerd_skip,
+            local_volume_loss: risks.allow_local_volume_loss,
+            ..risks.losses.into()
+        }
     }
 }

@@ -8,11 +8,12 @@ use ironkeel_core::addons::removal;
 use ironkeel_core::finding::{Finding, Severity, catalog, count, list};
 use ironkeel_core::model::Backend;
 use ironkeel_core::observation::World;
-use ironkeel_core::plan::{self, Intent, Options, Plan, Survey};
+use ironkeel_core::plan::{self, Approval, Intent, Options, Plan, Standing, Survey};
 use ironkeel_core::provision::stage::Stage;
 use ironkeel_core::{diagnosis, status};
 use serde_json::json;
 
+use crate::approval::ask;
 use crate::cli::{Consent, Risks, Scope};
 use crate::failure::{Failure, Outcome};
 use crate::fleet::Fleet;
@@ -67,6 +68,7 @@ pub async fn begin_installed(project: &Project, purpose: &str) -> Outcome<(Fleet
     let mut findings = Vec::from_iter(world.hosts.values().filter_map(|host| host.clone().err()));
     findings.push(match survey.cluster_id {
         None => survey.not_installed(),
+        Some(_) if let Some(dispute) = plan::copies::dispute(&survey) => dispute,
         Some(_) => Finding::error(
             "keys-lost",
             "no controller that answered holds the keys of a cluster that has run",
@@ -84,22 +86,47 @@ pub async fn run(
 ) -> Outcome {
     let (fleet, world) = begin(project, "apply").await?;
     known(project, &world, &options.only)?;
-    install_and_carry_out(project, output, fleet, world, options, consent).await
+    install_and_carry_out(project, output, fleet, world, options, consent.into()).await
 }
 
-/// Gives the blank machines their OS first. The one question covers that and what follows.
+/// What the operator has said yes to so far.
+pub struct Agreed {
+    /// Absent under `--yes`, which covers whatever comes.
+    pub approval: Option<Approval>,
+    /// Whether the first question is over.
+    is_asked: bool,
+}
+
+impl From<Consent> for Agreed {
+    fn from(consent: Consent) -> Self {
+        Self { approval: (!consent.yes).then(Approval::default), is_asked: consent.yes }
+    }
+}
+
+impl Agreed {
+    /// Asks the first question, unless that is over.
+    pub async fn ask(&mut self, project: &Project, output: &Output, plan: &Plan) -> Outcome<()> {
+        if !std::mem::replace(&mut self.is_asked, true) {
+            ask(project, output, plan, Consent { yes: false }).await?;
+            self.approval.iter_mut().for_each(|approval| approval.add(plan));
+        }
+        Ok(())
+    }
+}
+
+/// Gives the blank machines their OS first.
 pub async fn install_and_carry_out(
     project: &Project,
     output: &Output,
     mut fleet: Fleet,
     hosts: World,
     options: Options,
-    consent: Consent,
+    mut agreed: Agreed,
 ) -> Outcome {
     let jobs = provision::survey(project, &fleet, &hosts, &options).await?;
     provision::disarm_others(project, &jobs)?;
     if jobs.due.is_empty() {
-        return carry_out(project, output, fleet, hosts, options, consent).await;
+        return conclude(project, output, fleet, hosts, options, agreed, &[]).await;
     }
     let images = project.images()?;
     let (world, mut plan) = fleet
@@ -111,33 +138,23 @@ pub async fn install_and_carry_out(
     if !plan.refusals.is_empty() {
         return Err(Failure::from(plan.refusals).unchanged());
     }
-    ask(project, output, &plan, consent).await?;
+    // After a question that was about another node, an install is asked for by itself.
+    let is_new = |approval: &Approval| approval.lacks_install(&plan);
+    agreed.is_asked &= !agreed.approval.as_ref().is_some_and(is_new);
+    agreed.ask(project, output, &plan).await?;
     let names = provision::run(project, output, &fleet, jobs.due).await?;
     for name in &names {
         fleet.redial(name).await?;
     }
     let hosts = fleet.meet_members().await;
-    conclude(project, output, fleet, hosts, options, Consent { yes: true }, &names).await.map_err(
-        |failure| {
-            let rest = failure
-                .closing
-                .as_deref()
-                .unwrap_or_default()
-                .replace("Nothing was", "Nothing else was");
-            failure.closing(format!("The OS is installed on {}. {rest}", list(&names)))
-        },
-    )
-}
-
-pub async fn ask(project: &Project, output: &Output, plan: &Plan, consent: Consent) -> Outcome<()> {
-    if !consent.yes && output.is_relayed {
-        output.json_line(&json!({"event": "plan", "plan": super::plan::Digest::of(plan, false)}));
-    } else if !consent.yes {
-        output.note(&super::plan::describe(plan, false));
-    }
-    output
-        .confirm(consent, &format!("Do this to {}? [y/N]", project.cluster.name), &["y", "yes"])
-        .await
+    conclude(project, output, fleet, hosts, options, agreed, &names).await.map_err(|failure| {
+        let rest = failure
+            .closing
+            .as_deref()
+            .unwrap_or_default()
+            .replace("Nothing was", "Nothing else was");
+        failure.closing(format!("The OS is installed on {}. {rest}", list(&names)))
+    })
 }
 
 /// Fails with all that the plan refuses and the checks find. Otherwise it gives the checks' warnings.
@@ -183,7 +200,7 @@ pub async fn carry_out(
     options: Options,
     consent: Consent,
 ) -> Outcome {
-    conclude(project, output, fleet, hosts, options, consent, &[]).await
+    conclude(project, output, fleet, hosts, options, consent.into(), &[]).await
 }
 
 /// Asks if there is anything to do, and apart from that before an add-on's data is deleted. Says whether it asked.
@@ -194,11 +211,12 @@ async fn agree(
     world: &World,
     first: &Plan,
     options: &mut Options,
+    agreed: &mut Agreed,
 ) -> Outcome<bool> {
     let (mut shown, consent) = (first.clone(), Consent { yes: false });
     addons::foretell(fleet, world, options, &mut shown).await;
     if !shown.steps.is_empty() {
-        ask(project, output, &shown, consent).await?;
+        agreed.ask(project, output, &shown).await?;
     }
     shown.findings.retain(|finding| finding.id == removal::DATA_KEPT && output.can_ask());
     if !shown.findings.is_empty() {
@@ -220,6 +238,7 @@ async fn with_addons(
     progress: &mut Progress,
     intent: Intent<'_>,
     mut ended: Ended,
+    agreed: &mut Agreed,
 ) -> Outcome<Ended> {
     let Intent { cluster, images, options } = intent;
     let report = addons::run(fleet, &ended.world, options, progress).await?;
@@ -232,11 +251,22 @@ async fn with_addons(
         options.expects_network = true;
         let hosts = fleet.observe_hosts().await;
         let (world, plan) = fleet.plan(Intent { options: &options, ..intent }, hosts).await;
-        ended.world =
-            Rounds::new(fleet, progress, options).run(cluster, images, world, plan).await?.world;
+        ended.world = Rounds::new(fleet, progress, options)
+            .within(agreed.approval.as_mut())
+            .run(cluster, images, world, plan)
+            .await?
+            .world;
     }
     ended.findings.extend(report.findings);
     Ok(ended)
+}
+
+/// Whether the rounds have made every node match the file, and left no fault.
+fn is_whole(intent: Intent, ended: &Ended) -> bool {
+    let survey = Survey::new(intent, &ended.world);
+    !intent.options.hold
+        && survey.actual.nodes.iter().all(|node| survey.standing(node) == Standing::Active)
+        && ended.findings.iter().all(|finding| finding.severity != Severity::Error)
 }
 
 /// Plans, asks, runs the rounds, and says how it went. `installed` have just got their OS.
@@ -246,7 +276,7 @@ async fn conclude(
     mut fleet: Fleet,
     hosts: World,
     options: Options,
-    consent: Consent,
+    mut agreed: Agreed,
     installed: &[String],
 ) -> Outcome {
     let (cluster, images) = (&project.cluster, project.images()?);
@@ -264,8 +294,10 @@ async fn conclude(
     if !first.steps.is_empty() {
         output.findings(&foreseen);
     }
-    let mut agreed = options.clone();
-    if !consent.yes && agree(project, output, &fleet, &world, &first, &mut agreed).await? {
+    let mut allowed = options.clone();
+    if !agreed.is_asked
+        && agree(project, output, &fleet, &world, &first, &mut allowed, &mut agreed).await?
+    {
         // The question may have stood for a long time.
         let hosts = fleet.observe_hosts().await;
         (world, first) = fleet.plan(intent, hosts).await;
@@ -275,12 +307,20 @@ async fn conclude(
     let mut progress = Progress::new(output, fleet.names());
     progress.stopwatch = stopwatch;
     let ended = Rounds::new(&mut fleet, &mut progress, options.clone())
+        .within(agreed.approval.as_mut())
         .run(cluster, &images, world, first)
         .await;
+    let is_whole = ended.as_ref().is_ok_and(|ended| is_whole(intent, ended));
     let ended = match ended {
         Ok(ended) if options.addons => {
-            with_addons(&mut fleet, &mut progress, Intent { options: &agreed, ..intent }, ended)
-                .await
+            with_addons(
+                &mut fleet,
+                &mut progress,
+                Intent { options: &allowed, ..intent },
+                ended,
+                &mut agreed,
+            )
+            .await
         }
         ended => ended,
     };
@@ -292,7 +332,11 @@ async fn conclude(
     drop(progress);
     let Ended { performed, findings, world } = ended?;
     if findings.iter().any(|finding| finding.severity == Severity::Error) {
-        return Err(Failure::from(findings).closing("The cluster itself is as the file has it."));
+        return Err(Failure::from(findings).closing(if is_whole {
+            "The cluster itself is as the file has it."
+        } else {
+            "All else is done, but the cluster is not yet as the file has it."
+        }));
     }
     output.findings(&findings);
     if output.is_json() {

@@ -54,6 +54,7 @@ pub async fn foresee(fleet: &mut Fleet, options: &Options) -> Outcome<Plan> {
     jobs.foretell(project, &mut plan);
     crate::addons::foretell(fleet, &world, options, &mut plan).await;
     plan.refusals.extend(crate::downloads::unavailable(fleet, &world, &plan).await);
+    plan.host_keys = crate::ssh::newcomer_keys(project, &plan).await;
     if !jobs.due.is_empty() {
         plan.refusals.extend(provision::Assets::read(project).err());
     }
@@ -109,7 +110,18 @@ impl<'a> Digest<'a> {
             0 => "Nothing to change.".to_owned(),
             steps => format!("{}, with {}.", count(steps, "step"), count(restarts, "restart")),
         };
-        Self { blocks, remarks: waits.chain(plan.forecast.iter().cloned()).collect(), summary }
+        let keys = plan.host_keys.iter().map(|(node, keys)| match &keys[..] {
+            [] => format!("{node} joins, and your known_hosts has no SSH host key for it."),
+            keys => format!("{node} joins with the SSH host key {}", keys.join(", or ")),
+        });
+        let partial = (!plan.partial.is_empty()).then(|| {
+            format!(
+                "This plan is partial: {}. If it grows a step that disrupts something, you are asked again, unless you pass --yes.",
+                plan.partial.join("; ")
+            )
+        });
+        let remarks = keys.chain(waits).chain(plan.forecast.iter().cloned()).chain(partial);
+        Self { blocks, remarks: remarks.collect(), summary }
     }
 }
 

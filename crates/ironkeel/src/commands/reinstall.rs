@@ -46,13 +46,16 @@ pub async fn run(
         return Err(Failure::from(shown.refusals).unchanged());
     }
     shown.end_with(name, profile, loss);
-    apply::ask(project, output, &shown, consent).await?;
+    let mut agreed = apply::Agreed::from(consent);
+    output.findings(&shown.notices);
+    agreed.ask(project, output, &shown).await?;
 
     if is_member {
         let hosts = fleet.observe_hosts().await;
         let (world, plan) = fleet.plan(intent, hosts).await;
         let mut progress = Progress::new(output, fleet.names());
         let ended = Rounds::new(&mut fleet, &mut progress, leaving.clone())
+            .within(agreed.approval.as_mut())
             .run(cluster, &images, world, plan)
             .await;
         drop(progress);
@@ -61,8 +64,7 @@ pub async fn run(
     // Only now, so that a member never boots into an installer.
     provision::arm(project, name, true)?;
     let hosts = fleet.observe_hosts().await;
-    apply::install_and_carry_out(project, output, fleet, hosts, options, Consent { yes: true })
-        .await
+    apply::install_and_carry_out(project, output, fleet, hosts, options, agreed).await
 }
 
 /// Finds what would stop the install, before the node leaves. Gives its profile, and what is lost.

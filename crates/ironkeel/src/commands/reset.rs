@@ -75,7 +75,10 @@ fn warning(survey: &Survey) -> String {
             "etcd's data, which is every Kubernetes object and Secret",
             those(|found| found.has_etcd_data),
         ),
-        ("the cluster's CAs and keys", those(|found| found.keyring.is_some())),
+        (
+            "the cluster's CAs and keys, and the local backups (`ironkeel backup fetch` saves one)",
+            those(|found| found.keyring.is_some()),
+        ),
         (
             "all pods with their emptyDir data and logs, all images, and Ironkeel's programs, units and files",
             those(|found| found.cluster_id().is_some()),

@@ -67,6 +67,10 @@ impl Board {
         Self { bars: (0..names.len().min(ROWS)).map(bar).collect(), texts }
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.texts.iter().map(|(name, _)| name.clone()).collect()
+    }
+
     /// Changes the text of each node for which `news` has one.
     pub fn update(&mut self, news: impl Fn(&str) -> Option<String>) {
         for (name, text) in &mut self.texts {

@@ -121,6 +121,17 @@ impl Progress {
         }
     }
 
+    /// Takes the live lines off the terminal while `work` uses it.
+    pub async fn aside<T>(&mut self, work: impl AsyncFnOnce(&Output) -> T) -> T {
+        self.flush();
+        let names = self.board.take().map(|board| board.into_inner().names());
+        let result = work(&self.output).await;
+        let draw =
+            |names: Vec<String>| Board::new(&Vec::from_iter(names.iter().map(String::as_str)));
+        self.board = names.map(draw).map(RefCell::new);
+        result
+    }
+
     pub fn started(&mut self, step: &Step) {
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.started(step));
         // Deliveries queue up, so the moment that tells something is their end.

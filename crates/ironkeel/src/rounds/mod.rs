@@ -9,18 +9,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use ironkeel_agent::protocol::Request;
 use ironkeel_core::artifact::Artifact;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Severity, list};
 use ironkeel_core::model::Cluster;
 use ironkeel_core::observation::World;
 use ironkeel_core::plan::patience::Patience;
-use ironkeel_core::plan::{Intent, Memory, Options, Plan, Witness, replan};
+use ironkeel_core::plan::{Approval, Intent, Memory, Options, Plan, Witness, replan};
 use ironkeel_core::step::Action;
 
+use crate::cli::Consent;
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::fleet::Fleet;
-use crate::output::Progress;
-use crate::steps;
+use crate::output::{Output, Progress};
+use crate::{approval, steps};
 use crew::Crew;
 
 /// How long nothing may be ready and nothing awaited before the remaining steps count as blocked.
@@ -37,6 +39,8 @@ pub struct Rounds<'a> {
     notices: Vec<Finding>,
     /// Why the run is winding down, once it is.
     stopping: Option<Vec<Finding>>,
+    /// With none, nobody is asked.
+    approval: Option<&'a mut Approval>,
 }
 
 /// How a run ended that nothing stopped.
@@ -62,7 +66,36 @@ impl<'a> Rounds<'a> {
             crew: Crew::default(),
             notices: Vec::new(),
             stopping: None,
+            approval: None,
         }
+    }
+
+    /// Asks again before any disruptive step that `approval` lacks, and adds the answer to it.
+    pub fn within(self, approval: Option<&'a mut Approval>) -> Self {
+        Self { approval, ..self }
+    }
+
+    /// Says whether it asked, which may have taken long.
+    async fn ask_if_grown(&mut self, plan: &Plan) -> Result<bool, Vec<Finding>> {
+        let Some(approval) = self.approval.as_mut().filter(|_| self.stopping.is_none()) else {
+            return Ok(false);
+        };
+        let Some(step) = approval.lacks(plan) else { return Ok(false) };
+        let what = format!("{} on {}", step.summary, step.node.as_ref().unwrap_or(&step.on));
+        let ask = async |output: &Output| {
+            output.note(&format!(
+                "The plan has grown a step that you have not seen: {what}. This is what is left:"
+            ));
+            approval::ask(&self.fleet.project, output, plan, Consent { yes: false }).await
+        };
+        if self.progress.aside(ask).await.is_err() {
+            let finding =
+                Finding::error("not-confirmed", format!("the step `{what}` was not confirmed"));
+            return Err(vec![finding.fix("run this again, and confirm it or pass --yes")]);
+        }
+        approval.add(plan);
+        (self.patience, self.last_activity) = (Patience::default(), Instant::now());
+        Ok(true)
     }
 
     pub async fn run(
@@ -160,6 +193,9 @@ impl<'a> Rounds<'a> {
         self.crew.add_retries(plan);
         self.progress.round(plan, Some(world));
         self.check_waits(plan, world).await?;
+        if self.ask_if_grown(plan).await? {
+            return Ok(false);
+        }
         self.crew.start(plan, world, self.fleet, self.progress)?;
 
         // A rotation waits for nodes that are off.
@@ -229,10 +265,16 @@ impl<'a> Rounds<'a> {
 
     /// Performs `undo` if there is one, and adds to the finding how that went.
     async fn undo(&mut self, node: &str, undo: Option<Action>, mut finding: Finding) -> Finding {
-        let Some(action) = undo else { return finding };
+        let Some(Action::RollBack(unit)) = undo else { return finding };
         self.crew.note_disruption();
-        finding.message += &match self.fleet.perform(node, action).await {
-            Ok(()) => "; it was rolled back there".to_owned(),
+        let asked =
+            async { self.fleet.link(node)?.call::<Vec<String>>(Request::RollBack(unit)).await };
+        finding.message += &match asked.await {
+            Ok(changed) if changed.is_empty() => "; it was rolled back there".to_owned(),
+            Ok(changed) => format!(
+                "; it was restarted there with its old settings, but keeps the new {}",
+                list(changed)
+            ),
             Err(error) => format!("; rolling it back failed too: {error:#}"),
         };
         finding

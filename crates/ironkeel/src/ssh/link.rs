@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use ironkeel_agent::held;
@@ -65,8 +66,19 @@ impl Link {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let (_, reply) = self.send(&request).await?;
-        self.receive(reply).await
+        let exchange = async { self.receive(self.send(&request).await?.1).await };
+        self.within(request.deadline(), exchange).await?
+    }
+
+    /// Past the deadline the connection is closed, so that the agent ends, frees its lock, and
+    /// cannot go on later with a step that was given up.
+    async fn within<T>(&self, deadline: Duration, work: impl Future<Output = T>) -> Result<T> {
+        timeout(deadline, work).await.map_err(|_| {
+            let why = format!("its agent gave no answer in {} s", deadline.as_secs());
+            *held(&self.pending) = Err(why.clone());
+            self.reader.abort();
+            anyhow!("gave up on {}: {why}", self.node)
+        })
     }
 
     /// Sends `request`, and then the file. `sent` is told how many bytes have gone.
@@ -95,8 +107,9 @@ impl Link {
 
     /// Sends a request that chunks follow.
     pub async fn begin(&self, request: Request) -> Result<Upload<'_>> {
-        let (id, reply) = self.send(&request).await?;
-        Ok(Upload { link: self, id, reply })
+        let deadline = request.deadline();
+        let (id, reply) = self.within(deadline, self.send(&request)).await??;
+        Ok(Upload { link: self, id, deadline, reply })
     }
 
     async fn send(&self, request: &Request) -> Result<(u32, oneshot::Receiver<Reply>)> {
@@ -125,20 +138,24 @@ impl Link {
 pub struct Upload<'a> {
     link: &'a Link,
     id: u32,
+    deadline: Duration,
     reply: oneshot::Receiver<Reply>,
 }
 
 impl Upload<'_> {
     /// False once it has failed: a reply that comes early is one that says why.
     pub async fn add(&self, chunk: &[u8]) -> bool {
-        self.reply.is_empty()
-            && self.link.frames.send(frame(Kind::Chunk, self.id, chunk)).await.is_ok()
+        let sent = self.link.frames.send(frame(Kind::Chunk, self.id, chunk));
+        self.reply.is_empty() && matches!(self.link.within(self.deadline, sent).await, Ok(Ok(())))
     }
 
     pub async fn finish(self) -> Result<()> {
-        // If this fails the link is closed, which the reply will say.
-        let _ = self.link.frames.send(frame(Kind::Chunk, self.id, &[])).await;
-        self.link.receive(self.reply).await
+        let ending = async {
+            // If this fails the link is closed, which the reply will say.
+            let _ = self.link.frames.send(frame(Kind::Chunk, self.id, &[])).await;
+            self.link.receive(self.reply).await
+        };
+        self.link.within(self.deadline, ending).await?
     }
 }
 

@@ -10,4 +10,4 @@ mod pin;
 pub use descriptors::make_room;
 pub use handshake::Dialer;
 pub use link::Link;
-pub use pin::repin;
+pub use pin::{newcomer_keys, repin};

@@ -54,6 +54,8 @@ enum Flag {
     AllowDowntime,
     AllowBarePodLoss,
     AllowEmptydirLoss,
+    AllowUnreplacedPods,
+    AllowLocalVolumeLoss,
 }
 
 #[derive(Deserialize)]

@@ -140,7 +140,8 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
     };
     publish(close);
     let is_due = close.as_ref().is_none_or(|close| close.until < Instant::now());
-    if is_due && overview.status.installed && lock.is_none() && !app.runs.is_active() {
+    if is_due && overview.status.installed == Some(true) && lock.is_none() && !app.runs.is_active()
+    {
         // A connection that has only just died says less than an attempt at a new one.
         fleet.reconnect().await;
         let probing = app.watch.probing.lock().await;

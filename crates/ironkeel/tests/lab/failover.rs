@@ -99,7 +99,7 @@ fn survives(lab: &Lab, fault: Fault, host: &str) {
     let status = lab.ironkeel("status -o json").exits(1);
     let (id, subject) = match fault {
         Fault::PowerLoss | Fault::CutOff => ("unreachable", host.to_owned()),
-        Fault::FrozenApiServer => ("unit-down", format!("kube-apiserver on {host}")),
+        Fault::FrozenApiServer => ("unit-unanswered", format!("kube-apiserver on {host}")),
     };
     let report = status.json();
     let named = items(&report["findings"]).iter().any(|finding| {

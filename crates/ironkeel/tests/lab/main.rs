@@ -26,6 +26,7 @@ mod operator;
 mod packages;
 mod page;
 mod reboots;
+mod release;
 mod reset;
 mod security;
 mod service_addresses;

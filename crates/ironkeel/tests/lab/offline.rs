@@ -64,7 +64,7 @@ fn a_bundle_of_format_1_opens_and_a_newer_one_is_refused() {
     let pack = || Run::new("tar").in_dir(&dir).words("-czf bundle ironkeel-support").ok();
     pack();
     ironkeel(&dir, "doctor --from bundle").ok().says("Nothing was wrong.");
-    fs::write(dir.path().join("ironkeel-support/evidence.json"), "{\"format\": 2}").unwrap();
+    fs::write(dir.path().join("ironkeel-support/evidence.json"), "{\"format\": 99}").unwrap();
     pack();
     ironkeel(&dir, "doctor --from bundle").exits(2).says("use a newer Ironkeel");
 }

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::harness::{Lab, Run};
 
-fn built(name: &str) -> PathBuf {
+pub fn built(name: &str) -> PathBuf {
     let folder = std::env::var_os("IRONKEEL_TEST_INSTALLS");
     Path::new(&folder.expect("`scripts/test --all` builds the packages")).join(name)
 }

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use crate::host::etcd::Etcd;
 use crate::host::session::Session;
 use crate::host::{disk, images};
-use crate::https;
+use crate::https::{self, TimedOut};
 
 const PATIENT: Duration = Duration::from_secs(3);
 /// A starting server accepts connections long before it answers, and must not hold up a round.
@@ -26,6 +26,8 @@ const BRIEF: Duration = Duration::from_millis(400);
 #[derive(Default)]
 pub struct Check {
     error: Option<String>,
+    unanswered: bool,
+    runs_controllers: bool,
     etcd: Option<EtcdView>,
     images: Option<BTreeSet<String>>,
     balancer: Option<BalancerStatus>,
@@ -34,7 +36,9 @@ pub struct Check {
 
 impl Check {
     pub fn record(self, unit: Unit, found: &mut Observation) {
-        found.units.entry(unit).or_default().error = self.error;
+        let state = found.units.entry(unit).or_default();
+        (state.error, state.unanswered) = (self.error, self.unanswered);
+        state.runs_controllers = self.runs_controllers;
         found.etcd = found.etcd.take().or(self.etcd);
         found.images = found.images.take().or(self.images);
         found.balancer = found.balancer.take().or(self.balancer);
@@ -55,10 +59,11 @@ pub async fn check(
         .map_or(PATIENT, |since| (since.elapsed() / 10).clamp(BRIEF, PATIENT));
     let mut check = Check::default();
     let client = |make| session.memory().client(unit, invocation, make);
-    let page = async |scheme: &str, port: u16, path: &str| {
+    let text = async |scheme: &str, port: u16, path: &str| {
         let client = client(|| https::client(layout::CLUSTER_TRUST, None))?;
         page(client.get(format!("{scheme}://127.0.0.1:{port}/{path}")).timeout(timeout), path).await
     };
+    let page = async |scheme: &str, port: u16, path: &str| text(scheme, port, path).await.map(drop);
     let result = match unit {
         Unit::Etcd => match client(|| Etcd::client(Leaf::EtcdClient)) {
             Ok(client) => {
@@ -70,7 +75,10 @@ pub async fn check(
             Some(port) => page("https", port, "readyz").await,
             None => Err(anyhow!("this node has no record")),
         },
-        Unit::KubeControllerManager => page("https", port::CONTROLLER_MANAGER, "healthz").await,
+        // It lists a check for each controller once it leads, and has started them all.
+        Unit::KubeControllerManager => text("https", port::CONTROLLER_MANAGER, "healthz?verbose")
+            .await
+            .map(|checks| check.runs_controllers = checks.contains("[+]replicaset")),
         Unit::KubeScheduler => page("https", port::SCHEDULER, "readyz").await,
         Unit::Kubelet => page("http", port::KUBELET_HEALTH, "healthz").await,
         Unit::KubeProxy => page("http", port::KUBE_PROXY_HEALTH, "livez").await,
@@ -83,26 +91,27 @@ pub async fn check(
         Err(error) => {
             // Its files may be what is wrong, and may be mended by the next check.
             session.memory().clients.remove(&unit);
+            check.unanswered = error.is::<TimedOut>();
             check.error = Some(format!("{error:#}"));
         }
     }
     check
 }
 
-async fn page(request: reqwest::RequestBuilder, path: &str) -> Result<()> {
+async fn page(request: reqwest::RequestBuilder, path: &str) -> Result<String> {
     let exchange = async {
         let response = request.send().await?;
         Ok((response.status(), response.text().await?))
     };
     let (status, text) =
-        exchange.await.map_err(|error| anyhow!("/{path}: {}", https::cause(&error)))?;
+        exchange.await.map_err(|error| https::failure(&error).context(format!("/{path}")))?;
     let failed: Vec<_> = text
         .lines()
         .filter_map(|line| line.strip_prefix("[-]")?.split(' ').next())
         .take(3)
         .collect();
     match failed[..] {
-        _ if status.is_success() => Ok(()),
+        _ if status.is_success() => Ok(text),
         [] => bail!("/{path}: {status}"),
         _ => bail!("/{path}: not ready: {}", list(failed)),
     }

@@ -63,15 +63,11 @@ pub async fn node(session: &Session) -> Result<Observation> {
             .unwrap_or_default()
             .trim()
             .to_owned(),
-        membership: state::membership()?,
-        identity: state::identity()?,
-        record: state::record()?,
-        keyring: state::keyring()?.as_ref().map(ironkeel_pki::describe).transpose()?,
         artifacts: artifacts::installed()?,
         has_etcd_data: Path::new(layout::ETCD_DATA).join("member/wal").try_exists()?,
-        ..Observation::default()
+        ..state::observe()?
     };
-    if found.membership.is_none() {
+    if found.membership.is_none() && found.identity.is_none() {
         found.facts.leftovers = facts::leftovers(&shown)?;
         return Ok(found);
     }
@@ -86,7 +82,10 @@ pub async fn node(session: &Session) -> Result<Observation> {
     }
     let running: Vec<_> =
         shown.iter().filter(|(_, shown)| shown.state.activity == Activity::Running).collect();
-    let port = found.record.as_ref().map(|record| record.api_port);
+    let port = found.record.as_ref().map(|record| record.api_port).or_else(|| {
+        let unit = found.files.get(&Unit::KubeApiserver.path())?.text.as_ref()?;
+        unit.split_once("--secure-port=")?.1.split_whitespace().next()?.parse().ok()
+    });
     let checks = join_all(
         running.iter().map(|(unit, shown)| health::check(session, **unit, &shown.invocation, port)),
     )

@@ -45,7 +45,8 @@ const SHARED_FOLDERS: &[&str] = &[
 /// Returns the mounts that it found in its way and left alone.
 pub async fn reset() -> Result<Vec<String>> {
     // On a host that never joined, what lies in the well-known folders is somebody else's.
-    let joined = state::membership().map_or(true, |membership| membership.is_some());
+    let joined = state::membership().map_or(true, |membership| membership.is_some())
+        || state::identity()?.is_some();
     let mut kept = Vec::new();
     if joined {
         stop().await?;
@@ -71,7 +72,7 @@ pub async fn reset() -> Result<Vec<String>> {
         // Until the membership goes, a second run knows that the rest is Ironkeel's.
         [layout::KEYRING, layout::RECORD, layout::IDENTITY_KEY]
             .into_iter()
-            .try_for_each(disk::remove)?;
+            .try_for_each(super::state_file::remove)?;
         nix::unistd::syncfs(std::fs::File::open(layout::STATE)?)?;
     }
     let mounts = Mounts::read()?;

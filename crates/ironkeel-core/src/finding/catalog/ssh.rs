@@ -5,7 +5,7 @@ use super::Entry;
 #[rustfmt::skip]
 pub const ENTRIES: &[Entry] = &[
     ("open-files", "Your machine's limit on open files is too low for this many nodes", "Raise the hard limit: `ulimit -Hn`"),
-("no-ssh", "The `ssh` program cannot be run here", "Install the OpenSSH client"),
+    ("no-ssh", "The `ssh` program cannot be run here", "Install the OpenSSH client"),
     ("unreachable", "The host does not answer, or refuses the connection", "Check its power, `address`, `ssh.port` and the network"),
     ("ssh-unresolved", "The host's name has no address", "Correct `ssh.host`, or the alias"),
     ("ssh-config", "`ssh` cannot use its config file", "Correct that file"),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ironkeel_core::drain::{Cordon, Tenant};
 use ironkeel_core::kube::{self, Deprecated, NodeView, Shape};
 use ironkeel_core::unit::Unit;
+use ironkeel_core::volumes::LocalVolume;
 use serde_json::Value;
 
 use super::host::Host;
@@ -18,6 +19,7 @@ pub struct Api {
     pub revision: u64,
     /// A pod with no node is pending. Each namespace has a budget of one terminating pod.
     pub pods: Vec<Tenant>,
+    pub volumes: Vec<LocalVolume>,
     pub deprecated: BTreeSet<Deprecated>,
 }
 

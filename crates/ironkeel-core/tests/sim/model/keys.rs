@@ -45,6 +45,7 @@ impl Sim {
         let keys = self.keys(from)?.clone();
         self.belongs(on, Some(&keys.cluster_id))?;
         self.held(on).keyring = Some(keys);
+        self.held(on).state.remove(layout::KEYRING);
         Ok(())
     }
 
@@ -66,6 +67,7 @@ impl Sim {
             "a newer record",
         )?;
         *held = Some(record.clone());
+        self.held(on).state.remove(layout::RECORD);
         Ok(())
     }
 

@@ -73,6 +73,7 @@ impl Fleet {
                 objects: kept.map_or_else(|| sim.api.objects.clone(), |api| api.objects),
                 dns_pods: vec![PodView::default(); 2],
                 tenants: self.detail.then(|| sim.api.pods.clone()),
+                volumes: self.detail.then(|| sim.api.volumes.clone()),
                 rebooting: None,
             });
             self.world.deprecated = self.detail.then(|| sim.api.deprecated.clone());
@@ -141,6 +142,7 @@ impl Sim {
         state.crashes = process.map_or(0, |process| process.crashes);
         state.uptime_seconds = process.map_or(0, |process| self.now - process.since);
         state.error = (!host.is_healthy(unit)).then(|| "not ready".to_owned());
+        state.runs_controllers = unit == Unit::KubeControllerManager && host.is_healthy(unit);
         if state.stamp.as_ref() != process.map(|process| &process.stamp) {
             state.stamp = process.map(|process| process.stamp.clone());
         }

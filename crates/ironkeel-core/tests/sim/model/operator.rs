@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ironkeel_core::finding::{Finding, Severity};
 use ironkeel_core::plan::patience::{self, Patience};
-use ironkeel_core::plan::{self, Intent, Options, Plan};
+use ironkeel_core::plan::{self, Approval, Intent, Options, Plan};
 use ironkeel_core::step::{Action, Step};
 use ironkeel_core::unit::Unit;
 
@@ -113,7 +113,7 @@ impl Sim {
 
 impl Run<'_> {
     fn rounds(mut self, faults: &[(u32, Fault)]) -> Outcome {
-        let mut reasons = Vec::new();
+        let (mut reasons, mut approval, mut is_whole) = (Vec::new(), Approval::default(), false);
         for number in 0..ROUNDS {
             for (_, fault) in faults.iter().filter(|(round, _)| *round == number) {
                 match fault {
@@ -130,6 +130,14 @@ impl Run<'_> {
             let mut plan = self.sim.plan_with(&mut self.fleet, &self.options);
             if number == 0 && !plan.refusals.is_empty() {
                 return Outcome::Refused(plan.refusals);
+            }
+            if number == 0 {
+                approval.add(&plan);
+                is_whole = faults.is_empty() && plan.partial.is_empty() && !plan.steps.is_empty();
+            } else if let Some(step) = approval.lacks(&plan).filter(|_| is_whole && !self.stopping)
+            {
+                let how = format!("a whole plan grew `{}` on {}", step.summary, step.on);
+                self.sim.violate("foresight", how);
             }
             let round = if !self.stopping && self.strikes(Fault::Interrupt, "interrupt") {
                 self.disrupted = true;

@@ -31,6 +31,12 @@ impl Sim {
             Action::CreateKeys => self.create_keys(on),
             Action::CopyKeys { from } => self.copy_keys(on, from),
             Action::Enrol(membership) => self.enrol(on, membership, fuse),
+            Action::MendState { paths, membership } => {
+                let held = self.held(on);
+                held.membership = membership.clone().or(held.membership.take());
+                held.state.retain(|path, _| !paths.contains(path));
+                Ok(())
+            }
             Action::WriteRecord(record) => self.write_record(on, record),
             Action::Issue { signer, certs } => certs
                 .iter()
@@ -90,7 +96,7 @@ impl Sim {
                 self.host(on).disk.images.extend(images.iter().map(Image::name));
                 Ok(())
             }
-            Action::Snapshot => self.call_etcd(on),
+            Action::Snapshot => require(self.has_quorum(), "etcd has no leader"),
             Action::AddLearner { peer_url } => {
                 self.call_etcd(on).and_then(|()| self.add_learner(peer_url))
             }
@@ -108,7 +114,7 @@ impl Sim {
             Action::DeleteNode(name) => {
                 self.call_api(on).map(|()| drop(self.api.nodes.remove(name)))
             }
-            Action::ShapeNode { name, shape } => {
+            Action::ShapeNode { name, shape, .. } => {
                 self.call_api(on).map(|()| self.shape_node(name, shape))
             }
             Action::ApplyObjects(objects) => objects.iter().try_for_each(|object| {

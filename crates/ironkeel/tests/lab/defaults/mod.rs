@@ -1,5 +1,10 @@
-//! What a cluster does about its hosts with no settings.
+//! Under default settings nothing is lost, and nothing that is reported is untrue.
 
 mod backups;
+mod consent;
 mod hosts;
+mod reports;
+mod scenarios;
 mod sources;
+pub mod state;
+mod workloads;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::{IRONKEEL, Network, Run, items, text};
+use super::{Network, Run, items, text};
 
 /// The address that `lab run` has.
 pub const BRIDGE: &str = "198.51.100.1";

@@ -38,7 +38,8 @@ pub fn require(holds: bool, seen: impl std::fmt::Display) -> Result<(), String> 
 }
 
 /// `checks!(lab, first, second)` calls each function with the lab, in order. The first failure
-/// ends the list, since the state of the lab is then unknown.
+/// ends the list, since the state of the lab is then unknown. `IRONKEEL_TEST_CHECKS` chooses some,
+/// by parts of their names with commas between them.
 macro_rules! checks {
     ($lab:expr, $($check:path),+ $(,)?) => {
         $crate::harness::run_checks(&$lab, &[$((stringify!($check), &$check)),+])
@@ -50,7 +51,10 @@ type Check<'a> = (&'a str, &'a dyn Fn(&Lab));
 
 #[track_caller]
 pub fn run_checks(lab: &Lab, checks: &[Check]) {
-    for (name, check) in checks {
+    let only = std::env::var("IRONKEEL_TEST_CHECKS").unwrap_or_default();
+    for (name, check) in
+        checks.iter().filter(|(name, _)| only.split(',').any(|it| name.contains(it)))
+    {
         eprintln!("{name}");
         let started = Instant::now();
         check(lab);

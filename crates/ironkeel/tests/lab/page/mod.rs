@@ -128,7 +128,7 @@ fn a_power_loss_comes_and_goes(lab: &Lab, browser: &Browser) {
     lab.control("power cp2 off").ok();
     browser.await_text("#machines tbody tr:first-child", "Unreachable");
     browser.await_text(".finding:first-child", "cannot reach cp2");
-    browser.await_text(".tiles", "cp2 down");
+    browser.await_text(".tiles", "cp2 unknown");
     browser.await_text(".tiles", "Survives 0 more failures");
     assert_eq!(browser.text(VERDICT), "Not healthy");
     eprintln!("{}", browser.text("#findings"));
@@ -136,7 +136,7 @@ fn a_power_loss_comes_and_goes(lab: &Lab, browser: &Browser) {
     lab.control("power cp2 on").ok();
     eventually("the overview clears", PATIENCE, || {
         require(
-            browser.text(VERDICT) == "Healthy" && !browser.text("main").contains("cp2 down"),
+            browser.text(VERDICT) == "Healthy" && !browser.text("main").contains("cp2 unknown"),
             browser.text("main"),
         )
     });

@@ -1,8 +1,11 @@
 //! What the planner refuses, warns of and forecasts, and the order in which it works.
 
 #[allow(dead_code, reason = "the simulator uses the rest")]
-#[path = "sim/model/mod.rs"]
+#[path = "../sim/model/mod.rs"]
 mod model;
+mod recovery;
+mod state;
+mod workloads;
 
 use ironkeel_core::drain::Tenant;
 use ironkeel_core::finding::Finding;

@@ -1,5 +1,8 @@
 //! The cluster's health: expected beside actual.
 
+mod etcd;
+mod versions;
+
 use std::net::IpAddr;
 
 use serde::Serialize;
@@ -10,19 +13,22 @@ use crate::kube::{ApiView, NodeView};
 use crate::lifetime;
 use crate::model::{Backend, Node, Role};
 use crate::observation::Observation;
-use crate::plan::{Standing, Survey, absence, dns_problem, quorum, stale_objects};
+use crate::plan::{Standing, Survey, absence, copies, dns_problem, stale_objects};
 use crate::unit::Unit;
 use crate::version::{Version, Versions};
+pub use etcd::EtcdStatus;
+pub use versions::Running;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub name: String,
     pub healthy: bool,
-    /// Whether any host that answered belongs to the cluster.
-    pub installed: bool,
-    /// As expected.
-    pub versions: Versions,
+    /// Whether any host belongs to the cluster. Unknown if none that answered does, and some did not answer.
+    pub installed: Option<bool>,
+    pub versions: Running,
+    /// As the file has them.
+    pub wanted_versions: Versions,
     pub nodes: Vec<NodeStatus>,
     pub etcd: EtcdStatus,
     pub vip: Option<VipStatus>,
@@ -53,20 +59,9 @@ pub struct NodeStatus {
 pub struct Component {
     pub name: Unit,
     pub healthy: bool,
+    /// Its health check timed out, so it is known neither as healthy nor as down.
+    pub unknown: bool,
     pub error: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Default)]
-pub struct EtcdStatus {
-    /// It is not Ironkeel's, and the other fields are empty.
-    pub external: bool,
-    pub members: usize,
-    pub healthy: usize,
-    pub leader: Option<String>,
-    /// How many more members may fail.
-    pub failures_tolerated: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -93,7 +88,9 @@ pub fn assess(survey: &Survey) -> Status {
             .filter(|node| survey.standing(node) == Standing::Stray)
             .filter_map(|node| absence(survey, node)),
     );
-    let etcd = assess_etcd(survey, &mut findings);
+    findings.extend(copies::findings(survey));
+    let etcd = etcd::assess(survey, &mut findings);
+    let versions = versions::assess(survey, &mut findings);
     match &world.api {
         Ok(api) => {
             let missing = stale_objects(survey).into_iter().filter(|(_, diff)| diff.is_none());
@@ -127,14 +124,23 @@ pub fn assess(survey: &Survey) -> Status {
     Status {
         name: cluster.name.clone(),
         healthy,
-        installed,
-        versions: survey.versions,
+        installed: (installed || world.hosts.values().all(Result::is_ok)).then_some(installed),
+        versions,
+        wanted_versions: survey.versions,
         nodes,
         etcd,
         vip,
         backup: lifetime::backup_status(survey, now),
         findings,
     }
+}
+
+pub fn unanswered(node: &str, unit: Unit) -> Finding {
+    let message = format!("{unit} on {node} runs, and its health is unknown");
+    let fix = format!(
+        "see whether {node} is overloaded, and run this again; `journalctl -u {unit}` there may say more"
+    );
+    Finding::error("unit-unanswered", message).on(node).fix(fix)
 }
 
 pub fn missing_object(title: &str) -> Finding {
@@ -169,12 +175,15 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
         }
         Some(Ok(found)) => {
             for unit in node.units() {
-                let error = found.health(unit).err();
+                let (error, unknown) = (found.health(unit).err(), found.is_unanswered(unit));
                 findings.extend(error.iter().map(|error| {
+                    if unknown {
+                        return unanswered(name, unit).cause(error);
+                    }
                     let fix = format!("see `journalctl -u {unit}` on {name}; `ironkeel apply` starts what is stopped");
                     Finding::error("unit-down", format!("{unit} on {name} is down")).on(name).cause(error).fix(fix)
                 }));
-                components.push(Component { name: unit, healthy: error.is_none(), error });
+                components.push(Component { name: unit, healthy: error.is_none(), unknown, error });
             }
             findings.extend(expiry(name, found));
             findings.extend(crate::plan::fitness::failed_extras(name, found));
@@ -209,8 +218,14 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
     }
     NodeStatus {
         name: name.clone(),
-        address: node.address,
-        roles: node.roles.iter().copied().collect(),
+        // The file may hold a change that is not applied yet.
+        address: survey.member(node).map_or(node.address, |member| member.address),
+        roles: survey
+            .member(node)
+            .map_or(&node.roles, |member| &member.roles)
+            .iter()
+            .copied()
+            .collect(),
         reachable: survey.world.seen(name).is_some(),
         healthy,
         ready: view.map(|view| view.error.is_none()),
@@ -237,57 +252,6 @@ fn expiry(name: &str, found: &Observation) -> Option<Finding> {
         _ => return None,
     };
     Some(finding.on(name).fix("run `ironkeel apply`, which renews it"))
-}
-
-fn assess_etcd(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus {
-    if survey.cluster.site.etcd.is_some() {
-        return EtcdStatus { external: true, ..EtcdStatus::default() };
-    }
-    let wanted: Vec<&Node> = survey.actual.with_role(Role::Etcd).collect();
-    let healthy =
-        wanted.iter().filter(|node| survey.world.is_healthy(&node.name, Unit::Etcd)).count();
-    let Some((_, view)) = survey.etcd else {
-        let is_full = |node: &&Node| {
-            survey.world.seen(&node.name).is_some_and(|found| {
-                found.health(Unit::Etcd).is_err_and(|error| error.contains("NOSPACE"))
-            })
-        };
-        // Under the alarm a member runs, and only looks down.
-        findings.retain(|it| it.cause.as_ref().is_none_or(|cause| !cause.contains("NOSPACE")));
-        findings.push(if wanted.iter().any(is_full) {
-            Finding::error(
-                "etcd-out-of-space",
-                "etcd is out of space, so the cluster takes no writes",
-            )
-            .fix("run `ironkeel etcd defrag`")
-        } else {
-            Finding::error("etcd-no-quorum", "no etcd member that answered has a quorum")
-        });
-        return EtcdStatus { members: wanted.len(), healthy, ..EtcdStatus::default() };
-    };
-    for member in view
-        .members
-        .iter()
-        .filter(|member| wanted.iter().all(|node| node.peer_url() != member.peer_url))
-    {
-        findings.push(Finding::error(
-            "etcd-stray-member",
-            format!("etcd has a member at {} that is no node of this cluster", member.peer_url),
-        ));
-    }
-    let members = view.members.iter().filter(|member| !member.learner).count();
-    let leader = view
-        .members
-        .iter()
-        .find(|member| member.id == view.leader)
-        .map(|member| member.name.clone());
-    EtcdStatus {
-        external: false,
-        members,
-        healthy,
-        leader,
-        failures_tolerated: healthy.min(members).saturating_sub(quorum::majority(members)),
-    }
 }
 
 fn assess_dns(survey: &Survey, api: &ApiView) -> Option<Finding> {

@@ -1,0 +1,123 @@
+//! What keeps drains and removals from costing an application its pods or its data.
+
+use ironkeel_core::drain::Tenant;
+use ironkeel_core::plan::Options;
+use ironkeel_core::step::{Action, Step};
+use ironkeel_core::unit::Unit;
+use ironkeel_core::volumes::LocalVolume;
+use serde_json::json;
+
+use super::model::{Sim, api};
+use super::{HA, cluster, converge, edit, pruning, refusals, said, set};
+
+fn volume(path: &str, nodes: &[&str]) -> LocalVolume {
+    let terms =
+        json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes}]}]);
+    let mut spec =
+        json!({"hostPath": {"path": path}, "claimRef": {"namespace": "shop", "name": "db"}});
+    if !nodes.is_empty() {
+        spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": terms}});
+    }
+    LocalVolume::read(&json!({"metadata": {"name": "pv"}, "spec": spec})).unwrap()
+}
+
+fn with_volume(volume: LocalVolume) -> Sim {
+    let mut sim = cluster(&["cp1", "w1", "w2"]);
+    sim.api
+        .pods
+        .push(Tenant { claims: vec!["shop/db".to_owned()], ..api::pod("shop", "db-0", "w1") });
+    sim.api.volumes.push(volume);
+    sim
+}
+
+#[test]
+fn a_node_leaves_without_its_local_volumes_only_with_the_flag() {
+    let prune: fn(&mut Sim) -> Options = |sim| {
+        edit(sim, |file| file.remove("w1"));
+        pruning()
+    };
+    let reinstall: fn(&mut Sim) -> Options = |_| {
+        let mut options = Options::new();
+        options.dismiss.insert("w1".to_owned());
+        options
+    };
+    let replace: fn(&mut Sim) -> Options = |sim| {
+        sim.erase("w1");
+        sim.replacing("w1")
+    };
+    let readdress: fn(&mut Sim) -> Options = |sim| {
+        edit(sim, |file| {
+            file.node("w1")["address"] = super::model::file::addresses("w1")[1].to_string().into()
+        });
+        Options::new()
+    };
+    for (volume, leave, is_lost) in [
+        (volume("/srv/db", &["w1"]), prune, true),
+        (volume("/srv/db", &[]), prune, true),
+        (volume("/srv/db", &["w1", "w2"]), prune, false),
+        (volume("/srv/db", &["w2"]), prune, false),
+        (volume("/srv/db", &["w1"]), reinstall, true),
+        (volume("/srv/db", &["w1"]), replace, true),
+        (volume("/srv/db", &["w1"]), readdress, false),
+        (volume("/var/lib/kubelet/db", &["w1"]), readdress, true),
+    ] {
+        let mut sim = with_volume(volume.clone());
+        let mut options = leave(&mut sim);
+        if is_lost {
+            let refused = refusals(&mut sim, options.clone());
+            assert_eq!(refused[0].cause, Some(volume.to_string()), "{volume:?}");
+            options.allow.local_volume_loss = true;
+        }
+        assert!(sim.run(options, &[]).is_success(), "{volume:?}");
+    }
+}
+
+#[test]
+fn a_reboot_shows_its_drain_while_the_api_does_not_answer() {
+    let mut sim = cluster(HA);
+    ["cp1", "cp2", "cp3"].iter().for_each(|name| sim.host(name).stop(Unit::KubeApiserver));
+    let options = sim.rebooting(&["w1"]);
+    let plan = sim.plan(&options);
+    let on_w1 = plan.steps.iter().filter(|step| step.node.as_deref() == Some("w1"));
+    assert_eq!(Vec::from_iter(on_w1.map(|step| step.kind)), ["drain", "reboot", "uncordon"]);
+    assert_eq!(plan.partial, ["the API does not answer, so what it holds is unknown"]);
+}
+
+#[test]
+fn nothing_is_drained_without_a_scheduler() {
+    let mut sim = cluster(&["cp1", "w1"]);
+    sim.host("cp1").processes.get_mut(&Unit::KubeScheduler).unwrap().state =
+        super::model::host::State::Hung;
+    sim.advance(1);
+    let told = said(sim.run(sim.rebooting(&["w1"]), &[]).findings());
+    assert!(
+        told[0].contains("kube-scheduler on cp1") && !sim.counts.contains_key("drain"),
+        "{told:?}"
+    );
+}
+
+#[test]
+fn a_unit_that_exits_after_its_trial_holds_up_the_rollout() {
+    let mut sim = cluster(&["cp1", "w1", "w2"]);
+    set(&mut sim, "kubernetes.version", "1.32.4");
+    let mut options = Options::new();
+    options.only = ["cp1", "w1"].map(str::to_owned).into();
+    assert!(sim.run(options, &[]).is_success());
+
+    let mut options = Options::new();
+    options.note(&Step::new(Some("w1"), "w1", Action::Confirm(Unit::KubeProxy), String::new()));
+    for step in
+        Vec::from_iter(sim.plan(&options).ready().filter(|it| it.kind == "deliver").cloned())
+    {
+        sim.perform(&step.on, &step.action, super::model::perform::Fuse::ENDLESS).unwrap();
+    }
+    let is_disrupting =
+        |sim: &mut Sim| sim.plan(&options).ready().any(|step| step.kind == "cordon");
+    assert!(is_disrupting(&mut sim));
+    let now = sim.now;
+    let process = sim.host("w1").processes.get_mut(&Unit::KubeProxy).unwrap();
+    (process.crashes, process.since) = (1, now - 20);
+    assert!(!is_disrupting(&mut sim));
+    assert_eq!(sim.plan(&options).waits[0].subject, "a working kube-proxy");
+    converge(&mut sim, options.clone());
+}

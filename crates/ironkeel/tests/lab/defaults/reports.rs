@@ -1,0 +1,78 @@
+//! What `status` and the last lines of `apply` say must be true.
+
+use crate::harness::{Lab, items};
+
+const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];
+
+pub fn status_gives_the_version_that_runs(lab: &Lab) {
+    let (file, runs) = (lab.file(), lab.line("  version: "));
+    lab.set_line("  version: ", "1.35.0");
+    let (status, report) =
+        (lab.ironkeel("status").ok(), lab.ironkeel("status -o json").ok().json());
+    lab.set_file(&file);
+    status.says(&format!("Kubernetes {runs} (the file has 1.35.0)"));
+    assert_eq!(report["versions"]["kubernetes"], *runs);
+    assert_eq!(report["wantedVersions"]["kubernetes"], "1.35.0");
+    for program in ["etcd", "containerd", "runc", "cni", "coredns"] {
+        assert_eq!(report["versions"][program], report["wantedVersions"][program], "{program}");
+    }
+}
+
+pub fn a_node_that_does_not_answer_is_unknown(lab: &Lab) {
+    let file = lab.file();
+    lab.set_node("w1", "roles: [worker], ssh: {port: 2}");
+    let applied = lab.apply().exits(1);
+    CONTROLLERS.iter().for_each(|host| lab.set_node(host, "roles: [controller], ssh: {port: 2}"));
+    let report = lab.ironkeel("status -o json").exits(1).json();
+    lab.set_file(&file);
+    applied.never_says("itself is as the file has it").says("not yet as the file has it");
+    assert!(
+        report["installed"].is_null() && report["versions"]["kubernetes"].is_null(),
+        "{report}"
+    );
+}
+
+pub fn swapped_addresses_get_no_destructive_advice(lab: &Lab) {
+    let file = lab.file();
+    let [first, second] = ["cp1", "cp2"].map(|host| format!("address: {},", lab.address(host)));
+    lab.set_file(&file.replace(&first, "@").replace(&second, &first).replace('@', &second));
+    let told = ["status", "doctor", "plan"].map(|command| lab.ironkeel(command).exits(1));
+    lab.set_file(&file);
+    for told in told {
+        told.never_says("restore").never_says("node replace");
+        told.says("the host reached as cp1 is the cluster's node cp2");
+    }
+}
+
+pub fn a_timeout_is_not_a_lost_quorum(lab: &Lab) {
+    let signal = |name: &str| {
+        let kill = format!("systemctl kill --signal={name} etcd");
+        CONTROLLERS.iter().for_each(|host| drop(lab.exec(host, &kill).ok()));
+    };
+    signal("STOP");
+    let asked = ["status", "status -o json", "doctor"].map(|words| lab.ironkeel(words).spawn());
+    let [status, report, doctor] = asked.map(|command| command.finish());
+    signal("CONT");
+    eprintln!("status took {:.1?}, and doctor {:.1?}", status.took, doctor.took);
+    lab.await_health();
+    status.never_says("0 of 3").never_says("etcd on cp1 is down").says("whether etcd has a quorum");
+    doctor.never_says("restore");
+    let report = report.json();
+    assert!(report["healthy"] == false && report["etcd"]["unknown"] == 3, "{report}");
+    assert!(items(&report["findings"]).iter().all(|it| it["id"] != "etcd-no-quorum"), "{report}");
+}
+
+pub fn a_rollback_names_the_file_that_it_keeps(lab: &Lab) {
+    // The API server runs with another key file than the keyring gives.
+    let edit =
+        "echo '# by hand' >>/etc/kubernetes/encryption.yaml; systemctl restart kube-apiserver";
+    lab.sh("cp1", edit).ok();
+    lab.await_health();
+    let file = lab.file();
+    let flag = "apiServer: {extraArgs: {enable-admission-plugins: NoSuchPlugin}}";
+    lab.edit("\nkubernetes:\n", &format!("\nkubernetes:\n  {flag}\n"));
+    let applied = lab.apply().exits(1);
+    lab.set_file(&file);
+    applied.never_says("was rolled back").says("keeps the new /etc/kubernetes/encryption.yaml");
+    lab.apply().ok();
+}
