@@ -68,7 +68,9 @@ function health(node) {
 
 /** @param {Machine} node @param {Record<string, string>} labels */
 function row(node, labels) {
-  const down = node.components.filter((it) => !it.healthy).map((it) => (it.unknown ? `${it.name} (no answer)` : it.name));
+  const down = node.components
+    .filter((it) => !it.healthy)
+    .map((it) => (it.unknown ? `${it.name} (no answer)` : it.name));
   const all = node.components.length;
   return h(
     "tr",

@@ -115,7 +115,8 @@ function tile(title, figure, ...children) {
 function summary({ nodes, etcd, vip, backup }, minutes) {
   const having = (/** @type {string} */ role) => nodes.filter((node) => node.roles.includes(role));
   const member = (/** @type {Machine} */ { name, reachable, components }) => {
-    if (!reachable || components.some((it) => it.name === "etcd" && it.unknown)) return badge("warn", `${name} unknown`);
+    if (!reachable || components.some((it) => it.name === "etcd" && it.unknown))
+      return badge("warn", `${name} unknown`);
     if (!components.some((it) => it.name === "etcd" && it.healthy)) return badge("bad", `${name} down`);
     return name === etcd.leader ? badge("busy", `${name} leads`) : badge("plain", name);
   };

@@ -37,7 +37,14 @@ interface Status {
   versions: { kubernetes: string | null; newestKubernetes: string | null };
   wantedVersions: { kubernetes: string };
   nodes: Machine[];
-  etcd: { external: boolean; members: number; healthy: number; unknown: number; leader: string | null; failuresTolerated: number };
+  etcd: {
+    external: boolean;
+    members: number;
+    healthy: number;
+    unknown: number;
+    leader: string | null;
+    failuresTolerated: number;
+  };
   vip: { address: string; holders: string[] } | null;
   backup: { lastGood: number | null } | null;
   findings: Finding[];

@@ -1,6 +1,6 @@
 //! What `status` and the last lines of `apply` say must be true.
 
-use crate::harness::{Lab, items};
+use crate::harness::{Browser, Lab, PATIENCE, Served, eventually, items, require};
 
 const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];
 
@@ -30,6 +30,25 @@ pub fn a_node_that_does_not_answer_is_unknown(lab: &Lab) {
         report["installed"].is_null() && report["versions"]["kubernetes"].is_null(),
         "{report}"
     );
+}
+
+pub fn the_page_tells_the_same(lab: &Lab) {
+    let (file, runs) = (lab.file(), lab.line("  version: "));
+    lab.set_line("  version: ", "1.35.0");
+    let (served, browser) = (Served::by(lab.ironkeel("ui")), Browser::start());
+    browser.open(&served.url);
+    browser.await_text(".head", "1.35.0");
+    let head = browser.text(".head");
+    lab.set_node("w1", "roles: [worker], ssh: {port: 2}");
+    CONTROLLERS.iter().for_each(|host| lab.set_node(host, "roles: [controller], ssh: {port: 2}"));
+    eventually("no machine answers", PATIENCE, || {
+        let page = browser.text("main");
+        require(page.matches("Unreachable").count() >= 4 && !page.contains("Floating"), page)
+    });
+    let drift = browser.text("#drift");
+    lab.set_file(&file);
+    assert!(head.contains(&format!("Kubernetes {runs} (the file has 1.35.0)")), "{head}");
+    assert!(drift.starts_with("It is unknown"), "{drift}");
 }
 
 pub fn swapped_addresses_get_no_destructive_advice(lab: &Lab) {

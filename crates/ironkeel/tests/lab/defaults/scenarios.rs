@@ -15,6 +15,7 @@ fn nothing_is_lost_and_nothing_is_untrue() {
         consent::groups_may_have_commas_between_them,
         reports::status_gives_the_version_that_runs,
         reports::a_node_that_does_not_answer_is_unknown,
+        reports::the_page_tells_the_same,
         reports::swapped_addresses_get_no_destructive_advice,
         consent::a_plan_that_grows_a_restart_asks_again,
         workloads::a_drain_is_refused_while_pods_cannot_be_made,
