@@ -39,6 +39,7 @@ pub fn all() -> impl Iterator<Item = String> {
         layout::KEYRING,
         layout::EXTRAS,
         layout::BACKUP_REPORT,
+        super::backups::LAST_COPY,
     ];
     fixed.into_iter().map(str::to_owned).chain(Unit::ALL.map(Unit::trial_path))
 }

@@ -68,7 +68,9 @@ pub async fn examine(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
         let hosts = fleet.meet_members().await;
         let mut evidence =
             examination::gather(fleet, intent, fleet.with_api(hosts).await, true).await;
-        if let Some(link) = evidence.world.api_host().and_then(|host| fleet.link(host).ok()) {
+        // An API that has just timed out would only do so again.
+        let host = evidence.world.api_host().filter(|_| evidence.world.api.is_ok());
+        if let Some(link) = host.and_then(|host| fleet.link(host).ok()) {
             evidence.policies = link.call(Request::Policies).await.unwrap_or_default();
             evidence.addons = addons::diagnose(fleet, &evidence.world).await;
         }

@@ -17,7 +17,10 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
     let hosts = fleet.meet_members().await;
     let world = fleet.with_api(hosts).await;
     let mut status = status::assess(&Survey::new(Intent::of(&project.cluster), &world));
-    status.findings.extend(crate::addons::ailing(&fleet, &world).await);
+    // An API that has just timed out would only do so again.
+    if world.api.is_ok() {
+        status.findings.extend(crate::addons::ailing(&fleet, &world).await);
+    }
     output.result(&status, || describe(&status));
     Ok(if status.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -28,7 +28,7 @@ pub use local::before_upgrade;
 const EVERY: Duration = Duration::from_secs(5);
 const FIRST_RETRY_SECONDS: i64 = 10;
 const LAST_RETRY_SECONDS: i64 = 600;
-const LAST_COPY: &str = "/var/lib/ironkeel/backup-copy.json";
+pub(super) const LAST_COPY: &str = "/var/lib/ironkeel/backup-copy.json";
 
 /// The newest backup that is known to have left the controllers.
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::taking::{self, Taking};
 use super::{FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS, bucket, folder, note_copy};
 use crate::archive::Lock;
-use crate::host::{disk, lock, state};
+use crate::host::{disk, lock, state, state_file};
 use crate::service::files::log_change;
 
 fn schedule() -> Result<Option<Schedule>> {
@@ -153,7 +153,7 @@ pub struct Timetable {
 
 impl Timetable {
     pub async fn round(&mut self) -> Result<()> {
-        let Some(schedule) = schedule()? else { return disk::remove(layout::BACKUP_REPORT) };
+        let Some(schedule) = schedule()? else { return state_file::remove(layout::BACKUP_REPORT) };
         if lock::is_held() {
             return Ok(());
         }

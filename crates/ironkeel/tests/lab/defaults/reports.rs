@@ -72,7 +72,6 @@ pub fn a_timeout_is_not_a_lost_quorum(lab: &Lab) {
     let asked = ["status", "status -o json", "doctor"].map(|words| lab.ironkeel(words).spawn());
     let [status, report, doctor] = asked.map(|command| command.finish());
     signal("CONT");
-    eprintln!("status took {:.1?}, and doctor {:.1?}", status.took, doctor.took);
     lab.await_health();
     status.never_says("0 of 3").never_says("etcd on cp1 is down").says("whether etcd has a quorum");
     doctor.never_says("restore");
