@@ -92,6 +92,7 @@ files! {
     BALANCER_SOCKET = "/etc/systemd/system/ironkeel-balancer.socket",
     SYSCTLS = "/etc/sysctl.d/90-ironkeel.conf",
     MODULES = "/etc/modules-load.d/ironkeel.conf",
+    OPEN_FILES = "/etc/systemd/system/containerd.service.d/90-ironkeel.conf",
     SHUTDOWN_DELAY = "/etc/systemd/logind.conf.d/zz-ironkeel.conf",
     SYSTEM_SLICE = "/etc/systemd/system/system.slice.d/90-ironkeel.conf",
     REBOOT_SETTINGS = "/etc/ironkeel/reboots.json",

@@ -267,8 +267,14 @@ fn automatic_reboots_add_one_file_and_change_no_unit() {
 fn every_structured_file_parses_back() {
     for (_, spec) in every_kind() {
         for file in spec.all_files().filter(|file| {
-            ![layout::SYSCTLS, layout::MODULES, layout::SHUTDOWN_DELAY, layout::SYSTEM_SLICE]
-                .contains(&file.path.as_str())
+            ![
+                layout::SYSCTLS,
+                layout::MODULES,
+                layout::OPEN_FILES,
+                layout::SHUTDOWN_DELAY,
+                layout::SYSTEM_SLICE,
+            ]
+            .contains(&file.path.as_str())
         }) {
             let Content::Text(text) = &file.content else { continue };
             let (parsed, key): (Value, _) = match file.path.rsplit('.').next() {

@@ -79,6 +79,10 @@ pub async fn claim(files: &[File]) -> Result<()> {
 
 /// Call it once systemd has read `files`.
 pub async fn activate(files: &[File]) -> Result<()> {
+    if files.iter().any(|file| file.path == layout::OPEN_FILES) {
+        // If this fails, the file still takes effect at containerd's next start.
+        let _ = super::kernel::raise_open_files().await;
+    }
     let holds = [layout::LOCKSMITHD_DROP_IN, layout::ZINCATI_CONFIG];
     if files.iter().any(|file| holds.contains(&file.path.as_str())) {
         super::reboots::follow_updaters().await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use ironkeel_core::{kernel, layout};
+use ironkeel_core::{kernel, kubelet, layout};
 
 use super::process;
 
@@ -89,6 +89,18 @@ pub async fn tune(modules: &[String], forwarding: bool) -> Result<()> {
         std::fs::write(FORWARDING, "1")?;
     }
     Ok(())
+}
+
+/// Gives a containerd that runs the limit that its next pods are to inherit.
+pub async fn raise_open_files() -> Result<()> {
+    let show = ["show", "--property=MainPID", "--value", "containerd.service"];
+    let pid = super::systemd::systemctl(&show).await?;
+    let limits = read(format!("/proc/{}/limits", pid.trim()));
+    let line = limits.lines().find_map(|line| line.strip_prefix("Max open files"));
+    let hard = line.and_then(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
+    let Some(hard) = hard else { return Ok(()) };
+    let limit = format!("--nofile={}:", kubelet::OPEN_FILES.0.min(hard));
+    process::run("prlimit", &["--pid", pid.trim(), &limit], 10).await.map(drop)
 }
 
 /// Gives files the labels of their final names, which a rename does not.

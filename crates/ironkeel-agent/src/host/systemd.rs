@@ -118,6 +118,7 @@ fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, Show
             drop_ins: get("DropInPaths")
                 .split(' ')
                 .filter(|path| path.contains(&format!("/{}.d/", unit.service())))
+                .filter(|path| *path != layout::OPEN_FILES)
                 .map(str::to_owned)
                 .collect(),
             ..UnitState::default()

@@ -17,6 +17,10 @@ pub const EVICTION_HARD: &str = "evictionHard";
 pub const KUBE_RESERVED: &str = "kubeReserved";
 pub const SYSTEM_RESERVED: &str = "systemReserved";
 
+/// The soft and the hard limit that containers inherit from containerd. With no limit, programs
+/// that walk every descriptor would hang.
+pub const OPEN_FILES: (u64, u64) = (65_536, 1_048_576);
+
 /// What the user wrote for a field on this node.
 pub fn written<'a>(cluster: &'a Cluster, node: &Node, field: &str) -> Option<&'a Value> {
     let own = cluster.site.kubelet_configs.get(&node.name).and_then(|own| own.get(field));

@@ -32,6 +32,11 @@ pub fn containerd(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> 
         json(&ImageSettings { format: service::FORMAT, images: spec.images.clone() }),
     ));
     spec.files.push(scene.tool(Program::Containerd, "ctr"));
+    // Not in the unit's own file, whose change would restart it: containerd can take a running
+    // pod's shim for a leaked one as it starts, and the kubelet then restarts that pod.
+    let (soft, hard) = crate::kubelet::OPEN_FILES;
+    let limit = format!("{HEADER}\n[Service]\nLimitNOFILE={soft}:{hard}\n");
+    spec.files.push(File::text(layout::OPEN_FILES, limit));
 
     let plugins = if scene.cluster.network.backend == Backend::None {
         link_plugins(scene, spec);
@@ -57,8 +62,6 @@ pub fn containerd(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> 
             "Delegate=yes",
             "KillMode=process",
             "TasksMax=infinity",
-            // Containers inherit it. With no limit, programs that walk every descriptor would hang.
-            "LimitNOFILE=65536:1048576",
             "OOMScoreAdjust=-999",
         ])
 }

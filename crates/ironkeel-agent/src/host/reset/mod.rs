@@ -38,6 +38,7 @@ const SHARED_FOLDERS: &[&str] = &[
     "/etc/cni",
     "/var/lib/cni",
     "/etc/systemd/logind.conf.d",
+    "/etc/systemd/system/containerd.service.d",
     "/etc/systemd/system/system.slice.d",
     "/etc/systemd/system/locksmithd.service.d",
 ];

@@ -27,10 +27,11 @@ fn hosts_are_protected_with_no_settings() {
     lab.write("cp1", delay, "[Login]\nInhibitDelayMaxSec=30\n");
     lab.install();
     // None builds on another, so all are run.
-    let checks: [(&str, fn(&Lab)); 9] = [
+    let checks: [(&str, fn(&Lab)); 10] = [
         ("reservations", the_host_keeps_cpu_memory_and_pids),
         ("thresholds", a_partial_eviction_hard_keeps_the_other_thresholds),
         ("open files", pods_get_enough_open_files),
+        ("running containerd", a_running_containerd_gets_the_limit_with_no_restart),
         ("holds", no_host_reboots_by_itself),
         ("waiting", a_waiting_reboot_is_shown),
         ("full node", a_full_node_gets_its_reservation_only_once_it_has_room),
@@ -88,11 +89,25 @@ fn a_partial_eviction_hard_keeps_the_other_thresholds(lab: &Lab) {
 }
 
 fn pods_get_enough_open_files(lab: &Lab) {
-    let pod = lab.start_pod("files", None);
+    assert_open_files(lab, "files");
+}
+
+fn assert_open_files(lab: &Lab, name: &str) {
+    let pod = lab.start_pod(name, None);
     let limit = |flag| pod.exec("sh -c").arg(flag).out().parse::<u64>().expect("a number");
     // A lab host may not be allowed that many.
     assert_eq!(limit("ulimit -Sn"), limit("ulimit -Hn").min(65536));
-    lab.kubectl("delete pod files").ok();
+    lab.kubectl("delete pod").arg(name).ok();
+}
+
+/// containerd is first started as a release did that set no limit.
+fn a_running_containerd_gets_the_limit_with_no_restart(lab: &Lab) {
+    let undo = "rm -rf /etc/systemd/system/containerd.service.d; systemctl daemon-reload";
+    lab.sh("cp1", &format!("{undo}; systemctl restart containerd")).ok();
+    let before = lab.invocations();
+    lab.apply().ok().never_says("overrides a unit");
+    assert_eq!(lab.restarted_since(&before), [""; 0]);
+    assert_open_files(lab, "later");
 }
 
 fn locksmithd(lab: &Lab, host: &str) -> String {
