@@ -11,6 +11,10 @@ pub enum AddonRequest {
     Inventories,
     /// `Result<Preview, Snag>`.
     Preview(Box<addons::Order>),
+    /// `Preview`.
+    PreviewRemoval(Box<Removal>),
+    /// Drops the pending revision that a killed run left of the release of this add-on.
+    Unblock(String),
     /// `Option<Snag>`.
     Apply(Box<addons::Order>),
     /// `Option<String>`: what is wrong with the add-on of this name.

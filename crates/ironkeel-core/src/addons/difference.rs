@@ -42,6 +42,36 @@ pub fn of(id: &Id, live: &Value, next: &Value) -> Option<String> {
     })
 }
 
+/// A guess at what `live` becomes under `body`, for when the API cannot try it.
+pub fn overlaid(live: &Value, body: &Value) -> Value {
+    let (Some(old), Some(new)) = (live.as_object(), body.as_object()) else { return body.clone() };
+    let mut fields = old.clone();
+    fields.extend(new.iter().map(|(key, value)| (key.clone(), overlaid(&live[key], value))));
+    fields.into()
+}
+
+/// Removes from `next` the fields that the template `old` sets and `new` does not. Helm removes
+/// them, and a dry run under another field manager does not.
+pub fn drop_left_fields(next: &mut Value, old: &Value, new: &Value) {
+    let (Some(fields), Some(had)) = (next.as_object_mut(), old.as_object()) else { return };
+    for (key, before) in had {
+        match fields.get_mut(key) {
+            Some(inner) if before.is_object() => drop_left_fields(inner, before, &new[key]),
+            _ if new[key].is_null() && !before.is_null() => drop(fields.shift_remove(key)),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_field_that_leaves_a_template_leaves_the_object() {
+    use serde_json::json;
+    let (old, new) = (json!({"spec": {"replicas": 3, "a": 1}}), json!({"spec": {"a": 2}}));
+    let mut next = overlaid(&json!({"spec": {"replicas": 3, "a": 1, "default": 0}}), &new);
+    drop_left_fields(&mut next, &old, &new);
+    assert_eq!(next, json!({"spec": {"a": 2, "default": 0}}));
+}
+
 #[test]
 fn no_secret_is_shown_and_no_change_is_hidden() {
     use serde_json::json;

@@ -4,6 +4,7 @@
 
 pub mod difference;
 pub mod health;
+pub mod loss;
 pub mod manifests;
 pub mod removal;
 
@@ -144,7 +145,16 @@ impl Id {
 
     /// Data, or other objects, go with it.
     pub fn is_precious(&self) -> bool {
-        self.wave() == 0 || (self.group().is_empty() && self.kind.starts_with("PersistentVolume"))
+        match self.group() {
+            "" if self.kind.starts_with("PersistentVolume") => true,
+            "snapshot.storage.k8s.io" => self.kind != "VolumeSnapshotClass",
+            _ => self.wave() == 0,
+        }
+    }
+
+    /// Of a kind that Kubernetes does not define, so that an operator decides what it means.
+    pub fn is_custom(&self) -> bool {
+        self.group().contains('.') && !self.group().ends_with(".k8s.io")
     }
 }
 
@@ -175,14 +185,32 @@ pub struct Release {
     pub objects: BTreeSet<Id>,
 }
 
-/// What applying an add-on would do.
+/// What applying or pruning an add-on would do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Preview {
     /// Absent if there is nothing to do.
     pub reason: Option<String>,
-    pub diffs: Vec<String>,
-    /// What Helm would delete.
-    pub dropped: Vec<Id>,
+    pub changes: Vec<Change>,
+    pub losses: Vec<loss::Loss>,
+    /// Why the changes cannot be listed yet.
+    pub partial: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub id: Id,
+    pub diff: String,
+    pub deletes: bool,
+}
+
+impl Change {
+    pub fn making(id: Id) -> Self {
+        Self { diff: format!("+ {id}\n"), id, deletes: false }
+    }
+
+    pub fn deleting(id: Id) -> Self {
+        Self { diff: format!("- {id}\n"), id, deletes: true }
+    }
 }
 
 /// Why an add-on was not applied.

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::loss::Loss;
 use super::{Id, Inventory, Order, SIGN_IN};
-use crate::finding::{Finding, list};
+use crate::finding::Finding;
 use crate::plan::Options;
 
 pub const DATA_KEPT: &str = "addon-data-kept";
@@ -15,15 +16,26 @@ pub struct Removal {
     pub objects: Vec<Id>,
     /// Another add-on has these now, so they only leave the inventory.
     pub moved: Vec<Id>,
-    /// What goes with its release, if that goes.
-    pub release: Option<Vec<Id>>,
+    /// Its release goes.
+    pub release: bool,
     /// The add-on itself has left the file.
     pub whole: bool,
 }
 
-pub fn data_kept(name: &str, precious: &[Id]) -> Finding {
-    Finding::warning(DATA_KEPT, format!("the add-on {name} no longer has {}", list(precious)))
-        .cause("all that such an object holds is deleted with it, so that takes your word")
+impl Removal {
+    /// Without whatever would cause these losses. `None` if nothing is left to do.
+    pub fn sparing(mut self, losses: &[Loss]) -> Option<Self> {
+        self.objects.retain(|id| losses.iter().all(|loss| !loss.by.is(id)));
+        // Helm uninstalls all or nothing.
+        self.release = false;
+        (!self.objects.is_empty() || !self.moved.is_empty()).then_some(self)
+    }
+}
+
+pub fn data_kept(name: &str, losses: &[Loss]) -> Finding {
+    let lost = Vec::from_iter(losses.iter().map(|loss| loss.what.as_str())).join("; ");
+    Finding::warning(DATA_KEPT, format!("the add-on {name} would delete {lost}"))
+        .cause("data may go with that, so it is done only on your word")
         .fix("answer the question of `apply`, or pass `--allow-addon-data-loss`")
 }
 
@@ -55,20 +67,8 @@ pub fn plan(
         let left = inventory.objects.iter().filter(|id| !is_wanted(id, true)).cloned();
         let (moved, mut objects): (Vec<Id>, Vec<Id>) = left.partition(|id| is_wanted(id, false));
         objects.sort_by_key(|id| std::cmp::Reverse(id.wave()));
-        let release = inventory.release.as_ref().filter(|_| whole);
-        let mut release =
-            release.map(|it| Vec::from_iter(it.objects.iter().filter(|_| it.made).cloned()));
-        let precious = Vec::from_iter(
-            objects.iter().chain(release.iter().flatten()).filter(|id| id.is_precious()).cloned(),
-        );
-        let keeps = !precious.is_empty() && !options.allow.addon_data_loss;
-        if keeps {
-            findings.push(data_kept(name, &precious));
-            objects.retain(|id| !id.is_precious());
-            // Helm uninstalls all or nothing.
-            release = None;
-        }
-        if (whole && !keeps) || !objects.is_empty() || !moved.is_empty() {
+        let release = whole && inventory.release.is_some();
+        if whole || !objects.is_empty() || !moved.is_empty() {
             removals.push(Removal { name: name.clone(), objects, moved, release, whole });
         }
     }
@@ -78,6 +78,7 @@ pub fn plan(
 #[test]
 fn only_what_nobody_wants_goes_and_data_only_when_allowed() {
     use super::{Content, Object};
+    use crate::finding::list;
     let body = |title: &str| {
         let (kind, name) = title.split_once('/').unwrap();
         serde_json::json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}})
@@ -92,10 +93,15 @@ fn only_what_nobody_wants_goes_and_data_only_when_allowed() {
     let held =
         [Inventory { name: "a".into(), objects: had.ids().collect(), ..Inventory::default() }];
     let (a, b) = (order("a", &["ConfigMap/stays"]), order("b", &["ConfigMap/moves"]));
-    let outcome = |orders: &[&Order], complete, prune, data| {
+    let outcome = |orders: &[&Order], complete, prune, data: bool| {
         let mut options = Options::new();
-        (options.prune, options.allow.addon_data_loss) = (prune, data);
-        let (removals, findings) = plan(orders, complete, &held, &options);
+        options.prune = prune;
+        let (mut removals, findings) = plan(orders, complete, &held, &options);
+        if !data {
+            let losses =
+                Vec::from_iter(had.ids().take(1).map(|by| Loss { by, what: String::new() }));
+            removals = removals.into_iter().filter_map(|it| it.sparing(&losses)).collect();
+        }
         list(
             removals
                 .iter()
@@ -104,7 +110,7 @@ fn only_what_nobody_wants_goes_and_data_only_when_allowed() {
                 .chain(findings.iter().map(|it| &it.id)),
         )
     };
-    assert_eq!(outcome(&[&a, &b], true, false, false), "goes, addon-data-kept");
+    assert_eq!(outcome(&[&a, &b], true, false, false), "goes");
     assert_eq!(outcome(&[&a, &b], true, false, true), "goes, n");
     assert_eq!(outcome(&[&a], false, true, true), "");
     assert_eq!(outcome(&[&b], true, false, true), "not-in-file");

@@ -2,13 +2,14 @@
 
 mod load;
 mod run;
+mod shown;
 
 use anyhow::Result;
 use ironkeel_agent::protocol::{AddonRequest, Request};
 use ironkeel_core::addons::removal::{self, Removal};
-use ironkeel_core::addons::{Content, Inventory, Order, Preview, Snag, broken};
+use ironkeel_core::addons::{Change, Content, Inventory, Order, Preview, Snag, broken};
 use ironkeel_core::artifact::Artifact;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Severity, count};
 use ironkeel_core::observation::World;
 use ironkeel_core::plan::{Options, Plan};
 use ironkeel_core::step::{Action, Step};
@@ -16,6 +17,7 @@ use ironkeel_core::unit::Unit;
 
 pub use load::local;
 pub use run::run;
+pub use shown::Shown;
 
 use crate::fleet::Fleet;
 use crate::project::Project;
@@ -48,51 +50,70 @@ impl<'a> Desk<'a> {
         Ok(Self { host, link, held: link.call(Request::Addons(AddonRequest::Inventories)).await? })
     }
 
-    /// The step that it needs, if it needs one.
-    async fn preview(&self, order: &Order, options: &Options) -> Result<Option<Step>, Finding> {
+    async fn preview(&self, order: &Order) -> Result<Preview, Finding> {
         order.clash(&self.held).map_or(Ok(()), Err)?;
-        let asked = self
-            .link
-            .call::<Result<Preview, Snag>>(Request::Addons(AddonRequest::Preview(Box::new(
-                order.clone(),
-            ))))
-            .await;
-        let preview =
+        let request = AddonRequest::Preview(Box::new(order.clone()));
+        let asked = self.link.call::<Result<Preview, Snag>>(Request::Addons(request)).await;
+        let mut preview =
             asked.map_err(|error| failed(order, &error))?.map_err(|snag| snagged(order, &snag))?;
-        let precious = Vec::from_iter(preview.dropped.into_iter().filter(|id| id.is_precious()));
-        if !precious.is_empty() && !options.allow.addon_data_loss {
-            // Helm would delete them as it upgrades.
-            return Err(Finding {
-                severity: Severity::Error,
-                ..removal::data_kept(&order.name, &precious)
-            });
-        }
         let redactor = order.redactor();
-        let diffs = preview.diffs.iter().map(|diff| redactor.text(diff)).collect();
-        Ok(preview.reason.map(|reason| Step {
-            diffs,
-            ..Step::new(None, self.host, Action::ApplyAddon(order.name.clone()), reason)
-        }))
+        let diffs = preview.changes.iter_mut().map(|change| &mut change.diff);
+        diffs.chain(&mut preview.partial).for_each(|text| *text = redactor.text(text));
+        Ok(preview)
     }
 
-    fn pruning(&self, removal: &Removal) -> Step {
+    async fn preview_removal(&self, removal: &Removal) -> Result<Preview> {
+        let request = AddonRequest::PreviewRemoval(Box::new(removal.clone()));
+        let preview = self.link.call::<Preview>(Request::Addons(request)).await;
+        let preview = preview.map_err(|error| {
+            error.context(format!("cannot tell what pruning the add-on {} deletes", removal.name))
+        })?;
         let reason = if removal.whole { "it is not in the file" } else { "objects have left it" };
-        let ids = removal.objects.iter().chain(removal.release.iter().flatten());
-        let diffs = ids.map(|id| format!("- {id}\n")).collect();
-        Step {
-            diffs,
-            ..Step::new(
-                None,
-                self.host,
-                Action::PruneAddon(removal.name.clone()),
-                reason.to_owned(),
-            )
-        }
+        Ok(Preview { reason: Some(reason.to_owned()), ..preview })
     }
 
     async fn problem(&self, name: &str) -> Option<String> {
         let asked = self.link.call(Request::Addons(AddonRequest::Problem(name.to_owned()))).await;
         asked.unwrap_or_else(|error| Some(format!("{error:#}")))
+    }
+}
+
+/// The step that does what `preview` says, if there is anything to do.
+fn step(host: &str, action: Action, preview: &Preview) -> Option<Step> {
+    let losses = preview.losses.iter().map(|loss| format!("! deletes {}\n", loss.what));
+    let diffs = preview.changes.iter().map(|change| change.diff.clone()).chain(losses).collect();
+    Some(Step { diffs, ..Step::new(None, host, action, preview.reason.clone()?) })
+}
+
+/// What is left of a removal that must lose no data.
+fn spare(removal: Removal, preview: &Preview) -> Option<(Removal, Preview)> {
+    let removal = removal.sparing(&preview.losses)?;
+    let mut rest = Preview { losses: Vec::new(), ..preview.clone() };
+    rest.changes.retain(|change| removal.objects.iter().any(|id| id.is(&change.id)));
+    Some((removal, rest))
+}
+
+/// An add-on is applied whole or not at all, so a loss that is not allowed stops it.
+fn held_back(order: &Order, preview: &Preview) -> Finding {
+    Finding { severity: Severity::Error, ..removal::data_kept(&order.name, &preview.losses) }
+}
+
+fn partial(order: &Order, preview: &Preview) -> Option<String> {
+    let why = preview.partial.as_ref()?;
+    Some(format!("the objects of the add-on {} cannot be listed: {why}", order.name))
+}
+
+/// All that is known of an add-on while the API cannot be asked.
+fn unseen(order: &Order, is_first_install: bool, why: &anyhow::Error) -> Preview {
+    let (reason, is_listed) = match &order.content {
+        Content::Objects(objects) => (count(objects.len(), "object"), is_first_install),
+        Content::Chart(package) => (format!("the chart {}", package.origin), false),
+    };
+    Preview {
+        reason: Some(reason),
+        changes: order.ids().filter(|_| is_listed).map(Change::making).collect(),
+        losses: Vec::new(),
+        partial: (!is_listed).then(|| format!("{why:#}")),
     }
 }
 
@@ -116,45 +137,65 @@ fn unhealthy(name: &str, why: String) -> Finding {
 }
 
 /// Adds to a plan what [`run`] would do after it.
-pub async fn foretell(fleet: &Fleet, world: &World, options: &Options, plan: &mut Plan) {
+pub async fn foretell(fleet: &Fleet, world: &World, options: &Options, plan: &mut Plan) -> Shown {
+    let mut shown = Shown::default();
     if !options.addons || !plan.refusals.is_empty() {
-        return;
+        return shown;
     }
     let (loaded, desk) =
         (load::all(&fleet.project, &fleet.downloads).await, Desk::open(fleet, world).await);
-    let (mut steps, mut findings) = (Vec::new(), Vec::new());
+    let host = desk.as_ref().map_or("", |desk| desk.host);
+    let is_first_install = world.all_seen().all(|(_, found)| found.keyring.is_none());
+    let (mut steps, mut complete) = (Vec::new(), true);
     for order in &loaded {
-        let step = match (order, &desk) {
+        let previewed = match (order, &desk) {
             (Err(finding), _) => Err(finding.clone()),
-            (Ok(order), Ok(desk)) => desk.preview(order, options).await,
-            (Ok(order), Err(_)) => {
-                let reason = match &order.content {
-                    Content::Objects(objects) => {
-                        ironkeel_core::finding::count(objects.len(), "object")
-                    }
-                    Content::Chart(package) => format!("the chart {}", package.origin),
-                };
-                Ok(Some(Step::new(None, "", Action::ApplyAddon(order.name.clone()), reason)))
-            }
+            (Ok(order), Ok(desk)) => desk.preview(order).await.map(|it| (order, it)),
+            (Ok(order), Err(why)) => Ok((order, unseen(order, is_first_install, why))),
         };
-        step.map(|step| steps.extend(step)).unwrap_or_else(|finding| findings.push(finding));
+        complete &= previewed.is_ok();
+        let Ok((order, mut preview)) = previewed.map_err(|it| plan.findings.push(it)) else {
+            continue;
+        };
+        if !preview.losses.is_empty() && !options.allow.addon_data_loss {
+            plan.findings.push(held_back(order, &preview));
+            preview.reason = preview.reason.map(|it| format!("{it}; only if its data may go"));
+        }
+        plan.partial.extend(partial(order, &preview));
+        if let Some(step) = step(host, Action::ApplyAddon(order.name.clone()), &preview) {
+            shown.add(&step.action, &preview);
+            steps.push(step);
+        }
     }
     if let Ok(desk) = &desk {
-        let (removals, left) = removal::plan(
-            &Vec::from_iter(loaded.iter().flatten()),
-            findings.is_empty(),
-            &desk.held,
-            options,
-        );
-        steps.extend(removals.iter().map(|removal| desk.pruning(removal)));
-        findings.extend(left);
+        let orders = Vec::from_iter(loaded.iter().flatten());
+        let (removals, left) = removal::plan(&orders, complete, &desk.held, options);
+        plan.findings.extend(left);
+        for removal in removals {
+            let action = Action::PruneAddon(removal.name.clone());
+            let mut preview = match desk.preview_removal(&removal).await {
+                Ok(preview) => preview,
+                Err(error) => {
+                    plan.partial.push(format!("{error:#}"));
+                    continue;
+                }
+            };
+            let losses = preview.losses.clone();
+            if !losses.is_empty() && !options.allow.addon_data_loss {
+                plan.findings.push(removal::data_kept(&removal.name, &losses));
+                preview = spare(removal, &preview).map(|(_, rest)| rest).unwrap_or_default();
+            }
+            steps.extend(step(host, action.clone(), &preview));
+            shown.add(&action, &Preview { losses, ..preview });
+        }
     }
     plan.steps.extend(
         steps
             .into_iter()
             .map(|step| Step { after: Some("the cluster itself is whole".to_owned()), ..step }),
     );
-    plan.findings.extend(findings);
+    shown.loaded = Some(loaded);
+    shown
 }
 
 /// By their inventories, which needs none of their files.

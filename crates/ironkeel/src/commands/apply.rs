@@ -93,13 +93,19 @@ pub async fn run(
 pub struct Agreed {
     /// Absent under `--yes`, which covers whatever comes.
     pub approval: Option<Approval>,
+    /// Absent under `--yes` too.
+    addons: Option<addons::Shown>,
     /// Whether the first question is over.
     is_asked: bool,
 }
 
 impl From<Consent> for Agreed {
     fn from(consent: Consent) -> Self {
-        Self { approval: (!consent.yes).then(Approval::default), is_asked: consent.yes }
+        Self {
+            approval: (!consent.yes).then(Approval::default),
+            addons: (!consent.yes).then(Default::default),
+            is_asked: consent.yes,
+        }
     }
 }
 
@@ -133,7 +139,7 @@ pub async fn install_and_carry_out(
         .plan(Intent { cluster: &project.cluster, images: &images, options: &options }, hosts)
         .await;
     jobs.foretell(project, &mut plan);
-    addons::foretell(&fleet, &world, &options, &mut plan).await;
+    let shown = addons::foretell(&fleet, &world, &options, &mut plan).await;
     plan.refusals.extend(crate::downloads::unavailable(&fleet, &world, &plan).await);
     if !plan.refusals.is_empty() {
         return Err(Failure::from(plan.refusals).unchanged());
@@ -141,6 +147,9 @@ pub async fn install_and_carry_out(
     // After a question that was about another node, an install is asked for by itself.
     let is_new = |approval: &Approval| approval.lacks_install(&plan);
     agreed.is_asked &= !agreed.approval.as_ref().is_some_and(is_new);
+    if !agreed.is_asked {
+        agreed.addons = Some(shown);
+    }
     agreed.ask(project, output, &plan).await?;
     let names = provision::run(project, output, &fleet, jobs.due).await?;
     for name in &names {
@@ -214,7 +223,7 @@ async fn agree(
     agreed: &mut Agreed,
 ) -> Outcome<bool> {
     let (mut shown, consent) = (first.clone(), Consent { yes: false });
-    addons::foretell(fleet, world, options, &mut shown).await;
+    agreed.addons = Some(addons::foretell(fleet, world, options, &mut shown).await);
     if !shown.steps.is_empty() {
         agreed.ask(project, output, &shown).await?;
     }
@@ -241,7 +250,7 @@ async fn with_addons(
     agreed: &mut Agreed,
 ) -> Outcome<Ended> {
     let Intent { cluster, images, options } = intent;
-    let report = addons::run(fleet, &ended.world, options, progress).await?;
+    let report = addons::run(fleet, &ended.world, options, progress, agreed.addons.take()).await?;
     ended.performed += report.performed;
     if report.complete
         && cluster.network.backend == Backend::None

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
+use ironkeel_core::addons::loss::Impact;
 use ironkeel_core::addons::{FORMAT, Id, Inventory, MARK};
 use ironkeel_core::kube::items;
 use ironkeel_core::record::read_versioned;
@@ -26,13 +27,14 @@ impl Cluster {
         Ok(Self { api: Api::local()?, served: Mutex::default() })
     }
 
+    /// The path of a version of the API.
+    pub fn root(api_version: &str) -> String {
+        format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+    }
+
     /// The id without a namespace if its kind has none, and its path. `None` for an unknown kind.
     pub async fn resolve(&self, id: &Id) -> Result<Option<(Id, String)>> {
-        let root = format!(
-            "/{}/{}",
-            if id.api_version.contains('/') { "apis" } else { "api" },
-            id.api_version
-        );
+        let root = Self::root(&id.api_version);
         let mut served = self.served.lock().await;
         if !served.contains_key(&root) {
             served.insert(root.clone(), self.api.get(&root).await?);
@@ -64,6 +66,14 @@ impl Cluster {
             Some((_, path)) => self.api.get(&path).await,
             None => Ok(Value::Null),
         }
+    }
+
+    /// Its deletion, unless it is gone or going already.
+    pub async fn deletion(&self, id: &Id) -> Result<Option<Impact>> {
+        let Some((id, path)) = self.resolve(id).await? else { return Ok(None) };
+        let live = self.api.get(&path).await?;
+        let is_there = !live.is_null() && live["metadata"]["deletionTimestamp"].is_null();
+        Ok(is_there.then_some(Impact { id, live, next: Value::Null }))
     }
 
     /// Only if Ironkeel made it for the add-on `name`.

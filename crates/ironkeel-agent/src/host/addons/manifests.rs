@@ -1,12 +1,15 @@
 //! Server-side apply of an add-on's objects. A dry run of the same request is its preview.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use ironkeel_core::addons::{Id, MARK, Object, Order, Preview, Snag, difference};
+use ironkeel_core::addons::loss::Impact;
+use ironkeel_core::addons::{Change, Id, MARK, Object, Order, Preview, Snag, difference};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{AT_ONCE, Cluster};
+use super::{AT_ONCE, Cluster, stakes};
 
 /// An object as it is sent.
 struct Ready {
@@ -52,40 +55,78 @@ async fn prepare(cluster: &Cluster, order: &Order, object: &Object) -> Result<Re
     work.await.map_err(|error| snag(object, &written, &error))
 }
 
-pub async fn preview(cluster: &Cluster, order: &Order) -> Result<Result<Preview, Snag>> {
-    let inventory = &cluster.inventory(&order.name).await?;
-    let compare = |object: Object| async move {
-        let Ready { id, path, body, live, is_own } = prepare(cluster, order, &object).await?;
-        let tried =
-            cluster.api.call(Method::PATCH, &format!("{path}?dryRun=All"), Some(&body)).await;
-        let next = tried.map_err(|error| snag(&object, &id, &error))?;
-        let unlisted = (is_own && !inventory.objects.contains(&id))
-            .then(|| format!("{id} is not in the inventory\n"));
-        Ok::<_, Snag>(difference::of(&id, &live, &next).or(unlisted))
+/// What applying one object would change. One that must wait may be waiting for another of them.
+async fn compare(
+    cluster: &Cluster,
+    order: &Order,
+    listed: &BTreeSet<Id>,
+    object: &Object,
+) -> Result<(Option<Change>, Option<Impact>), Snag> {
+    let Ready { id, path, body, live, is_own } = match prepare(cluster, order, object).await {
+        Ok(ready) => ready,
+        Err(snag) if snag.patience > 0 => {
+            return Ok((Some(Change::making(Id::of(&object.body, &order.namespace))), None));
+        }
+        Err(snag) => return Err(snag),
     };
+    let tried = cluster.api.call(Method::PATCH, &format!("{path}?dryRun=All"), Some(&body)).await;
+    let (diff, next) = match tried.map_err(|error| snag(object, &id, &error)) {
+        Ok(next) => (difference::of(&id, &live, &next), next),
+        Err(snag) if snag.patience == 0 => return Err(snag),
+        Err(_) if live.is_null() => return Ok((Some(Change::making(id)), None)),
+        Err(_) => {
+            (Some(format!("{id}: the API cannot try it yet\n")), difference::overlaid(&live, &body))
+        }
+    };
+    let unlisted =
+        (is_own && !listed.contains(&id)).then(|| format!("{id} is not in the inventory\n"));
+    let change = diff.or(unlisted).map(|diff| Change { id: id.clone(), diff, deletes: false });
+    let is_hit = change.is_some() && !live.is_null();
+    Ok((change, is_hit.then_some(Impact { id, live, next })))
+}
+
+pub async fn preview(cluster: &Cluster, order: &Order) -> Result<Result<Preview, Snag>> {
+    let listed = &cluster.inventory(&order.name).await?.objects;
+    let each = |object: Object| async move { compare(cluster, order, listed, &object).await };
     let compared: Vec<_> =
-        stream::iter(order.objects().to_vec()).map(compare).buffered(AT_ONCE).collect().await;
-    let mut diffs = Vec::new();
-    for (id, outcome) in order.ids().zip(compared) {
+        stream::iter(order.objects().to_vec()).map(each).buffered(AT_ONCE).collect().await;
+    let (mut changes, mut impacts) = (Vec::new(), Vec::new());
+    for outcome in compared {
         match outcome {
-            Ok(diff) => diffs.extend(diff),
-            // What it needs may come before it.
-            Err(snag) if snag.patience > 0 => diffs.push(format!("+ {id}\n")),
+            Ok((change, impact)) => {
+                changes.extend(change);
+                impacts.extend(impact);
+            }
             Err(snag) => return Ok(Err(snag)),
         }
     }
-    let reason = if inventory.objects.is_empty() { "new" } else { "changed" };
+    let reason = if listed.is_empty() { "new" } else { "changed" };
     Ok(Ok(Preview {
-        reason: (!diffs.is_empty()).then(|| reason.to_owned()),
-        diffs,
-        dropped: Vec::new(),
+        reason: (!changes.is_empty()).then(|| reason.to_owned()),
+        changes,
+        losses: stakes::losses(cluster, &impacts).await,
+        partial: None,
     }))
+}
+
+/// What deleting those of `ids` that Ironkeel made for the add-on `name` would do.
+pub async fn preview_removal(cluster: &Cluster, name: &str, ids: &[Id]) -> Result<Preview> {
+    let mut impacts = Vec::new();
+    for id in ids {
+        let doomed = cluster.deletion(id).await?;
+        impacts.extend(doomed.filter(|it| it.live["metadata"]["annotations"][MARK] == name));
+    }
+    Ok(Preview {
+        changes: impacts.iter().map(|it| Change::deleting(it.id.clone())).collect(),
+        losses: stakes::losses(cluster, &impacts).await,
+        ..Preview::default()
+    })
 }
 
 /// An object that must wait does not keep the rest back, since it may be waiting for one of them.
 pub async fn apply(cluster: &Cluster, order: &Order) -> Result<Option<Snag>> {
     let (mut inventory, mut snags) = (cluster.inventory(&order.name).await?, Vec::new());
-    for wave in std::collections::BTreeSet::from_iter(order.ids().map(|id| id.wave())) {
+    for wave in BTreeSet::from_iter(order.ids().map(|id| id.wave())) {
         let mut due = Vec::new();
         for object in order.objects().iter().filter(|it| Id::of(&it.body, "").wave() == wave) {
             match prepare(cluster, order, object).await {

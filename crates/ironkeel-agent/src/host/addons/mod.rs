@@ -1,8 +1,11 @@
 //! A controller's part in add-ons: previews, applies, health and pruning.
 
+mod chart_preview;
 mod cluster;
 mod helm;
 mod manifests;
+mod release;
+mod stakes;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -20,7 +23,15 @@ pub async fn preview(order: &Order) -> Result<Result<Preview, Snag>> {
     let cluster = Cluster::new()?;
     match &order.content {
         Content::Objects(_) => manifests::preview(&cluster, order).await,
-        Content::Chart(package) => helm::preview(&cluster, order, package).await,
+        Content::Chart(package) => chart_preview::of(&cluster, order, package).await,
+    }
+}
+
+async fn preview_removal(removal: &Removal) -> Result<Preview> {
+    let (cluster, name) = (Cluster::new()?, &removal.name);
+    match cluster.inventory(name).await?.release.filter(|it| removal.release && it.made) {
+        Some(release) => chart_preview::of_uninstall(&cluster, name, &release.namespace).await,
+        None => manifests::preview_removal(&cluster, name, &removal.objects).await,
     }
 }
 
@@ -33,9 +44,7 @@ pub async fn apply(order: &Order) -> Result<Option<Snag>> {
 
 pub async fn prune(removal: &Removal, helm: Release) -> Result<()> {
     let mut inventory = Cluster::new()?.inventory(&removal.name).await?;
-    if let Some(release) =
-        inventory.release.take_if(|_| removal.release.is_some()).filter(|it| it.made)
-    {
+    if let Some(release) = inventory.release.take_if(|_| removal.release).filter(|it| it.made) {
         helm::uninstall(helm, &removal.name, &release.namespace).await?;
     }
     let cluster = Cluster::new()?;
@@ -97,6 +106,8 @@ pub async fn answer(request: crate::protocol::AddonRequest) -> Result<serde_json
     match request {
         AddonRequest::Inventories => value(Cluster::new()?.inventories().await),
         AddonRequest::Preview(order) => value(preview(&order).await),
+        AddonRequest::PreviewRemoval(removal) => value(preview_removal(&removal).await),
+        AddonRequest::Unblock(name) => value(helm::unblock(&name).await),
         AddonRequest::Apply(order) => value(apply(&order).await),
         AddonRequest::Problem(name) => value(problem(&name).await),
         AddonRequest::Prune(removal, helm) => value(prune(&removal, helm).await),

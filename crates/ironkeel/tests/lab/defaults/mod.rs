@@ -1,5 +1,6 @@
 //! Under default settings nothing is lost, and nothing that is reported is untrue.
 
+mod addons;
 mod backups;
 mod consent;
 mod hosts;

@@ -116,7 +116,10 @@ pub fn a_locked_bucket_takes_backups_that_outlive_the_controllers(lab: &Lab) {
     let refused = lab.ironkeel("restore --from-node cp1").exits(1);
     refused.says("ironkeel backup list").never_says("name a member");
     let served = |words: &str| with_login(lab.served(words)).in_dir(lab.scratch(""));
-    assert_eq!(items(&served("backup list -o json").ok().json()["backups"]), [stored.clone()]);
+    assert_eq!(
+        items(&served("backup list -o json").ok().json()["backups"]),
+        std::slice::from_ref(&stored)
+    );
     served("restore --yes -i stock.key").arg(name).ok();
     assert_whole(lab, &["cp1"]);
 }
