@@ -288,7 +288,7 @@ impl fmt::Display for Action {
             Self::Confirm(unit) => write!(f, "keep the change to {unit}"),
             Self::RollBack(unit) => write!(f, "roll {unit} back"),
             Self::CheckFlags { unit, .. } => write!(f, "check the flags of {unit}"),
-            Self::Snapshot => write!(f, "snapshot etcd into {}", crate::layout::STATE),
+            Self::Snapshot => write!(f, "snapshot etcd into {}", crate::backup::local::FOLDER),
             Self::AddLearner { .. } => write!(f, "join etcd as a learner"),
             Self::Promote { .. } => write!(f, "promote the etcd learner"),
             Self::RemoveMember { .. } => write!(f, "remove the etcd member"),

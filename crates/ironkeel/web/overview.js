@@ -83,10 +83,12 @@ function dashboard() {
       look.lock,
       () => look.lock && h("p", { class: "notice" }, prose(`A run holds the cluster's lock: ${look.lock}`)),
     );
-    const ago = status.backup?.lastGood && Math.floor(((look.taken ?? 0) - status.backup.lastGood) / 60);
+    const { backup, localBackup } = status;
+    const last = Math.max(backup?.lastGood ?? 0, localBackup?.lastGood ?? 0, localBackup?.lastCopy ?? 0);
+    const ago = last ? Math.max(0, Math.floor(((look.taken ?? 0) - last) / 60)) : null;
     redraw(
       tiles,
-      [status.nodes, status.etcd, status.vip, ago, !status.backup],
+      [status.nodes, status.etcd, status.vip, ago, localBackup],
       () => status.installed && summary(status, ago),
     );
     redraw(found, shown, () => shown.length > 0 && card("Findings", findings(shown)));
@@ -112,7 +114,7 @@ function tile(title, figure, ...children) {
 }
 
 /** @param {Status} status @param {number | null | undefined} minutes Since the last backup. */
-function summary({ nodes, etcd, vip, backup }, minutes) {
+function summary({ nodes, etcd, vip, localBackup }, minutes) {
   const having = (/** @type {string} */ role) => nodes.filter((node) => node.roles.includes(role));
   const member = (/** @type {Machine} */ { name, reachable, components }) => {
     if (!reachable || components.some((it) => it.name === "etcd" && it.unknown))
@@ -143,9 +145,17 @@ function summary({ nodes, etcd, vip, backup }, minutes) {
           quiet(`Held by ${vip.holders.join(" and ") || "no machine that answers"}`),
         )
       : tile("Floating address", "None", quiet("Kubeconfigs name one controller.")),
-    backup
-      ? tile("Last backup", typeof minutes === "number" ? age(minutes) : "None yet", quiet("Of those on a schedule"))
-      : tile("Last backup", "No schedule", quiet(prose("See `backup` in the file."))),
+    localBackup
+      ? tile(
+          "Last backup",
+          typeof minutes === "number" ? age(minutes) : "None yet",
+          quiet(
+            localBackup.lastCopy
+              ? `The last to leave the controllers is of ${new Date(localBackup.lastCopy * 1000).toLocaleDateString()}`
+              : "None is known to have left the controllers",
+          ),
+        )
+      : tile("Last backup", "Unknown", quiet("No controller has reported")),
   ];
 }
 

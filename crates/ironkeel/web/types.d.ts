@@ -47,6 +47,7 @@ interface Status {
   };
   vip: { address: string; holders: string[] } | null;
   backup: { lastGood: number | null } | null;
+  localBackup: { lastGood: number | null; lastCopy: number | null } | null;
   findings: Finding[];
 }
 

@@ -158,7 +158,7 @@ pub enum Request {
     Backups(BackupRequest),
     /// Followed by a snapshot's chunks, and then an empty one. It disturbs nothing that runs.
     Stage(Box<Staging>),
-    /// `Inventory`: what an etcd of this release finds in the snapshot that was staged for a trial.
+    /// [`Inspection`]: what an etcd of this release finds in the snapshot that was staged for a trial.
     Inspect(Release),
     /// Removes whatever is staged.
     Discard,
