@@ -92,7 +92,8 @@ fn space<'a>(case: &Case, host: Subject<'a>, disk: &Disk<'a>, faults: &mut Fault
     let evicts = [layout::KUBELET_DATA, layout::CONTAINERD_DATA]
         .iter()
         .any(|folder| disk.folders.contains(folder))
-        && !case.cluster.kubelet_config.contains_key("evictionHard");
+        && crate::kubelet::written(case.cluster, host.node, "evictionHard")
+            .is_none_or(|own| own.get("imagefs.available").is_none());
     let finding = if disk.filesystem.read_only {
         host.error("mount-read-only", format!("{mount} on {name} is read-only"))
             .cause(format!("{holds}; a disk error can do this, and `dmesg` then says so"))

@@ -174,13 +174,14 @@ fn merge_into_own(document: &Value) -> Result<PathBuf> {
     // A link to the real file stays a link.
     let path = path.canonicalize().or_else(|_| std::path::absolute(&path))?;
     let merge = || -> Result<()> {
-        let mut own = match std::fs::read_to_string(&path) {
+        let text = match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => crate::files::decode(&read?).map_err(anyhow::Error::msg)?,
+        };
+        let mut own = match text.trim() {
+            "" => Value::Null,
             // The parser's own message would quote the file, which holds keys.
-            Ok(text) if !text.trim().is_empty() => {
-                serde_saphyr::from_str(&text).map_err(|_| anyhow!("it is not valid YAML"))?
-            }
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ => Value::Null,
+            _ => serde_saphyr::from_str(&text).map_err(|_| anyhow!("it is not valid YAML"))?,
         };
         kubeconfig::merge(&mut own, document).map_err(anyhow::Error::msg)?;
         let folder = path.parent().context("it has no folder")?;

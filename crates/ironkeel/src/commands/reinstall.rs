@@ -38,14 +38,13 @@ pub async fn run(
     leaving.dismiss.insert(name.to_owned());
     let is_member = newest_record(cluster, &hosts).is_some_and(|it| it.members.contains_key(name));
     let intent = Intent { cluster, images: &images, options: &leaving };
-    let mut shown = Plan::default();
-    if is_member {
-        (_, shown) = fleet.plan(intent, hosts).await;
-    }
+    let (world, mut shown) =
+        if is_member { fleet.plan(intent, hosts).await } else { (hosts, Plan::default()) };
+    shown.end_with(name, profile, loss);
+    shown.refusals.extend(crate::downloads::unavailable(&fleet, &world, &shown).await);
     if !shown.refusals.is_empty() {
         return Err(Failure::from(shown.refusals).unchanged());
     }
-    shown.end_with(name, profile, loss);
     let mut agreed = apply::Agreed::from(consent);
     output.findings(&shown.notices);
     agreed.ask(project, output, &shown).await?;
