@@ -9,7 +9,7 @@ use super::{HA, apply, cluster, edit, pruning, refusals};
 
 fn fix(sim: &mut Sim, options: Options) -> String {
     sim.rest();
-    refusals(sim, options).pop().and_then(|refusal| refusal.fix).unwrap()
+    refusals(sim, options).pop().and_then(|refusal| refusal.fix).expect("a refusal with a fix")
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn volume(path: &str, nodes: &[&str]) -> LocalVolume {
     if !nodes.is_empty() {
         spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": terms}});
     }
-    LocalVolume::read(&json!({"metadata": {"name": "pv"}, "spec": spec})).unwrap()
+    LocalVolume::read(&json!({"metadata": {"name": "pv"}, "spec": spec})).expect("a local volume")
 }
 
 fn with_volume(volume: LocalVolume) -> Sim {

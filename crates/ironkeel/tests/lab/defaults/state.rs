@@ -62,7 +62,9 @@ enum Damage {
 /// What a state file says, without the fields that each write changes.
 fn meaning(file: &str) -> Value {
     let mut value = serde_json::from_str(file).unwrap_or_else(|_| Value::from(file));
-    value.as_object_mut().map(|it| it.retain(|key, _| key != "serial" && key != "checksum"));
+    if let Some(fields) = value.as_object_mut() {
+        fields.retain(|key, _| key != "serial" && key != "checksum");
+    }
     value
 }
 
