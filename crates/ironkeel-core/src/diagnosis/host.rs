@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, size};
 use crate::finding::{Finding, Severity, count, list};
-use crate::model::{Cluster, Node, Role};
+use crate::model::Role;
+use crate::reboot::hold;
 use crate::unit::Unit;
 use crate::{kernel, kubelet, layout};
 
@@ -26,25 +27,12 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     for host in case.subjects() {
         system(host, faults);
         if host.is_member() && host.found.facts.wants_reboot {
-            faults.add(reboot_waiting(case.cluster, host.node));
+            faults.add(hold::waiting(case.cluster, host.node));
         }
         if host.node.has_kubelet() {
             for_pods(case, host, faults);
         }
     }
-}
-
-fn reboot_waiting(cluster: &Cluster, node: &Node) -> Finding {
-    let name = &node.name;
-    let now = format!("run:\n  ironkeel node reboot {name}");
-    let fix = match cluster.reboots {
-        Some(_) if node.has_kubelet() => format!("wait for its turn, or {now}"),
-        _ => now,
-    };
-    Finding::warning("reboot-waiting", format!("{name} waits for a reboot"))
-        .on(name)
-        .cause("its OS has installed an update that takes effect only then")
-        .fix(fix)
 }
 
 /// By how much the true time is ahead of the operator's clock: what the middle clock says.

@@ -1,8 +1,10 @@
-//! The files that keep an OS from rebooting by itself after an update.
+//! The hold on the reboots with which an OS follows an update: its files, and what it leaves owed.
 
 use std::net::Ipv4Addr;
 
+use crate::finding::Finding;
 use crate::layout::{self, port};
+use crate::model::{Cluster, Node};
 use crate::render::HEADER;
 use crate::spec::File;
 
@@ -28,4 +30,18 @@ pub fn zincati() -> File {
         base_url = url
     };
     File::text(layout::ZINCATI_CONFIG, format!("{HEADER}\n{config}"))
+}
+
+/// The warning for a node whose OS wants a reboot.
+pub fn waiting(cluster: &Cluster, node: &Node) -> Finding {
+    let name = &node.name;
+    let now = format!("run:\n  ironkeel node reboot {name}");
+    let fix = match cluster.reboots {
+        Some(_) if node.has_kubelet() => format!("wait for its turn, or {now}"),
+        _ => now,
+    };
+    Finding::warning("reboot-waiting", format!("{name} waits for a reboot"))
+        .on(name)
+        .cause("its OS has installed an update that takes effect only then")
+        .fix(fix)
 }

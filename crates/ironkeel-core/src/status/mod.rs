@@ -187,6 +187,9 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
             }
             findings.extend(expiry(name, found));
             findings.extend(crate::plan::fitness::failed_extras(name, found));
+            if found.facts.wants_reboot {
+                findings.push(crate::reboot::hold::waiting(survey.cluster, node));
+            }
         }
     }
     if api.is_some() && findings[before..].iter().all(|finding| finding.severity != Severity::Error)

@@ -13,6 +13,8 @@ const STAND_IN: &str =
 /// The second has only the role `etcd`.
 const HOSTS: [&str; 2] = ["cp1", "spare1"];
 
+type Check = (&'static str, fn(&Lab));
+
 #[test]
 fn hosts_are_protected_with_no_settings() {
     let lab = Lab::hosts("--controllers 1 --workers 0 --spare 1");
@@ -27,7 +29,7 @@ fn hosts_are_protected_with_no_settings() {
     lab.write("cp1", delay, "[Login]\nInhibitDelayMaxSec=30\n");
     lab.install();
     // None builds on another, so all are run.
-    let checks: [(&str, fn(&Lab)); 10] = [
+    let checks: [Check; 10] = [
         ("reservations", the_host_keeps_cpu_memory_and_pids),
         ("thresholds", a_partial_eviction_hard_keeps_the_other_thresholds),
         ("open files", pods_get_enough_open_files),
@@ -39,7 +41,7 @@ fn hosts_are_protected_with_no_settings() {
         ("shutdown", poweroff_runs_pre_stop_hooks),
         ("reset", reset_gives_the_reboots_back),
     ];
-    let fails = |(name, check): &(&str, fn(&Lab))| {
+    let fails = |(name, check): &Check| {
         eprintln!("{name}");
         catch_unwind(AssertUnwindSafe(|| check(&lab))).is_err()
     };
@@ -142,9 +144,11 @@ fn no_host_reboots_by_itself(lab: &Lab) {
 
 fn a_waiting_reboot_is_shown(lab: &Lab) {
     lab.write("spare1", "/run/reboot-required", "");
-    let found = lab.ironkeel("check").run();
+    let reports = ["status", "check"].map(|command| lab.ironkeel(command).run());
     lab.exec("spare1", "rm /run/reboot-required").ok();
-    found.says("spare1 waits for a reboot").says("node reboot spare1").never_says("cp1 waits");
+    for report in reports {
+        report.says("spare1 waits for a reboot").says("node reboot spare1").never_says("cp1 waits");
+    }
 }
 
 /// Starts a pod that requests all the CPU that is not yet requested.
@@ -190,6 +194,9 @@ fn a_full_node_gets_its_reservation_only_once_it_has_room(lab: &Lab) {
 
     lab.apply().ok().never_says("does not have kubeReserved");
     assert!(running_config(lab)["kubeReserved"]["cpu"].is_string());
+    eventually("the Node shows it", PATIENCE, || {
+        require(cpu_millis(lab, "allocatable") < cpu_millis(lab, "capacity"), "all is allocatable")
+    });
 }
 
 fn a_reservation_that_would_end_pods_is_not_applied(lab: &Lab) {
