@@ -35,6 +35,9 @@ fn answer(mut stream: TcpStream, objects: &mut Vec<(String, u64)>) -> (String, S
     );
     let words = Vec::from_iter(head[0].split([' ', '?']));
     let (method, name) = (words[0].to_owned(), words[1].replace("/backups/", ""));
+    // Amazon's S3 demands it under Object Lock. MinIO may not, and checks its value if it is there.
+    let has_md5 = head.iter().any(|line| line.starts_with("content-md5: "));
+    assert!(method != "PUT" || has_md5, "an upload without Content-MD5");
     if let Some(length) = head.iter().find_map(|line| line.strip_prefix("content-length: ")) {
         let mut body = reader.take(length.parse().expect("a number"));
         let bytes = std::io::copy(&mut body, &mut std::io::sink()).expect("a body");
