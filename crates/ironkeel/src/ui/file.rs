@@ -76,11 +76,7 @@ impl ClusterFile {
             return Err(finding.fix(fix).into());
         }
         let found = found.unwrap_or_default();
-        if found.contains('\u{fffd}') {
-            return Err(refusal(format!(
-                "{name} is not UTF-8, so saving would damage it: convert it first"
-            )));
-        } else if version.text.len() > config::MAX_BYTES {
+        if version.text.len() > config::MAX_BYTES {
             return Err(refusal("the file would be too large to read again"));
         }
         let diagnostics = config::parse(&version.text).diagnostics;

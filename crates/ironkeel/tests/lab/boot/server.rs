@@ -177,7 +177,7 @@ fn an_installer_is_armed_by_order_and_once(lab: &Lab) {
         .ok()
         .says("install the OS `own`")
         .says("with your installer")
-        .says("steps for the other nodes");
+        .says("This plan is partial");
     assert_eq!(fetch(" url="), "w1 at 198.51.100.201/255.255.255.0 for a@b.test");
     says("installing");
     assert!(falls_through());

@@ -64,6 +64,9 @@ fn a_saved_file_keeps_its_link_its_mode_and_its_line_ends() {
     let wanted = super::wizard::FILE.replace("name: prod", "name: lab").replace('\n', "\r\n");
     assert_eq!(fs::read_to_string(&real).unwrap(), wanted);
     assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    fs::write(&real, [wanted.as_bytes(), b"# caf\xe9\r\n"].concat()).unwrap();
-    save("name: lab", "name: prod").says("is not UTF-8");
+    let (version, latin) =
+        (curl(&page.api("file")).ok().json(), [wanted.as_bytes(), b"# caf\xe9\r\n"].concat());
+    fs::write(&real, &latin).unwrap();
+    post(&page, "file", &version).says("is not text in UTF-8");
+    assert_eq!(fs::read(&real).unwrap(), latin);
 }
