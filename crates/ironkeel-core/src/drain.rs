@@ -57,6 +57,9 @@ pub struct Tenant {
     #[serde(default)]
     pub owner: Option<String>,
     pub has_empty_dir: bool,
+    /// Its node selector names a host, so it will not move to another.
+    #[serde(default)]
+    pub pinned: bool,
     /// Its PersistentVolumeClaims, as `NAMESPACE/NAME`.
     #[serde(default)]
     pub claims: Vec<String>,
@@ -90,6 +93,7 @@ impl Tenant {
             terminating: meta["deletionTimestamp"].is_string(),
             bare: owner.is_none(),
             owner: owner.and_then(|owner| text(&owner["uid"])),
+            pinned: pod["spec"]["nodeSelector"]["kubernetes.io/hostname"].is_string(),
             claims: items(&pod["spec"]["volumes"])
                 .filter_map(|volume| {
                     let claim = volume["persistentVolumeClaim"]["claimName"].as_str()?;
@@ -151,12 +155,23 @@ pub fn replacement(pod: &Value, controller: &Value) -> Value {
     }})
 }
 
-/// What the API refused in a dry run.
+/// Whether `controller` is a Job that fails for good if it loses one more pod.
+pub fn is_on_last_try(controller: &Value) -> bool {
+    let (spec, failed) = (&controller["spec"], controller["status"]["failed"].as_u64());
+    let ignores_evictions = items(&spec["podFailurePolicy"]["rules"]).any(|rule| {
+        rule["action"] == "Ignore"
+            && items(&rule["onPodConditions"]).any(|it| it["type"] == "DisruptionTarget")
+    });
+    !ignores_evictions
+        && spec["backoffLimit"].as_u64().is_some_and(|limit| failed.unwrap_or(0) >= limit)
+}
+
+/// What would not be made again, as a dry run or a Job's limit shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Denial {
     /// The pod that could not be made again. With none, it was a ServiceAccount in `kube-system`.
     pub pod: Option<Tenant>,
-    /// The API's own words, which name the webhook or the policy.
+    /// Where the API refused, its own words, which name the webhook or the policy.
     pub reason: String,
 }
 
@@ -165,9 +180,8 @@ impl Denial {
         let finding = match &self.pod {
             Some(pod) => {
                 let (node, title) = (&pod.node, pod.title());
-                let message = format!(
-                    "draining {node} would evict {title}, and the API refuses to make it again"
-                );
+                let message =
+                    format!("draining {node} would evict {title}, and it would not be made again");
                 Finding::error("admission-refuses", message).on(node)
             }
             None => Finding::error(
@@ -176,7 +190,7 @@ impl Denial {
             ),
         };
         finding.cause(&self.reason).fix(
-            "mend or remove the webhook or policy that the cause names, or accept pods that do not come back with `--allow-unreplaced-pods`",
+            "mend the webhook or policy that the cause names, or let the Job end; or accept pods that do not come back with `--allow-unreplaced-pods`",
         )
     }
 }
@@ -228,6 +242,18 @@ mod tests {
             json!({"containers": ["db"], "volumes": [claim]})
         );
         assert_eq!(replacement(&pod, &Value::Null)["spec"].get("nodeName"), None);
+    }
+
+    #[test]
+    fn a_job_with_no_retry_left_does_not_survive_an_eviction() {
+        let job = |limit: u32| json!({"spec": {"backoffLimit": limit}, "status": {"failed": 1}});
+        assert!(
+            is_on_last_try(&job(1)) && !is_on_last_try(&job(2)) && !is_on_last_try(&Value::Null)
+        );
+        let mut tolerant = job(0);
+        let rule = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
+        tolerant["spec"]["podFailurePolicy"] = json!({"rules": [rule]});
+        assert!(!is_on_last_try(&tolerant));
     }
 
     #[test]

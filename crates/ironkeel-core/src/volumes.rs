@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::drain::Tenant;
 use crate::kube::items;
 
 /// A PersistentVolume that has been used, and that not every node can reach.
@@ -33,6 +34,10 @@ impl LocalVolume {
         };
         let is_local = read.path.is_some() || !read.terms.is_empty();
         (is_local && volume["status"]["phase"] != "Available").then_some(read)
+    }
+
+    pub fn is_used_by(&self, pod: &Tenant) -> bool {
+        self.claim.as_ref().is_some_and(|claim| pod.claims.contains(claim))
     }
 
     /// Whether its node affinity selects the Node of this name and these labels.

@@ -51,6 +51,10 @@ impl Api {
             Some(path) => self.get(&path).await?,
             None => Value::Null,
         };
+        if drain::is_on_last_try(&controller) {
+            let reason = "its Job has no retry left under `backoffLimit`, and would fail for good";
+            return Ok(Some(Denial { pod: Some(tenant), reason: reason.to_owned() }));
+        }
         let refused = self.refusal(&pods, &drain::replacement(&pod, &controller)).await?;
         // A copy of a pod has been through the webhooks once, and may be refused for only that.
         let refused = refused.filter(|it| controller.is_object() || it.status.is_server_error());

@@ -103,10 +103,12 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
 }
 
 /// Returns the unit's files that are still not as they were, such as certificates and the cluster's keys.
-pub async fn roll_back(session: &Session, unit: Unit) -> Result<Vec<String>> {
-    restart(session, unit, &trial::saved(unit)?).await?;
+/// It returns nothing if no restart had begun.
+pub async fn roll_back(session: &Session, unit: Unit) -> Result<Option<Vec<String>>> {
+    let Some(saved) = trial::saved(unit)? else { return Ok(None) };
+    restart(session, unit, &saved).await?;
     let changed = trial::changed(unit)?;
-    trial::end(unit).map(|()| changed)
+    trial::end(unit).map(|()| Some(changed))
 }
 
 async fn write(session: &Session, files: &[File]) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ironkeel_core::layout;
 use ironkeel_core::observation::Stamp;
 use ironkeel_core::spec::{Content, File};
@@ -62,8 +62,8 @@ pub fn begin(unit: Unit, replacing: &[File]) -> Result<()> {
     state::store(&unit.trial_path(), &Before { format: FORMAT, files, inputs })
 }
 
-pub fn saved(unit: Unit) -> Result<Vec<File>> {
-    Ok(load(unit)?.with_context(|| format!("no earlier files of {unit} are kept"))?.files)
+pub fn saved(unit: Unit) -> Result<Option<Vec<File>>> {
+    Ok(load(unit)?.map(|before| before.files))
 }
 
 /// The files of `unit` that are not as it ran with them before its trial.

@@ -74,7 +74,7 @@ pub enum Request {
     /// `Option<String>`: who holds the lock. It is not taken.
     LockHolder,
     Perform(Box<Action>),
-    /// `Vec<String>`: the unit's files that a rollback does not put back, and that have changed.
+    /// `Option<Vec<String>>`: if there was a restart to undo, the unit's files that a rollback does not put back, and that have changed.
     RollBack(Unit),
     /// `Option<Denial>`: what a dry run of making these again was refused.
     DryRun {

@@ -206,9 +206,10 @@ pub fn absence(survey: &Survey, node: &Node) -> Option<Finding> {
             Finding::warning("not-in-file", format!("{name} is a member, and is not in the file"))
                 .fix("put it back, or remove it from the cluster with `apply --prune`")
         }
-        Standing::Maintenance => {
-            Finding::warning("maintenance", format!("{name} is in maintenance, and is left alone"))
-        }
+        Standing::Maintenance => Finding::warning(
+            "maintenance",
+            format!("{name} is in maintenance, so the file is not applied to it"),
+        ),
         _ => return None,
     };
     // The operator has said which nodes matter to this run.

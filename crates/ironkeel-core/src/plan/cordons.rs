@@ -1,6 +1,6 @@
 //! Drains, and the undoing of every cordon that is no longer wanted.
 
-use super::{Chain, Gate, Plan, Standing, Survey, gate, steadiness, units};
+use super::{Chain, Gate, Plan, Standing, Survey, gate, steadiness, storage, units};
 use crate::drain::{Cordon, Tenant};
 use crate::finding::{Finding, count, list};
 use crate::model::Node;
@@ -51,6 +51,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
         tenants.iter().partition(|pod| pod.terminating);
     if !staying.is_empty() {
         judge(survey, name, &staying, plan);
+        storage::judge_drain(survey, name, &staying, plan);
         let pods = staying.iter().map(|pod| (*pod).clone()).collect();
         let action = Action::Evict { pods, seconds, dry_run };
         chain.add(plan, survey.api_host(), action, &count(staying.len(), "pod"));

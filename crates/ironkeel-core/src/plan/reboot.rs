@@ -45,16 +45,17 @@ pub fn plan(survey: &Survey, plan: &mut Plan) {
         plan.refusals.extend(refusal(survey, node).map(|finding| finding.on(name)));
         let mut chain =
             Chain { node: name, after: ahead.or_else(|| others_are_well(survey, node)) };
-        if survey.world.seen(name).is_some_and(|found| cordons::runs_pods(survey, name, found))
-            && survey.standing(node) != Standing::Maintenance
-        {
-            cordons::drain(survey, &mut chain, Cordon::Change, "it reboots", plan);
+        // The file may say `maintenance` of a node that no `apply` has drained yet.
+        let stays_out = survey.standing(node) == Standing::Maintenance;
+        if survey.world.seen(name).is_some_and(|found| cordons::runs_pods(survey, name, found)) {
+            let cordon = if stays_out { Cordon::Maintenance } else { Cordon::Change };
+            cordons::drain(survey, &mut chain, cordon, "it reboots", plan);
         }
         if let Some((to, id)) = quorum::successor(survey, node) {
             chain.add(plan, name, Action::MoveLeader { to, id }, "it reboots");
         }
         chain.add(plan, name, Action::Reboot, "as asked");
-        if plan.cordoned.contains(name) {
+        if plan.cordoned.contains(name) && !stays_out {
             chain.add(
                 plan,
                 survey.api_host(),

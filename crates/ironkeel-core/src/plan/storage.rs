@@ -1,9 +1,9 @@
-//! What a node's leaving does to the PersistentVolumes that only it can reach.
+//! What a node's drain or leaving does to the PersistentVolumes that only it can reach.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Gate, Plan, Survey};
+use crate::drain::Tenant;
 use crate::finding::{Finding, count};
 use crate::kube::ApiView;
 use crate::layout;
@@ -13,18 +13,42 @@ use crate::volumes::LocalVolume;
 const FLAG: &str = "--allow-local-volume-loss";
 const SHOWN: usize = 10;
 
+/// Whether the volume's data is on this node alone. One whose place is unknown counts too.
 fn is_only_on(survey: &Survey, api: &ApiView, volume: &LocalVolume, name: &str) -> bool {
     if volume.terms.is_empty() {
-        let pods = survey.tenants(name).unwrap_or_default();
-        return pods.iter().flat_map(|pod| &pod.claims).any(|it| volume.claim.as_ref() == Some(it));
+        let users =
+            Vec::from_iter(api.tenants.iter().flatten().filter(|pod| volume.is_used_by(pod)));
+        return users.is_empty() || users.iter().any(|pod| pod.node == name);
     }
-    let hostname = BTreeMap::from([("kubernetes.io/hostname".to_owned(), name.to_owned())]);
-    let labels = api.nodes.get(name).map_or(&hostname, |view| &view.shape.labels);
+    let mut reached = api.nodes.iter().filter(|(it, view)| volume.selects(it, &view.shape.labels));
+    let Some(view) = api.nodes.get(name) else {
+        // Its labels went with its Node.
+        return reached.next().is_none();
+    };
     let stays = |other: &str| {
         survey.actual.node(other).is_none_or(|other| !survey.standing(other).is_departing())
     };
-    volume.selects(name, labels)
-        && !api.nodes.iter().any(|(it, view)| volume.selects(it, &view.shape.labels) && stays(it))
+    volume.selects(name, &view.shape.labels) && !reached.any(|(other, _)| stays(other))
+}
+
+/// Refuses a drain that would start a pod elsewhere, on an empty folder in place of its volume.
+pub(super) fn judge_drain(survey: &Survey, name: &str, pods: &[&Tenant], plan: &mut Plan) {
+    let Ok(api) = &survey.world.api else { return };
+    if survey.intent.options.allow.local_volume_loss || api.nodes.len() < 2 {
+        return;
+    }
+    let loose = api.volumes.iter().flatten().filter(|volume| volume.terms.is_empty());
+    let moves =
+        |volume: &&LocalVolume| pods.iter().any(|pod| !pod.pinned && volume.is_used_by(pod));
+    let left = Vec::from_iter(loose.filter(moves).take(SHOWN).map(ToString::to_string));
+    if !left.is_empty() {
+        let message = format!("draining {name} would move pods away from their hostPath volumes");
+        let fix = format!(
+            "tie those pods to {name} with a nodeSelector on its host name, or accept the loss with `{FLAG}`"
+        );
+        let refusal = Finding::error("local-volumes", message).cause(left.join("\n"));
+        plan.refusals.push(refusal.on(name).fix(fix));
+    }
 }
 
 /// What would become of `volume`, unless the node comes back with it.

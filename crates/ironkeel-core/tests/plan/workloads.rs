@@ -121,3 +121,32 @@ fn a_unit_that_exits_after_its_trial_holds_up_the_rollout() {
     assert_eq!(sim.plan(&options).waits[0].subject, "a working kube-proxy");
     converge(&mut sim, options.clone());
 }
+
+#[test]
+fn a_volume_whose_place_is_unknown_counts_as_local() {
+    for (nodes, forget) in [
+        (&["w1"][..], (|sim| drop(sim.api.nodes.remove("w1"))) as fn(&mut Sim)),
+        (&[], |sim| sim.api.pods.clear()),
+    ] {
+        let mut sim = with_volume(volume("/srv/db", nodes));
+        forget(&mut sim);
+        edit(&mut sim, |file| file.remove("w1"));
+        assert_eq!(refusals(&mut sim, pruning())[0].id, "local-volumes");
+    }
+}
+
+#[test]
+fn a_reboot_drains_a_node_in_maintenance_and_parts_no_pod_from_its_volume() {
+    let mut sim = with_volume(volume("/srv/db", &[]));
+    edit(&mut sim, |file| file.node("w1")["maintenance"] = true.into());
+    let reboot = sim.rebooting(&["w1"]);
+    for options in [Options::new(), reboot.clone()] {
+        assert_eq!(
+            said(&refusals(&mut sim, options)),
+            ["local-volumes: draining w1 would move pods away from their hostPath volumes"]
+        );
+    }
+    sim.api.pods.iter_mut().for_each(|pod| pod.pinned = true);
+    let kinds = Vec::from_iter(sim.plan(&reboot).steps.iter().map(|step| step.kind));
+    assert_eq!(kinds, ["cordon", "drain", "reboot"]);
+}

@@ -370,6 +370,9 @@ pub struct Losses {
     /// Let it evict pods although the API or the control plane would not make them again
     #[arg(long)]
     pub allow_unreplaced_pods: bool,
+    /// Let it erase or strand a node's local PersistentVolumes, or move pods away from them
+    #[arg(long)]
+    pub allow_local_volume_loss: bool,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -379,9 +382,6 @@ pub struct Risks {
     /// Upgrade containerd by more than one minor
     #[arg(long)]
     pub allow_containerd_skip: bool,
-    /// Let a node leave although that erases or strands its local PersistentVolumes
-    #[arg(long)]
-    pub allow_local_volume_loss: bool,
 }
 
 impl From<Losses> for Allow {
@@ -389,6 +389,7 @@ impl From<Losses> for Allow {
         Self {
             bare_pods: losses.allow_bare_pod_loss,
             empty_dir_loss: losses.allow_emptydir_loss,
+            local_volume_loss: losses.allow_local_volume_loss,
             unreplaced_pods: losses.allow_unreplaced_pods,
             ..Self::default()
         }
@@ -397,10 +398,6 @@ impl From<Losses> for Allow {
 
 impl From<Risks> for Allow {
     fn from(risks: Risks) -> Self {
-        Self {
-            containerd_skip: risks.allow_containerd_skip,
-            local_volume_loss: risks.allow_local_volume_loss,
-            ..risks.losses.into()
-        }
+        Self { containerd_skip: risks.allow_containerd_skip, ..risks.losses.into() }
     }
 }

@@ -267,11 +267,17 @@ impl<'a> Rounds<'a> {
     async fn undo(&mut self, node: &str, undo: Option<Action>, mut finding: Finding) -> Finding {
         let Some(Action::RollBack(unit)) = undo else { return finding };
         self.crew.note_disruption();
-        let asked =
-            async { self.fleet.link(node)?.call::<Vec<String>>(Request::RollBack(unit)).await };
+        let asked = async {
+            self.fleet.link(node)?.call::<Option<Vec<String>>>(Request::RollBack(unit)).await
+        };
         finding.message += &match asked.await {
-            Ok(changed) if changed.is_empty() => "; it was rolled back there".to_owned(),
-            Ok(changed) => format!(
+            Ok(None) => {
+                finding.log.clear();
+                finding.fix = Some("mend the cause, then run `apply` again".to_owned());
+                "; it was not restarted".to_owned()
+            }
+            Ok(Some(changed)) if changed.is_empty() => "; it was rolled back there".to_owned(),
+            Ok(Some(changed)) => format!(
                 "; it was restarted there with its old settings, but keeps the new {}",
                 list(changed)
             ),
