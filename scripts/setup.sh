@@ -4,7 +4,7 @@
 
 readonly RUST_VERSION=1.95.0
 readonly TARGET=${CARGO_TARGET_DIR:-$PWD/target}
-readonly TOOLS=$TARGET/tools
+TOOLS=$TARGET/tools
 
 # Debian leaves sbin, where runc and ip are, off an ordinary user's path.
 export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin:$TOOLS"

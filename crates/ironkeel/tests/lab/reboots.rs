@@ -6,7 +6,7 @@ use crate::harness::{Lab, PATIENCE, checks, eventually, items, require};
 
 const SECTION: &str = "reboots: {automatic: true}";
 const ZINCATI_CONFIG: &str = "/etc/zincati/config.d/99-ironkeel.toml";
-const STAND_IN: &str =
+pub const STAND_IN: &str =
     "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
 
 #[test]
@@ -85,14 +85,14 @@ fn a_fleet_lock_client_gets_a_turn_and_gives_it_back(lab: &Lab) {
         lab.etcdctl(leader, "move-leader").arg(id).ok();
     }
 
-    assert!(fleet_lock(lab, "steady-state").starts_with("HTTP/1.1 200"));
-    let refusal = fleet_lock(lab, "pre-reboot");
+    assert!(fleet_lock(lab, "cp1", "steady-state").starts_with("HTTP/1.1 200"));
+    let refusal = fleet_lock(lab, "cp1", "pre-reboot");
     assert!(refusal.starts_with("HTTP/1.1 423") && refusal.contains(r#""kind":"#), "{refusal}");
     eventually("the client may reboot", PATIENCE, || {
-        let answer = fleet_lock(lab, "pre-reboot");
+        let answer = fleet_lock(lab, "cp1", "pre-reboot");
         require(answer.starts_with("HTTP/1.1 200"), answer)
     });
-    assert!(fleet_lock(lab, "pre-reboot").starts_with("HTTP/1.1 200"));
+    assert!(fleet_lock(lab, "cp1", "pre-reboot").starts_with("HTTP/1.1 200"));
     assert_eq!(state(lab, "kube-apiserver"), "inactive");
     assert!(!leads("cp1"));
     eventually("cp1 shows as cordoned", PATIENCE, || {
@@ -100,7 +100,7 @@ fn a_fleet_lock_client_gets_a_turn_and_gives_it_back(lab: &Lab) {
         require(node["spec"]["unschedulable"] == true, &node["spec"])
     });
 
-    assert!(fleet_lock(lab, "steady-state").starts_with("HTTP/1.1 200"));
+    assert!(fleet_lock(lab, "cp1", "steady-state").starts_with("HTTP/1.1 200"));
     await_state(lab, "kube-apiserver", "active");
     await_rest(lab);
 }
@@ -158,7 +158,7 @@ fn log(lab: &Lab) -> String {
 }
 
 /// Zincati's request from cp1, and the whole answer.
-fn fleet_lock(lab: &Lab, operation: &str) -> String {
+pub fn fleet_lock(lab: &Lab, host: &str, operation: &str) -> String {
     let body = json!({"client_params": {"id": "stand-in", "group": "default"}}).to_string();
     let request = format!(
         "POST /v1/{operation} HTTP/1.1\r\nhost: 127.0.0.1:6446\r\nfleet-lock-protocol: true\r\n\
@@ -166,5 +166,7 @@ fn fleet_lock(lab: &Lab, operation: &str) -> String {
         body.len()
     );
     let exchange = "exec 3<>/dev/tcp/127.0.0.1/6446; cat >&3; cat <&3";
-    lab.exec("cp1", "bash -ec").arg(exchange).input(request).out()
+    eventually("the node service answers", PATIENCE, || {
+        lab.exec(host, "bash -ec").arg(exchange).input(request.clone()).attempt()
+    })
 }

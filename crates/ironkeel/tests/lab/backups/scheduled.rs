@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use super::{TAKE, at_desk, shell};
 use crate::changes::write_data;
-use crate::harness::{BRIDGE, Lab, PATIENCE, Run, checks, eventually, items, require, text};
+use crate::harness::minio::{self, ACCESS, SECRET};
+use crate::harness::{BRIDGE, Lab, PATIENCE, checks, eventually, items, require, text};
 
-const ACCESS: &str = "backup-user";
-const SECRET: &str = "lab-only/secret+key";
 const FOLDER: &str = "/var/backups/cluster";
 const FOREIGN: &str = "site/lab_0000_2020-01-01T00-00-00Z_cp1.tar.age";
 
@@ -16,16 +15,8 @@ const FOREIGN: &str = "site/lab_0000_2020-01-01T00-00-00Z_cp1.tar.age";
 fn to_a_folder_and_to_minio() {
     let lab = Lab::cluster("--controllers 3 --workers 0");
     write_data(&lab);
-    let _minio = lab
-        .on_network(&format!("minio server --address {BRIDGE}:9000"))
-        .arg(lab.scratch("minio"))
-        .env("MINIO_ROOT_USER", ACCESS)
-        .env("MINIO_ROOT_PASSWORD", SECRET)
-        .env("MINIO_UPDATE", "off")
-        .env("MINIO_BROWSER", "off")
-        .spawn();
-    eventually("the bucket is made", PATIENCE, || s3(&lab, "").words("-X PUT").attempt());
-    s3(&lab, &format!("/{FOREIGN}")).words("-X PUT -d other").ok();
+    let _minio = minio::start(&lab, "");
+    minio::request(&lab, &format!("/{FOREIGN}")).words("-X PUT -d other").ok();
     checks!(
         lab,
         a_wrong_login_is_named,
@@ -35,16 +26,9 @@ fn to_a_folder_and_to_minio() {
     );
 }
 
-fn s3(lab: &Lab, path: &str) -> Run {
-    lab.on_network("curl -fsS --max-time 60 --config - --aws-sigv4 aws:amz:us-east-1:s3")
-        .words("-H x-amz-content-sha256:UNSIGNED-PAYLOAD")
-        .arg(format!("http://{BRIDGE}:9000/backups{path}"))
-        .input(format!("user = \"{ACCESS}:{SECRET}\"\n"))
-}
-
 /// This cluster's, oldest first. That of the other cluster must be there too.
 fn in_bucket(lab: &Lab) -> Vec<String> {
-    let listing = s3(lab, "").ok();
+    let listing = minio::request(lab, "").ok();
     let keys = listing
         .says(FOREIGN)
         .stdout
@@ -89,7 +73,7 @@ fn the_newest_two_are_kept(lab: &Lab) {
         require(!keys.contains(&first), keys.join(" ")).map(|()| keys)
     });
     assert_eq!(kept.len(), 2);
-    s3(lab, &format!("/{}", kept[1])).arg("-o").arg(lab.scratch("fetched")).ok();
+    minio::request(lab, &format!("/{}", kept[1])).arg("-o").arg(lab.scratch("fetched")).ok();
     let verified = at_desk(lab, "backup verify fetched -i backup.key -o json").ok().json();
     assert_eq!(verified["inventory"]["objects"]["nodes"], 3);
 

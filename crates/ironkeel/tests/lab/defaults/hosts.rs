@@ -6,10 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde_json::{Value, json};
 
 use crate::harness::{Lab, PATIENCE, Pod, eventually, require, text};
+use crate::reboots::{STAND_IN, fleet_lock};
 
 const CONFIG: &str = "/etc/kubernetes/kubelet-config.yaml";
-const STAND_IN: &str =
-    "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
 /// The second has only the role `etcd`.
 const HOSTS: [&str; 2] = ["cp1", "spare1"];
 
@@ -117,19 +116,6 @@ fn locksmithd(lab: &Lab, host: &str) -> String {
 }
 
 /// Zincati's request, and the whole answer.
-fn fleet_lock(lab: &Lab, host: &str, operation: &str) -> String {
-    let body = json!({"client_params": {"id": "stand-in", "group": "default"}}).to_string();
-    let request = format!(
-        "POST /v1/{operation} HTTP/1.1\r\nhost: 127.0.0.1:6446\r\nfleet-lock-protocol: true\r\n\
-         content-length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    let exchange = "exec 3<>/dev/tcp/127.0.0.1/6446; cat >&3; cat <&3";
-    eventually("the node service answers", PATIENCE, || {
-        lab.exec(host, "bash -ec").arg(exchange).input(request.clone()).attempt()
-    })
-}
-
 fn no_host_reboots_by_itself(lab: &Lab) {
     for host in HOSTS {
         lab.exec(host, "systemctl start locksmithd").ok();

@@ -4,6 +4,7 @@ mod browser;
 mod cluster;
 mod file;
 mod lab;
+pub mod minio;
 mod network;
 mod pod;
 mod run;

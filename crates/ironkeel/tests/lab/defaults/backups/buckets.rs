@@ -7,10 +7,8 @@ use serde_json::Value;
 
 use super::{at_desk, await_backup, recipient, shell};
 use crate::changes::assert_whole;
+use crate::harness::minio::{self, ACCESS, SECRET};
 use crate::harness::{BRIDGE, Lab, PATIENCE, Run, eventually, items, require, text};
-
-const ACCESS: &str = "backup-user";
-const SECRET: &str = "lab-only-secret";
 
 fn with_login(run: Run) -> Run {
     run.env("ACCESS", ACCESS).env("SECRET", SECRET)
@@ -81,28 +79,13 @@ pub fn a_short_upload_pushes_no_backup_out(lab: &Lab) {
     });
 }
 
-fn s3(lab: &Lab, words: &str) -> Run {
-    lab.on_network("curl -fsS --max-time 60 --config - --aws-sigv4 aws:amz:us-east-1:s3 -X PUT")
-        .words("-H x-amz-content-sha256:UNSIGNED-PAYLOAD")
-        .words(&format!("http://{BRIDGE}:9000/backups{words}"))
-        .input(format!("user = \"{ACCESS}:{SECRET}\"\n"))
-}
-
 pub fn a_locked_bucket_takes_backups_that_outlive_the_controllers(lab: &Lab) {
-    let _minio = lab
-        .on_network(&format!("minio server --address {BRIDGE}:9000"))
-        .arg(lab.scratch("minio"))
-        .env("MINIO_ROOT_USER", ACCESS)
-        .env("MINIO_ROOT_PASSWORD", SECRET)
-        .env("MINIO_UPDATE", "off")
-        .env("MINIO_BROWSER", "off")
-        .spawn();
-    eventually("the bucket is made", PATIENCE, || {
-        s3(lab, " -H x-amz-bucket-object-lock-enabled:true").attempt()
-    });
+    let _minio = minio::start(lab, "-H x-amz-bucket-object-lock-enabled:true");
     let rule = "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule><DefaultRetention><Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention></Rule></ObjectLockConfiguration>";
     let md5 = shell(lab, "openssl md5 -binary | base64").input(rule).out();
-    s3(lab, &format!("?object-lock= -H Content-MD5:{md5} -d {rule}")).ok();
+    minio::request(lab, "?object-lock=")
+        .words(&format!("-X PUT -H Content-MD5:{md5} -d {rule}"))
+        .ok();
 
     schedule(lab, 9000);
     eventually("an upload is accepted", PATIENCE, || {
