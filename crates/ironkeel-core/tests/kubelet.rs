@@ -167,3 +167,21 @@ fn a_field_that_may_be_newer_than_ironkeel_is_passed_on_and_a_slip_is_not() {
     assert!(newer.cluster.is_some() && newer.diagnostics[0].message.contains("`somethingNew`"));
     assert!(parse("maxPod").cluster.is_none());
 }
+
+#[test]
+fn an_amount_that_the_kubelet_would_not_start_on_is_refused() {
+    for (kubelet, is_valid) in [
+        ("config: {kubeReserved: {memory: 1GB}}", false),
+        ("config: {systemReserved: {memory: 10%}}", false),
+        ("config: {systemReserved: {cpu: -1}}", false),
+        ("config: {evictionHard: {memory.available: 120%}}", false),
+        ("extraArgs: {eviction-hard: 'memory.available<1gi'}", false),
+        ("config: {evictionHard: {memory.available: 7.5%, nodefs.inodesFree: 1e3}}", true),
+        ("config: {evictionSoftGracePeriod: {memory.available: 1m30s}}", true),
+    ] {
+        let parsed = config::parse(&file("1.34.3", kubelet, "roles: worker"));
+        let said = format!("{:?}", parsed.diagnostics);
+        assert_eq!(parsed.cluster.is_some(), is_valid, "{kubelet}: {said}");
+        assert_eq!(said.contains("is not a Kubernetes quantity"), !is_valid, "{said}");
+    }
+}

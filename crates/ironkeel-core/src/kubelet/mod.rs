@@ -33,6 +33,20 @@ pub fn all_written(cluster: &Cluster, name: Option<&str>) -> Fields {
     cluster.kubelet_config.iter().chain(own).map(|(key, it)| (key.clone(), it.clone())).collect()
 }
 
+/// The entries of the map `field` whose values the kubelet would not start on.
+pub fn invalid_amounts<'a>(field: &str, map: &'a Fields) -> impl Iterator<Item = &'a String> {
+    let is_threshold = [EVICTION_HARD, "evictionSoft", "evictionMinimumReclaim"].contains(&field);
+    let holds_amounts = is_threshold || [KUBE_RESERVED, SYSTEM_RESERVED].contains(&field);
+    let is_valid = move |text: &str| match text.strip_suffix('%').filter(|_| is_threshold) {
+        Some(percent) => percent.parse().is_ok_and(|percent| (0.0..=100.0).contains(&percent)),
+        None => quantity::quantity(text).is_some_and(|amount| amount.is_finite() && amount >= 0.0),
+    };
+    let invalid = map.iter().filter(move |(_, value)| {
+        holds_amounts && value.as_str().is_some_and(|text| !is_valid(text))
+    });
+    invalid.map(|(key, _)| key)
+}
+
 /// Reads a node's config file. One that is not YAML sets nothing.
 pub fn parse(text: &str) -> Fields {
     serde_saphyr::from_str(text).unwrap_or_default()

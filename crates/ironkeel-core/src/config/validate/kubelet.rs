@@ -6,7 +6,9 @@ use serde_json::{Map, Value as Json};
 
 use crate::config::report::Report;
 use crate::config::types::Config;
-use crate::kubelet::{EVICTION_HARD, Fields, KUBE_RESERVED, SYSTEM_RESERVED, fields};
+use crate::kubelet::{
+    EVICTION_HARD, Fields, KUBE_RESERVED, SYSTEM_RESERVED, fields, invalid_amounts,
+};
 use crate::model::Args;
 use crate::render::owned;
 
@@ -16,6 +18,13 @@ const MAP_FLAGS: [(&str, &str, char); 3] = [
     ("kube-reserved", KUBE_RESERVED, '='),
     ("system-reserved", SYSTEM_RESERVED, '='),
 ];
+
+const QUANTITY_HINT: &str =
+    "write it as in `500m`, `1Gi` or `1G`; an eviction threshold may be a percentage";
+
+fn not_a_quantity(key: &str) -> String {
+    format!("the value of `{key}` is not a Kubernetes quantity")
+}
 
 /// The cluster's config, and those of single nodes by name. `minor` is that of Kubernetes.
 pub fn configs(
@@ -50,10 +59,16 @@ fn take_map_flags(flags: &mut Args, report: &mut Report) -> Fields {
                 let (key, value) = pair.split_once(separator)?;
                 Some((key.trim().to_owned(), Json::from(value.trim())))
             };
+            let path = format!("kubernetes.kubelet.extraArgs.{name}");
             match pairs.map(pair).collect::<Option<Fields>>() {
-                Some(map) => drop(fields.insert(field.to_owned(), map.into())),
+                Some(map) => {
+                    for key in invalid_amounts(field, &map) {
+                        report.error(&path, not_a_quantity(key), QUANTITY_HINT);
+                    }
+                    fields.insert(field.to_owned(), map.into());
+                }
                 None => report.error(
-                    &format!("kubernetes.kubelet.extraArgs.{name}"),
+                    &path,
                     format!("this is not a list of `KEY{separator}VALUE`"),
                     format!("write it as the map `{field}` in `kubernetes.kubelet.config`"),
                 ),
@@ -72,6 +87,9 @@ fn read(path: &str, written: &Fields, minor: Option<u32>, report: &mut Report) -
             for quantity in quantities.filter(|quantity| quantity.is_number()) {
                 *quantity = quantity.to_string().into();
             }
+        }
+        for key in value.as_object().into_iter().flat_map(|map| invalid_amounts(field, map)) {
+            report.error(&format!("{path}.{field}.{key}"), not_a_quantity(key), QUANTITY_HINT);
         }
         if let Some(hint) = owned::kubelet_field(field) {
             let path = format!("{path}.{field}");
