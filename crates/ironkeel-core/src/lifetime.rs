@@ -169,12 +169,12 @@ fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
         findings.extend(places.filter_map(|(place, outcome)| failure(name, place, outcome)));
         findings.extend(failure(name, local::FOLDER, &report.local));
     }
-    let (newest, every) = match &survey.cluster.backup.schedule {
-        Some(schedule) => (status.scheduled, schedule.every_seconds),
-        None => (status.local, local::EVERY_SECONDS),
+    let (kind, newest, every) = match &survey.cluster.backup.schedule {
+        Some(schedule) => ("scheduled", status.scheduled, schedule.every_seconds),
+        None => ("local", status.local, local::EVERY_SECONDS),
     };
     findings.extend(newest.map(|taken| status.age(taken)).filter(|age| *age > 2 * every).map(|age| {
-        Finding::warning("backup-overdue", format!("the last good backup is {} old", span(age)))
+        Finding::warning("backup-overdue", format!("the last good {kind} backup is {} old", span(age)))
             .fix("see `journalctl -u ironkeel-node` on the controllers, and run `ironkeel backup create FILE`")
     }));
     findings

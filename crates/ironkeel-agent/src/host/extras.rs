@@ -11,7 +11,7 @@ use ironkeel_core::{digest, layout};
 use serde::{Deserialize, Serialize};
 
 use super::systemd::{self, systemctl};
-use super::{disk, process, state};
+use super::{disk, process, state, state_file};
 
 const FORMAT: u32 = 1;
 
@@ -23,7 +23,7 @@ struct Ledger {
 }
 
 fn ledger() -> Result<BTreeMap<String, bool>> {
-    Ok(state::load::<Ledger>(layout::EXTRAS, FORMAT)?.unwrap_or_default().files)
+    Ok(state_file::load::<Ledger>(layout::EXTRAS, FORMAT)?.unwrap_or_default().files)
 }
 
 fn note(path: &str, in_force: Option<bool>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use ironkeel_core::cert::Authority;
 use ironkeel_core::keyring::{self, Keyring, Secret, Signer};
 use ironkeel_core::layout;
@@ -12,21 +12,9 @@ use ironkeel_core::rotation::{Progress, Target};
 use ironkeel_core::unit::ROOT;
 use ironkeel_pki::Key;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::disk;
-use super::state_file::{self, Content};
-
-/// Reads a state file, or a settings file, which is rendered and so has no checksum.
-pub fn load<T: DeserializeOwned>(path: &str, format: u32) -> Result<Option<T>> {
-    if path.starts_with(layout::STATE) {
-        return state_file::load(path, format);
-    }
-    let parse = |text: String| {
-        record::read_versioned(&text, format).map_err(|why| anyhow!("cannot use {path}: {why}"))
-    };
-    disk::read(path)?.map(parse).transpose()
-}
+use super::state_file::{self, Content, load};
 
 /// For a file that is not read again.
 pub fn store_text(path: &str, text: &str) -> Result<()> {
@@ -86,14 +74,16 @@ pub fn identity() -> Result<Option<String>> {
 }
 
 /// The planner has checked all this. It is checked again here since a mistake would lose a cluster.
-fn ensure_cluster(id: Option<&str>) -> Result<()> {
-    let held = observe()?.cluster_id().map(str::to_owned);
+/// Gives the state that the node holds.
+fn ensure_cluster(id: Option<&str>) -> Result<Observation> {
+    let state = observe()?;
+    let held = state.cluster_id();
     ensure!(
-        held.is_none() || held.as_deref() == id,
+        held.is_none() || held == id,
         "this host already belongs to cluster {}",
         held.unwrap_or_default()
     );
-    Ok(())
+    Ok(state)
 }
 
 fn fresh_keys(own: BTreeMap<Authority, Signer>) -> Result<Keyring> {
@@ -139,22 +129,20 @@ pub fn require_record() -> Result<Record> {
 }
 
 pub fn write_keyring(new: &Keyring) -> Result<()> {
-    ensure_cluster(Some(&new.cluster_id))?;
     ensure!(
-        observe()?.keyring.is_none_or(
-            |held| held.generation <= new.generation || held.cluster_id != new.cluster_id
-        ),
+        ensure_cluster(Some(&new.cluster_id))?.keyring.is_none_or(|held| held.generation
+            <= new.generation
+            || held.cluster_id != new.cluster_id),
         "this node holds newer keys"
     );
     store(layout::KEYRING, new)
 }
 
 pub fn write_record(new: &Record) -> Result<()> {
-    ensure_cluster(Some(&new.cluster_id))?;
     ensure!(
-        observe()?.record.is_none_or(
-            |held| held.generation <= new.generation || held.cluster_id != new.cluster_id
-        ),
+        ensure_cluster(Some(&new.cluster_id))?.record.is_none_or(|held| held.generation
+            <= new.generation
+            || held.cluster_id != new.cluster_id),
         "this node holds a newer record"
     );
     store(layout::RECORD, new)

@@ -35,7 +35,7 @@ struct Before {
 }
 
 fn load(unit: Unit) -> Result<Option<Before>> {
-    state::load(&unit.trial_path(), FORMAT)
+    state_file::load(&unit.trial_path(), FORMAT)
 }
 
 /// Saves what `replacing` will overwrite. What an unfinished trial saved is the last that worked, and stays.

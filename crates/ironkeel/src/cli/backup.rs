@@ -54,7 +54,7 @@ pub struct Identities {
 
 #[derive(Args)]
 pub struct Restore {
-    /// An archive on this machine, or a name or location from `backup list`
+    /// An archive or a bare etcd snapshot on this machine, or a name or location from `backup list`
     #[arg(required_unless_present = "from_node")]
     pub file: Option<PathBuf>,
     /// Take this member's data instead, when most members are lost for good

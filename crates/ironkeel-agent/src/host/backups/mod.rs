@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 use super::census::Store;
 use super::etcd::Etcd;
 use super::session::value;
-use super::{disk, state};
+use super::{disk, state, state_file};
 use crate::archive::s3::{Bucket, Download};
 use crate::protocol::{BackupRequest, Listing, SILENCE};
 use crate::service::files::log_change;
@@ -38,7 +38,7 @@ struct LastCopy {
 }
 
 fn last_copy() -> Option<i64> {
-    Some(state::load::<LastCopy>(LAST_COPY, FORMAT).ok()??.taken)
+    Some(state_file::load::<LastCopy>(LAST_COPY, FORMAT).ok()??.taken)
 }
 
 fn note_copy(taken: i64) -> Result<()> {

@@ -3,9 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use ironkeel_core::backup::{self, FORMAT, Kind, Outcome, Place, Schedule, Stored};
 use ironkeel_core::finding::size;
+use ironkeel_core::record::read_versioned;
 use ironkeel_core::{layout, render};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,11 @@ use crate::host::{disk, lock, state, state_file};
 use crate::service::files::log_change;
 
 fn schedule() -> Result<Option<Schedule>> {
-    state::load(layout::BACKUP_SETTINGS, FORMAT)
+    let path = layout::BACKUP_SETTINGS;
+    let parse = |text: String| {
+        read_versioned(&text, FORMAT).map_err(|why| anyhow!("cannot use {path}: {why}"))
+    };
+    disk::read(path)?.map(parse).transpose()
 }
 
 /// The file that says how each place has fared.
@@ -28,7 +33,7 @@ struct Outcomes {
 
 /// By place. A damaged file counts as empty, and the next round writes it again.
 pub fn outcomes() -> BTreeMap<String, Outcome> {
-    let stored = state::load::<Outcomes>(layout::BACKUP_REPORT, FORMAT);
+    let stored = state_file::load::<Outcomes>(layout::BACKUP_REPORT, FORMAT);
     stored.ok().flatten().map(|it| it.places).unwrap_or_default()
 }
 
