@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
-use ironkeel_core::layout;
+use ironkeel_core::model::layout;
+use ironkeel_wire::hash::Hasher;
 use nix::sys::stat::{Mode, umask};
 
-use crate::{Hasher, host, service};
+use crate::actions::images;
+use crate::daemon::{self, reboots, upkeep};
+use crate::{balancer, probe_pod, session};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -29,21 +32,21 @@ pub fn run(command: Command) -> Result<()> {
     umask(Mode::from_bits_truncate(0o022));
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match command {
-        Command::Serve => host::serve(runtime()?),
+        Command::Serve => session::serve(runtime()?),
         Command::Digest => {
             println!("{}", Hasher::of_file(Path::new("/proc/self/exe"))?);
             Ok(())
         }
         Command::Balancer => {
-            runtime()?.block_on(service::balancer::run(Path::new(layout::BALANCER_SETTINGS)))
+            runtime()?.block_on(balancer::run(Path::new(layout::BALANCER_SETTINGS)))
         }
         Command::Node => runtime()?.block_on(async {
-            host::start_upkeep()?;
-            tokio::spawn(host::keep_images());
-            tokio::spawn(host::keep_reboots());
-            service::node::run(Path::new(layout::NODE_SETTINGS)).await
+            upkeep::start()?;
+            tokio::spawn(images::keep());
+            tokio::spawn(reboots::keep());
+            daemon::run(Path::new(layout::NODE_SETTINGS)).await
         }),
-        Command::ProbeServe { name } => host::probe_pod::serve(&name),
-        Command::ProbeGet { target } => host::probe_pod::get(&target),
+        Command::ProbeServe { name } => probe_pod::serve(&name),
+        Command::ProbeGet { target } => probe_pod::get(&target),
     }
 }

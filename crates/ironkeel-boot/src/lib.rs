@@ -8,6 +8,7 @@ pub mod loader;
 pub mod power;
 mod script;
 mod server;
+mod shared;
 pub mod site;
 mod store;
 mod tftp;

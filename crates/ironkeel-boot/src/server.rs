@@ -6,22 +6,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use ipnet::Ipv4Net;
-use ironkeel_core::finding::list;
-use ironkeel_core::provision::Dhcp;
+use ironkeel_core::base::text::list;
+use ironkeel_core::model::boot::Dhcp;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::task::JoinSet;
 
+use crate::shared::Shared;
 use crate::site::Site;
 use crate::watch::{Seen, Watch};
 use crate::{Store, dhcp, http, tftp};
-
-pub(crate) struct Shared {
-    pub site: Site,
-    pub watch: Watch,
-    pub store: Store,
-}
 
 /// It stops when it is dropped.
 pub struct Server {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use ipnet::Ipv4Net;
-use ironkeel_core::artifact::Arch;
-use ironkeel_core::provision::Dhcp;
+use ironkeel_core::model::artifact::Arch;
+use ironkeel_core::model::boot::Dhcp;
 
 use crate::loader::Loader;
 

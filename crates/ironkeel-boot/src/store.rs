@@ -5,8 +5,8 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_core::provision::state::{FORMAT, State};
-use ironkeel_core::record::read_versioned;
+use ironkeel_core::state::boot::{FORMAT, State};
+use ironkeel_core::state::stored::read_versioned;
 
 #[derive(Clone)]
 pub struct Store {

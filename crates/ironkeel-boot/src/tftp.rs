@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::io::{AsyncRead, Cursor, Sink};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::server::Shared;
+use crate::shared::Shared;
 
 pub const PORT: u16 = 69;
 /// Each holds a socket.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ironkeel_core::provision::stage::{Sighting, Stage};
+use ironkeel_core::plan::install::stage::{Sighting, Stage};
 use serde::{Deserialize, Serialize};
 
 use crate::site::{Known, Site};

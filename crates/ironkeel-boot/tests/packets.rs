@@ -7,7 +7,7 @@ use ironkeel_boot::dhcp::{PROXY_PORT, SERVER_PORT, answer};
 use ironkeel_boot::loader::Loader;
 use ironkeel_boot::site::{Discovery, Known, Lease, Site};
 use ironkeel_boot::watch::{MOST_STRANGERS, Watch};
-use ironkeel_core::provision::Dhcp;
+use ironkeel_core::model::boot::Dhcp;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

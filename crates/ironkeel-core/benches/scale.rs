@@ -8,7 +8,7 @@ mod model;
 
 use std::time::Instant;
 
-use ironkeel_core::observation::World;
+use ironkeel_core::observed::World;
 use ironkeel_core::plan::{self, Intent, Memory, Plan};
 use peak_alloc::PeakAlloc;
 

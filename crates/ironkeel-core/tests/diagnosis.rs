@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use ironkeel_core::config;
-use ironkeel_core::diagnosis::{
-    self,
-    evidence::{Evidence, Exam, HostFirewall, Listener, Port, Purpose, Reach},
-};
 use ironkeel_core::finding::{Finding, Severity};
 use ironkeel_core::model::Cluster;
-use ironkeel_core::observation::{Activity, Observation};
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::{Activity, Observation};
 use ironkeel_core::plan::{self, Intent, Survey};
-use ironkeel_core::unit::Unit;
+use ironkeel_core::report::diagnosis;
+use ironkeel_core::report::diagnosis::evidence::{
+    Evidence, Exam, HostFirewall, Listener, Port, Purpose, Reach,
+};
 
 const FILE: &str = include_str!("recorded/cluster.yaml");
 

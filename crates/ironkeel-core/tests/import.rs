@@ -1,7 +1,7 @@
 //! The readers behind `init`.
 
 use ironkeel_core::config;
-use ironkeel_core::import::{self, Draft, Problem};
+use ironkeel_core::config::import::{self, Draft, Problem};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -1,10 +1,11 @@
 //! The kubelet's defaults: for a new node, and for one whose pods run already.
 
-use ironkeel_core::kubelet::allocatable::{Capacity, Load, Resources, Space};
-use ironkeel_core::kubelet::safeguards::{COMPLETE, Unguarded};
-use ironkeel_core::observation::Facts;
+use ironkeel_core::config;
+use ironkeel_core::model::kubelet::allocatable::{Capacity, Load, Resources, Space};
+use ironkeel_core::model::{kubelet, layout};
+use ironkeel_core::observed::{Facts, Unguarded};
 use ironkeel_core::render::{self, Join, Shared};
-use ironkeel_core::{config, kubelet, layout};
+use ironkeel_core::rules::safeguards::COMPLETE;
 use serde_json::{Value, json};
 
 const GIB: u64 = 1 << 30;

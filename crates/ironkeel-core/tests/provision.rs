@@ -2,12 +2,14 @@
 
 use ironkeel_core::config;
 use ironkeel_core::model::Cluster;
-use ironkeel_core::provision::disk::{Content, Disk, Hardware};
-use ironkeel_core::provision::stage::{Sighting, Stage};
-use ironkeel_core::provision::state::{self, Contact, Entry, Marker, Phase, State, Task};
-use ironkeel_core::provision::vendor::Part;
-use ironkeel_core::provision::{Dhcp, Os, Source, blanks, first_boot};
-use ironkeel_core::record::read_versioned;
+use ironkeel_core::model::boot::vendor::Part;
+use ironkeel_core::model::boot::{Dhcp, Os, Source, blanks};
+use ironkeel_core::plan::install::disk::{Content, Disk, Hardware};
+use ironkeel_core::plan::install::stage::{Sighting, Stage};
+use ironkeel_core::plan::install::{self, Contact, Task};
+use ironkeel_core::render::first_boot;
+use ironkeel_core::state::boot::{self, Entry, Marker, Phase, State};
+use ironkeel_core::state::stored::read_versioned;
 use serde_json::json;
 
 const FILE: &str = "\
@@ -164,12 +166,12 @@ fn only_a_silent_newcomer_is_armed_without_an_order() {
         (&own, entry(Phase::Armed, true), Contact::Silent, Some(Task::Boot)),
     ] {
         assert_eq!(
-            state::task(cluster, "w1", entry.as_ref(), contact, false),
+            install::task(cluster, "w1", entry.as_ref(), contact, false),
             wanted,
             "{entry:?} {contact:?}"
         );
         assert_eq!(
-            state::task(cluster, "w1", entry.as_ref(), contact, true),
+            install::task(cluster, "w1", entry.as_ref(), contact, true),
             None,
             "a member is never installed"
         );
@@ -180,8 +182,8 @@ fn only_a_silent_newcomer_is_armed_without_an_order() {
 fn state_and_marker_of_format_1_open_and_one_order_is_one_install() {
     let state = r#"{"format": 1, "machines": {"w1": {"phase": "done", "ticket": "a", "reinstall": false, "hostKey": "k"}}}"#;
     let marker = r#"{"format": 1, "cluster": "prod", "node": "w1", "ticket": "a", "hostKey": "k"}"#;
-    let mut state: State = read_versioned(state, state::FORMAT).unwrap();
-    let old: Marker = read_versioned(marker, state::FORMAT).unwrap();
+    let mut state: State = read_versioned(state, boot::FORMAT).unwrap();
+    let old: Marker = read_versioned(marker, boot::FORMAT).unwrap();
     assert!(
         old.fulfils(&State::default().arm("w1", "b".to_owned(), false)),
         "a lost state costs no disk"

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use ironkeel_core::cert::{Authority, Leaf};
-use ironkeel_core::config;
-use ironkeel_core::layout::{self, port};
+use ironkeel_core::config::{self, owned};
+use ironkeel_core::model::cert::{Authority, Leaf};
+use ironkeel_core::model::layout::{self, port};
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Node, Role};
-use ironkeel_core::observation::Facts;
-use ironkeel_core::render::{self, Configs, Join, Shared, owned};
-use ironkeel_core::service::{BalancerSettings, NodeSettings};
-use ironkeel_core::spec::{Content, Image, NodeSpec};
-use ironkeel_core::unit::Unit;
+use ironkeel_core::observed::Facts;
+use ironkeel_core::render::spec::{Content, Image, NodeSpec};
+use ironkeel_core::render::{self, Configs, Join, Shared};
+use ironkeel_core::services::{BalancerSettings, NodeSettings};
 use serde_json::{Value, json};
 
 const PAGE: &str = include_str!("../../../docs/nodes.md");
@@ -330,7 +330,7 @@ fn containerds_config_follows_its_version() {
 #[test]
 fn the_page_names_everything_that_is_placed() {
     // From the source, so that a new path or port is noticed even if it is in no list.
-    let source = include_str!("../src/layout.rs");
+    let source = include_str!("../src/model/layout.rs");
     let paths = source.split('"').filter(|text| text.starts_with('/') && !text.contains('\n'));
     let ports = source.lines().filter_map(|line| line.split_once(": u16 = ")?.1.strip_suffix(';'));
     let mut wanted: Vec<_> = paths.map(|path| format!("`{path}")).collect();

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use crate::cache::{Guest, Mirror};
+use crate::host::ssh;
 use crate::lab::Lab;
 use crate::network::BRIDGE;
 use crate::plan::{FLOATING_ADDRESS, GATEWAY, Kind, Plan, mac};
-use crate::{ssh, system};
+use crate::system;
 
 /// The hosts share the machine's disk, which may be nearly full and still have room, and its
 /// connection tracking table, which they cannot resize.

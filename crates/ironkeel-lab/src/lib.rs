@@ -10,17 +10,16 @@ mod cluster_file;
 mod down;
 mod host;
 mod lab;
+mod listing;
 mod network;
 mod plan;
 mod preflight;
 mod proxy;
 mod session;
-mod ssh;
 mod system;
 mod up;
 mod vm;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -29,6 +28,7 @@ pub use cli::Args;
 use cli::{Command, Power};
 use host::Host;
 use lab::Lab;
+use listing::print_hosts;
 
 /// Runs a `lab` command. `json` selects JSON for the commands that print data.
 ///
@@ -78,24 +78,4 @@ pub fn run(args: Args, json: bool) -> Result<ExitCode> {
         Command::Supervise { host } => host::supervise(&Host::find(&lab, &host)?)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn print_hosts(lab: &Lab, json: bool) -> Result<()> {
-    let hosts =
-        Host::all(lab)?.into_iter().map(|it| (it.is_on(), it.is_cut(), it.name, it.address));
-    let all = hosts.chain(
-        vm::Vm::all(lab)?.into_iter().map(|it| (it.is_on(), it.is_cut(), it.name, it.address)),
-    );
-    let mut out = std::io::stdout().lock();
-    if json {
-        let describe = |(on, cut, name, address)| serde_json::json!({"name": name, "address": address, "on": on, "cut": cut});
-        writeln!(out, "{:#}", all.map(describe).collect::<serde_json::Value>())?;
-        return Ok(());
-    }
-    writeln!(out, "{:<9}{:<16}STATE", "NAME", "ADDRESS")?;
-    for (on, cut, name, address) in all {
-        let (power, cut) = (if on { "on" } else { "off" }, if cut { ", cut" } else { "" });
-        writeln!(out, "{name:<9}{address:<16}{power}{cut}")?;
-    }
-    Ok(())
 }

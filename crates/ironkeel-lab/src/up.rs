@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail};
 
 use crate::cache::{self, Cache, Guest};
 use crate::cli::Up;
-use crate::host::Host;
+use crate::host::{Host, ssh};
 use crate::lab::{Lab, Record};
 use crate::network::Network;
 use crate::plan::{KUBERNETES_VERSIONS, Kind, Plan};
 use crate::vm::Vm;
-use crate::{cluster_file, preflight, session, ssh, system};
+use crate::{cluster_file, preflight, session, system};
 
 pub fn up(lab: &Lab, options: &Up, json: bool) -> Result<ExitCode> {
     preflight::require_tools()?;
@@ -21,7 +21,7 @@ pub fn up(lab: &Lab, options: &Up, json: bool) -> Result<ExitCode> {
     boot_hosts(lab, options)?;
 
     if options.hosts_only {
-        crate::print_hosts(lab, json)?;
+        crate::listing::print_hosts(lab, json)?;
         match lab.record()?.plan.pxe {
             0 => eprintln!("Next: ironkeel -c {:?} apply", lab.cluster_file()),
             _ => eprintln!(

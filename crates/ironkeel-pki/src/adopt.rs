@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use ironkeel_core::cert::{Authority, San};
-use ironkeel_core::finding::{date, list};
-use ironkeel_core::keyring::{Secret, Signer};
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::base::text::{date, list};
+use ironkeel_core::model::cert::{Authority, San};
+use ironkeel_core::state::keyring::Signer;
 
 use crate::inspect::{encode, with_first};
 use crate::{Key, certificates_in, inspect};

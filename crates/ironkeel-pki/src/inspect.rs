@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ironkeel_core::cert::{CertInfo, San, Subject, Usage};
+use ironkeel_core::model::cert::{CertInfo, San, Subject, Usage};
 use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate};
 use x509_parser::x509::AttributeTypeAndValue;
 

@@ -1,9 +1,11 @@
 //! Makes a cluster's secrets, and describes them without giving them away.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ironkeel_core::cert::Authority;
-use ironkeel_core::keyring::{EncryptionKey, FORMAT, Keyring, KeyringInfo, Secret, SignerInfo};
-use ironkeel_core::{digest, layout};
+use ironkeel_core::base::digest;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::cert::Authority;
+use ironkeel_core::model::layout;
+use ironkeel_core::state::keyring::{EncryptionKey, FORMAT, Keyring, KeyringInfo, SignerInfo};
 use rcgen::{KeyPair, RsaKeySize};
 
 use crate::sign::new_authority;

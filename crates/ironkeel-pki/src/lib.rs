@@ -1,10 +1,10 @@
 //! Keys, certificates and their inspection. Time comes in as Unix seconds; nothing here does I/O.
 
 mod adopt;
-mod inspect;
+pub mod inspect;
 mod keyring;
 mod names;
-mod sign;
+pub mod sign;
 mod ssh;
 
 pub use adopt::{adopt_authority, adopt_certificate, adopt_pair, keep_apart};

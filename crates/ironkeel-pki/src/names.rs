@@ -1,7 +1,7 @@
 //! Puts names into a certificate that rcgen cannot write, since it keeps one value for each
 //! attribute: a company CA's `DC=…, DC=…`, or a person's several groups.
 
-use ironkeel_core::cert::Subject;
+use ironkeel_core::model::cert::Subject;
 use rcgen::{KeyPair, SigningKey};
 use x509_parser::asn1_rs::{Any, FromDer};
 

@@ -1,7 +1,8 @@
 //! Makes keys, CAs and leaves.
 
-use ironkeel_core::cert::{Authority, BACKDATE_SECONDS, CertSpec, San, Subject, Usage};
-use ironkeel_core::keyring::{Keyring, Secret, Signer};
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::cert::{Authority, BACKDATE_SECONDS, CertSpec, San, Subject, Usage};
+use ironkeel_core::state::keyring::{Keyring, Signer};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData, SanType, SerialNumber,
@@ -125,7 +126,7 @@ pub fn sign_with(
 
 #[cfg(test)]
 mod tests {
-    use ironkeel_core::cert::HeldCert;
+    use ironkeel_core::model::cert::HeldCert;
 
     use super::*;
     use crate::{describe, new_keyring};

@@ -3,7 +3,7 @@
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ironkeel_core::keyring::Secret;
+use ironkeel_core::base::secret::Secret;
 use pem::{EncodeConfig, LineEnding, Pem};
 
 use crate::{Result, random};

@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
-use ironkeel_core::cert::Authority;
-use ironkeel_core::keyring::{Secret, Signer};
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::cert::Authority;
+use ironkeel_core::state::keyring::Signer;
 use ironkeel_pki::{adopt_authority, keep_apart};
 use tempfile::TempDir;
 

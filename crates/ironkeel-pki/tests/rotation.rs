@@ -1,8 +1,8 @@
 //! What a keyring accepts and uses in each phase of a rotation.
 
-use ironkeel_core::cert::Authority;
-use ironkeel_core::keyring::Keyring;
-use ironkeel_core::rotation::Target;
+use ironkeel_core::model::cert::Authority;
+use ironkeel_core::state::keyring::Keyring;
+use ironkeel_core::state::rotation::Target;
 use ironkeel_pki::new_keyring;
 
 const NOW: i64 = 1_800_000_000;

@@ -4,7 +4,7 @@
 
 mod common;
 #[allow(dead_code, reason = "the tests use more of it")]
-#[path = "../tests/lab/mirror.rs"]
+#[path = "../tests/lab/checks/mirror.rs"]
 mod mirror;
 
 use std::time::Duration;

@@ -8,8 +8,8 @@ mod common;
 #[path = "../../ironkeel-core/tests/sim/model/mod.rs"]
 mod model;
 
-use ironkeel_core::overview;
 use ironkeel_core::plan::{self, Intent, Memory, Survey};
+use ironkeel_core::report::overview;
 use serde_json::json;
 
 use common::harness::{Browser, IRONKEEL, Run, Served};

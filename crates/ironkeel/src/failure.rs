@@ -3,9 +3,6 @@
 use std::process::ExitCode;
 
 use ironkeel_core::finding::Finding;
-use serde_json::json;
-
-use crate::output::Output;
 
 pub type Outcome<T = ExitCode> = Result<T, Failure>;
 
@@ -33,17 +30,6 @@ impl Failure {
 
     pub fn unchanged(self) -> Self {
         self.closing("Nothing was changed.")
-    }
-
-    pub fn report(self, output: &Output) -> ExitCode {
-        output.findings(&self.findings);
-        if let Some(closing) = &self.closing {
-            output.note(closing);
-        }
-        if output.is_json() && !self.findings.is_empty() {
-            output.json_line(&json!({"event": "failed", "findings": self.findings}));
-        }
-        ExitCode::from(self.status)
     }
 }
 

@@ -1,11 +1,12 @@
 //! Files on the operator's machine: text as people save it, and new files that overwrite nothing.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ironkeel_core::config::MAX_BYTES;
 use ironkeel_core::finding::Finding;
+use ironkeel_wire::hash::Hasher;
 use tempfile::NamedTempFile;
 
 use crate::failure::{Failure, Outcome};
@@ -38,7 +39,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 
 /// The time, for a file's name.
 pub fn stamp() -> String {
-    let now = ironkeel_core::finding::date(ironkeel_agent::now());
+    let now = ironkeel_core::base::text::date(ironkeel_wire::system::now());
     now.replace(['-', ':'], "").replace(" UTC", "").replace(' ', "-")
 }
 
@@ -69,6 +70,57 @@ pub fn keep_new(file: NamedTempFile, path: &Path) -> Result<()> {
     file.persist_noclobber(path)
         .map(drop)
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub const SHA256_DIGITS: usize = 64;
+
+/// A file on this machine, and the digest that it must have. The node checks that.
+#[derive(Clone, Debug)]
+pub struct Local {
+    pub path: PathBuf,
+    pub digest: String,
+    pub size: u64,
+}
+
+pub fn cache() -> Result<PathBuf> {
+    let xdg = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let base = xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    Ok(base
+        .context("there is no home folder for the download cache: set XDG_CACHE_HOME")?
+        .join("ironkeel"))
+}
+
+impl Local {
+    pub fn new(path: PathBuf, digest: String) -> Result<Self> {
+        let size =
+            path.metadata().with_context(|| format!("cannot read {}", path.display()))?.len();
+        Ok(Self { path, digest, size })
+    }
+
+    pub fn hashed(path: PathBuf) -> Result<Self> {
+        let digest =
+            Hasher::of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::new(path, digest)
+    }
+
+    /// Reads all of it, and fails unless it has the `expected` digest, of either kind.
+    pub async fn verified(path: PathBuf, expected: Option<String>) -> Result<Self> {
+        let work = move || {
+            let local = Self::hashed(path)?;
+            let Some(expected) = expected else { return Ok(local) };
+            let actual = match expected.len() {
+                SHA256_DIGITS => local.digest.clone(),
+                _ => Hasher::like(&expected).file(&local.path)?,
+            };
+            anyhow::ensure!(
+                actual == expected,
+                "wrong checksum: {} has {actual}, and should have {expected}",
+                local.path.display()
+            );
+            Ok(local)
+        };
+        tokio::task::spawn_blocking(work).await?
+    }
 }
 
 #[test]

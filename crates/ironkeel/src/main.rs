@@ -1,27 +1,15 @@
 //! The `ironkeel` executable: commands, SSH, downloads, the round loop and output. Policy is in
 //! `ironkeel-core`.
 
-mod addons;
-mod air_gap;
-mod approval;
-mod bundle;
 mod cli;
 mod commands;
-mod courier;
 mod downloads;
-mod examination;
+mod engine;
 mod failure;
 mod files;
-mod fleet;
 mod output;
-mod own_keys;
 mod project;
-mod provision;
-mod rounds;
-mod site_files;
-mod snapshots;
-mod ssh;
-mod steps;
+mod remote;
 mod ui;
 
 use std::process::ExitCode;
@@ -31,13 +19,14 @@ use clap::Parser;
 use cli::{Cli, ClusterCommand, Command};
 use failure::{Failure, Outcome};
 use output::Output;
+use remote::ssh;
 
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_lookups();
     let cli = Cli::parse();
     let output = if cli.relayed { Output::relayed() } else { Output::new(cli.output) };
-    run(cli, &output).unwrap_or_else(|failure| failure.report(&output))
+    run(cli, &output).unwrap_or_else(|failure| output.failure(failure))
 }
 
 /// A static glibc would load the host's modules for names, and crash on those of another version.

@@ -4,8 +4,8 @@ pub mod packet;
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use ironkeel_core::provision::Dhcp;
-use ironkeel_core::provision::stage::Stage;
+use ironkeel_core::model::boot::Dhcp;
+use ironkeel_core::plan::install::stage::Stage;
 
 use crate::loader::Loader;
 use crate::site::{Discovery, Lease, Site};

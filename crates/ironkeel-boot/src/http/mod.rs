@@ -20,7 +20,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::server::Shared;
+use crate::shared::Shared;
 use routes::Content;
 
 const CONNECTIONS: usize = 512;

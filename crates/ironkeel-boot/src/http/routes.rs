@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use bytes::Bytes;
-use ironkeel_core::artifact::Arch;
-use ironkeel_core::provision::stage::Stage;
-use ironkeel_core::provision::state::Phase;
+use ironkeel_core::model::artifact::Arch;
+use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::state::boot::Phase;
 
 use crate::script;
-use crate::server::Shared;
+use crate::shared::Shared;
 use crate::site::{Known, Served};
 use crate::watch::Stranger;
 
@@ -129,16 +129,15 @@ fn part<'a>(shared: &'a Shared, peer: IpAddr, ticket: &str, part: &str) -> Route
 
 #[cfg(test)]
 mod tests {
-    use ironkeel_core::provision::Dhcp;
+    use ironkeel_core::model::boot::Dhcp;
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed, TestRunner};
 
     use super::*;
-    use crate::Store;
-    use crate::dhcp;
     use crate::dhcp::packet::{Packet, kind, option};
     use crate::loader::Loader;
     use crate::site::{Discovery, Lease, Payload, Site};
+    use crate::{Store, dhcp};
 
     const MAC: &str = "02:00:5e:00:53:01";
     const LEASED: [u8; 4] = [203, 0, 113, 21];

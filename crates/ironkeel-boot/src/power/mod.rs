@@ -8,8 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ironkeel_core::keyring::Secret;
-use ironkeel_core::provision::Bmc;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::boot::Bmc;
 use tokio::time::{Instant, sleep};
 
 use program::Program;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use ironkeel_core::digest;
+use ironkeel_core::base::digest;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{
     WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ironkeel_core::keyring::Secret;
+use ironkeel_core::base::secret::Secret;
 use tokio::process::Command;
 
 use super::Order;

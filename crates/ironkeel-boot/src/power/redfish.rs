@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ironkeel_core::finding::list;
-use ironkeel_core::keyring::Secret;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::base::text::list;
 use reqwest::header::{ETAG, HeaderValue, IF_MATCH};
 use reqwest::{Client, ClientBuilder, Method, StatusCode, Url};
 use serde_json::{Value, json};

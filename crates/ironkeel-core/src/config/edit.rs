@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json};
 use super::outline::{self, Item, Shape, past_colon};
 use super::report::{Report, Span};
 use super::yaml::{self, Node, Value};
-use crate::finding::list;
+use crate::base::text::list;
 
 /// Whatever it holds, it stays one value.
 pub(crate) fn scalar(text: &str) -> String {

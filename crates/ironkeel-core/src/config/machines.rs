@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::types::{Secret, sections};
-use crate::provision::{Bond, Dhcp, Os, Vendor};
+use crate::model::boot::{Bond, Dhcp, Os, Vendor};
 
 sections! {
     pub struct Boot {

@@ -4,8 +4,10 @@
 //! of [`types`], and drops what does not fit, so that [`validate`] can still judge the rest.
 
 pub mod edit;
+pub mod import;
 pub mod machines;
 mod outline;
+pub mod owned;
 mod report;
 pub mod schema;
 mod shape;
@@ -15,9 +17,6 @@ mod validate;
 pub(crate) mod yaml;
 
 pub use report::Diagnostic;
-pub(crate) use shape::closest;
-pub(crate) use validate::values;
-pub use validate::values::{duration, mirror};
 
 use serde::Deserialize;
 

@@ -4,7 +4,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::types::Config;
-use crate::finding::list;
+use crate::base::text::list;
 
 const REQUIRED: &str = " Required.";
 const DEFAULT: &str = " Default: ";

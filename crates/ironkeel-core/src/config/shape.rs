@@ -5,7 +5,7 @@ use serde_json::{Map, Value as Json};
 use super::MAX_NODES;
 use super::report::Report;
 use super::yaml::{Entry, Node, Value};
-use crate::finding::list;
+use crate::base::text::{closest, list};
 
 pub fn read(tree: &Node, report: &mut Report) -> Option<Json> {
     conform(tree, &super::schema::strict(), "", report)
@@ -157,14 +157,6 @@ fn map_hint(schema: &Json) -> String {
         ["file", "env"] => "a secret is never inline: write {file: PATH} or {env: NAME}".to_owned(),
         ref keys => format!("write it as {{key: value}}; its keys are {}", list(keys)),
     }
-}
-
-pub fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let fold = |word: &str| word.to_lowercase().replace(['-', '_'], "");
-    let distance = |known: &str| strsim::damerau_levenshtein(&fold(word), &fold(known));
-    known
-        .filter(|known| distance(known) <= (known.len() / 4).max(1))
-        .min_by_key(|known| distance(known))
 }
 
 /// A path as a reader would say it: without indexes.

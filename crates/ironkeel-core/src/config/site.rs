@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::types::{Secret, sections};
-use crate::artifact::Arch;
 use crate::model::Role;
-use crate::site::SecurityLevel;
+use crate::model::artifact::Arch;
+use crate::model::site::SecurityLevel;
 
 sections! {
     pub struct Addon {

@@ -11,8 +11,8 @@ use serde::Deserialize;
 
 use super::machines::{Bmc, Boot, Disk, Link};
 use super::site;
+use crate::model::reboots::Day;
 use crate::model::{Args, Backend, Role};
-use crate::reboot::Day;
 
 /// Declares sections that refuse unknown keys.
 macro_rules! sections {

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::ledger::Ledger;
+use super::membership::ledger::Ledger;
 use super::node::Prepared;
+use super::step::Action;
 use super::{Memory, Plan, Standing, Survey, Witness, diff, gate};
-use crate::finding::{Finding, count, list};
-use crate::kube::{self, ApiView, NodeView, PodView};
-use crate::model::{Backend, Role};
-use crate::observation::Observation;
+use crate::base::text::{count, list};
+use crate::base::yaml;
+use crate::finding::Finding;
+use crate::model::unit::Unit;
+use crate::model::{self, Backend, Role};
+use crate::observed::Observation;
+use crate::observed::kube::{self, ApiView, NodeView, PodView};
 use crate::render::{self, objects};
-use crate::step::Action;
-use crate::unit::Unit;
 
 /// Whether CoreDNS has resolvers to pass other names to.
 fn forwards(survey: &Survey) -> bool {
@@ -28,8 +30,8 @@ fn stale<'v>(api: &ApiView, wanted: &'v [Value]) -> impl Iterator<Item = &'v Val
 
 fn difference(api: &ApiView, wanted: &Value) -> String {
     let live = api.objects.get(&kube::path(wanted)).map(|live| kube::project(live, wanted));
-    let live = live.map(|live| render::yaml(&live));
-    diff::unified(&kube::title(wanted), live.as_deref(), &render::yaml(wanted))
+    let live = live.map(|live| yaml::to_string(&live));
+    diff::unified(&kube::title(wanted), live.as_deref(), &yaml::to_string(wanted))
 }
 
 /// Ironkeel's objects that are not as wanted, by title: each with its diff, unless it is missing.
@@ -105,7 +107,7 @@ pub fn objects(
                 diff::unified(
                     &format!("Node/{}", node.name),
                     Some(&held(view, &shape)),
-                    &render::yaml(&shape),
+                    &yaml::to_string(&shape),
                 )
             });
             let carried = ledger.record.carried.get(&node.name).cloned();
@@ -119,13 +121,13 @@ pub fn objects(
 }
 
 /// The part of a Node's shape that is Ironkeel's business, as YAML.
-fn held(view: &NodeView, wanted: &kube::Shape) -> String {
+fn held(view: &NodeView, wanted: &model::Shape) -> String {
     let mut shape = view.shape.clone();
     shape
         .labels
         .retain(|key, _| wanted.labels.contains_key(key) || view.owned.labels.contains_key(key));
     shape.taints.retain(|taint| wanted.taints.contains(taint) || view.owned.taints.contains(taint));
-    render::yaml(&shape)
+    yaml::to_string(&shape)
 }
 
 pub fn conditions(survey: &Survey, plan: &mut Plan) {
@@ -206,7 +208,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
 fn is_hearsay(view: &NodeView, found: &Observation) -> bool {
     let uptime = found.units.get(&Unit::Kubelet).map_or(u64::MAX, |state| state.uptime_seconds);
     // Both figures are rounded. Later on, a step of the clock is the likelier cause.
-    uptime < super::units::YOUTH_SECONDS
+    uptime < super::node::units::YOUTH_SECONDS
         && view.reported.is_some_and(|at| at + 2 < found.facts.now - uptime.cast_signed())
 }
 

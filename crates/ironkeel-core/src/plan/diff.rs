@@ -3,14 +3,17 @@
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::observation::{FileState, Observation};
-use crate::spec::{Content, File};
+use crate::observed::{FileState, Observation};
+use crate::render::spec::{Content, File};
 
 pub fn is_current(file: &File, found: &Observation) -> bool {
     found.files.get(&file.path).is_some_and(|state| match file.content {
         // Whatever is there stays, unless it is Ironkeel's own link to another version.
         Content::DefaultLink(_)
-            if !state.text.as_ref().is_some_and(|text| text.contains(crate::layout::OPT)) =>
+            if !state
+                .text
+                .as_ref()
+                .is_some_and(|text| text.contains(crate::model::layout::OPT)) =>
         {
             true
         }
@@ -20,7 +23,7 @@ pub fn is_current(file: &File, found: &Observation) -> bool {
     })
 }
 
-/// Whether [`crate::kube::project`] would give `wanted` back, found without building anything.
+/// Whether [`crate::observed::kube::project`] would give `wanted` back, found without building anything.
 pub fn holds(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (Value::Object(live), Value::Object(wanted)) => {

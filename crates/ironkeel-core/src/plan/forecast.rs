@@ -1,10 +1,11 @@
 //! What a plan means for quorum and for the API, and what it cannot show, in a few sentences.
 
-use super::{Plan, Standing, Survey, quorum};
-use crate::finding::{count, list};
+use super::step::Action;
+use super::{Plan, Standing, Survey};
+use crate::base::text::{count, list};
+use crate::model::unit::Unit;
 use crate::model::{Node, Role};
-use crate::step::Action;
-use crate::unit::Unit;
+use crate::rules::quorum;
 
 /// Why later rounds may find disruptive steps that `plan` lacks.
 pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::artifact::Artifact;
+use super::step::{Action, Step};
 use crate::model::Cluster;
-use crate::rotation::Phase;
-use crate::step::{Action, Step};
+use crate::model::artifact::Artifact;
+use crate::state::rotation::Phase;
 
 #[derive(Clone, Copy)]
 pub struct Intent<'a> {

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Survey;
-use crate::artifact::Artifact;
-use crate::keyring::KeyringInfo;
+use crate::base::version::Versions;
+use crate::model::artifact::Artifact;
 use crate::model::{Cluster, Node};
-use crate::observation::Facts;
+use crate::observed::Facts;
+use crate::render::spec::NodeSpec;
 use crate::render::{self, Configs, Join, Shared, objects};
-use crate::spec::NodeSpec;
-use crate::version::Versions;
+use crate::state::keyring::KeyringInfo;
 
 /// A render is used again only if all that it was made from is equal, so one memory can serve any
 /// sequence of plans.

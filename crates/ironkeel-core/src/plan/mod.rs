@@ -4,50 +4,42 @@
 //! with nothing before them are safe now. The caller performs those, observes, and plans again,
 //! which is also how it resumes after a crash.
 
-mod admission;
+pub mod addons;
 mod api;
-mod approval;
-pub mod copies;
-mod cordons;
-mod departure;
+pub(crate) mod checks;
 pub(crate) mod diff;
-pub(crate) mod fitness;
 mod forecast;
-mod growth;
+pub mod install;
 mod intent;
-mod ledger;
+pub mod membership;
 mod memory;
 mod node;
-pub mod patience;
-pub mod quorum;
-mod reboot;
-pub mod recovery;
-mod rollout;
+pub mod restore;
+pub mod rollout;
 pub mod rotation;
-mod standing;
-mod steadiness;
-mod storage;
+mod safety;
+pub mod step;
 pub mod supplies;
 mod survey;
-mod units;
-mod upgrade;
-pub mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use crate::finding::Finding;
-use crate::observation::World;
-use crate::step::{Action, Step};
-use crate::unit::Unit;
-pub use admission::absence;
-pub(crate) use admission::{fixed, identity};
+use crate::model::unit::Unit;
+use crate::observed::World;
 pub use api::{dns_problem, stale_objects};
-pub use approval::Approval;
+use checks::admission;
+pub use checks::admission::absence;
+pub(crate) use checks::admission::{fixed, identity};
 pub use intent::{Allow, Intent, Options};
+use membership::{departure, growth, ledger};
 pub use memory::Memory;
-pub use standing::Standing;
+use node::units;
+use rollout::{cordons, reboot, steadiness};
+use step::{Action, Step};
+pub use survey::standing::Standing;
 pub use survey::{Survey, forget_strangers, newest_record};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

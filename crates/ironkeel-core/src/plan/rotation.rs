@@ -3,10 +3,12 @@
 
 use std::collections::BTreeMap;
 
+use super::step::Action;
 use super::{Allow, Plan, Standing, Survey, absence};
-use crate::finding::{Finding, list};
-use crate::rotation::{Holder, Phase, Progress, Target};
-use crate::step::Action;
+use crate::base::text::list;
+use crate::finding::Finding;
+use crate::observed::pods::Holder;
+use crate::state::rotation::{Phase, Progress, Target};
 
 /// How long a run waits for a node that is away.
 const ABSENCE_SECONDS: u64 = 600;
@@ -101,7 +103,7 @@ pub fn precious_pods<'a>(
     allow: Allow,
 ) -> Option<Finding> {
     let precious = holders.into_iter().filter(|it| !it.pod.terminating && is_precious(it, allow));
-    let pods = super::cordons::titles(&Vec::from_iter(precious.map(|holder| &holder.pod)));
+    let pods = super::rollout::cordons::titles(&Vec::from_iter(precious.map(|holder| &holder.pod)));
     if pods.is_empty() {
         None
     } else if allow.stale_pods {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use super::step::Action;
 use super::{Intent, Plan, Survey};
-use crate::artifact::{Arch, Artifact, Program, Release};
+use crate::model::artifact::{Arch, Artifact, Program, Release};
+use crate::model::boot::Source;
 use crate::model::{Cluster, Role};
-use crate::observation::{Facts, World};
-use crate::provision::Source;
+use crate::observed::{Facts, World};
 use crate::render::{self, Join};
-use crate::step::Action;
 
 #[derive(Debug, PartialEq)]
 pub enum Supply<'a> {
@@ -82,5 +82,7 @@ pub fn of<'a>(cluster: &'a Cluster, world: &World, plan: &Plan) -> Vec<Supply<'a
 
 fn is_chart(cluster: &Cluster, name: &str) -> bool {
     let mut addons = cluster.site.addons.iter();
-    addons.any(|it| it.name == name && matches!(it.source, crate::addons::Source::Chart { .. }))
+    addons.any(|it| {
+        it.name == name && matches!(it.source, crate::model::addons::Source::Chart { .. })
+    })
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use crate::cert::{self, CertSpec, Leaf, San, Subject};
+use crate::model::cert::{self, CertSpec, Leaf, San, Subject};
 use crate::model::{Backend, Network, Node, Role};
-use crate::renewal::Issuance;
+use crate::render;
+use crate::state::record::{Issuance, Record};
 
 pub fn of(node: &Node, network: &Network, issuance: &Issuance) -> BTreeMap<Leaf, CertSpec> {
     let needed = |leaf: &Leaf| match leaf {
@@ -61,4 +62,20 @@ fn subject(leaf: Leaf, node: &Node, issuance: &Issuance) -> Subject {
         sans,
         more_groups: Vec::new(),
     }
+}
+
+/// The name of the member that has this identity key, and all the certificates that it may have.
+pub fn entitlement<'r>(
+    record: &'r Record,
+    identity: &str,
+) -> Result<(&'r str, BTreeMap<Leaf, CertSpec>), String> {
+    let (name, member) = record
+        .members
+        .iter()
+        .find(|(_, member)| member.identity == identity && !member.departing)
+        .ok_or("this node's identity key is not that of a member")?;
+    if record.issuance.lifetime_seconds == 0 {
+        return Err("the record does not say what to sign: run `ironkeel apply`".to_owned());
+    }
+    Ok((name, render::certs::of(&member.node(name), &record.network, &record.issuance)))
 }

@@ -2,15 +2,16 @@
 
 use std::net::Ipv4Addr;
 
+use super::spec::{File, NodeSpec};
 use super::systemd::Service;
-use super::{Scene, kubeconfig, outbound, policies, yaml};
-use crate::artifact::{Artifact, Program};
-use crate::cert::{self, Authority, Leaf};
-use crate::layout::{self, port};
+use super::{Scene, kubeconfig, outbound, policies};
+use crate::base::yaml;
+use crate::model::artifact::{Artifact, Program};
+use crate::model::cert::{self, Authority, Leaf};
+use crate::model::layout::{self, port};
+use crate::model::site::Form;
+use crate::model::unit::Unit;
 use crate::model::{Role, https};
-use crate::site::Form;
-use crate::spec::{File, NodeSpec};
-use crate::unit::Unit;
 
 pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
     let (cluster, node) = (scene.cluster, scene.node);
@@ -30,7 +31,10 @@ pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
         .shared_flag("client-ca-file", layout::CLUSTER_TRUST)
         .file_flag(
             "authentication-config",
-            File::text(layout::AUTHENTICATION_CONFIG, yaml(&policies::authentication(scene))),
+            File::text(
+                layout::AUTHENTICATION_CONFIG,
+                yaml::to_string(&policies::authentication(scene)),
+            ),
         )
         .flag("authorization-mode", "Node,RBAC")
         .flag("enable-admission-plugins", "NodeRestriction")

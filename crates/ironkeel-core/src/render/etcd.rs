@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use super::Scene;
+use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
-use crate::artifact::Program;
-use crate::cert::Leaf;
-use crate::layout::{self, port};
+use crate::model::artifact::Program;
+use crate::model::cert::Leaf;
 use crate::model::https;
-use crate::spec::{File, NodeSpec};
+use crate::model::layout::{self, port};
 
 /// What a member with no data is told. It has a file of its own, which is no reason to restart.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,13 +1,13 @@
 //! The user's own files and units, data folders on other mounts, and the login shell's settings.
 
 use super::Scene;
+use super::spec::{Content, File};
 use super::systemd::{HEADER, Service};
-use crate::cert::Leaf;
-use crate::layout::{self, port};
+use crate::model::cert::Leaf;
+use crate::model::layout::{self, port};
+use crate::model::site::Form;
+use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
-use crate::site::Form;
-use crate::spec::{Content, File};
-use crate::unit::Unit;
 
 const DATA: [(Unit, &str); 3] = [
     (Unit::Etcd, layout::ETCD_DATA),

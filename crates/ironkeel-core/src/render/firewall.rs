@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::spec::File;
 use super::systemd::HEADER;
-use crate::finding::list;
-use crate::layout::{self, port};
+use crate::base::text::list;
+use crate::model::layout::{self, port};
 use crate::model::{Cluster, Node};
-use crate::observation::Observation;
-use crate::spec::File;
+use crate::observed::Observation;
 
 pub const TABLE: &str = "ironkeel-firewall";
 

@@ -4,18 +4,17 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::yaml;
-use crate::cert::Leaf;
-use crate::layout;
-use crate::model::https;
-use crate::site::Oidc;
-use crate::spec::File;
+use super::spec::File;
+use crate::base::yaml;
+use crate::model::cert::Leaf;
+use crate::model::site::Oidc;
+use crate::model::{https, layout};
 
 /// For a program that reaches the API at `port` on loopback.
 pub(super) fn file(path: &str, port: u16, leaf: Leaf) -> File {
     let cluster = json!({"server": https(Ipv4Addr::LOCALHOST.into(), port), "certificate-authority": layout::CLUSTER_TRUST});
     let user = json!({"client-certificate": leaf.cert_path(), "client-key": leaf.key_path()});
-    File::text(path, yaml(&document("local", leaf.profile().stem, cluster, user)))
+    File::text(path, yaml::to_string(&document("local", leaf.profile().stem, cluster, user)))
 }
 
 /// A kubeconfig with one context, named `name`.

@@ -4,17 +4,18 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
+use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
-use super::{Configs, Scene, kubeconfig, role_taint, yaml};
-use crate::artifact::Program;
-use crate::cert::Leaf;
-use crate::kubelet::safeguards::{self, Safeguard};
-use crate::kubelet::{self, Fields, shutdown};
-use crate::layout::{self, port};
+use super::{Configs, Scene, kubeconfig, role_taint};
+use crate::base::yaml;
+use crate::model::artifact::Program;
+use crate::model::cert::Leaf;
+use crate::model::kubelet::{self, Fields, shutdown};
+use crate::model::layout::{self, port};
+use crate::model::unit::Unit;
 use crate::model::{Cluster, Taint};
-use crate::service::Firewall;
-use crate::spec::{File, NodeSpec};
-use crate::unit::Unit;
+use crate::rules::safeguards::{self, Safeguard};
+use crate::services::Firewall;
 
 static KUBELET_KUBECONFIG: LazyLock<File> = LazyLock::new(|| {
     kubeconfig::file(layout::KUBELET_KUBECONFIG, port::BALANCER, Leaf::KubeletClient)
@@ -42,7 +43,7 @@ pub type Rendered = (String, u64);
 pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
     // The file keeps `sysctl --system` from undoing it.
     spec.files.push(File::text(layout::SYSCTLS, format!("{HEADER}\nnet.ipv4.ip_forward = 1\n")));
-    let modules = crate::kernel::loaded(scene.cluster, scene.node, scene.facts).join("\n");
+    let modules = crate::rules::kernel::loaded(scene.cluster, scene.node, scene.facts).join("\n");
     spec.files.push(File::text(layout::MODULES, format!("{HEADER}\n{modules}\n")));
     if !scene.node.runs(Unit::Containerd) {
         super::runtime::link_plugins(scene, spec);
@@ -61,7 +62,7 @@ pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Ser
     };
     let (config, delay) = configs.kubelet.entry(traits).or_insert_with_key(|traits| {
         let config = config(scene.cluster, traits);
-        (yaml(&config), shutdown::delay_seconds(&config))
+        (yaml::to_string(&config), shutdown::delay_seconds(&config))
     });
     let heading = if safeguards.postponed.is_empty() { safeguards::COMPLETE } else { "" };
     // The kubelet's own drop-in for logind would lose to that of unattended-upgrades.

@@ -1,19 +1,21 @@
 //! From the model and a host's facts to the [`NodeSpec`] of that host.
 
-pub(crate) mod certs;
+pub mod certs;
 mod control_plane;
 mod etcd;
 mod extras;
 pub mod firewall;
+pub mod first_boot;
 pub mod kubeconfig;
 mod kubelet;
 mod node_services;
 pub mod objects;
 mod outbound;
-pub mod owned;
 mod policies;
+pub mod reboot_hold;
 mod reboots;
 mod runtime;
+pub mod spec;
 mod systemd;
 
 use std::collections::BTreeMap;
@@ -21,18 +23,16 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use crate::artifact::{Artifact, Program, Release};
-use crate::cert::Authority;
-use crate::keyring::KeyringInfo;
-use crate::kube::Shape;
-use crate::layout;
-use crate::model::{Cluster, Node, Role, Taint};
-use crate::observation::Facts;
-use crate::spec::{Content, File, NodeSpec};
-use crate::unit::Unit;
-use crate::version::Versions;
+use crate::base::version::Versions;
+use crate::model::artifact::{Artifact, Program, Release};
+use crate::model::cert::Authority;
+use crate::model::unit::Unit;
+use crate::model::{Cluster, Node, Role, Shape, Taint, layout};
+use crate::observed::Facts;
+use crate::state::keyring::KeyringInfo;
 pub use etcd::Join;
 pub use extras::data_mounts;
+use spec::{Content, File, NodeSpec};
 pub(crate) use systemd::HEADER;
 pub use systemd::is_untouched;
 
@@ -83,7 +83,7 @@ pub fn node_with(
     let Shared { cluster, versions, keyring, images, etcd_servers, controllers } = shared;
     let scene =
         Scene { cluster, versions, keyring, images, etcd_servers, controllers, node, facts };
-    let certs = certs::of(node, &cluster.network, &crate::renewal::Issuance::of(cluster));
+    let certs = certs::of(node, &cluster.network, &crate::state::record::Issuance::of(cluster));
     let mut spec = NodeSpec { certs, ..NodeSpec::default() };
     for authority in Authority::ALL {
         // Every node knows its signers by the cluster CA.
@@ -182,12 +182,6 @@ impl Scene<'_> {
             Content::Link(self.release(program).file(name)),
         )
     }
-}
-
-pub fn yaml(value: &impl Serialize) -> String {
-    // Long lines stay whole, so that diffs and `grep` show whole values.
-    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-    serde_saphyr::to_string_with_options(value, options).expect("plain data always serializes")
 }
 
 fn json(value: &impl Serialize) -> String {

@@ -2,17 +2,17 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
 use super::{Scene, json};
-use crate::cert::Leaf;
-use crate::layout::{self, port};
+use crate::model::cert::Leaf;
+use crate::model::layout::{self, port};
+use crate::model::unit::Unit;
 use crate::model::{Backend, Role};
-use crate::service::{
+use crate::services::{
     BalancerSettings, FORMAT, NetworkSettings, NodeSettings, RenewalSettings, Transport,
     VipSettings,
 };
-use crate::spec::{File, NodeSpec};
-use crate::unit::Unit;
 
 fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()

@@ -6,11 +6,12 @@ use std::net::SocketAddr;
 use serde_json::{Value, json};
 
 use super::CONTROLLER_LABEL;
-use crate::artifact::Program;
-use crate::model::{Cluster, Node, Taint};
-use crate::spec::Image;
-use crate::version::Versions;
-use crate::{cert, digest, kube};
+use super::spec::Image;
+use crate::base::digest;
+use crate::base::version::Versions;
+use crate::model::artifact::Program;
+use crate::model::{Cluster, Node, Taint, cert};
+use crate::observed::kube;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 pub const DNS_DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";

@@ -1,12 +1,12 @@
 //! What a node's programs are told of the site's proxy, CAs and registries.
 
 use super::Scene;
+use super::spec::File;
 use super::systemd::{HEADER, Service};
-use crate::layout;
-use crate::site::Form;
-use crate::site::outbound::Registry;
-use crate::spec::File;
-use crate::unit::Unit;
+use crate::model::layout;
+use crate::model::outbound::Registry;
+use crate::model::site::Form;
+use crate::model::unit::Unit;
 
 /// containerd pulls images, and an API server fetches the keys of the identity provider.
 fn is_proxied(scene: &Scene, unit: Unit) -> bool {
@@ -63,8 +63,12 @@ pub fn fit(mut service: Service, unit: Unit, scene: &Scene) -> Service {
     let Some(proxy) = site.proxy.as_ref().filter(|_| is_proxied(scene, unit)) else {
         return service;
     };
-    let exceptions =
-        proxy.exceptions(scene.cluster, scene.node, scene.facts, unit == Unit::KubeApiserver);
+    let exceptions = proxy.exceptions(
+        scene.cluster,
+        scene.node,
+        &scene.facts.addresses,
+        unit == Unit::KubeApiserver,
+    );
     service = proxy.variables().fold(service, |service, (name, url)| service.variable(name, url));
     service = service.variable("NO_PROXY", &exceptions.join(","));
     if proxy.login.is_none() {

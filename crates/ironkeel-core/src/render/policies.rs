@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Scene, yaml};
-use crate::site::{self, Form, Oidc, Site};
-use crate::{addons, cert};
+use super::Scene;
+use crate::base::yaml;
+use crate::model::cert;
+use crate::model::site::{self, Form, Oidc, Site};
 
 pub fn authentication(scene: &Scene) -> Value {
     let version = if scene.versions.authentication_config_is_stable() { "v1" } else { "v1beta1" };
@@ -49,7 +50,7 @@ fn users_yaml(text: &str) -> String {
 pub fn audit_policy(site: &Site) -> String {
     match &site.audit_policy {
         Some(path) => users_yaml(site.text(site::AUDIT_POLICY, path)),
-        None => yaml(&default_audit_policy()),
+        None => yaml::to_string(&default_audit_policy()),
     }
 }
 
@@ -74,8 +75,8 @@ fn provider(oidc: &Oidc, site: &Site) -> Value {
 pub fn admission(site: &Site) -> Option<String> {
     let own = site.admission_config.as_ref().map(|path| site.text(site::ADMISSION, path));
     let Some(security) = &site.pod_security else { return own.map(users_yaml) };
-    let own = addons::manifests::documents(own.unwrap_or_default()).unwrap_or_default();
-    let others = own.iter().flat_map(|config| crate::kube::items(&config["plugins"]));
+    let own = yaml::documents(own.unwrap_or_default()).unwrap_or_default();
+    let others = own.iter().flat_map(|config| crate::base::json::items(&config["plugins"]));
     let ours = json!({"name": "PodSecurity", "configuration": {
         "apiVersion": "pod-security.admission.config.k8s.io/v1",
         "kind": "PodSecurityConfiguration",
@@ -84,7 +85,7 @@ pub fn admission(site: &Site) -> Option<String> {
     }});
     let plugins =
         Vec::from_iter(others.filter(|plugin| plugin["name"] != ours["name"]).chain([&ours]));
-    Some(yaml(
+    Some(yaml::to_string(
         &json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins}),
     ))
 }

@@ -1,9 +1,8 @@
 //! The settings for unattended reboots, and the holds on the updaters that a host has.
 
-use super::{Scene, json};
-use crate::layout;
-use crate::reboot::hold;
-use crate::spec::File;
+use super::spec::File;
+use super::{Scene, json, reboot_hold};
+use crate::model::layout;
 
 pub fn files(scene: &Scene) -> Vec<File> {
     let (cluster, facts) = (scene.cluster, scene.facts);
@@ -11,9 +10,9 @@ pub fn files(scene: &Scene) -> Vec<File> {
     let mut files =
         Vec::from_iter(settings.map(|it| File::text(layout::REBOOT_SETTINGS, json(it))));
     if cluster.holds_reboots {
-        files.extend(facts.has_unattended_upgrades.then(hold::unattended_upgrades));
-        files.extend(facts.has_locksmithd.then(hold::locksmithd));
-        files.extend(facts.has_zincati.then(hold::zincati));
+        files.extend(facts.has_unattended_upgrades.then(reboot_hold::unattended_upgrades));
+        files.extend(facts.has_locksmithd.then(reboot_hold::locksmithd));
+        files.extend(facts.has_zincati.then(reboot_hold::zincati));
     }
     files
 }

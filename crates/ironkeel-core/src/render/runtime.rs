@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::spec::{Content, File, Image, ImageSettings, NodeSpec};
 use super::systemd::{HEADER, Service};
 use super::{Configs, Scene, json};
-use crate::artifact::{Artifact, Program};
-use crate::model::Backend;
-use crate::spec::{Content, File, Image, ImageSettings, NodeSpec};
-use crate::unit::Unit;
-use crate::version::Versions;
-use crate::{layout, service};
+use crate::base::version::Versions;
+use crate::model::artifact::{Artifact, Program};
+use crate::model::unit::Unit;
+use crate::model::{Backend, layout};
+use crate::services;
 
 /// All that containerd's config is made from, besides the versions.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,12 +29,12 @@ pub fn containerd(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> 
     spec.artifacts.extend(spec.images.iter().filter_map(Image::artifact));
     spec.files.push(File::text(
         layout::IMAGE_SETTINGS,
-        json(&ImageSettings { format: service::FORMAT, images: spec.images.clone() }),
+        json(&ImageSettings { format: services::FORMAT, images: spec.images.clone() }),
     ));
     spec.files.push(scene.tool(Program::Containerd, "ctr"));
     // Not in the unit's own file, whose change would restart it: containerd can take a running
     // pod's shim for a leaked one as it starts, and the kubelet then restarts that pod.
-    let (soft, hard) = crate::kubelet::OPEN_FILES;
+    let (soft, hard) = crate::model::kubelet::OPEN_FILES;
     let limit = format!("{HEADER}\n[Service]\nLimitNOFILE={soft}:{hard}\n");
     spec.files.push(File::text(layout::OPEN_FILES, limit));
 

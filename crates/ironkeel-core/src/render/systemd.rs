@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::Scene;
-use crate::artifact::{Artifact, Release};
-use crate::cert::{CertSpec, Leaf};
-use crate::model::Args;
-use crate::spec::{File, UnitSpec};
-use crate::unit::{ROOT, Unit};
-use crate::{digest, layout};
+use super::spec::{File, UnitSpec};
+use crate::base::digest;
+use crate::model::artifact::{Artifact, Release};
+use crate::model::cert::{CertSpec, Leaf};
+use crate::model::unit::{ROOT, Unit};
+use crate::model::{Args, layout};
 
 #[derive(Default)]
 pub struct Service {

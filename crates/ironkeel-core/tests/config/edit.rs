@@ -1,7 +1,7 @@
 //! Edits of a file's text.
 
 use ironkeel_core::config::edit::{set, values};
-use ironkeel_core::import;
+use ironkeel_core::config::import;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};

@@ -4,11 +4,11 @@ mod edit;
 mod reference;
 mod refusals;
 
+use ironkeel_core::base::version::v;
 use ironkeel_core::config::{self, Diagnostic};
 use ironkeel_core::finding::Severity;
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Backend, Cluster, Mirror, Role, SecretSource};
-use ironkeel_core::unit::Unit;
-use ironkeel_core::version::v;
 use serde_json::{Value, json};
 
 const HEAD: &str = "apiVersion: ironkeel/v1\nname: prod\nkubernetes:\n  version: 1.34.3\n";

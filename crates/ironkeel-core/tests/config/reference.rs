@@ -1,8 +1,8 @@
 //! The parts of the reference page that are written by hand.
 
-use ironkeel_core::render::owned;
-use ironkeel_core::unit::Unit;
-use ironkeel_core::version::{self, v};
+use ironkeel_core::base::version::{self, v};
+use ironkeel_core::config::owned;
+use ironkeel_core::model::unit::Unit;
 
 const REFERENCE: &str = include_str!("../../../../docs/config.md");
 

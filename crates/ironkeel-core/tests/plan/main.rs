@@ -7,12 +7,13 @@ mod recovery;
 mod state;
 mod workloads;
 
-use ironkeel_core::drain::Tenant;
+use ironkeel_core::base::version::v;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::kube::Deprecated;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::kube::Deprecated;
+use ironkeel_core::observed::pods::Tenant;
 use ironkeel_core::plan::Options;
-use ironkeel_core::unit::Unit;
-use ironkeel_core::version::v;
+
 use model::faults::Fault;
 use model::file::File;
 use model::operator::Outcome;

@@ -1,7 +1,7 @@
 //! A restore is advised only where it is needed, and would work.
 
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::Options;
-use ironkeel_core::unit::Unit;
 
 use super::model::Sim;
 use super::model::faults::Fault;

@@ -1,11 +1,11 @@
 //! State files of format 1, which have no checksum and no spare, and files whose spare is gone too.
 
-use ironkeel_core::keyring::{self, Keyring};
-use ironkeel_core::layout::{ENCRYPTION_CONFIG, KEYRING, MEMBERSHIP, RECORD};
-use ironkeel_core::observation::Observation;
+use ironkeel_core::model::layout::{ENCRYPTION_CONFIG, KEYRING, MEMBERSHIP, RECORD};
+use ironkeel_core::observed::Observation;
 use ironkeel_core::plan::Options;
-use ironkeel_core::record::{self, Record, read_versioned};
-use ironkeel_core::stored::{self, Condition};
+use ironkeel_core::state::keyring::{self, Keyring};
+use ironkeel_core::state::record::{self, Record};
+use ironkeel_core::state::stored::{self, Condition, read_versioned};
 use serde_json::Value;
 
 use super::model::Sim;
@@ -113,7 +113,7 @@ fn files_of_format_1_open_whole_before_and_after_they_get_a_checksum() {
     let assert_whole = |text: &str, read: Value| {
         let fields: stored::Fields = serde_json::from_str(text).unwrap();
         for (key, value) in fields.iter().filter(|(key, _)| *key != "format") {
-            assert_eq!(&ironkeel_core::kube::project(&read[key], value), value, "{key}");
+            assert_eq!(&ironkeel_core::observed::kube::project(&read[key], value), value, "{key}");
         }
     };
     let (old_record, old_keys) =

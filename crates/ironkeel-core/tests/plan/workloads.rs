@@ -1,10 +1,10 @@
 //! What keeps drains and removals from costing an application its pods or its data.
 
-use ironkeel_core::drain::Tenant;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::pods::Tenant;
+use ironkeel_core::observed::volumes::LocalVolume;
 use ironkeel_core::plan::Options;
-use ironkeel_core::step::{Action, Step};
-use ironkeel_core::unit::Unit;
-use ironkeel_core::volumes::LocalVolume;
+use ironkeel_core::plan::step::{Action, Step};
 use serde_json::json;
 
 use super::model::{Sim, api};

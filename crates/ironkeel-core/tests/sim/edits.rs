@@ -1,9 +1,9 @@
 //! What an operator may do to the file, wisely or not.
 
+use ironkeel_core::base::version::{Version, v};
 use ironkeel_core::model::Role;
-use ironkeel_core::record::Member;
-use ironkeel_core::unit::Unit;
-use ironkeel_core::version::{Version, v};
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::state::record::Member;
 use serde_json::json;
 
 use crate::model::Sim;

@@ -2,8 +2,8 @@
 
 use std::sync::OnceLock;
 
-use ironkeel_core::drain::Tenant;
 use ironkeel_core::finding::Finding;
+use ironkeel_core::observed::pods::Tenant;
 use ironkeel_core::plan::Options;
 
 use crate::edits;

@@ -1,11 +1,11 @@
 //! The checker must be able to fail. Each test drives the model as no planner should.
 
-use ironkeel_core::drain::Cordon;
-use ironkeel_core::layout;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::pods::Cordon;
 use ironkeel_core::plan::Options;
-use ironkeel_core::spec::File as NodeFile;
-use ironkeel_core::step::Action;
-use ironkeel_core::unit::Unit;
+use ironkeel_core::plan::step::Action;
+use ironkeel_core::render::spec::File as NodeFile;
 
 use crate::model::Sim;
 use crate::model::faults::Fault;

@@ -8,9 +8,9 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 use nix::mount::{MsFlags, mount};
 
-use super::Host;
+use super::{Host, ssh};
 use crate::plan::GATEWAY;
-use crate::{ssh, system};
+use crate::system;
 
 impl Host<'_> {
     pub(super) fn disk(&self) -> PathBuf {

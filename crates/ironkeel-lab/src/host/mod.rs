@@ -3,6 +3,7 @@
 mod container;
 mod disk;
 mod power;
+pub mod ssh;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -15,12 +16,11 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-pub use supervisor::supervise;
-
 use crate::lab::Lab;
 use crate::network::Network;
 use crate::plan::Kind;
 use crate::system;
+pub use supervisor::supervise;
 
 /// The container's name in runc. Each host has its own runc state, so one name serves all.
 const CONTAINER: &str = "host";

@@ -3,9 +3,9 @@
 //! Its files are copied from an installed cluster beforehand. etcd and the API servers arrive first
 //! and start together, the rest arrives meanwhile, and then starts together.
 
-use ironkeel_core::artifact::Program;
+use ironkeel_core::model::artifact::Program;
 use ironkeel_core::render::objects;
-use ironkeel_core::spec::Image;
+use ironkeel_core::render::spec::Image;
 use serde_json::json;
 
 use crate::harness::Lab;

@@ -65,8 +65,8 @@ impl Kubeadm {
         for (index, version) in versions.iter().enumerate() {
             let [every, controllers] =
                 ["w", "c"].map(|it| lab.scratch(&format!("kubeadm-{version}-{it}")));
-            let arch =
-                ironkeel_core::artifact::Arch::from_machine(std::env::consts::ARCH).expect("known");
+            let arch = ironkeel_core::model::artifact::Arch::from_machine(std::env::consts::ARCH)
+                .expect("known");
             let release =
                 mirror::folder(lab).join(format!("dl.k8s.io/release/v{version}/bin/linux/{arch}"));
             // A running kubelet's file is replaced only once its node is drained.
@@ -137,7 +137,9 @@ impl Kubeadm {
         self.start_balancer(lab);
         let run = |host: &str, command: &str, config: &[Value]| {
             let config = String::from_iter(
-                config.iter().map(|it| format!("---\n{}", ironkeel_core::render::yaml(it))),
+                config
+                    .iter()
+                    .map(|it| format!("---\n{}", ironkeel_core::base::yaml::to_string(it))),
             );
             let script = format!(
                 "cat >/etc/kubeadm.yaml; timeout 100 kubeadm {command} --config /etc/kubeadm.yaml || {{ journalctl -n 30; exit 1; }}"
@@ -260,7 +262,7 @@ fn network(lab: &Lab, host: &str) -> String {
     let range = |host: &str| {
         format!("10.244.{}.0/24", lab.address(host).rsplit('.').next().expect("a number"))
     };
-    let list = ironkeel_core::service::network::cni::conflist(
+    let list = ironkeel_core::services::network::cni::conflist(
         &[range(host).parse().expect("a range")],
         1500,
     );

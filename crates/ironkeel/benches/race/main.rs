@@ -9,7 +9,7 @@ mod hosts;
 mod images;
 mod kubeadm;
 #[allow(dead_code, reason = "the tests use more of it")]
-#[path = "../../tests/lab/mirror.rs"]
+#[path = "../../tests/lab/checks/mirror.rs"]
 mod mirror;
 mod proof;
 

@@ -282,7 +282,7 @@ fn subject_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn lifetime(text: &str) -> Result<i64, String> {
-    ironkeel_core::config::duration(text).map_err(|(_, hint)| hint)
+    ironkeel_core::model::values::duration(text).map_err(|(_, hint)| hint)
 }
 
 #[derive(Subcommand)]

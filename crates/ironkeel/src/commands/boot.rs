@@ -8,15 +8,15 @@ use ironkeel_boot::handoff;
 use ironkeel_boot::site::Discovery;
 use ironkeel_boot::watch::Seen;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::provision::Dhcp;
-use ironkeel_core::provision::stage::Stage;
+use ironkeel_core::model::boot::Dhcp;
+use ironkeel_core::plan::install::stage::Stage;
 use serde_json::json;
 
 use crate::downloads::Downloads;
+use crate::engine::provision::{Assets, serving};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::project::Project;
-use crate::provision::{Assets, serving};
 
 pub async fn serve(
     project: &Project,

@@ -5,19 +5,22 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ironkeel_core::addons::{Chart, Source, manifests};
-use ironkeel_core::artifact::{Artifact, Program, Release};
-use ironkeel_core::finding::{Finding, count, list, size};
-use ironkeel_core::kube::items;
+use ironkeel_core::base::json::items;
+use ironkeel_core::base::text::{count, list, size};
+use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Mirror;
-use ironkeel_core::site::outbound::Reference;
+use ironkeel_core::model::addons::{Chart, Source};
+use ironkeel_core::model::artifact::{Artifact, Program, Release};
+use ironkeel_core::model::outbound::Reference;
+use ironkeel_core::plan::addons::manifests;
 use serde_json::{Value, json};
 
-use crate::downloads::{Downloads, Local};
+use crate::downloads::Downloads;
+use crate::engine::{addons, snapshots};
 use crate::failure::{Failure, Outcome};
+use crate::files::{self, Local};
 use crate::output::Output;
-use crate::project::Project;
-use crate::{addons, air_gap, files, snapshots};
+use crate::project::{Project, air_gap};
 
 /// It goes on after a failure, so that one run names all that is missing.
 struct Haul<'a> {
@@ -77,7 +80,7 @@ pub async fn create(
         .map(|local| local.size)
         .sum();
     let folder = file.path().parent().unwrap_or(&path);
-    snapshots::no_room(&folder.display().to_string(), ironkeel_agent::room(folder)?, bytes)
+    snapshots::no_room(&folder.display().to_string(), ironkeel_wire::system::room(folder)?, bytes)
         .map_or(Ok(()), Err)?;
     air_gap::write(&file, haul.files, pulled)?;
     files::keep_new(file, &path)?;
@@ -100,7 +103,7 @@ fn with_source(project: &Project, path: &Path, from: Option<String>) -> Outcome<
     let is_it = |written: &String| {
         project.path(written).file_name() == path.file_name() && !project.path(written).is_dir()
     };
-    let named = from.map(|text| ironkeel_core::config::mirror(&text)).transpose();
+    let named = from.map(|text| ironkeel_core::model::values::mirror(&text)).transpose();
     project.cluster.mirror = match named
         .map_err(|(message, hint)| Failure::usage(Finding::error("failed", message).fix(hint)))?
     {

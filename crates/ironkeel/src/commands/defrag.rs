@@ -4,28 +4,28 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use ironkeel_agent::protocol::{Chore, Request};
-use ironkeel_core::diagnosis::evidence::EtcdStore;
-use ironkeel_core::finding::{Finding, list, size};
-use ironkeel_core::layout;
-use ironkeel_core::model::Node;
-use ironkeel_core::plan::{Intent, Survey, upkeep};
-use ironkeel_core::step::Action;
+use ironkeel_core::base::text::{list, size};
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::{Node, layout};
+use ironkeel_core::plan::rollout::defrag;
+use ironkeel_core::plan::step::Action;
+use ironkeel_core::plan::{Intent, Survey};
+use ironkeel_core::report::diagnosis::evidence::EtcdStore;
+use ironkeel_wire::protocol::{Chore, Request};
 use serde_json::json;
 
-use super::apply;
 use crate::cli::Consent;
+use crate::engine::{connect, snapshots};
 use crate::failure::{Failure, Outcome};
-use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::project::Project;
-use crate::snapshots;
+use crate::remote::fleet::Fleet;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
 pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcome {
-    let (fleet, world) = apply::begin_installed(project, "etcd defrag").await?;
-    let members = upkeep::members(&Survey::new(Intent::of(&project.cluster), &world))
+    let (fleet, world) = connect::begin_installed(project, "etcd defrag").await?;
+    let members = defrag::members(&Survey::new(Intent::of(&project.cluster), &world))
         .map_err(|it| Failure::from(it).unchanged())?;
     let store =
         async |node: &Node| fleet.link(&node.name)?.call::<EtcdStore>(Request::EtcdStore).await;
@@ -100,7 +100,7 @@ async fn await_turn(
     let (started, mut said) = (Instant::now(), String::new());
     loop {
         let world = fleet.observe_hosts().await;
-        match upkeep::detour(
+        match defrag::detour(
             &Survey::new(Intent::of(&fleet.project.cluster), &world),
             node,
             alarmed,

@@ -6,9 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
+use ironkeel_core::base::text::count;
 use ironkeel_core::config;
-use ironkeel_core::finding::{Finding, Severity, count};
-use ironkeel_core::import::{self, Draft, Problem};
+use ironkeel_core::config::import::{self, Draft, Problem};
+use ironkeel_core::finding::{Finding, Severity};
 use serde_json::json;
 
 use crate::cli::Init;

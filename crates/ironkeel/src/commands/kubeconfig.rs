@@ -6,20 +6,22 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ironkeel_agent::protocol::Request;
-use ironkeel_core::cert::{Authority, CertSpec, EMERGENCY_GROUP, Subject, Usage};
+use ironkeel_core::base::text::span;
+use ironkeel_core::base::yaml;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Subject, Usage};
 use ironkeel_core::model::{Cluster, Node, Role};
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_core::render::{kubeconfig, yaml};
+use ironkeel_core::render::kubeconfig;
 use ironkeel_pki::Key;
+use ironkeel_wire::protocol::Request;
 use serde_json::{Value, json};
 
 use crate::cli::Kubeconfig;
 use crate::failure::{Failure, Outcome};
-use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::project::Project;
-use ironkeel_core::finding::{Finding, span};
+use crate::remote::fleet::Fleet;
 
 pub async fn run(project: &Project, output: &Output, wish: &Kubeconfig) -> Outcome {
     if wish.oidc && project.cluster.site.oidc.is_none() {
@@ -35,7 +37,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Kubeconfig) -> Outco
         .organization
         .iter()
         .chain(&spec.subject.more_groups)
-        .any(|group| group == EMERGENCY_GROUP || group == ironkeel_core::cert::ADMIN_GROUP)
+        .any(|group| group == EMERGENCY_GROUP || group == ironkeel_core::model::cert::ADMIN_GROUP)
     {
         let message = format!(
             "for {}, this kubeconfig can do anything, and only a new cluster CA revokes it",
@@ -50,7 +52,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Kubeconfig) -> Outco
             format!("{context} is now the current context in {}.", path.display())
         });
     } else {
-        output.result(&document, || yaml(&document));
+        output.result(&document, || yaml::to_string(&document));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -134,10 +136,9 @@ async fn issue(
         Some(oidc) => {
             cluster.site.unreadable().next().map_or(Ok(()), Err)?;
             // Given any CA, kubelogin ignores the machine's own roots, so `trustedCAs` stay out.
-            let ca = oidc
-                .ca
-                .as_ref()
-                .map(|path| cluster.site.text(ironkeel_core::site::Form::Certificates, path));
+            let ca = oidc.ca.as_ref().map(|path| {
+                cluster.site.text(ironkeel_core::model::site::Form::Certificates, path)
+            });
             ("oidc", kubeconfig::signing_in(oidc, &data(ca.unwrap_or_default())))
         }
         None => {
@@ -187,7 +188,7 @@ fn merge_into_own(document: &Value) -> Result<PathBuf> {
         let folder = path.parent().context("it has no folder")?;
         std::fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(yaml(&own).as_bytes())?;
+        file.write_all(yaml::to_string(&own).as_bytes())?;
         if let Ok(meta) = path.metadata() {
             // Under sudo the file must stay its owner's. Anyone else owns it already.
             use std::os::unix::fs::MetadataExt;

@@ -1,6 +1,6 @@
 //! One module for each command that works on a cluster.
 
-mod apply;
+pub mod apply;
 pub mod backup;
 mod boot;
 mod bundle;
@@ -13,10 +13,8 @@ mod kubeconfig;
 mod node;
 pub mod plan;
 mod power;
-mod reinstall;
 mod reset;
 mod restore;
-mod rotate;
 mod status;
 pub mod validate;
 mod verify;
@@ -29,7 +27,8 @@ use crate::cli::{
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::project::Project;
-use node::Wish;
+use certs::rotate;
+use node::{Wish, reinstall};
 
 pub async fn run(command: ClusterCommand, project: &Project, output: &Output) -> Outcome {
     match command {

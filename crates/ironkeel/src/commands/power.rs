@@ -4,15 +4,16 @@ use std::process::ExitCode;
 
 use futures_util::future::join_all;
 use ironkeel_boot::power::Switch;
-use ironkeel_core::finding::{Finding, list};
+use ironkeel_core::base::text::list;
+use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Node;
 use serde_json::json;
 
 use crate::cli::{Consent, Power};
+use crate::engine::provision::with_switch;
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::output::Output;
 use crate::project::Project;
-use crate::provision::with_switch;
 
 pub fn node_of_file<'a>(project: &'a Project, name: &str) -> Outcome<&'a Node> {
     let cluster = &project.cluster;

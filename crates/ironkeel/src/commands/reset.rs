@@ -3,16 +3,17 @@
 use std::process::ExitCode;
 
 use futures_util::future::join_all;
-use ironkeel_agent::protocol::Request;
-use ironkeel_core::finding::{Finding, count, list};
+use ironkeel_core::base::text::{count, list};
+use ironkeel_core::finding::Finding;
 use ironkeel_core::plan::{Intent, Survey};
+use ironkeel_wire::protocol::Request;
 use serde_json::json;
 
 use crate::cli::Consent;
 use crate::failure::{Failure, Outcome};
-use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::project::Project;
+use crate::remote::fleet::Fleet;
 
 pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcome {
     let cluster = &project.cluster;
@@ -67,7 +68,7 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
 }
 
 fn warning(survey: &Survey) -> String {
-    let those = |test: fn(&ironkeel_core::observation::Observation) -> bool| {
+    let those = |test: fn(&ironkeel_core::observed::Observation) -> bool| {
         list(survey.world.all_seen().filter(|(_, found)| test(found)).map(|(name, _)| name))
     };
     let losses = [

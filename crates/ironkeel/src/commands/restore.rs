@@ -5,28 +5,29 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use ironkeel_agent::archive::{self, Archive, Contents};
-use ironkeel_agent::protocol::{Request, Seat, Staging};
-use ironkeel_core::artifact::{Program, Release};
-use ironkeel_core::backup::{self, Manifest, Snapshot};
-use ironkeel_core::finding::{Finding, date, list};
-use ironkeel_core::keyring::Keyring;
-use ironkeel_core::model::{Cluster, Role};
-use ironkeel_core::observation::World;
-use ironkeel_core::plan::{Intent, Options, Survey};
-use ironkeel_core::record::{self, Membership, Record};
-use ironkeel_core::step::Action;
-use ironkeel_core::{layout, render, restore};
+use ironkeel_core::base::text::{date, list};
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::artifact::{Program, Release};
+use ironkeel_core::model::{Cluster, Role, layout};
+use ironkeel_core::observed::World;
+use ironkeel_core::plan::step::Action;
+use ironkeel_core::plan::{Intent, Options, Survey, restore};
+use ironkeel_core::render;
+use ironkeel_core::state::backup::{self, Manifest, Snapshot};
+use ironkeel_core::state::keyring::Keyring;
+use ironkeel_core::state::record::{self, Membership, Record};
+use ironkeel_wire::archive::{self, Archive, Contents};
+use ironkeel_wire::protocol::{Request, Seat, Staging};
 use serde_json::json;
 
-use super::apply;
 use crate::cli::{Consent, Identities};
-use crate::courier;
+use crate::engine::snapshots::{self, Source, stored, trial};
+use crate::engine::{connect, converge};
 use crate::failure::{Failure, Outcome};
-use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::project::Project;
-use crate::snapshots::{self, Source, stored, trial};
+use crate::remote::courier;
+use crate::remote::fleet::Fleet;
 
 struct Restore<'a> {
     project: &'a Project,
@@ -49,7 +50,7 @@ pub async fn from_file(
     let is_bare = archive::is_bare_snapshot(path);
     let opened =
         if is_bare { None } else { Some(snapshots::open(project, path, identities).await?) };
-    let (fleet, world) = apply::begin(project, "restore").await?;
+    let (fleet, world) = connect::begin(project, "restore").await?;
     let mut archive = match opened {
         Some(archive) => archive,
         None => with_held_keys(&fleet, &world, path).await?,
@@ -108,8 +109,8 @@ pub async fn from_node(
     name: &String,
     consent: Consent,
 ) -> Outcome {
-    let (fleet, world) = apply::begin(project, "restore").await?;
-    apply::known(project, &world, [name])?;
+    let (fleet, world) = connect::begin(project, "restore").await?;
+    connect::known(project, &world, [name])?;
     let survey = Survey::new(Intent::of(&project.cluster), &world);
     if let Some(finding) = restore::survivor_refusal(&survey, name) {
         return Err(Failure::from(finding).unchanged());
@@ -153,7 +154,7 @@ impl Restore<'_> {
         if !refusals.is_empty() {
             return Err(Failure::from(refusals).unchanged());
         }
-        let needed = restore::room_needed(bytes);
+        let needed = backup::room_needed(bytes);
         try_join_all(
             self.members()
                 .iter()
@@ -247,7 +248,7 @@ impl Restore<'_> {
                 .map(|node| (node.name.clone(), node.peer_url()))
                 .collect(),
             token: ironkeel_pki::new_token()?,
-            bump: restore::bump(snapshot.revision, ironkeel_agent::now()),
+            bump: restore::bump(snapshot.revision, ironkeel_wire::system::now()),
         };
         let order = |name: &str| Staging {
             etcd: self.etcd(),
@@ -274,7 +275,7 @@ impl Restore<'_> {
         if let Some(taken) = self.copy {
             stored::note_copy(&self.fleet, &hosts, taken).await;
         }
-        let started = apply::carry_out(
+        let started = converge::carry_out(
             self.project,
             self.output,
             self.fleet,

@@ -2,23 +2,24 @@
 
 use std::process::ExitCode;
 
-use ironkeel_core::finding::{Finding, Severity, count};
+use ironkeel_core::base::text::count;
+use ironkeel_core::finding::{Finding, Severity};
 use ironkeel_core::model::{Cluster, Role};
-use ironkeel_core::plan::quorum;
+use ironkeel_core::rules::quorum;
 use serde_json::json;
 
+use crate::engine::provision::Assets;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::project::Project;
-use crate::provision::Assets;
 
 pub fn run(project: &Project, output: &Output) -> Outcome {
     // A warning, since the file may be checked where its keys are not.
     let unusable = Assets::read(project)
         .err()
         .into_iter()
-        .chain(crate::own_keys::problems(project))
-        .chain(crate::addons::unreadable(project));
+        .chain(crate::project::own_keys::problems(project))
+        .chain(crate::engine::addons::unreadable(project));
     output.findings(&Vec::from_iter(
         unusable.map(|it| Finding { severity: Severity::Warning, ..it }),
     ));

@@ -5,19 +5,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
-use ironkeel_agent::protocol::{PROBE_IMAGE, PROBE_PORT, Request};
-use ironkeel_core::finding::{Finding, count};
-use ironkeel_core::kube::{PodView, items};
+use ironkeel_core::base::json::items;
+use ironkeel_core::base::text::count;
+use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Network;
+use ironkeel_core::observed::kube::PodView;
 use ironkeel_core::plan::{Intent, Survey};
+use ironkeel_wire::protocol::{PROBE_IMAGE, PROBE_PORT, Request};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::failure::Outcome;
-use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::project::Project;
-use crate::ssh::Link;
+use crate::remote::fleet::Fleet;
+use crate::remote::ssh::Link;
 
 const LABEL: &str = "ironkeel/verify";
 /// A larger cluster is sampled.
@@ -63,7 +65,8 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
         .map(|(node, _)| node.name.as_str())
         .collect();
     let nodes = all.iter().copied().step_by(all.len().div_ceil(MOST_NODES).max(1)).collect();
-    let namespace = format!("ironkeel-verify-{:x}-{:x}", ironkeel_agent::now(), std::process::id());
+    let namespace =
+        format!("ironkeel-verify-{:x}-{:x}", ironkeel_wire::system::now(), std::process::id());
     let mut trial = Trial {
         fleet: &fleet,
         api: fleet.link(host)?,
@@ -297,7 +300,8 @@ impl Trial<'_> {
     async fn clean_up(&self) -> Result<String> {
         let listed = self.call("GET", &format!("?labelSelector={LABEL}"), None).await?;
         let made = |name: &str| i64::from_str_radix(name.split('-').nth(2)?, 16).ok();
-        let stale = |name: &&str| made(name).is_some_and(|made| ironkeel_agent::now() - made > 600);
+        let stale =
+            |name: &&str| made(name).is_some_and(|made| ironkeel_wire::system::now() - made > 600);
         for name in items(&listed["items"])
             .filter_map(|found| found["metadata"]["name"].as_str())
             .filter(stale)

@@ -4,21 +4,21 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use ironkeel_core::finding::{Finding, list};
-use ironkeel_core::observation::World;
+use ironkeel_core::base::text::list;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
 use ironkeel_core::plan::supplies::{self, Supply};
 
-use super::{AT_ONCE, Downloads, Origin, SHA256_DIGITS, noted_digest};
-use crate::fleet::Fleet;
+use super::{AT_ONCE, Downloads, Origin, noted_digest};
+use crate::files::SHA256_DIGITS;
 
 const SHOWN_CAUSES: usize = 3;
 
 /// The refusal of `plan`, if one of its downloads cannot be had. What is in a folder, a bundle or
 /// the cache needs no network, and of the rest only the answer's head is read.
-pub async fn unavailable(fleet: &Fleet, world: &World, plan: &Plan) -> Option<Finding> {
-    let downloads = &*fleet.downloads;
-    let needed = supplies::of(&fleet.project.cluster, world, plan);
+pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> Option<Finding> {
+    let needed = supplies::of(&downloads.project.cluster, world, plan);
     let looks =
         needed.iter().map(async |supply| Some((supply, downloads.look(supply).await.err()?)));
     let looks = futures_util::stream::iter(looks).buffered(4 * AT_ONCE).collect::<Vec<_>>().await;

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_core::addons::{Chart, manifests};
-use ironkeel_core::kube::items;
-use ironkeel_core::site::outbound::Reference;
+use ironkeel_core::base::json::items;
+use ironkeel_core::base::yaml;
+use ironkeel_core::model::addons::Chart;
+use ironkeel_core::model::outbound::Reference;
 use serde::Deserialize;
 
-use super::{Downloads, Offer, cache, read};
-use crate::{air_gap, files};
+use super::{Downloads, Offer, read};
+use crate::files::{self, cache};
+use crate::project::air_gap;
 
 const LARGEST_INDEX: usize = 100_000_000;
 
@@ -59,7 +61,7 @@ impl Downloads {
         let place = format!("{url}/index.yaml");
         let text = read(self.get(&place, "*/*").await?, LARGEST_INDEX).await?;
         let text = files::decode(&text).map_err(|why| anyhow!("{place}: {why}"))?;
-        let parsed = manifests::parse::<Index>(&text).ok().and_then(|mut all| all.pop());
+        let parsed = yaml::parse::<Index>(&text).ok().and_then(|mut all| all.pop());
         let index =
             parsed.with_context(|| format!("{place} is not the index of a chart repository"))?;
         let entries = index
@@ -70,7 +72,7 @@ impl Downloads {
             entry.version.trim_start_matches('v') == version.trim_start_matches('v')
         };
         let newest =
-            ironkeel_core::finding::list(entries.iter().take(3).map(|entry| &entry.version));
+            ironkeel_core::base::text::list(entries.iter().take(3).map(|entry| &entry.version));
         let entry = entries
             .iter()
             .find(is_meant)

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_agent::https;
-use ironkeel_agent::protocol::VERSION;
-use ironkeel_agent::registry::Caller;
-use ironkeel_core::site::outbound::Registry;
+use ironkeel_core::model::outbound::Registry;
+use ironkeel_wire::https;
+use ironkeel_wire::protocol::VERSION;
+use ironkeel_wire::registry::Caller;
 use reqwest::Response;
 
 use super::Downloads;

@@ -12,34 +12,26 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ironkeel_agent::{Hasher, held};
-use ironkeel_core::artifact::{Arch, Artifact, Download};
-use ironkeel_core::checksums::{self, Known};
-use ironkeel_core::digest;
+use ironkeel_core::base::digest;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Mirror;
+use ironkeel_core::model::artifact::{Arch, Artifact, Download};
+use ironkeel_core::model::checksums::{self, Known};
+use ironkeel_wire::hash::Hasher;
+use ironkeel_wire::system::held;
 use reqwest::Response;
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::air_gap::{self, Unpacked};
-use crate::files;
+use crate::files::{self, Local, SHA256_DIGITS, cache};
 use crate::project::Project;
+use crate::project::air_gap::{self, Unpacked};
 pub use availability::unavailable;
 use http::{drain, read, shown};
 
 /// Of the file beside a cached one that holds its digest.
 const NOTE: &str = "verified";
 const AT_ONCE: usize = 4;
-const SHA256_DIGITS: usize = 64;
 const LARGEST_CHECKSUM_FILE: usize = 1024 * 1024;
-
-/// A file on this machine, and the digest that it must have. The node checks that.
-#[derive(Clone, Debug)]
-pub struct Local {
-    pub path: PathBuf,
-    pub digest: String,
-    pub size: u64,
-}
 
 type Slot = Arc<OnceCell<Result<Local, String>>>;
 
@@ -47,14 +39,6 @@ pub struct Downloads {
     project: Project,
     slots: Mutex<BTreeMap<String, Slot>>,
     running: Semaphore,
-}
-
-pub fn cache() -> Result<PathBuf> {
-    let xdg = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let base = xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    Ok(base
-        .context("there is no home folder for the download cache: set XDG_CACHE_HOME")?
-        .join("ironkeel"))
 }
 
 /// Where upstream's files are taken from.
@@ -81,39 +65,6 @@ struct Offer {
     response: Response,
     /// The digest that it must have, and who says so.
     expected: Option<(String, String)>,
-}
-
-impl Local {
-    pub fn new(path: PathBuf, digest: String) -> Result<Self> {
-        let size =
-            path.metadata().with_context(|| format!("cannot read {}", path.display()))?.len();
-        Ok(Self { path, digest, size })
-    }
-
-    pub fn hashed(path: PathBuf) -> Result<Self> {
-        let digest =
-            Hasher::of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::new(path, digest)
-    }
-
-    /// Reads all of it, and fails unless it has the `expected` digest, of either kind.
-    async fn verified(path: PathBuf, expected: Option<String>) -> Result<Self> {
-        let work = move || {
-            let local = Self::hashed(path)?;
-            let Some(expected) = expected else { return Ok(local) };
-            let actual = match expected.len() {
-                SHA256_DIGITS => local.digest.clone(),
-                _ => Hasher::like(&expected).file(&local.path)?,
-            };
-            anyhow::ensure!(
-                actual == expected,
-                "wrong checksum: {} has {actual}, and should have {expected}",
-                local.path.display()
-            );
-            Ok(local)
-        };
-        tokio::task::spawn_blocking(work).await?
-    }
 }
 
 impl Downloads {

@@ -1,11 +1,12 @@
 //! Kernels, initrds and disk images. Each is verified here, before any disk is touched.
 
 use anyhow::{Context, Result};
-use ironkeel_core::provision::Source;
-use ironkeel_core::provision::vendor::{Part, Release};
+use ironkeel_core::model::boot::Source;
+use ironkeel_core::model::boot::vendor::{Part, Release};
 
-use super::{Downloads, Local, Origin, Root};
-use crate::air_gap;
+use super::{Downloads, Origin, Root};
+use crate::files::Local;
+use crate::project::air_gap;
 
 impl Downloads {
     pub async fn source(&self, source: &Source) -> Result<Local> {

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use ironkeel_core::artifact::Arch;
-use ironkeel_core::digest;
-use ironkeel_core::kube::items;
-use ironkeel_core::site::outbound::{Reference, Registry};
+use ironkeel_core::base::digest;
+use ironkeel_core::base::json::items;
+use ironkeel_core::model::artifact::Arch;
+use ironkeel_core::model::outbound::{Reference, Registry};
 use serde_json::{Value, json};
 
-use super::{Downloads, Local, Offer, cache, read};
-use crate::air_gap;
+use super::{Downloads, Offer, read};
+use crate::files::{Local, cache};
+use crate::project::air_gap;
 
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const IMAGE: &str = "application/vnd.oci.image.manifest.v1+json";

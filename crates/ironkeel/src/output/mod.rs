@@ -1,11 +1,14 @@
 //! Everything that reaches the terminal: data on standard output, all else on standard error.
 
 mod board;
+pub mod plan;
 mod progress;
+pub mod status;
 mod stopwatch;
 pub mod table;
 
 use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
 use std::time::Instant;
 
 use ironkeel_core::finding::Finding;
@@ -84,6 +87,18 @@ impl Output {
         } else {
             self.data(text().trim_end())
         }
+    }
+
+    /// Says why the command failed, and gives its exit status.
+    pub fn failure(&self, failure: Failure) -> ExitCode {
+        self.findings(&failure.findings);
+        if let Some(closing) = &failure.closing {
+            self.note(closing);
+        }
+        if self.is_json() && !failure.findings.is_empty() {
+            self.json_line(&json!({"event": "failed", "findings": failure.findings}));
+        }
+        ExitCode::from(failure.status)
     }
 
     pub fn findings(&self, findings: &[Finding]) {

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use ironkeel_core::observation::World;
+use ironkeel_core::observed::World;
+use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::step::Step;
 use ironkeel_core::plan::{Plan, Wait};
-use ironkeel_core::provision::stage::Stage;
-use ironkeel_core::step::Step;
+use ironkeel_core::run::spread::Receipt;
 use serde_json::{Value, json};
 
 use super::board::{self, Board};
 use super::{Output, Stopwatch};
-use crate::courier::Receipt;
 
 /// The line of what concerns no single node.
 const CLUSTER: &str = "cluster";

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use ironkeel_core::plan::Plan;
-use ironkeel_core::step::Step;
-use ironkeel_core::timings::{Moment, Span, critical_path};
+use ironkeel_core::plan::step::Step;
+use ironkeel_core::report::timings::{Moment, Span, critical_path};
 use serde_json::json;
 
 use super::{Output, table};

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use ironkeel_boot::site::{self, Site};
 use ironkeel_boot::{Server, Store};
-use ironkeel_core::provision::{Dhcp, HTTP_PORT};
+use ironkeel_core::model::boot::{Dhcp, HTTP_PORT};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{App, refusal};
+use crate::engine::provision::serving::{Eyes, failed};
 use crate::failure::Outcome;
-use crate::provision::serving::{Eyes, failed};
 
 /// The ports are given back once the page has not asked for so long.
 const IDLE: Duration = Duration::from_secs(10);

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use ironkeel_core::config::{self, Diagnostic, edit};
+use ironkeel_core::config::{self, Diagnostic, edit, import};
 use ironkeel_core::finding::Finding;
-use ironkeel_core::import;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

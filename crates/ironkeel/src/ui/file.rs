@@ -5,8 +5,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use ironkeel_core::base::digest;
+use ironkeel_core::config::{self, import};
 use ironkeel_core::finding::{Finding, Severity};
-use ironkeel_core::{config, digest, import};
 use serde::{Deserialize, Serialize};
 
 use super::refusal;

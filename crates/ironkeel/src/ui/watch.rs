@@ -5,22 +5,23 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ironkeel_agent::protocol::Request;
 use ironkeel_core::finding::Severity;
-use ironkeel_core::overview;
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::{Intent, Options, Survey};
-use ironkeel_core::unit::Unit;
+use ironkeel_core::report::overview;
+use ironkeel_wire::protocol::Request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{App, refusal};
 use crate::cli::Format;
-use crate::commands::{doctor, plan};
+use crate::commands::doctor;
+use crate::engine::{addons, preview};
 use crate::failure::Outcome;
-use crate::fleet::Fleet;
-use crate::output::Output;
+use crate::output::{Output, plan};
 use crate::project::Project;
-use crate::{addons, ssh};
+use crate::remote::fleet::Fleet;
+use crate::remote::ssh;
 
 const PAUSE: Duration = Duration::from_secs(3);
 /// With no page for so long, the connections are closed.
@@ -133,7 +134,7 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
         overview.status.findings.iter().map(|it| (it.id.clone(), it.node.clone())),
     );
     close.take_if(|close| close.of != of || lock.is_some());
-    let taken = ironkeel_agent::now();
+    let taken = ironkeel_wire::system::now();
     let publish = |close: &Option<CloseLook>| {
         let (diagnosis, drift) = close.as_ref().map(|it| (&it.diagnosis, &it.drift)).unzip();
         app.watch.publish(json!({"overview": overview, "taken": taken, "lock": lock, "diagnosis": diagnosis, "drift": drift}));
@@ -153,7 +154,7 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
         let is_ailing = findings.iter().any(|finding| finding.severity == Severity::Error);
         let mut options = Options::new();
         options.addons = true;
-        let drift = match plan::foresee(&mut fleet, &options).await {
+        let drift = match preview::foresee(&mut fleet, &options).await {
             Ok(plan) => json!({"plan": plan::Digest::of(&plan, false), "refusals": plan.refusals}),
             Err(failure) => json!({"refusals": failure.findings}),
         };

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use crate::checks::{hosts, mirror, network};
 use crate::harness::{IRONKEEL, Lab, PATIENCE, Ran, Run, checks, eventually};
-use crate::{hosts, mirror, network};
 
 const VALID: &str = "\
 apiVersion: ironkeel/v1

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::checks::network;
 use crate::harness::{API, Lab, PATIENCE, Run, checks, eventually, items, require};
-use crate::network;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

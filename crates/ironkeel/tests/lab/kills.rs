@@ -5,9 +5,9 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
+use crate::checks::{mirror, service_addresses};
 use crate::harness::{Lab, checks, items};
-use crate::{mirror, service_addresses};
 
 const THREE: [&str; 3] = ["cp1", "cp2", "cp3"];
 const LIMIT: Duration = Duration::from_secs(600);

@@ -1,6 +1,6 @@
 //! Growing, shrinking, replacing and repairing, with data written beforehand.
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
 use crate::harness::{Lab, checks};
 
 const THREE: [&str; 3] = ["cp1", "spare1", "spare2"];

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
+use crate::checks::mirror;
 use crate::defaults::state::{change_the_encryption_key, encryption_key};
 use crate::harness::{IRONKEEL, Lab, Run, checks, items, text};
-use crate::{mirror, packages};
+use crate::packages;
 
 const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];
 

@@ -3,10 +3,11 @@
 use ipnet::IpNet;
 use serde_json::json;
 
-use crate::harness::{Lab, checks, items, text};
-use crate::{
-    deliveries, downloads, failover, hosts, mirror, network, operator, reset, service_addresses,
+use crate::checks::{
+    deliveries, downloads, hosts, mirror, network, operator, reset, service_addresses,
 };
+use crate::failover;
+use crate::harness::{Lab, checks, items, text};
 
 #[test]
 fn single_node_without_nft_then_reset() {

@@ -1,7 +1,8 @@
 //! The standard cluster, three controllers and two workers, from blank hosts to power loss.
 
+use crate::checks::{certs, deliveries, hosts, network, operator, security};
 use crate::harness::{Lab, checks};
-use crate::{bad_input, certs, deliveries, failover, faults, hosts, network, operator, security};
+use crate::{bad_input, failover, faults};
 
 const READ_ONLY: [&str; 2] = ["cp3", "w1"];
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::changes::{assert_whole, cordoned, steps, write_data};
+use crate::checks::changes::{assert_whole, cordoned, steps, write_data};
+use crate::checks::mirror;
 use crate::harness::{Lab, PATIENCE, Ran, checks, eventually, items, require, text};
-use crate::mirror;
 
 const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];
 const VERSION: &str = "  version: ";

@@ -1,11 +1,11 @@
 //! Everyday changes: settings, drift, maintenance, reboots and Ctrl-C.
 
-use ironkeel_core::kube::items;
+use ironkeel_core::base::json::items;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::changes::{assert_whole, cordoned, steps, write_data};
+use crate::checks::changes::{assert_whole, cordoned, steps, write_data};
 use crate::harness::{IRONKEEL, Lab, PATIENCE, Run, checks, eventually, require};
 
 const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];

@@ -1,11 +1,11 @@
 //! Add-ons, and what goes into a bundle with them.
 
-use super::values::{self, Parsed, wrong};
-use crate::addons::{self, Addon, Chart, Source};
 use crate::config::report::Report;
 use crate::config::site;
-use crate::provision::Boot;
-use crate::site::Bundle;
+use crate::model::addons::{self, Addon, Chart, Source};
+use crate::model::boot::Boot;
+use crate::model::site::Bundle;
+use crate::model::values::{self, Parsed, wrong};
 
 pub fn addons(written: &[site::Addon], report: &mut Report) -> Vec<Addon> {
     let mut all: Vec<Addon> = Vec::new();

@@ -3,11 +3,12 @@
 use serde_json::Value;
 
 use super::nodes::required_secret;
-use super::values::{self, Parsed, wrong};
-use crate::backup::{FORMAT, Place, Policy, Schedule};
 use crate::config::report::Report;
 use crate::config::types;
-use crate::layout;
+use crate::model::backup::{Place, Policy, Schedule};
+use crate::model::layout;
+use crate::model::values::{self, Parsed, wrong};
+use crate::state::backup::FORMAT;
 
 pub fn policy(written: &types::Backup, file: &Value, report: &mut Report) -> Policy {
     let recipients = report.each("backup.recipients", &written.recipients, recipient);

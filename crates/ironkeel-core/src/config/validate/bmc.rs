@@ -1,10 +1,10 @@
 //! How each machine's power is switched.
 
 use super::nodes::required_secret;
-use super::values::{self, Parsed, wrong};
 use crate::config::machines;
 use crate::config::report::Report;
-use crate::provision::{Bmc, Login};
+use crate::model::boot::{Bmc, Login};
+use crate::model::values::{self, Parsed, wrong};
 
 pub fn bmc(path: &str, written: &machines::Bmc, report: &mut Report) -> Option<Bmc> {
     if !report.is_written(path) || report.was_dropped(path) {

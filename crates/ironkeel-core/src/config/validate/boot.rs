@@ -5,21 +5,21 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::values::{self, Parsed, wrong};
 use super::{bmc, profiles};
 use crate::config::machines;
 use crate::config::report::Report;
 use crate::config::types::{self, Config};
 use crate::model::Node;
-use crate::provision::disk::{Selector, Size};
-use crate::provision::{Boot, Link, Machine, Os};
+use crate::model::boot::selector::{Selector, Size};
+use crate::model::boot::{Boot, Link, Machine, Os};
+use crate::model::values::{self, Parsed, wrong};
 
 pub fn boot(config: &Config, nodes: &[Node], report: &mut Report) -> Boot {
     let written = &config.boot;
     let mut boot = Boot {
         interface: report.optional("boot.interface", &written.interface, interface),
         dhcp: written.dhcp.unwrap_or_default(),
-        http_port: written.http_port.unwrap_or(crate::provision::HTTP_PORT),
+        http_port: written.http_port.unwrap_or(crate::model::boot::HTTP_PORT),
         timeout_seconds: report
             .optional("boot.timeout", &written.timeout, values::duration)
             .unwrap_or(7200),
@@ -103,7 +103,7 @@ fn machine(
     let Some(profile) = chosen else {
         match &written.profile {
             Some(name) if !all.is_empty() => {
-                let names = crate::finding::list(all.iter().filter_map(|it| it.name.as_ref()));
+                let names = crate::base::text::list(all.iter().filter_map(|it| it.name.as_ref()));
                 report.error(
                     &key("profile"),
                     format!("there is no profile `{name}`"),

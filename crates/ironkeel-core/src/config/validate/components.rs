@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::values;
+use crate::base::version::{self, Pins};
+use crate::config::owned;
 use crate::config::report::Report;
 use crate::config::types::Config;
-use crate::model::Args;
-use crate::render::owned;
-use crate::unit::Unit;
-use crate::version::{self, Pins};
+use crate::model::unit::Unit;
+use crate::model::{Args, values};
 
 pub fn pins(config: &Config, report: &mut Report) -> Option<Pins> {
     let kubernetes = report.required(

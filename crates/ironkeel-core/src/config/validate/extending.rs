@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::Path;
 
-use super::values::{self, Parsed, wrong};
 use crate::config::report::Report;
 use crate::config::site;
 use crate::config::types::Config;
-use crate::layout;
-use crate::model::{Backend, Node};
-use crate::site::{Extra, PodSecurity};
-use crate::unit::{ROOT, Unit};
+use crate::model::site::{Extra, PodSecurity};
+use crate::model::unit::{ROOT, Unit};
+use crate::model::values::{self, Parsed, wrong};
+use crate::model::{Backend, Node, layout};
 
 /// A path that neither Ironkeel nor the kernel has a claim on.
 fn free_path(text: &str) -> Parsed<String> {

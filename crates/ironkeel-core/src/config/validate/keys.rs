@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::nodes::required_secret;
-use super::values;
-use crate::cert::{Authority, San};
 use crate::config::report::Report;
 use crate::config::types;
-use crate::model::{KeyFiles, PublicCertificate};
+use crate::model::cert::{Authority, San};
+use crate::model::{KeyFiles, PublicCertificate, values};
 
 pub fn files(
     path: &str,

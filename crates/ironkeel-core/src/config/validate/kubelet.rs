@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value as Json};
 
+use crate::config::owned;
 use crate::config::report::Report;
 use crate::config::types::Config;
-use crate::kubelet::{
+use crate::model::Args;
+use crate::model::kubelet::{
     EVICTION_HARD, Fields, KUBE_RESERVED, SYSTEM_RESERVED, fields, invalid_amounts,
 };
-use crate::model::Args;
-use crate::render::owned;
 
 /// The flags that stand for a whole map of the config, each with what separates key and value.
 const MAP_FLAGS: [(&str, &str, char); 3] = [

@@ -13,17 +13,16 @@ mod nodes;
 mod outside;
 mod profiles;
 mod reboots;
-pub mod values;
 
 use super::report::Report;
 use super::types::Config;
+use crate::base::version;
 use crate::finding::catalog;
+use crate::model::boot::Boot;
+use crate::model::site::Site;
+use crate::model::unit::Unit;
+use crate::model::values::{self, Parsed};
 use crate::model::{Cluster, Node, Rollout};
-use crate::provision::Boot;
-use crate::site::Site;
-use crate::unit::Unit;
-use crate::version;
-use values::Parsed;
 
 pub const API_VERSION: &str = "ironkeel/v1";
 const DAY: i64 = 86_400;

@@ -5,14 +5,13 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::nodes::Placed;
-use super::values;
+use crate::base::text::count;
 use crate::config::report::Report;
 use crate::config::site;
 use crate::config::types::{self, Config};
-use crate::finding::count;
-use crate::layout::port;
-use crate::model::{Api, Network, Role, Stack};
-use crate::site::Firewall;
+use crate::model::layout::port;
+use crate::model::site::Firewall;
+use crate::model::{Api, Network, Role, Stack, values};
 
 const PODS: &str = "network.podSubnet";
 const SERVICES: &str = "network.serviceSubnet";

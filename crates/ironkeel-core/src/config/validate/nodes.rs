@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::values;
+use crate::base::text::count;
 use crate::config::report::Report;
 use crate::config::types::{self, Config};
-use crate::finding::count;
-use crate::model::{Node, Role, SecretSource, Ssh};
-use crate::plan::quorum;
+use crate::model::{Node, Role, SecretSource, Ssh, values};
+use crate::rules::quorum;
 
 /// An address, and where it was written.
 pub struct Placed {

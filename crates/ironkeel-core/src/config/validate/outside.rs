@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::nodes::{required_secret, secret};
-use super::values::{self, Parsed, wrong};
 use crate::config::report::Report;
 use crate::config::site;
 use crate::config::types::{Config, Secret};
 use crate::model::Role;
-use crate::provision::Login;
-use crate::site::outbound::{Proxy, Registry};
-use crate::site::{ExternalEtcd, Oidc};
+use crate::model::boot::Login;
+use crate::model::outbound::{Proxy, Registry};
+use crate::model::site::{ExternalEtcd, Oidc};
+use crate::model::values::{self, Parsed, wrong};
 
 fn https(text: &str) -> Parsed<String> {
     match values::server(text)? {

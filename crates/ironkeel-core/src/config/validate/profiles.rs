@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::values::{self, Parsed, wrong};
-use crate::artifact::Arch;
 use crate::config::machines;
 use crate::config::report::Report;
-use crate::provision::vendor::{Part, Release};
-use crate::provision::{Os, Profile, Source, Vendor, blanks};
+use crate::model::artifact::Arch;
+use crate::model::boot::vendor::{Part, Release};
+use crate::model::boot::{Os, Profile, Source, Vendor, blanks};
+use crate::model::values::{self, Parsed, wrong};
 
 pub fn profiles(written: &[machines::Profile], report: &mut Report) -> BTreeMap<String, Profile> {
     let mut all = BTreeMap::new();

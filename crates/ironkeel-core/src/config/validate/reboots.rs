@@ -1,11 +1,11 @@
 //! Unattended reboots: the window, and the nodes that they cannot cover.
 
-use super::values::{self, Parsed};
+use crate::base::text::list;
 use crate::config::report::Report;
 use crate::config::types;
-use crate::finding::list;
+use crate::model::reboots::{Day, FORMAT, Settings, Window};
+use crate::model::values::{self, Parsed};
 use crate::model::{Node, Rollout};
-use crate::reboot::{Day, FORMAT, Settings, Window};
 
 pub fn reboots(
     written: &types::Reboots,

@@ -9,7 +9,7 @@ mod site;
 mod ssh;
 mod usage;
 
-use crate::config::closest;
+use crate::base::text::closest;
 
 /// The id, its meaning, and what to do.
 type Entry = (&'static str, &'static str, &'static str);

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ironkeel_core::drain::{Cordon, Tenant};
-use ironkeel_core::kube::{self, Deprecated, NodeView, Shape};
-use ironkeel_core::unit::Unit;
-use ironkeel_core::volumes::LocalVolume;
+use ironkeel_core::model::Shape;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::kube::{self, Deprecated, NodeView};
+use ironkeel_core::observed::pods::{Cordon, Tenant};
+use ironkeel_core::observed::volumes::LocalVolume;
 use serde_json::Value;
 
 use super::host::Host;

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use ironkeel_core::cert::Authority;
 use ironkeel_core::model::Role;
+use ironkeel_core::model::cert::Authority;
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::Options;
-use ironkeel_core::step::Action;
-use ironkeel_core::unit::Unit;
+use ironkeel_core::plan::step::Action;
 
 use super::host::{Host, State};
 use super::perform::{CUT_SHORT, Fuse};

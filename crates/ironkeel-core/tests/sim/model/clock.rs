@@ -1,6 +1,6 @@
 //! What happens by itself as time passes: boots, restarts after a crash, and health.
 
-use ironkeel_core::unit::Unit;
+use ironkeel_core::model::unit::Unit;
 
 use super::Sim;
 use super::host::{Power, State};

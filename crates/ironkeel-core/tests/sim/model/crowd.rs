@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use ironkeel_core::observation::World;
+use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
 use serde_json::json;
 

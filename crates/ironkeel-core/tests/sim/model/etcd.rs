@@ -1,8 +1,8 @@
 //! etcd: members, quorum, the leader, and what etcd itself refuses.
 
-use ironkeel_core::layout;
-use ironkeel_core::observation::EtcdMember;
-use ironkeel_core::unit::Unit;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::EtcdMember;
 
 use super::host::{Host, State};
 use super::{Done, Sim, require};

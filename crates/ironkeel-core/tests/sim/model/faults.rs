@@ -1,6 +1,6 @@
 //! What goes wrong, during a run or between two.
 
-use ironkeel_core::record::{FORMAT, Membership};
+use ironkeel_core::state::record::{FORMAT, Membership};
 
 use super::Sim;
 use super::host::Power;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use ironkeel_core::cert::Leaf;
-use ironkeel_core::layout;
-use ironkeel_core::observation::{FileState, Observation, Stamp};
-use ironkeel_core::unit::Unit;
-use ironkeel_core::version::Version;
+use ironkeel_core::base::version::Version;
+use ironkeel_core::model::cert::Leaf;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::{FileState, Observation, Stamp};
 
 #[derive(Clone, Default)]
 pub struct Host {

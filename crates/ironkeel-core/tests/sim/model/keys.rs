@@ -1,9 +1,9 @@
 //! The steps that touch keys, certificates and the record, with the agent's own last checks.
 
-use ironkeel_core::cert::{Authority, BACKDATE_SECONDS, CertInfo, CertSpec, HeldCert, Leaf};
-use ironkeel_core::keyring::{KeyringInfo, SignerInfo};
-use ironkeel_core::layout;
-use ironkeel_core::record::{Membership, Record};
+use ironkeel_core::model::cert::{Authority, BACKDATE_SECONDS, CertInfo, CertSpec, HeldCert, Leaf};
+use ironkeel_core::model::layout;
+use ironkeel_core::state::keyring::{KeyringInfo, SignerInfo};
+use ironkeel_core::state::record::{Membership, Record};
 
 use super::perform::Fuse;
 use super::{Done, Sim, require};

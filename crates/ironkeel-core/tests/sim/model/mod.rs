@@ -19,9 +19,9 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use ironkeel_core::model::Cluster;
-use ironkeel_core::observation::Observation;
+use ironkeel_core::observed::Observation;
 use ironkeel_core::plan::{Memory, Options};
-use ironkeel_core::record::Record;
+use ironkeel_core::state::record::Record;
 
 use file::{File, MACHINES};
 use host::Host;

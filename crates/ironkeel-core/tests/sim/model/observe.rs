@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::kube::{ApiView, PodView};
-use ironkeel_core::layout;
-use ironkeel_core::observation::{Activity, EtcdView, Facts, Observation, UnitState, World};
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::kube::{ApiView, PodView};
+use ironkeel_core::observed::{Activity, EtcdView, Facts, Observation, UnitState, World};
 use ironkeel_core::plan;
-use ironkeel_core::service::{BackendStatus, BalancerStatus, NodeStatus};
-use ironkeel_core::unit::Unit;
+use ironkeel_core::services::{BackendStatus, BalancerStatus, NodeStatus};
 
 use super::Sim;
 use super::host::{Host, State};

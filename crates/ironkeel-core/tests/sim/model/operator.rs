@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ironkeel_core::finding::{Finding, Severity};
-use ironkeel_core::plan::patience::{self, Patience};
-use ironkeel_core::plan::{self, Approval, Intent, Options, Plan};
-use ironkeel_core::step::{Action, Step};
-use ironkeel_core::unit::Unit;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::plan::step::{Action, Step};
+use ironkeel_core::plan::{self, Intent, Options, Plan};
+use ironkeel_core::run::approval::Approval;
+use ironkeel_core::run::deadlines::{self, Patience};
 
 use super::Sim;
 use super::faults::Fault;
@@ -187,7 +188,7 @@ impl Run<'_> {
         self.repeats.retain(|key, _| owed.contains(key));
         for step in plan.steps.iter().filter(|_| !self.retrying.is_empty()) {
             let error = self.retrying.get(&key(step));
-            plan.waits.extend(error.and_then(|error| patience::retry(step, error)));
+            plan.waits.extend(error.and_then(|error| deadlines::retry(step, error)));
         }
         let mut failures = Vec::new();
         for (wait, finding) in

@@ -1,11 +1,11 @@
 //! What each step does to the model, in the order in which the agent does it.
 
-use ironkeel_core::layout;
-use ironkeel_core::observation::FileState;
-use ironkeel_core::service::BalancerSettings;
-use ironkeel_core::spec::{File, Image};
-use ironkeel_core::step::Action;
-use ironkeel_core::unit::Unit;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::FileState;
+use ironkeel_core::plan::step::Action;
+use ironkeel_core::render::spec::{File, Image};
+use ironkeel_core::services::BalancerSettings;
 
 use super::host::{Disk, Power, State};
 use super::{Done, Sim, require};

@@ -4,25 +4,26 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use ironkeel_agent::archive::{Contents, Lock, Packer, check_pairs, try_keys};
-use ironkeel_agent::protocol::{BackupRequest, Request};
-use ironkeel_core::backup::{self, Manifest, Sample};
-use ironkeel_core::finding::{Finding, size};
-use ironkeel_core::observation::World;
+use ironkeel_core::base::text::size;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::World;
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_core::unit::Unit;
+use ironkeel_core::state::backup::{self, Manifest, Sample};
+use ironkeel_wire::archive::{Contents, Lock, Packer, check_pairs, try_keys};
+use ironkeel_wire::protocol::{BackupRequest, Request};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
 use super::{draft, keep, keys, require_room};
-use crate::commands::apply;
+use crate::engine::connect;
+use crate::engine::snapshots::Source;
+use crate::engine::snapshots::stored::note_copy;
+use crate::engine::snapshots::trial::burden;
 use crate::failure::Outcome;
-use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::project::Project;
-use crate::snapshots::Source;
-use crate::snapshots::stored::note_copy;
-use crate::snapshots::trial::burden;
+use crate::remote::fleet::Fleet;
 
 pub async fn run(
     project: &Project,
@@ -32,7 +33,7 @@ pub async fn run(
 ) -> Outcome {
     let (lock, file) = (keys::lock(project, recipients)?, draft(path)?);
     // Under the lock, so that no rotation comes between the keys and the data.
-    let (fleet, world) = apply::begin_installed(project, "backup create").await?;
+    let (fleet, world) = connect::begin_installed(project, "backup create").await?;
     let manifest = write(&fleet, &world, output, &lock, &file).await?;
     let bytes = keep(file, path)?;
     note_copy(&fleet, &world, manifest.taken).await;
@@ -76,7 +77,7 @@ async fn write(
             format!("etcd on {node} has no leader, so it may lack the last writes"),
         )]);
     }
-    let (link, taken) = (fleet.link(node)?, ironkeel_agent::now());
+    let (link, taken) = (fleet.link(node)?, ironkeel_wire::system::now());
     let keyring = fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?;
     let samples = BackupRequest::Samples { external: project.cluster.site.etcd.is_some() };
     let samples: Vec<Sample> = link.call(Request::Backups(samples)).await?;

@@ -5,14 +5,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use ironkeel_agent::archive::{self, Lock};
 use ironkeel_core::finding::Finding;
+use ironkeel_wire::archive::{self, Lock};
 use serde_json::json;
 
+use crate::engine::snapshots;
 use crate::failure::{Failure, Outcome};
+use crate::files;
 use crate::output::Output;
 use crate::project::Project;
-use crate::{files, snapshots};
 
 pub fn keygen(output: &Output, path: &Path) -> Outcome {
     files::require_absent(path, "choose another name: backups may need the key that is there")?;

@@ -11,10 +11,11 @@ use ironkeel_core::finding::Finding;
 use tempfile::NamedTempFile;
 
 use crate::cli::BackupCommand;
+use crate::engine::snapshots;
 use crate::failure::Outcome;
+use crate::files;
 use crate::output::Output;
 use crate::project::Project;
-use crate::{files, snapshots};
 pub use keys::keygen;
 
 pub async fn run(project: &Project, output: &Output, command: BackupCommand) -> Outcome {
@@ -49,7 +50,7 @@ fn draft(path: &Path) -> Outcome<NamedTempFile> {
 
 fn require_room(file: &NamedTempFile, bytes: u64) -> Outcome<()> {
     let folder = file.path().parent().unwrap_or(file.path());
-    let room = ironkeel_agent::room(folder)?;
+    let room = ironkeel_wire::system::room(folder)?;
     Ok(snapshots::no_room(&folder.display().to_string(), room, bytes).map_or(Ok(()), Err)?)
 }
 

@@ -4,17 +4,17 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ironkeel_agent::archive::{Archive, Keys};
-use ironkeel_core::backup::{Kind, Stored};
-use ironkeel_core::finding::{date, size, span};
+use ironkeel_core::base::text::{date, size, span};
+use ironkeel_core::state::backup::{Kind, Stored};
+use ironkeel_wire::archive::{Archive, Keys};
 use serde_json::json;
 
 use super::{create, draft, keep, keys, require_room};
+use crate::engine::snapshots::stored::{Catalog, Entry, note_copy};
+use crate::engine::snapshots::{self, Source};
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, table};
 use crate::project::Project;
-use crate::snapshots::stored::{Catalog, Entry, note_copy};
-use crate::snapshots::{self, Source};
 
 pub async fn list(project: &Project, output: &Output) -> Outcome {
     let Catalog { entries, findings, .. } = Catalog::read(project).await;
@@ -24,7 +24,7 @@ pub async fn list(project: &Project, output: &Output) -> Outcome {
     };
     let row = |entry: &Entry| {
         let Stored { taken, node, bytes, kind, .. } = &entry.stored;
-        let age = span(ironkeel_agent::now() - taken);
+        let age = span(ironkeel_wire::system::now() - taken);
         vec![age, node.clone(), kind.to_string(), size(*bytes), entry.location()]
     };
     output.result(

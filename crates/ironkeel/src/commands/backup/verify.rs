@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use ironkeel_core::artifact::Program;
-use ironkeel_core::finding::{Finding, count, date};
+use ironkeel_core::base::text::{count, date};
+use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Node;
-use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_core::restore;
+use ironkeel_core::model::artifact::Program;
+use ironkeel_core::plan::{Intent, Survey, restore};
 use serde_json::json;
 
 use crate::cli::Identities;
-use crate::commands::apply;
+use crate::engine::connect;
+use crate::engine::snapshots::{self, trial};
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, table};
 use crate::project::Project;
-use crate::snapshots::{self, trial};
 
 pub async fn run(
     project: &Project,
@@ -26,8 +26,8 @@ pub async fn run(
 ) -> Outcome {
     let mut archive = snapshots::open(project, path, identities).await?;
     let manifest = archive.contents.manifest.clone();
-    let (fleet, world) = apply::begin(project, "backup verify").await?;
-    apply::known(project, &world, &on)?;
+    let (fleet, world) = connect::begin(project, "backup verify").await?;
+    connect::known(project, &world, &on)?;
     let survey = Survey::new(Intent::of(&project.cluster), &world);
     restore::foreign(&survey, &archive.contents.record).map_or(Ok(()), Err)?;
     // A snapshot is as secret as etcd's own disk.

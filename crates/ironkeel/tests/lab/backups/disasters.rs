@@ -1,7 +1,7 @@
 //! The loss of most or all controllers, of a cluster with two workers.
 
 use super::{RESTORE, at_desk, take_a_backup};
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
 use crate::harness::{Lab, PATIENCE, checks, eventually};
 
 const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];

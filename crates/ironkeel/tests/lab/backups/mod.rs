@@ -5,7 +5,7 @@ mod scheduled;
 
 use std::fs;
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
 use crate::harness::{Lab, Run, checks};
 use crate::keys;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{TAKE, at_desk, shell};
-use crate::changes::write_data;
+use crate::checks::changes::write_data;
 use crate::harness::minio::{self, ACCESS, SECRET};
 use crate::harness::{BRIDGE, Lab, PATIENCE, checks, eventually, items, require, text};
 

@@ -1,9 +1,9 @@
 //! Every first-boot config that Ironkeel makes, judged by the program that will read it.
 
 use base64::Engine;
-use ironkeel_core::provision::first_boot::{self, Seed, Settings};
-use ironkeel_core::provision::state::Marker;
-use ironkeel_core::provision::{Os, ignition};
+use ironkeel_core::model::boot::Os;
+use ironkeel_core::render::first_boot::{self, Seed, Settings, ignition};
+use ironkeel_core::state::boot::Marker;
 use serde_json::Value;
 
 use super::tool;
@@ -94,10 +94,10 @@ fn reboots_are_held_from_the_first_boot() {
     for (os, path, line) in [
         (
             Os::Flatcar,
-            ironkeel_core::layout::LOCKSMITHD_DROP_IN,
+            ironkeel_core::model::layout::LOCKSMITHD_DROP_IN,
             "ConditionPathExists=!/etc/systemd/system/locksmithd.service.d/90-ironkeel.conf\n",
         ),
-        (Os::Fcos, ironkeel_core::layout::ZINCATI_CONFIG, "strategy = \"fleet_lock\"\n"),
+        (Os::Fcos, ironkeel_core::model::layout::ZINCATI_CONFIG, "strategy = \"fleet_lock\"\n"),
     ] {
         assert!(content(&config(&seed(os, "{}", false).0, "config.ign"), path).contains(line));
     }

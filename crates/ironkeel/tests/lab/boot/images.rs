@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use ironkeel_agent::protocol::{CHUNK, Order};
-use ironkeel_agent::{Hasher, install};
-use ironkeel_core::provision::Os;
-use ironkeel_core::provision::disk::{Content, Disk};
+use ironkeel_agent::install;
+use ironkeel_core::model::boot::Os;
+use ironkeel_core::plan::install::disk::{Content, Disk};
+use ironkeel_wire::hash::Hasher;
+use ironkeel_wire::protocol::Order;
+use ironkeel_wire::system::CHUNK;
 use tempfile::TempDir;
 
 use super::configs::seed;

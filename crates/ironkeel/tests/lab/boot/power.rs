@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 
 use ironkeel_boot::power::Switch;
-use ironkeel_core::keyring::Secret;
+use ironkeel_core::base::secret::Secret;
 use tempfile::TempDir;
 
 use super::tool;

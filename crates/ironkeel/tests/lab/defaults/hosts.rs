@@ -161,9 +161,9 @@ fn container(lab: &Lab, name: &str) -> Value {
 
 /// The kubelet is first given the config of a release that reserved nothing.
 fn a_full_node_gets_its_reservation_only_once_it_has_room(lab: &Lab) {
-    let mut config = ironkeel_core::kubelet::parse(&lab.read("cp1", CONFIG));
+    let mut config = ironkeel_core::model::kubelet::parse(&lab.read("cp1", CONFIG));
     config.retain(|field, _| field != "kubeReserved" && !field.starts_with("shutdown"));
-    lab.write("cp1", CONFIG, &ironkeel_core::render::yaml(&config));
+    lab.write("cp1", CONFIG, &ironkeel_core::base::yaml::to_string(&config));
     lab.exec("cp1", "systemctl restart kubelet").ok();
     eventually("nothing is reserved", PATIENCE, || {
         require(cpu_millis(lab, "allocatable") == cpu_millis(lab, "capacity"), "some CPU is")

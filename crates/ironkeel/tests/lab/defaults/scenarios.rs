@@ -1,7 +1,7 @@
 //! The scenarios that run the checks on state files, reports, consent and workloads.
 
 use super::{consent, reports, state, workloads};
-use crate::changes::write_data;
+use crate::checks::changes::write_data;
 use crate::harness::{Lab, checks};
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use crate::checks::mirror::{self, Server};
 use crate::harness::{Lab, checks};
-use crate::mirror::{self, Server};
 
 #[test]
 fn a_plan_needs_every_download() {

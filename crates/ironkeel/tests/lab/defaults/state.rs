@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::changes::assert_whole;
+use crate::checks::changes::assert_whole;
 use crate::harness::{Lab, is_thorough, text};
 
 const STATE: &str = "/var/lib/ironkeel";

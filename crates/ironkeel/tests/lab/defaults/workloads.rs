@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::changes::{cordoned, steps};
+use crate::checks::changes::{cordoned, steps};
 use crate::harness::{Lab, PATIENCE, Pod, eventually, items, require};
 
 const WEBHOOK: &str = "gate.example.test";

@@ -1,8 +1,8 @@
 //! An install the hard way: aliases in an included file, a narrow jump host on another port, an
 //! agent, fish, and a sudo password.
 
+use crate::checks::hosts;
 use crate::harness::{Lab, PATIENCE, Run, eventually, require};
-use crate::hosts;
 
 pub const PASSWORD: &str = "fish & \"chips\" for $5";
 

@@ -1,8 +1,8 @@
 //! CAs and certificates that the user brings, made by stock openssl.
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
+use crate::checks::openssl::{CA, EC, LEAF, P384, RSA, make};
 use crate::harness::{Lab, Run, checks};
-use crate::openssl::{CA, EC, LEAF, P384, RSA, make};
 
 /// Three intermediates of one root, each in a file with that root.
 pub fn bring_intermediates(lab: &Lab) {

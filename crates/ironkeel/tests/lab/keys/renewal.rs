@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
 use crate::harness::{Lab, PATIENCE, checks, eventually, items, require, text};
 
 const LIFETIME: Duration = Duration::from_secs(180);

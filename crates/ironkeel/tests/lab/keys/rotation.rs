@@ -6,7 +6,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
 use crate::harness::{API, Lab, PATIENCE, Run, checks, eventually, items, require, text};
 
 const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];
@@ -106,7 +106,7 @@ fn assert_rotated(lab: &Lab, old: &Credentials) {
     assert_eq!(trusted.matches("BEGIN").count(), 1);
     assert_eq!(lab.get("configmap kube-root-ca.crt")["data"]["ca.crt"], trusted);
     // Only through the API can CoreDNS learn of this new Service.
-    crate::network::a_pod_fetches_a_page_by_service_name(lab);
+    crate::checks::network::a_pod_fetches_a_page_by_service_name(lab);
     crate::faults::finds_no_error(lab);
 }
 

@@ -50,7 +50,7 @@ fn each_has_a_plan_and_a_confirmation() {
         (vec!["cp1".to_owned(), "w1".to_owned()], before.clone())
     );
 
-    let certificate = || lab.read("cp1", &ironkeel_core::cert::Leaf::Apiserver.cert_path());
+    let certificate = || lab.read("cp1", &ironkeel_core::model::cert::Leaf::Apiserver.cert_path());
     let first = certificate();
     begin(&browser, &["Renew certificates"]);
     confirm(&browser, "certificate");

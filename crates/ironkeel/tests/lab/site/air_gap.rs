@@ -1,8 +1,8 @@
 //! A bundle is made beside a registry, a chart repository and a mirror, and used without them.
 
 use super::{addons, put, registry, remove_section};
+use crate::checks::mirror::{self, Server};
 use crate::harness::{BRIDGE, Lab, Run, checks};
-use crate::mirror::{self, Server};
 
 const IMAGE: &str = "198.51.100.1:5000/team/app:1";
 

@@ -1,8 +1,8 @@
 //! A cluster on an etcd that the test runs itself, with mutual TLS.
 
+use crate::checks::mirror;
+use crate::checks::openssl::{CA, EC, LEAF, make, make_server};
 use crate::harness::{BRIDGE, Lab, PATIENCE, Run, Running, checks, eventually, require};
-use crate::mirror;
-use crate::openssl::{CA, EC, LEAF, make, make_server};
 
 fn start(lab: &Lab) -> Running {
     let url = format!("https://{BRIDGE}:2379");

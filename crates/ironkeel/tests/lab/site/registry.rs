@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::put;
+use crate::checks::openssl::make_server;
 use crate::harness::{Lab, PATIENCE, Pod, Run, Running, eventually, text};
-use crate::openssl::make_server;
 
 pub const PASSWORD: &str = "lab-only-pull";
 /// The password's bcrypt hash.

@@ -1,8 +1,8 @@
 //! Tokens from node-oidc-provider, and what the API server grants them.
 
 use super::put;
+use crate::checks::openssl::make_server;
 use crate::harness::{API, Lab, PATIENCE, Run, Running, eventually, require};
-use crate::openssl::make_server;
 
 /// Whoever `login_hint` names is signed in at once, and is in the group of that name.
 const PROVIDER: &str = "

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use serde_json::Value;
 
 use super::{at_desk, await_backup, recipient, shell};
-use crate::changes::assert_whole;
+use crate::checks::changes::assert_whole;
 use crate::harness::minio::{self, ACCESS, SECRET};
 use crate::harness::{BRIDGE, Lab, PATIENCE, Run, eventually, items, require, text};
 

@@ -6,7 +6,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::changes::{assert_whole, write_data};
+use crate::checks::changes::{assert_whole, write_data};
 use crate::harness::{Lab, PATIENCE, Run, checks, eventually, items, text};
 
 const FOLDER: &str = "/var/lib/ironkeel/backups";

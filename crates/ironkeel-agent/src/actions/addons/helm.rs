@@ -1,0 +1,169 @@
+//! Charts, through the real `helm`. Its releases are ordinary ones, which `helm list` shows.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ironkeel_core::base::version::Version;
+use ironkeel_core::model::artifact::Release;
+use ironkeel_core::model::layout;
+use ironkeel_core::plan::addons::{self, Id, Order, Package, Snag};
+use reqwest::Method;
+use tempfile::TempDir;
+
+use super::Cluster;
+use super::release::{History, Revision, is_kept};
+use crate::os::process;
+
+/// In memory and for root alone, since values hold secrets.
+fn workshop() -> Result<TempDir> {
+    std::fs::create_dir_all(layout::RUN)?;
+    Ok(tempfile::Builder::new()
+        .prefix("helm-")
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+        .tempdir_in(layout::RUN)?)
+}
+
+async fn helm(helm: Release, folder: &TempDir, args: &[&str], seconds: u64) -> Result<String> {
+    let mut command = process::command(&helm.executable(), args);
+    command
+        .current_dir(folder)
+        .env("HOME", folder.path())
+        .env("KUBECONFIG", layout::ADMIN_KUBECONFIG);
+    // Each hook may take the whole timeout.
+    process::finish(command, 2 * seconds + 60).await
+}
+
+pub fn is_here(package: &Package) -> bool {
+    std::path::Path::new(&package.helm.executable()).exists()
+}
+
+/// A folder with the chart in it, at [`Package::ROOT`].
+fn unpack(package: &Package) -> Result<TempDir> {
+    let folder = workshop()?;
+    for (name, content) in &package.files {
+        let path = folder.path().join(name);
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        std::fs::write(path, BASE64_STANDARD.decode(content)?)?;
+    }
+    Ok(folder)
+}
+
+/// The chart's `crds/` folder, and those of its dependencies.
+pub async fn definitions(order: &Order, package: &Package) -> Result<String> {
+    let chart = format!("./{}", Package::ROOT);
+    let shown =
+        helm(package.helm, &unpack(package)?, &["show", "crds", &chart], order.seconds).await;
+    // A chart that Helm cannot load fails the install, which says why.
+    Ok(shown.unwrap_or_default())
+}
+
+/// Renders the chart without asking the API which kinds it knows.
+pub async fn template(
+    order: &Order,
+    package: &Package,
+    kubernetes: Version,
+) -> Result<Result<String, Snag>> {
+    let version = format!("--kube-version={kubernetes}");
+    with_values(order, package, &["template", "--skip-tests", &version]).await
+}
+
+pub async fn upgrade(
+    order: &Order,
+    package: &Package,
+    more: &[&str],
+) -> Result<Result<String, Snag>> {
+    let timeout = format!("--timeout={}s", order.seconds);
+    let mut args = vec!["upgrade", "--install", "--create-namespace", "--reset-values", &timeout];
+    // Helm 4 applies on the server's side, where an edit by hand would otherwise win.
+    args.extend((package.helm.version.major >= 4).then_some("--force-conflicts"));
+    with_values(order, package, &[&args, more].concat()).await
+}
+
+/// Runs `command` on the release, its chart and its values.
+async fn with_values(
+    order: &Order,
+    package: &Package,
+    command: &[&str],
+) -> Result<Result<String, Snag>> {
+    let folder = unpack(package)?;
+    let mut options = vec![
+        order.name.clone(),
+        format!("./{}", Package::ROOT),
+        format!("--namespace={}", order.namespace),
+    ];
+    for (index, text) in package.values.iter().enumerate() {
+        std::fs::write(folder.path().join(format!("values-{index}.yaml")), text)?;
+        options.push(format!("--values=values-{index}.yaml"));
+    }
+    let args = Vec::from_iter(command.iter().copied().chain(options.iter().map(String::as_str)));
+    Ok(helm(package.helm, &folder, &args, order.seconds).await.map_err(|error| {
+        let text = error.to_string();
+        let why = text.split_once("Error: ").map_or(text.as_str(), |(_, said)| said).to_owned();
+        let patience = if why.contains("failed calling webhook") { u64::MAX } else { 0 };
+        Snag { place: package.origin.clone(), why, patience }
+    }))
+}
+
+pub async fn uninstall(program: Release, name: &str, namespace: &str) -> Result<()> {
+    helm(
+        program,
+        &workshop()?,
+        &["uninstall", name, "--namespace", namespace, "--ignore-not-found"],
+        300,
+    )
+    .await
+    .map(drop)
+}
+
+/// Those that an uninstall deletes.
+async fn owned(cluster: &Cluster, order: &Order, revision: &Revision) -> Result<BTreeSet<Id>> {
+    let mut ids = BTreeSet::new();
+    for body in revision.objects().iter().filter(|body| !is_kept(body)) {
+        ids.extend(cluster.resolve(&Id::of(body, &order.namespace)).await?.map(|(id, _)| id));
+    }
+    Ok(ids)
+}
+
+/// With the revision, so that an upgrade or a rollback by hand is a difference.
+pub fn stamp(package: &Package, revision: &Revision) -> String {
+    format!("{}:{}", package.digest(), revision.0["version"])
+}
+
+/// Drops what a killed run left pending, for which Helm would refuse for ever. This run holds the lock.
+pub async fn unblock(name: &str) -> Result<()> {
+    let cluster = Cluster::new()?;
+    let Some(release) = cluster.inventory(name).await?.release else { return Ok(()) };
+    while let Some(history) = History::read(&cluster, name, &release.namespace).await?
+        && history.newest.is_pending()
+    {
+        cluster.api.call(Method::DELETE, &history.path, None).await?;
+    }
+    Ok(())
+}
+
+pub async fn apply(order: &Order, package: &Package) -> Result<Option<Snag>> {
+    let cluster = Cluster::new()?;
+    let mut inventory = cluster.inventory(&order.name).await?;
+    let before = History::read(&cluster, &order.name, &order.namespace).await?;
+    let fresh = addons::Release {
+        namespace: order.namespace.clone(),
+        digest: String::new(),
+        made: before.is_none(),
+        objects: BTreeSet::new(),
+    };
+    let mut release = inventory.release.get_or_insert(fresh).clone();
+    cluster.keep(&inventory).await?;
+
+    let snag = upgrade(order, package, &["--history-max=10"]).await?.err();
+    // The first one's credential may have run out.
+    let cluster = Cluster::new()?;
+    if let Some(History { newest: now, .. }) =
+        History::read(&cluster, &order.name, &order.namespace).await?
+    {
+        release.objects = owned(&cluster, order, &now).await?;
+        release.digest = if snag.is_none() { stamp(package, &now) } else { String::new() };
+    }
+    inventory.release = Some(release);
+    cluster.keep(&inventory).await.map(|()| snag)
+}

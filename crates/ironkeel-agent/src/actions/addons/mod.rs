@@ -1,0 +1,114 @@
+//! A controller's part in add-ons: previews, applies, health and pruning.
+
+mod chart_preview;
+mod cluster;
+mod helm;
+mod manifests;
+mod release;
+mod stakes;
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use ironkeel_core::model::artifact::Release;
+use ironkeel_core::observed::kube::{NodeView, PodView};
+use ironkeel_core::plan::addons::removal::Removal;
+use ironkeel_core::plan::addons::{Content, Id, Order, Preview, Snag, health};
+use serde_json::Value;
+
+pub use cluster::Cluster;
+
+const AT_ONCE: usize = 8;
+
+pub async fn preview(order: &Order) -> Result<Result<Preview, Snag>> {
+    let cluster = Cluster::new()?;
+    match &order.content {
+        Content::Objects(_) => manifests::preview(&cluster, order).await,
+        Content::Chart(package) => chart_preview::of(&cluster, order, package).await,
+    }
+}
+
+async fn preview_removal(removal: &Removal) -> Result<Preview> {
+    let (cluster, name) = (Cluster::new()?, &removal.name);
+    match cluster.inventory(name).await?.release.filter(|it| removal.release && it.made) {
+        Some(release) => chart_preview::of_uninstall(&cluster, name, &release.namespace).await,
+        None => manifests::preview_removal(&cluster, name, &removal.objects).await,
+    }
+}
+
+pub async fn apply(order: &Order) -> Result<Option<Snag>> {
+    match &order.content {
+        Content::Objects(_) => manifests::apply(&Cluster::new()?, order).await,
+        Content::Chart(package) => helm::apply(order, package).await,
+    }
+}
+
+pub async fn prune(removal: &Removal, helm: Release) -> Result<()> {
+    let mut inventory = Cluster::new()?.inventory(&removal.name).await?;
+    if let Some(release) = inventory.release.take_if(|_| removal.release).filter(|it| it.made) {
+        helm::uninstall(helm, &removal.name, &release.namespace).await?;
+    }
+    let cluster = Cluster::new()?;
+    for id in &removal.objects {
+        cluster.delete_own(id, &removal.name).await?;
+    }
+    inventory.objects.retain(|id| !removal.objects.contains(id) && !removal.moved.contains(id));
+    cluster.keep(&inventory).await
+}
+
+/// The first of its objects that is not well, and why.
+pub async fn problem(name: &str) -> Result<Option<String>> {
+    let cluster = &Cluster::new()?;
+    let inventory = cluster.inventory(name).await?;
+    // A node that only lacks a network may be waiting for this very add-on.
+    let is_down = |node: &Value| {
+        NodeView::read(node).error.filter(|why| !why.contains("NetworkPluginNotReady"))
+    };
+    let absent = cluster.api.list("/api/v1/nodes?", is_down).await?.len() as u64;
+    let judge = |id: Id| async move {
+        let object = cluster.get(&id).await?;
+        // It may have deleted itself when it was done.
+        let problem =
+            health::problem(&object, absent).filter(|_| !(object.is_null() && id.kind == "Job"));
+        anyhow::Ok(problem.map(|why| (id, object, why)))
+    };
+    let ids = inventory
+        .objects
+        .into_iter()
+        .chain(inventory.release.into_iter().flat_map(|it| it.objects));
+    let problems: Vec<_> = stream::iter(ids).map(judge).buffered(AT_ONCE).try_collect().await?;
+    let Some((id, object, why)) = problems.into_iter().flatten().next() else { return Ok(None) };
+    let labels = object["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+    let selector = Vec::from_iter(
+        labels.map(|(key, value)| format!("{key}%3D{}", value.as_str().unwrap_or_default())),
+    );
+    let mut pods = Vec::new();
+    if let Some(namespace) = id.namespace.as_ref().filter(|_| !selector.is_empty()) {
+        let unwell = |pod: &Value| Some(PodView::read(pod)).filter(|pod| pod.error.is_some());
+        pods = cluster
+            .api
+            .list(
+                &format!(
+                    "/api/v1/namespaces/{namespace}/pods?labelSelector={}&",
+                    selector.join(",")
+                ),
+                unwell,
+            )
+            .await?;
+    }
+    let Some(pod) = pods.first_mut() else { return Ok(Some(format!("{id}: {why}"))) };
+    cluster.api.explain(pod).await;
+    Ok(Some(format!("{id}: {why}; {}: {}", pod.name, pod.error.as_deref().unwrap_or_default())))
+}
+
+pub async fn answer(request: ironkeel_wire::protocol::AddonRequest) -> Result<serde_json::Value> {
+    use ironkeel_wire::protocol::{AddonRequest, value};
+    match request {
+        AddonRequest::Inventories => value(Cluster::new()?.inventories().await),
+        AddonRequest::Preview(order) => value(preview(&order).await),
+        AddonRequest::PreviewRemoval(removal) => value(preview_removal(&removal).await),
+        AddonRequest::Unblock(name) => value(helm::unblock(&name).await),
+        AddonRequest::Apply(order) => value(apply(&order).await),
+        AddonRequest::Problem(name) => value(problem(&name).await),
+        AddonRequest::Prune(removal, helm) => value(prune(&removal, helm).await),
+    }
+}

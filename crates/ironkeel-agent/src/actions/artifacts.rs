@@ -1,0 +1,97 @@
+//! Puts an artifact's folder in place, and only once it is verified.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::Receiver;
+
+use anyhow::{Context, Result, ensure};
+use ironkeel_core::model::artifact::{Artifact, Program};
+use ironkeel_core::model::layout;
+use ironkeel_wire::system::CHUNK;
+use ironkeel_wire::unpack::unpack;
+
+use super::incoming::Incoming;
+use crate::os::disk;
+
+/// Lists each file of an artifact's folder with its size, so that a damaged folder counts as absent.
+const CONTENTS: &str = ".contents";
+
+/// From the operator, as it was downloaded.
+pub fn receive(artifact: &Artifact, digest: &str, chunks: Receiver<Vec<u8>>) -> Result<()> {
+    install(artifact, |folder| {
+        let mut incoming = Incoming::new(chunks);
+        let unpacked = unpack(&mut incoming, artifact.packing(), |name, content| {
+            save(content, &folder.join(name))
+        });
+        // A wrong checksum explains a broken archive, so it is reported first.
+        let actual = incoming.digest();
+        ensure!(actual == digest, "wrong checksum: expected {digest}, received {actual}");
+        unpacked
+    })
+}
+
+/// `fill` writes the files into the folder that it is given, and verifies them.
+pub fn install(artifact: &Artifact, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let target = PathBuf::from(artifact.dir());
+    let partial = target.with_added_extension("partial");
+    disk::optional(fs::remove_dir_all(&partial), &partial)?;
+    // Containers that outlive an upgrade go on calling the runtime that started them.
+    if matches!(artifact, Artifact::Release(release) if ![Program::Containerd, Program::Runc].contains(&release.program))
+    {
+        super::retention::make_room(&target)?;
+    }
+    fs::create_dir_all(&partial).with_context(|| format!("cannot make {}", partial.display()))?;
+    let result = fill(&partial).and_then(|()| put_in_place(&partial, &target));
+    if result.is_err() {
+        // It may be what filled the disk.
+        let _ = fs::remove_dir_all(&partial);
+    }
+    result
+}
+
+fn put_in_place(partial: &Path, target: &Path) -> Result<()> {
+    fs::write(partial.join(CONTENTS), contents(partial)?)?;
+    disk::children(partial)?.iter().try_for_each(|file| disk::sync(file))?;
+    disk::sync(partial)?;
+    disk::optional(fs::remove_dir_all(target), target)?;
+    fs::rename(partial, target)?;
+    crate::os::kernel::relabel(target)?;
+    Ok(target.parent().map_or(Ok(()), disk::sync)?)
+}
+
+pub fn save(from: &mut dyn Read, path: &Path) -> Result<()> {
+    let mut copy = || -> io::Result<()> {
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(0o755).open(path)?;
+        let mut file = BufWriter::with_capacity(CHUNK, file);
+        io::copy(from, &mut file)?;
+        io::Write::flush(&mut file)
+    };
+    copy().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn contents(folder: &Path) -> Result<String> {
+    let line = |path: &PathBuf| {
+        Ok(format!("{} {}\n", path.metadata()?.len(), path.strip_prefix(folder)?.display()))
+    };
+    disk::children(folder)?.iter().filter(|path| !path.ends_with(CONTENTS)).map(line).collect()
+}
+
+/// The folders that are complete.
+pub fn installed() -> Result<BTreeSet<String>> {
+    let mut folders = BTreeSet::new();
+    for program in disk::children(layout::OPT)?.into_iter().filter(|path| path.is_dir()) {
+        for folder in
+            disk::children(program)?.into_iter().filter(|path| path.join(CONTENTS).is_file())
+        {
+            let whole = disk::read(folder.join(CONTENTS))? == contents(&folder).ok();
+            if whole && folder.extension().is_none_or(|extension| extension != "partial") {
+                folders.insert(folder.to_string_lossy().into_owned());
+            }
+        }
+    }
+    Ok(folders)
+}

@@ -1,0 +1,195 @@
+//! Puts images into containerd, pinned against the kubelet's garbage collection.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ironkeel_core::base::version::Version;
+use ironkeel_core::model::artifact::IMAGES_FILE;
+use ironkeel_core::model::layout;
+use ironkeel_core::render::spec::{Image, ImageSettings};
+use ironkeel_core::services;
+use ironkeel_core::state::stored;
+use ironkeel_wire::protocol::PROBE_IMAGE;
+
+use super::artifacts;
+use crate::image::{self, Source};
+use crate::os::{disk, process};
+
+const PINNED: &str = "io.cri-containerd.pinned=pinned";
+/// Set last, so it says that the import was finished.
+const SOURCE: &str = "ironkeel/source=";
+const IMPORT_SECONDS: u64 = 1800;
+const KEEP_EVERY: Duration = Duration::from_secs(60);
+
+/// The newest client, which works with older servers too.
+fn ctr(args: &[&str]) -> Result<std::process::Command> {
+    let prefix = format!("{}/containerd/", layout::OPT);
+    let versions = artifacts::installed()?
+        .into_iter()
+        .filter_map(|dir| dir.strip_prefix(&prefix)?.parse::<Version>().ok());
+    let version = versions.max().context("containerd is not installed")?;
+    Ok(process::command(
+        &format!("{prefix}{version}/ctr"),
+        &[&["--namespace", "k8s.io", "images"], args].concat(),
+    ))
+}
+
+/// The names of the [`Image`]s that are loaded.
+pub async fn loaded() -> Result<BTreeSet<String>> {
+    let table = process::finish(ctr(&["list"])?, 5).await?;
+    Ok(table
+        .split([' ', ',', '\n'])
+        .filter_map(|word| word.strip_prefix(SOURCE))
+        .map(str::to_owned)
+        .collect())
+}
+
+pub async fn load(wanted: &Image) -> Result<()> {
+    let built = |program: &str, source| image::Image {
+        name: wanted.name(),
+        entrypoint: vec![program.to_owned()],
+        user: Some("65535:65535".to_owned()),
+        files: vec![(program.to_owned(), source)],
+    };
+    let names = match wanted {
+        Image::Sandbox => {
+            import_built(built("/pause", Source::Bytes(image::pause_program())), None).await?
+        }
+        Image::Coredns(release) => {
+            import_built(built("/coredns", Source::File(release.executable().into())), None).await?
+        }
+        Image::Archive(artifact) => {
+            let path = format!("{}/{IMAGES_FILE}", artifact.dir());
+            imported(&process::finish(ctr(&["import", "--local", &path])?, IMPORT_SECONDS).await?)
+        }
+    };
+    ensure!(!names.is_empty(), "{wanted} names no image");
+    let source = format!("{SOURCE}{}", wanted.name());
+    for (index, name) in names.iter().enumerate().rev() {
+        let labels: &[&str] = if index == 0 { &[PINNED, &source] } else { &[PINNED] };
+        process::finish(ctr(&[&["label", name], labels].concat())?, 30).await?;
+    }
+    Ok(())
+}
+
+/// For the runtime at `socket`, or else Ironkeel's. CRI-O has no way in of its own, and shares its
+/// store with podman.
+fn client(
+    socket: Option<&str>,
+    for_ctr: &[&str],
+    for_podman: &[&str],
+) -> Result<std::process::Command> {
+    match socket {
+        None => ctr(for_ctr),
+        Some(socket) if socket.contains("crio") => Ok(process::command("podman", for_podman)),
+        Some(socket) => Ok(process::command(
+            "ctr",
+            &[&["--address", socket, "--namespace", "k8s.io", "images"], for_ctr].concat(),
+        )),
+    }
+}
+
+async fn import_built(image: image::Image, socket: Option<&str>) -> Result<Vec<String>> {
+    let (reader, writer) = std::io::pipe()?;
+    let mut command = client(socket, &["import", "--local", "-"], &["load"])?;
+    command.stdin(reader);
+    let writing = tokio::task::spawn_blocking(move || {
+        image::write_archive(&image, std::io::BufWriter::new(writer))
+    });
+    let output = process::finish(command, IMPORT_SECONDS).await;
+    // ctr may stop reading at the archive's end mark, so the writer's error matters only if ctr failed.
+    match (output, writing.await?) {
+        (Ok(output), _) => Ok(imported(&output)),
+        (Err(error), Err(cause)) => Err(error.context(cause.to_string())),
+        (Err(error), Ok(())) => Err(error),
+    }
+}
+
+fn imported(output: &str) -> Vec<String> {
+    output
+        .lines()
+        .filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Makes an image of this executable, with the libraries that it has loaded if it is not static.
+pub async fn load_probe(socket: Option<&str>) -> Result<()> {
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let libraries: BTreeSet<&str> = maps
+        .lines()
+        .filter_map(|line| line.split_whitespace().nth(5))
+        .filter(|path| path.contains(".so"))
+        .collect();
+    let mut files = vec![("/ironkeel".to_owned(), Source::File(std::env::current_exe()?))];
+    for library in libraries {
+        // The loader asks for a library by a shorter name, which is a link beside it.
+        let folder = Path::new(library).parent().unwrap_or(Path::new("/"));
+        let is_alias =
+            |path: &PathBuf| path.canonicalize().is_ok_and(|real| real == Path::new(library));
+        for alias in disk::children(folder)?.into_iter().filter(is_alias) {
+            let name = alias.file_name().unwrap_or_default().to_string_lossy();
+            // Each architecture has its loader in one of the two.
+            let folders: &[&str] =
+                if name.starts_with("ld-") { &["/lib", "/lib64"] } else { &["/lib"] };
+            files.extend(
+                folders
+                    .iter()
+                    .map(|folder| (format!("{folder}/{name}"), Source::File(library.into()))),
+            );
+        }
+    }
+    let entrypoint = ["/ironkeel", "agent"].map(str::to_owned).to_vec();
+    import_built(
+        image::Image { name: PROBE_IMAGE.to_owned(), entrypoint, user: None, files },
+        socket,
+    )
+    .await
+    .map(drop)
+}
+
+pub async fn remove_probe(socket: Option<&str>) -> Result<()> {
+    if socket.is_some() {
+        let command = client(socket, &["remove", PROBE_IMAGE], &["rmi", "--ignore", PROBE_IMAGE])?;
+        return process::finish(command, 30).await.map(drop);
+    }
+    // The runtime gives each image a second name, its id, which must go too.
+    let table = process::finish(ctr(&["list"])?, 10).await?;
+    let rows: Vec<Vec<&str>> =
+        table.lines().map(|line| line.split_whitespace().collect()).collect();
+    let Some(probe) = rows.iter().find(|row| row.first() == Some(&PROBE_IMAGE)) else {
+        return Ok(());
+    };
+    let names =
+        rows.iter().filter(|row| row.get(2) == probe.get(2)).filter_map(|row| row.first().copied());
+    process::finish(ctr(&std::iter::once("remove").chain(names).collect::<Vec<_>>())?, 30)
+        .await
+        .map(drop)
+}
+
+/// Loads images again that somebody removed, since no registry has them.
+pub async fn keep() {
+    let mut last_error = None;
+    loop {
+        tokio::time::sleep(KEEP_EVERY).await;
+        let error = restore().await.err().map(|error| format!("{error:#}"));
+        if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+            eprintln!("images: {error}");
+        }
+        last_error = error;
+    }
+}
+
+async fn restore() -> Result<()> {
+    let Some(text) = disk::read(layout::IMAGE_SETTINGS)? else { return Ok(()) };
+    let settings: ImageSettings =
+        stored::read_versioned(&text, services::FORMAT).map_err(anyhow::Error::msg)?;
+    let present = loaded().await?;
+    for image in settings.images.iter().filter(|image| !present.contains(&image.name())) {
+        load(image).await?;
+        eprintln!("images: loaded {image} again");
+    }
+    Ok(())
+}

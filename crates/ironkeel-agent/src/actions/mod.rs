@@ -1,0 +1,19 @@
+//! What changes a node or the cluster. Each action is safe to repeat after a crash.
+
+pub mod addons;
+pub mod artifacts;
+pub mod backups;
+pub mod extras;
+pub mod firewall;
+pub mod images;
+mod incoming;
+pub mod install;
+pub mod load;
+pub mod managed_files;
+pub mod quiesce;
+pub mod reset;
+pub mod restore;
+pub mod retention;
+pub mod rotation;
+pub mod sharing;
+pub mod updaters;

@@ -1,0 +1,52 @@
+//! Removes old versions of a program as a new one arrives, so that years of upgrades do not fill the disk.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use ironkeel_core::model::unit::Unit;
+
+use super::managed_files;
+use crate::os::disk;
+
+/// Removes the folders beside `arriving`, but for the newest, and for those that a file of the node names.
+pub fn make_room(arriving: &Path) -> Result<()> {
+    let older = older_siblings(arriving)?;
+    if older.is_empty() {
+        return Ok(());
+    }
+    let mut texts = Vec::new();
+    for file in managed_files::files()?.into_values() {
+        texts.extend(file.text);
+    }
+    for unit in Unit::ALL {
+        texts.extend(disk::read(unit.trial_path())?);
+    }
+    let is_named =
+        |folder: &Path| texts.iter().any(|text| text.contains(&*folder.to_string_lossy()));
+    for folder in older.iter().filter(|folder| !is_named(folder)) {
+        disk::optional(fs::remove_dir_all(folder), folder)?;
+    }
+    Ok(())
+}
+
+fn older_siblings(arriving: &Path) -> Result<Vec<PathBuf>> {
+    let mut siblings = arriving.parent().map_or(Ok(Vec::new()), disk::children)?;
+    siblings.retain(|folder| folder != arriving && folder.is_dir());
+    siblings.sort_by_cached_key(|folder| folder.metadata().and_then(|meta| meta.modified()).ok());
+    siblings.pop();
+    Ok(siblings)
+}
+
+#[test]
+fn the_newest_other_version_is_never_among_the_older() {
+    let program = tempfile::tempdir().unwrap();
+    for (age, version) in ["1.11.0", "1.10.0", "1.9.0", "1.8.0"].into_iter().enumerate() {
+        let folder = program.path().join(version);
+        fs::create_dir(&folder).unwrap();
+        let made = std::time::UNIX_EPOCH + std::time::Duration::from_secs(100 - age as u64);
+        fs::File::open(folder).unwrap().set_modified(made).unwrap();
+    }
+    let older = older_siblings(&program.path().join("1.11.0")).unwrap();
+    assert_eq!(older, ["1.8.0", "1.9.0"].map(|version| program.path().join(version)));
+}

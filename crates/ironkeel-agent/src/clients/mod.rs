@@ -1,0 +1,5 @@
+//! Clients of the Kubernetes API and of etcd.
+
+pub mod api_probe;
+pub mod etcd;
+pub mod kube;

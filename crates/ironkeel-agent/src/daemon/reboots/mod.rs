@@ -1,0 +1,55 @@
+//! Unattended reboots. Every node asks for its own, and every controller hands out turns.
+
+mod coordinator;
+mod departure;
+mod fleet_lock;
+mod own_node;
+mod probes;
+mod requester;
+
+use anyhow::{Result, anyhow};
+use ironkeel_core::model::layout;
+use ironkeel_core::model::reboots::{FORMAT, Settings};
+use ironkeel_core::state::stored;
+
+use crate::actions::updaters;
+use crate::os::disk;
+
+/// Runs for as long as the node service does.
+pub async fn keep() {
+    let (calls, inbox) = tokio::sync::mpsc::channel(1);
+    tokio::join!(
+        requester::keep(inbox),
+        fleet_lock::keep(calls),
+        coordinator::keep(),
+        updaters::keep()
+    );
+}
+
+/// `None` while reboots are off.
+fn settings() -> Result<Option<Settings>> {
+    let path = layout::REBOOT_SETTINGS;
+    let parse = |text: String| {
+        stored::read_versioned(&text, FORMAT).map_err(|why| anyhow!("cannot use {path}: {why}"))
+    };
+    disk::read(path)?.map(parse).transpose()
+}
+
+/// Logs a lasting state once, however often it is seen.
+#[derive(Default)]
+struct Log(Option<String>);
+
+impl Log {
+    fn state(&mut self, text: Option<String>) {
+        if let Some(text) = text.as_ref().filter(|_| text != self.0) {
+            eprintln!("reboots: {text}");
+        }
+        self.0 = text;
+    }
+
+    /// Is silent while reboots are off, or every install would log that the API is not up yet.
+    fn outcome<T>(&mut self, result: &Result<T>) {
+        let error = result.as_ref().err().filter(|_| !matches!(settings(), Ok(None)));
+        self.state(error.map(|error| format!("{error:#}")));
+    }
+}

@@ -1,0 +1,184 @@
+//! Tries one of the site's servers a stage at a time, so that a failure has a name.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::select_ok;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::outbound::host_of;
+use ironkeel_core::report::diagnosis::site::{Call, Errand, Stage};
+use ironkeel_wire::https;
+use ironkeel_wire::registry::Caller;
+use reqwest::{Certificate, Client, Identity, Proxy, Response, StatusCode, Url};
+use serde_json::{Value, json};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+
+use crate::clients::etcd::number;
+use crate::os::disk;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+type Outcome<T = ()> = Result<T, (Stage, String)>;
+
+pub async fn run(call: &Call, secrets: &BTreeMap<String, Secret>) -> Outcome {
+    if call.errand == Errand::Runtime {
+        let connected = tokio::net::UnixStream::connect(&call.url).await;
+        return connected.map(drop).map_err(|error| (Stage::Answer, error.to_string()));
+    }
+    let secret = |path: &str| {
+        secrets.get(path).map(|it| it.expose().to_owned()).or(disk::read(path).ok().flatten())
+    };
+    match &call.proxy {
+        Some((_, proxy)) => {
+            connect(proxy).await.map_err(|(stage, why)| (stage, format!("at the proxy: {why}")))?
+        }
+        None => connect(&call.url).await?,
+    }
+    if call.errand == Errand::Proxy {
+        return Ok(());
+    }
+    let client = client(call, &secret).map_err(|error| (Stage::Tls, format!("{error:#}")))?;
+    let mut caller = Caller { client, login: None };
+    match &call.errand {
+        Errand::Registry(host) => {
+            caller.login = secret(layout::REGISTRY_LOGINS).and_then(|text| login(&text, host));
+            let root = call.url.find("/v2/").map_or(call.url.as_str(), |at| &call.url[..at + 3]);
+            match get(&caller, call, &format!("{root}/")).await {
+                // Pods may bring their own.
+                Err((Stage::Authentication, why))
+                    if caller.login.is_none() && !why.contains("proxy") =>
+                {
+                    Ok(())
+                }
+                outcome => outcome.map(drop),
+            }
+        }
+        Errand::Issuer => {
+            let url =
+                format!("{}/.well-known/openid-configuration", call.url.trim_end_matches('/'));
+            let named = get(&caller, call, &url).await?.json::<Value>().await.unwrap_or_default();
+            let why = format!(
+                "it calls itself {}, and the two must be the same to the letter",
+                named["issuer"]
+            );
+            if named["issuer"] == call.url { Ok(()) } else { Err((Stage::Answer, why)) }
+        }
+        _ => etcd(&caller, call).await,
+    }
+}
+
+async fn connect(url: &str) -> Outcome {
+    let (host, port) = (
+        host_of(url),
+        Url::parse(url).ok().and_then(|url| url.port_or_known_default()).unwrap_or(443),
+    );
+    let found = timeout(PATIENCE, lookup_host((host, port)))
+        .await
+        .unwrap_or_else(|_| Err(std::io::Error::other("no name server answers")));
+    let addresses: Vec<SocketAddr> =
+        found.map_err(|error| (Stage::Dns, format!("{host}: {error}")))?.collect();
+    let Some(first) = addresses.first() else {
+        return Err((Stage::Dns, format!("{host} has no address")));
+    };
+    match timeout(
+        PATIENCE,
+        select_ok(addresses.iter().map(|address| Box::pin(TcpStream::connect(*address)))),
+    )
+    .await
+    {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(error)) => Err((Stage::Tcp, format!("{first}: {error}"))),
+        Err(_) => Err((Stage::Tcp, format!("{first} does not answer"))),
+    }
+}
+
+fn client(call: &Call, secret: &impl Fn(&str) -> Option<String>) -> anyhow::Result<Client> {
+    let (builder, roots) = (
+        Client::builder().no_proxy().timeout(2 * PATIENCE),
+        Certificate::from_pem_bundle(call.roots.as_bytes())?,
+    );
+    let mut builder = if call.system_roots && call.url.starts_with("https:") {
+        builder.tls_certs_merge(roots)
+    } else {
+        builder.tls_certs_only(roots)
+    };
+    if let Some((variable, url)) = &call.proxy {
+        let logins = secret(layout::PROXY_LOGIN).unwrap_or_default();
+        let with_login = logins.lines().find_map(|line| line.strip_prefix(&format!("{variable}=")));
+        builder = builder.proxy(Proxy::all(with_login.unwrap_or(url))?);
+    }
+    if let Some(pem) = secret(layout::EXTERNAL_ETCD_LOGIN).filter(|_| call.errand == Errand::Etcd) {
+        builder = builder.identity(Identity::from_pem(pem.as_bytes())?);
+    }
+    Ok(builder.build()?)
+}
+
+fn login(logins: &str, host: &str) -> Option<(String, Secret)> {
+    let logins: Value = serde_json::from_str(logins).ok()?;
+    let pair =
+        String::from_utf8(BASE64_STANDARD.decode(logins["auths"][host]["auth"].as_str()?).ok()?)
+            .ok()?;
+    pair.split_once(':').map(|(user, password)| (user.to_owned(), Secret::new(password)))
+}
+
+async fn get(caller: &Caller, call: &Call, url: &str) -> Outcome<Response> {
+    let response = caller.get(url, "*/*").await.map_err(|error| match error.downcast_ref() {
+        Some(error) => classify(error, call),
+        None => (Stage::Answer, error.to_string()),
+    })?;
+    match response.status() {
+        status if status.is_success() => Ok(response),
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            Err((Stage::Authentication, "the proxy refuses the login".to_owned()))
+        }
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            Err((Stage::Authentication, format!("the server says {status}")))
+        }
+        status => Err((Stage::Answer, format!("{url} says {status}"))),
+    }
+}
+
+fn classify(error: &reqwest::Error, call: &Call) -> (Stage, String) {
+    let why = https::cause(error);
+    let says = |signs: &[&str]| signs.iter().any(|sign| why.contains(sign));
+    if says(&["proxy auth"]) {
+        (Stage::Authentication, "the proxy refuses the login".to_owned())
+    } else if says(&["tunnel"]) {
+        (Stage::Tcp, format!("the proxy does not connect to it, or refuses the login: {why}"))
+    } else if error.is_timeout() {
+        (Stage::Answer, why)
+    // With TLS 1.3 a server judges its client after the handshake, and may only hang up.
+    } else if says(&[
+        "alert: BadCertificate",
+        "alert: UnknownCA",
+        "alert: Certificate",
+        "alert: DecryptError",
+    ]) || (call.errand == Errand::Etcd && !error.is_connect())
+    {
+        (Stage::Authentication, format!("the server refuses the client's certificate: {why}"))
+    } else {
+        (if error.is_connect() { Stage::Tls } else { Stage::Answer }, why)
+    }
+}
+
+async fn etcd(caller: &Caller, call: &Call) -> Outcome {
+    get(caller, call, &format!("{}/health", call.url)).await?;
+    if !call.must_be_empty {
+        return Ok(());
+    }
+    let [key, end] = ["/registry/", "/registry0"].map(|key| BASE64_STANDARD.encode(key));
+    let request = caller
+        .client
+        .post(format!("{}/v3/kv/range", call.url))
+        .json(&json!({"key": key, "range_end": end, "count_only": true}));
+    // Without its gateway, etcd does not say.
+    let counted = async { request.send().await?.json::<Value>().await }.await.unwrap_or_default();
+    match number(&counted["count"]) {
+        0 => Ok(()),
+        keys => Err((Stage::Taken, format!("it has {keys} keys under /registry"))),
+    }
+}

@@ -1,0 +1,175 @@
+//! What kind of host this is.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use ipnet::IpNet;
+use ironkeel_core::model::artifact::Arch;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::{Activity, Facts};
+use nix::sys::socket::SockaddrStorage;
+
+use crate::actions::{load, updaters};
+use crate::os::systemd::Shown;
+use crate::os::{disk, kernel, process};
+
+const CAP_SYS_RESOURCE: u32 = 24;
+
+pub async fn gather() -> Result<Facts> {
+    let status = disk::read("/proc/self/status")?.unwrap_or_default();
+    let capabilities = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
+    let unguarded_kubelet = load::unguarded_kubelet().await?;
+    Ok(Facts {
+        arch: Arch::from_machine(std::env::consts::ARCH).unwrap_or_default(),
+        now: ironkeel_wire::system::now(),
+        // As it was called: on hosts where /opt is a link, the real path is elsewhere.
+        agent: std::env::args().next().unwrap_or_default(),
+        addresses: addresses()?,
+        host_keys: host_keys()?,
+        has_nft: process::find("nft").is_some(),
+        has_iptables: process::find("iptables").is_some(),
+        kernel_predates_nftables: ironkeel_core::rules::kernel::version(&kernel::release())
+            .is_some_and(|version| version < (5, 13)),
+        unloaded_modules: kernel::unloaded_modules(),
+        forwarding_off: kernel::forwarding_is_off(),
+        has_unattended_upgrades: process::find("unattended-upgrade").is_some(),
+        has_locksmithd: ships_unit("locksmithd.service"),
+        has_zincati: ships_unit("zincati.service"),
+        wants_reboot: updaters::is_wanted(),
+        lacks_logind: lacks_logind(),
+        capacity: load::capacity(),
+        unguarded_kubelet,
+        cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
+        can_lower_oom_scores: capabilities.is_none_or(|bits| bits >> CAP_SYS_RESOURCE & 1 == 1),
+        resolver_file: resolver_file()?,
+        leftovers: Vec::new(),
+    })
+}
+
+fn ships_unit(name: &str) -> bool {
+    Path::new("/usr/lib/systemd/system").join(name).exists()
+}
+
+fn lacks_logind() -> bool {
+    let link = Path::new(layout::UNITS).join("systemd-logind.service").read_link();
+    let is_masked = link.is_ok_and(|target| target == Path::new("/dev/null"));
+    is_masked || !Path::new("/run/dbus/system_bus_socket").exists()
+}
+
+pub fn ip(socket: Option<SockaddrStorage>) -> Option<IpAddr> {
+    let socket = socket?;
+    socket
+        .as_sockaddr_in()
+        .map(|v4| v4.ip().into())
+        .or(socket.as_sockaddr_in6().map(|v6| v6.ip().into()))
+}
+
+fn addresses() -> Result<Vec<IpNet>> {
+    // Each pod's interface has a link-local one.
+    let is_local = |address: IpAddr| {
+        address.is_loopback() || matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
+    };
+
+    let networks = nix::ifaddrs::getifaddrs()?
+        .filter_map(|found| IpNet::with_netmask(ip(found.address)?, ip(found.netmask)?).ok());
+    let mut networks: Vec<IpNet> = networks.filter(|net| !is_local(net.addr())).collect();
+    networks.sort();
+    networks.dedup();
+    Ok(networks)
+}
+
+fn host_keys() -> Result<Vec<String>> {
+    let is_host_key = |path: &PathBuf| {
+        path.to_str().is_some_and(|path| path.contains("/ssh_host_") && path.ends_with("_key.pub"))
+    };
+    let read = |path: PathBuf| {
+        Ok(disk::read(path)?
+            .unwrap_or_default()
+            .split_whitespace()
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(" "))
+    };
+    disk::children("/etc/ssh")?.into_iter().filter(is_host_key).map(read).collect()
+}
+
+fn resolver_file() -> Result<Option<String>> {
+    for path in [
+        "/etc/resolv.conf",
+        "/run/systemd/resolve/resolv.conf",
+        "/run/NetworkManager/no-stub-resolv.conf",
+    ] {
+        if disk::read(path)?.is_some_and(|text| suits_pods(&text)) {
+            return Ok(Some(path.to_owned()));
+        }
+    }
+    Ok(None)
+}
+
+/// Those that pods get.
+pub fn name_servers() -> Result<Vec<IpAddr>> {
+    Ok(servers_in(&resolver_file()?.map(kernel::read).unwrap_or_default()))
+}
+
+fn servers_in(resolv_conf: &str) -> Vec<IpAddr> {
+    let server = |line: &str| {
+        line.trim().strip_prefix("nameserver")?.split_whitespace().next()?.parse().ok()
+    };
+    resolv_conf.lines().filter_map(server).collect()
+}
+
+/// In a pod, a server on loopback is the pod itself, and CoreDNS would forward in a circle.
+fn suits_pods(resolv_conf: &str) -> bool {
+    let servers = servers_in(resolv_conf);
+    !servers.is_empty() && !servers.iter().any(IpAddr::is_loopback)
+}
+
+/// What an install would collide with, and a later `reset` would delete.
+pub fn leftovers(units: &BTreeMap<Unit, Shown>) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    for (unit, shown) in units {
+        if shown.state.activity != Activity::Stopped
+            || shown.state.enabled
+            || Path::new(&unit.path()).exists()
+        {
+            found.push(format!("the unit {}", unit.service()));
+        }
+    }
+    for folder in [
+        layout::ETCD_DATA,
+        "/etc/kubernetes",
+        layout::KUBELET_DATA,
+        layout::CONTAINERD_DATA,
+        "/var/lib/rancher",
+        "/var/lib/k0s",
+    ] {
+        if holds_a_file(Path::new(folder))? {
+            found.push(format!("files in {folder}"));
+        }
+    }
+    found.extend(
+        crate::actions::reset::rival_cni_files()?.iter().map(|path| path.display().to_string()),
+    );
+    Ok(found)
+}
+
+fn holds_a_file(folder: &Path) -> Result<bool> {
+    for child in disk::children(folder)? {
+        if !child.symlink_metadata()?.is_dir() || holds_a_file(&child)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+#[test]
+fn a_stub_resolver_does_not_suit_pods() {
+    assert!(suits_pods("search example.test\nnameserver 203.0.113.53 # site\n"));
+    assert!(!suits_pods("nameserver 127.0.0.53\nnameserver 203.0.113.53\n"));
+    assert!(!suits_pods("# nameserver 203.0.113.53\n"));
+}

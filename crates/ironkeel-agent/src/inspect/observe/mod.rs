@@ -1,0 +1,113 @@
+//! Looks at the node, and changes nothing.
+
+mod facts;
+mod health;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Instant;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use ironkeel_core::model::cert::Leaf;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::{Activity, Observation};
+
+use crate::actions::artifacts;
+use crate::actions::managed_files::files;
+use crate::os::disk;
+use crate::state::{self, certs};
+pub use facts::{ip, name_servers};
+
+/// What one connection remembers between observations, to keep them cheap.
+#[derive(Default)]
+pub struct Cache {
+    memory: Mutex<Memory>,
+    pub systemd: tokio::sync::Mutex<crate::os::systemd::Recall>,
+}
+
+impl Cache {
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        ironkeel_wire::system::held(&self.memory)
+    }
+}
+
+/// The part of the [`Cache`] that health checks use.
+#[derive(Default)]
+pub struct Memory {
+    /// Units that this connection started, and has not yet seen healthy.
+    starting: BTreeMap<Unit, Instant>,
+    /// The images of one run of containerd.
+    images: Option<(String, BTreeSet<String>)>,
+    /// Counts loads, so that a listing which began before one is not remembered after it.
+    loads: u64,
+    /// For one run of each unit. A handshake costs both ends more than the check itself.
+    clients: BTreeMap<Unit, (String, reqwest::Client)>,
+}
+
+impl Memory {
+    pub fn expect_start(&mut self, unit: Unit) {
+        self.starting.insert(unit, Instant::now());
+    }
+
+    fn client(
+        &mut self,
+        unit: Unit,
+        invocation: &str,
+        make: fn() -> Result<reqwest::Client>,
+    ) -> Result<reqwest::Client> {
+        let kept = self.clients.remove(&unit).filter(|(run, _)| run == invocation);
+        let client = kept.map_or_else(make, |(_, client)| Ok(client))?;
+        self.clients.insert(unit, (invocation.to_owned(), client.clone()));
+        Ok(client)
+    }
+
+    pub fn forget_images(&mut self) {
+        self.images = None;
+        self.loads += 1;
+    }
+}
+
+pub async fn node(cache: &Cache) -> Result<Observation> {
+    let shown = cache.systemd.lock().await.show().await?;
+    let mut found = Observation {
+        facts: facts::gather().await?,
+        boot_id: disk::read("/proc/sys/kernel/random/boot_id")?
+            .unwrap_or_default()
+            .trim()
+            .to_owned(),
+        artifacts: artifacts::installed()?,
+        has_etcd_data: Path::new(layout::ETCD_DATA).join("member/wal").try_exists()?,
+        ..state::observe()?
+    };
+    if found.membership.is_none() && found.identity.is_none() {
+        found.facts.leftovers = facts::leftovers(&shown)?;
+        return Ok(found);
+    }
+    found.files = files()?;
+    found.failed_units = crate::actions::extras::failed_units().await?;
+    found.firewall_missing = crate::actions::firewall::is_missing().await;
+    found.restoring = Path::new(layout::RESTORING).try_exists()?;
+    found.renewal_error = disk::read(layout::RENEWAL_ERROR)?;
+    found.backups = crate::actions::backups::report();
+    for leaf in Leaf::ALL {
+        found.certs.extend(certs::held(leaf)?.map(|held| (leaf, held)));
+    }
+    let running: Vec<_> =
+        shown.iter().filter(|(_, shown)| shown.state.activity == Activity::Running).collect();
+    let port = found.record.as_ref().map(|record| record.api_port).or_else(|| {
+        let unit = found.files.get(&Unit::KubeApiserver.path())?.text.as_ref()?;
+        unit.split_once("--secure-port=")?.1.split_whitespace().next()?.parse().ok()
+    });
+    let checks = join_all(
+        running.iter().map(|(unit, shown)| health::check(cache, **unit, &shown.invocation, port)),
+    )
+    .await;
+    found.units = shown.iter().map(|(unit, shown)| (*unit, shown.state.clone())).collect();
+    for ((unit, _), check) in running.into_iter().zip(checks) {
+        check.record(*unit, &mut found);
+    }
+    Ok(found)
+}

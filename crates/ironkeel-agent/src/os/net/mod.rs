@@ -1,0 +1,18 @@
+//! The kernel's side of the pod network and the floating address.
+
+pub mod floating_address;
+pub mod netlink;
+pub mod pod_rules;
+pub mod routes;
+pub mod vxlan;
+
+use anyhow::Result;
+
+/// Removes the device, routes, rules and floating address that the node service made. Stop the
+/// service first. What is absent is fine, and one failure does not keep the rest from going.
+pub async fn clean_up() -> Result<()> {
+    let (address, rules) = (floating_address::remove_all().await, pod_rules::remove().await);
+    let handle = netlink::connect()?;
+    let (device, routes) = (vxlan::remove(&handle).await, routes::remove_all(&handle).await);
+    [address, device, routes, rules].into_iter().collect()
+}

@@ -1,0 +1,328 @@
+//! One operator's connection: reads frames, answers requests side by side, and ends with the link.
+
+mod perform;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Mutex};
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::FutureExt;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::cert::Leaf;
+use ironkeel_core::model::layout;
+use ironkeel_pki::Key;
+use ironkeel_wire::protocol::{
+    HEARTBEAT, Header, Holder, Kind, MARKER, Offer, Reply, Request, SILENCE, VERSION, frame, value,
+    widen_pipe,
+};
+use ironkeel_wire::system::held;
+use serde_json::Value;
+use tokio::runtime::{Handle, Runtime};
+use tokio::task::spawn_blocking;
+
+use crate::actions::{addons, artifacts, backups, images, install, reset, restore, sharing};
+use crate::clients::etcd::{self, snapshot};
+use crate::clients::kube;
+use crate::inspect::examine::paths::Ears;
+use crate::inspect::{endpoints, examine, journal, observe, support_files};
+use crate::os::shutdown;
+use crate::state::{self, certs, lock};
+
+#[derive(Default)]
+pub struct Session {
+    pub cache: observe::Cache,
+    lock: Mutex<Option<File>>,
+    ears: Mutex<Option<Ears>>,
+    offer: Mutex<Option<Offer>>,
+    /// New keys whose certificates are being signed.
+    keys: Mutex<BTreeMap<Leaf, Key>>,
+    secrets: Mutex<BTreeMap<String, Secret>>,
+    snapshot: tokio::sync::Mutex<Option<snapshot::Reader>>,
+    /// Since when the reader has been waiting for the operator.
+    waiting_since: Mutex<Option<Instant>>,
+    /// Held while files are written and systemd is told of them.
+    pub writing: tokio::sync::Mutex<()>,
+}
+
+impl Session {
+    pub fn secrets(&self) -> BTreeMap<String, Secret> {
+        held(&self.secrets).clone()
+    }
+
+    async fn take_lock(&self, holder: &str) -> Result<Option<Holder>> {
+        if held(&self.lock).is_some() {
+            return Ok(None);
+        }
+        Ok(lock::take(holder).await?.map(|file| *held(&self.lock) = Some(file)).err())
+    }
+
+    fn show_life(&self) {
+        // Without it, the next operator only waits longer for the same answer.
+        let _ = held(&self.lock).as_ref().map(|file| file.set_modified(SystemTime::now()));
+    }
+}
+
+pub fn serve(runtime: Runtime) -> Result<()> {
+    let session = Arc::new(Session::default());
+    // By the name that it was started under, since `/opt` may be a link.
+    let own = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    if let Some(folder) = own.parent().filter(|folder| folder.starts_with(layout::AGENTS)) {
+        // A disk that refuses it must still be examined.
+        let _ = crate::actions::retention::make_room(folder);
+    }
+    println!("{MARKER} ready {VERSION}");
+    // Threads of their own, so that a slow disk or a busy runtime is never taken for silence.
+    let (reader, handle) = (session.clone(), runtime.handle().clone());
+    std::thread::spawn(move || {
+        let ended = read(&reader, &handle);
+        shutdown::leave(i32::from(ended.kind() != std::io::ErrorKind::UnexpectedEof));
+    });
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(HEARTBEAT);
+            send(Kind::Heartbeat, 0, &[]);
+        }
+    });
+    std::thread::spawn(move || {
+        while held(&session.waiting_since).is_none_or(|since| since.elapsed() < SILENCE) {
+            std::thread::sleep(HEARTBEAT / 6);
+        }
+        shutdown::leave(1);
+    });
+    runtime.block_on(std::future::pending())
+}
+
+fn send(kind: Kind, id: u32, payload: &[u8]) {
+    let mut out = std::io::stdout().lock();
+    if out.write_all(&frame(kind, id, payload)).and_then(|()| out.flush()).is_err() {
+        shutdown::leave(1);
+    }
+}
+
+fn reply(id: u32, result: Result<Value>) {
+    let reply: Reply = result.map_err(|error| format!("{error:#}"));
+    send(Kind::Message, id, &serde_json::to_vec(&reply).unwrap_or_default());
+}
+
+fn bug(panic: &(dyn Any + Send)) -> anyhow::Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    anyhow::anyhow!(
+        "the agent has a bug: {}",
+        text.or(panic.downcast_ref().copied()).unwrap_or_default()
+    )
+}
+
+/// Turns a panic into an error, so that the request is answered all the same.
+async fn or_panic(answer: impl Future<Output = Result<Value>>) -> Result<Value> {
+    AssertUnwindSafe(answer).catch_unwind().await.unwrap_or_else(|panic| Err(bug(&*panic)))
+}
+
+/// Returns why the link ended.
+fn read(session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
+    let mut uploads: BTreeMap<u32, SyncSender<Vec<u8>>> = BTreeMap::new();
+    let mut input = match std::io::stdin().as_fd().try_clone_to_owned() {
+        Ok(descriptor) => File::from(descriptor),
+        Err(error) => return error,
+    };
+    widen_pipe(&input);
+    loop {
+        let (header, payload) = match next_frame(&mut input, session) {
+            Ok(frame) => frame,
+            Err(error) => return error,
+        };
+        session.show_life();
+        let id = header.id;
+        match header.kind {
+            Kind::Heartbeat => {}
+            Kind::Chunk if payload.is_empty() => drop(uploads.remove(&id)),
+            // An upload that failed has said so already.
+            Kind::Chunk => drop(uploads.get(&id).map(|upload| upload.send(payload))),
+            Kind::Message => match serde_json::from_slice(&payload) {
+                Ok(
+                    request
+                    @ (Request::Receive { .. } | Request::WriteImage(_) | Request::Stage(_)),
+                ) => {
+                    let (sender, chunks) = mpsc::sync_channel(4);
+                    uploads.insert(id, sender);
+                    std::thread::spawn(move || {
+                        let received = catch_unwind(AssertUnwindSafe(|| receive(request, chunks)));
+                        reply(id, received.unwrap_or_else(|panic| Err(bug(&*panic))));
+                    });
+                }
+                Ok(request) => {
+                    let session = session.clone();
+                    runtime
+                        .spawn(async move { reply(id, or_panic(answer(&session, request)).await) });
+                }
+                Err(_) => reply(
+                    id,
+                    Err(anyhow::anyhow!(
+                        "the agent is another build of Ironkeel, and does not know this request"
+                    )),
+                ),
+            },
+        }
+    }
+}
+
+fn next_frame(input: &mut File, session: &Session) -> std::io::Result<(Header, Vec<u8>)> {
+    // Any byte is a sign of life, since a whole chunk can take long on a slow link.
+    let mut fill = |mut buffer: &mut [u8]| {
+        while !buffer.is_empty() {
+            *held(&session.waiting_since) = Some(Instant::now());
+            match input.read(buffer)? {
+                0 => return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof)),
+                n => buffer = &mut buffer[n..],
+            }
+        }
+        *held(&session.waiting_since) = None;
+        Ok(())
+    };
+    let mut header = [0; Header::SIZE];
+    fill(&mut header)?;
+    let header = Header::decode(header)?;
+    let mut payload = vec![0; header.length];
+    fill(&mut payload)?;
+    Ok((header, payload))
+}
+
+fn receive(request: Request, chunks: mpsc::Receiver<Vec<u8>>) -> Result<Value> {
+    match request {
+        Request::Receive { artifact, digest } => {
+            value(artifacts::receive(&artifact, &digest, chunks))
+        }
+        Request::WriteImage(order) => value(install::install(&order, chunks)),
+        Request::Stage(staging) => value(restore::stage(&staging, chunks)),
+        _ => anyhow::bail!("this request takes no upload"),
+    }
+}
+
+async fn answer(session: &Session, request: Request) -> Result<Value> {
+    match request {
+        Request::Observe => value(observe::node(&session.cache).await),
+        Request::ObserveApi { paths, tenants, holders, ask_dns } => {
+            let api = kube::Api::local()?;
+            let mut view = api.observe(&paths, tenants).await?;
+            if ask_dns {
+                api.ask_dns(&mut view.dns_pods).await;
+            }
+            if holders {
+                view.holders = Some(api.holders("").await?);
+            }
+            value(Ok(view))
+        }
+        Request::Holders => value(kube::Api::local()?.holders("").await),
+        Request::DeprecatedApis => value(kube::Api::local()?.deprecated().await),
+        Request::Clock => value(Ok(ironkeel_wire::system::now_millis())),
+        Request::Examine(brief) => value(examine::node(*brief).await),
+        Request::Listen(brief) => {
+            let ears = Ears::open(&brief).await?;
+            *held(&session.ears) = Some(ears);
+            Ok(Value::Null)
+        }
+        Request::TryPaths(brief) => value(examine::paths::try_all(&brief).await),
+        Request::StopListening => {
+            let ears = held(&session.ears).take().context("it was not listening")?;
+            value(ears.close().await)
+        }
+        Request::Dossier => value(support_files::collect().await),
+        Request::LockHolder => value(lock::holder()),
+        Request::RecentLog(unit) => value(journal::recent(unit).await),
+        Request::Lock { holder } => value(session.take_lock(&holder).await),
+        Request::Perform(action) => value(perform::perform(session, *action).await),
+        Request::RollBack(unit) => value(perform::roll_back(session, unit).await),
+        Request::DryRun { pods, service_account } => {
+            value(kube::Api::local()?.denial(&pods, service_account).await)
+        }
+        Request::Share(address) => match &mut *held(&session.offer) {
+            Some(offer) => value(Ok(offer)),
+            none => value(Ok(none.insert(sharing::offer(address)?))),
+        },
+        Request::Fetch { artifact, manifest, from } => {
+            value(spawn_blocking(move || sharing::fetch(&artifact, &manifest, &from)).await?)
+        }
+        Request::Hardware => value(spawn_blocking(install::hardware).await?),
+        Request::ReadMarker(disk) => {
+            value(spawn_blocking(move || install::marker_on(&disk)).await?)
+        }
+        Request::Receive { .. } | Request::WriteImage(_) | Request::Stage(_) => {
+            anyhow::bail!("an upload is not a plain request")
+        }
+        Request::ReadKeyring => value(state::require_keyring()),
+        Request::WriteKeyring(keyring) => value(state::write_keyring(&keyring)),
+        Request::CreateKeys(own) => value(state::create_keys(own)),
+        Request::SupplyKeys(secrets) => value(state::supply_keys(secrets)),
+        Request::BeginRotation { targets, own } => value(state::begin_rotation(targets, own)),
+        Request::SignForPerson(spec, key) => value(certs::sign_for_person(&spec, &key)),
+        Request::PublicKeys(leaves) => value(certs::new_keys(&leaves, &mut held(&session.keys))),
+        Request::Sign(requests) => value(certs::sign(&requests)),
+        Request::InstallCerts(certs) => {
+            value(certs::install(&certs, &std::mem::take(&mut held(&session.keys))))
+        }
+        Request::EtcdStore => value(etcd::Etcd::local(SILENCE)?.store().await),
+        Request::Etcd(chore) => value(etcd::perform(chore).await),
+        Request::EtcdBytes => value(Ok(std::fs::metadata(layout::ETCD_DATABASE)?.len())),
+        Request::Room(folder) => value(ironkeel_wire::system::room(folder.as_ref())),
+        Request::OpenSnapshot(stopped) => {
+            let reader = match stopped {
+                Some(etcd) => snapshot::Reader::stopped(etcd).await?,
+                None if state::record()?
+                    .is_some_and(|it| !it.footing.etcd_endpoints.is_empty()) =>
+                {
+                    snapshot::Reader::live(&etcd::Etcd::led(SILENCE).await?).await?
+                }
+                None => snapshot::Reader::live(&etcd::Etcd::local(SILENCE)?).await?,
+            };
+            value(Ok(session.snapshot.lock().await.insert(reader).snapshot))
+        }
+        Request::ReadSnapshot => {
+            let mut reader = session.snapshot.lock().await;
+            let piece = reader.as_mut().context("no snapshot is open")?.next().await?;
+            Ok(BASE64_STANDARD.encode(piece).into())
+        }
+        Request::Backups(request) => backups::answer(request).await,
+        Request::Inspect(etcd) => value(restore::inspect(etcd).await),
+        Request::Discard => value(restore::discard().await),
+        Request::Halt { mark } => value(restore::halt(mark).await),
+        Request::Swap { data, state } => value(restore::swap(data, state.as_deref())),
+        Request::Unmark => value(restore::unmark()),
+        Request::Log { unit, exited } => value(journal::last_lines(unit, exited).await),
+        Request::Api { method, path, body } => {
+            kube::Api::local()?.call(method.parse()?, &path, body.as_ref()).await
+        }
+        Request::Kubectl(args) => value(kube::kubectl(&args).await),
+        Request::LoadProbeImage(socket) => value(images::load_probe(socket.as_deref()).await),
+        Request::RemoveProbeImage(socket) => value(images::remove_probe(socket.as_deref()).await),
+        Request::Addons(request) => addons::answer(request).await,
+        Request::Policies => value(kube::Api::local()?.policies().await),
+        Request::Visit(call, secrets) => value(Ok(endpoints::run(&call, &secrets).await.err())),
+        Request::ReadSecret(path) => {
+            anyhow::ensure!(
+                layout::WORKER_SECRETS.contains(&path.as_str()),
+                "{path} stays on the controllers"
+            );
+            value(Ok(state::require_keyring()?.file(&path)))
+        }
+        Request::HoldSecret(path, secret) => {
+            held(&session.secrets).insert(path, secret);
+            Ok(Value::Null)
+        }
+        Request::Reset => value(reset::reset().await),
+    }
+}
+
+#[test]
+fn a_request_that_panics_is_answered() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let answer = runtime.block_on(or_panic(async { panic!("at line {}", 7) }));
+    assert_eq!(answer.unwrap_err().to_string(), "the agent has a bug: at line 7");
+}

@@ -1,0 +1,211 @@
+//! Performs the steps that need only this node.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::layout;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::plan::step::Action;
+use ironkeel_core::render::spec::{Content, File};
+use reqwest::Method;
+use serde_json::json;
+
+use super::Session;
+use crate::actions::{extras, firewall, images, quiesce, reset, rotation};
+use crate::clients::etcd::Etcd;
+use crate::clients::kube::Api;
+use crate::os::{disk, process, systemd};
+use crate::state::{self, trial};
+
+pub async fn perform(session: &Session, action: Action) -> Result<()> {
+    match action {
+        Action::AdvanceRotation(from) => state::advance_rotation(&from),
+        Action::ProveKeys(_) => rotation::prove().await,
+        Action::ForgetTrust => rotation::forget_trust().await,
+        Action::RenewTokens => rotation::renew_tokens().await,
+        Action::RewriteSecrets => rotation::rewrite_secrets().await,
+        Action::RestartPod { holder, .. } => Api::local()?.restart_pod(&holder).await,
+        Action::Enrol(membership) => state::enrol(&membership),
+        Action::MendState { paths, membership } => state::mend(&paths, membership.as_ref()),
+        Action::WriteRecord(record) => state::write_record(&record),
+        Action::Tune { modules, forwarding } => crate::os::kernel::tune(&modules, forwarding).await,
+        Action::WriteFiles(files) => write(session, &files).await,
+        Action::RemoveFiles(paths) => remove(session, &paths).await,
+        Action::Start { unit, files } => start(session, unit, &files, "start").await,
+        Action::Restart { unit, files } => {
+            crate::actions::load::ensure_pods_fit(&files).await?;
+            trial::begin(unit, &files)?;
+            restart(session, unit, &files).await
+        }
+        Action::Confirm(unit) => trial::end(unit),
+        Action::RollBack(unit) => roll_back(session, unit).await.map(drop),
+        Action::CheckFlags { program, flags, .. } => check_flags(&program, &flags).await,
+        Action::Snapshot => crate::actions::backups::before_upgrade().await,
+        Action::AddLearner { peer_url } => {
+            Etcd::change(
+                "/v3/cluster/member/add",
+                json!({"peerURLs": [peer_url], "isLearner": true}),
+            )
+            .await
+        }
+        Action::Promote { id } => {
+            Etcd::change("/v3/cluster/member/promote", json!({"ID": id.to_string()})).await
+        }
+        Action::RemoveMember { id } => {
+            Etcd::change("/v3/cluster/member/remove", json!({"ID": id.to_string()})).await
+        }
+        Action::MoveLeader { id, .. } => {
+            Etcd::change("/v3/maintenance/transfer-leadership", json!({"targetID": id.to_string()}))
+                .await
+        }
+        Action::Cordon { name, cordon } => Api::local()?.cordon(&name, cordon).await,
+        Action::Evict { pods, dry_run: true, .. } => Api::local()?.evict(&pods).await,
+        Action::Evict { pods, .. } => Api::local()?.evict_anyway(&pods).await,
+        Action::DeleteNode(name) => Api::local()?
+            .call(Method::DELETE, &format!("/api/v1/nodes/{name}"), None)
+            .await
+            .map(drop),
+        Action::StopApi => quiesce::stop_api_server().await,
+        Action::Reset => reset::reset().await.map(drop),
+        Action::Reboot => {
+            crate::actions::updaters::unlock_staged_update().await?;
+            quiesce::stop_api_server().await?;
+            // In a moment, so that the answer gets out first.
+            process::run(
+                "systemd-run",
+                &["--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot"],
+                30,
+            )
+            .await
+            .map(drop)
+        }
+        Action::LoadImages(wanted) => {
+            futures_util::future::try_join_all(wanted.iter().map(images::load)).await?;
+            session.cache.memory().forget_images();
+            Ok(())
+        }
+        Action::ApplyObjects(objects) => Api::local()?.apply_all(&objects).await,
+        Action::ShapeNode { name, shape, carried } => {
+            Api::local()?.shape_node(&name, &shape, carried.as_ref()).await
+        }
+        Action::ApplyAddon(_)
+        | Action::PruneAddon(_)
+        | Action::InstallOs(_)
+        | Action::CreateKeys
+        | Action::SupplyKeys
+        | Action::CopyKeys { .. }
+        | Action::Deliver(_)
+        | Action::Issue { .. } => {
+            bail!("`{action}` takes more than one machine")
+        }
+    }
+}
+
+/// Returns the unit's files that are still not as they were, such as certificates and the cluster's keys.
+/// It returns nothing if no restart had begun.
+pub async fn roll_back(session: &Session, unit: Unit) -> Result<Option<Vec<String>>> {
+    let Some(saved) = trial::saved(unit)? else { return Ok(None) };
+    restart(session, unit, &saved).await?;
+    let changed = trial::changed(unit)?;
+    trial::end(unit).map(|()| Some(changed))
+}
+
+async fn write(session: &Session, files: &[File]) -> Result<()> {
+    let _writing = session.writing.lock().await;
+    // A mount would hide what was written below it, and `reset` would not find that.
+    let (mounts, rest): (Vec<_>, Vec<_>) =
+        files.iter().cloned().partition(|file| extras::bound_folder(file).is_some());
+    if !mounts.is_empty() {
+        write_batch(session, &mounts).await?;
+    }
+    write_batch(session, &rest).await
+}
+
+async fn write_batch(session: &Session, files: &[File]) -> Result<()> {
+    if files.iter().any(|file| file.path.starts_with(layout::UNITS)) {
+        systemd::owe_reload()?;
+    }
+    extras::claim(files).await?;
+    let (copies, secrets) = (files.to_vec(), session.secrets());
+    tokio::task::spawn_blocking(move || {
+        copies.iter().try_for_each(|file| write_one(file, &secrets))
+    })
+    .await??;
+    systemd::reload_if_owed().await?;
+    if files.iter().any(|file| file.path == layout::FIREWALL) {
+        firewall::load().await?;
+    }
+    extras::activate(files).await
+}
+
+async fn remove(session: &Session, paths: &[String]) -> Result<()> {
+    let _writing = session.writing.lock().await;
+    for path in paths {
+        if *path == Unit::KubeProxy.path() {
+            reset::retire_kube_proxy().await?;
+        }
+        match path.as_str() {
+            layout::FIREWALL => firewall::remove().await?,
+            _ if extras::release(path).await? => {}
+            _ => disk::remove(path)?,
+        }
+    }
+    systemd::reload_if_owed().await
+}
+
+fn write_one(file: &File, held: &BTreeMap<String, Secret>) -> Result<()> {
+    match &file.content {
+        Content::Text(text) | Content::Private(text) => {
+            disk::write(&file.path, text.as_bytes(), &file.owner, file.mode)
+        }
+        Content::Link(target) | Content::DefaultLink(target) => disk::link(&file.path, target),
+        Content::Secret { .. } => {
+            let secret = held
+                .get(&file.path)
+                .cloned()
+                .or(state::keyring()?.and_then(|keys| keys.file(&file.path)))
+                .with_context(|| format!("the keyring has nothing for {}", file.path))?;
+            disk::write(&file.path, secret.expose().as_bytes(), &file.owner, file.mode)
+        }
+    }
+}
+
+async fn start(session: &Session, unit: Unit, files: &[File], verb: &str) -> Result<()> {
+    crate::os::accounts::ensure(unit.user())?;
+    write(session, files).await?;
+    disk::link(systemd::boot_link(unit), &unit.path())?;
+    if let Some(socket) = unit.socket() {
+        systemd::job("start", &socket).await?;
+    }
+    session.cache.memory().expect_start(unit);
+    let started = systemd::job(verb, &unit.service()).await;
+    session.cache.systemd.lock().await.forget(unit);
+    started
+}
+
+async fn restart(session: &Session, unit: Unit, files: &[File]) -> Result<()> {
+    if matches!(unit, Unit::Etcd | Unit::KubeApiserver) {
+        quiesce::stop_api_server().await?;
+    }
+    // It may be owed because a unit file was mended by hand, and never loaded.
+    systemd::owe_reload()?;
+    start(session, unit, files, "restart").await
+}
+
+/// Each of these programs parses its flags before it acts on `--help`.
+async fn check_flags(program: &str, flags: &[String]) -> Result<()> {
+    let args: Vec<&str> = flags.iter().map(String::as_str).chain(["--help"]).collect();
+    process::run(program, &args, 30).await.map(drop).map_err(|error| {
+        // Pages of usage text surround the one line that matters.
+        let text = error.to_string();
+        let telling = |line: &&str| {
+            ["unknown flag", "not defined", "invalid"].iter().any(|sign| line.contains(sign))
+                && !line.starts_with(char::is_whitespace)
+        };
+        anyhow::anyhow!(
+            "{}",
+            text.lines().find(telling).or(text.lines().next()).unwrap_or_default()
+        )
+    })
+}

@@ -1,0 +1,95 @@
+//! A node's keys and certificates. Keys are made here and never leave.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ironkeel_core::base::digest;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::cert::{self, Authority, CertInfo, CertSpec, HeldCert, Leaf};
+use ironkeel_core::model::unit::ROOT;
+use ironkeel_core::state::keyring::Signer;
+use ironkeel_pki::Key;
+
+use crate::os::disk;
+use crate::state;
+
+const KEY_MODE: u32 = 0o600;
+const CERT_MODE: u32 = 0o644;
+
+pub fn key(leaf: Leaf) -> Result<Option<Key>> {
+    Ok(disk::read(leaf.key_path())?.and_then(|pem| Key::from_pem(&pem).ok()))
+}
+
+/// A certificate that an operator has signed gets a new key, so that a leaked one ends with it.
+pub fn new_keys(leaves: &[Leaf], keys: &mut BTreeMap<Leaf, Key>) -> Result<BTreeMap<Leaf, String>> {
+    *keys = leaves.iter().map(|leaf| Ok((*leaf, Key::generate()?))).collect::<Result<_>>()?;
+    Ok(keys.iter().map(|(leaf, key)| (*leaf, key.public_pem())).collect())
+}
+
+pub fn sign_for_person(spec: &CertSpec, key: &str) -> Result<String> {
+    let keyring = state::require_keyring()?;
+    let signer = keyring.signer_for_people().context("the keyring lacks a CA")?;
+    Ok(ironkeel_pki::sign_with(signer, spec, key, ironkeel_wire::system::now())?)
+}
+
+/// A certificate and its key in one text, for a moment's use. It is never stored.
+pub fn passing(signer: &Signer, spec: &CertSpec) -> Result<Secret> {
+    let key = Key::generate()?;
+    let cert =
+        ironkeel_pki::sign_with(signer, spec, &key.public_pem(), ironkeel_wire::system::now())?;
+    Ok(Secret::new(cert + key.pem().expose()))
+}
+
+/// The CAs in a trust file, if the node has it.
+pub fn trusted(authority: Authority) -> Result<Vec<CertInfo>> {
+    Ok(ironkeel_pki::inspect_all(&disk::read(authority.trust_path())?.unwrap_or_default()))
+}
+
+pub fn sign(requests: &[(CertSpec, String)]) -> Result<Vec<String>> {
+    let keyring = state::require_keyring()?;
+    requests
+        .iter()
+        .map(|(spec, key)| {
+            Ok(ironkeel_pki::sign(&keyring, spec, key, ironkeel_wire::system::now())?)
+        })
+        .collect()
+}
+
+/// Each with its key, if that is among `keys`.
+pub fn install(certs: &BTreeMap<Leaf, String>, keys: &BTreeMap<Leaf, Key>) -> Result<()> {
+    certs.iter().try_for_each(|(leaf, pem)| {
+        let (cert_path, key_path, key) =
+            (leaf.cert_path(), leaf.key_path(), keys.get(leaf).map(Key::pem));
+        let mut files = vec![(Path::new(&cert_path), pem.as_bytes(), ROOT, CERT_MODE)];
+        files
+            .extend(key.iter().map(|key| {
+                (Path::new(&key_path), key.expose().as_bytes(), leaf.owner(), KEY_MODE)
+            }));
+        disk::write_together(&files)
+    })
+}
+
+pub fn held(leaf: Leaf) -> Result<Option<HeldCert>> {
+    let (pem, key_state) =
+        match (disk::read(leaf.cert_path())?, disk::state(&leaf.key_path(), true)?) {
+            (None, None) => return Ok(None),
+            (pem, key_state) => (pem.unwrap_or_default(), key_state),
+        };
+    let info = ironkeel_pki::inspect(&pem);
+    let fault = if info.is_err() {
+        Some(cert::UNREADABLE)
+    } else if !key(leaf)?.is_some_and(|key| key.matches(&pem)) {
+        Some(cert::KEY_MISMATCH)
+    } else if !key_state.is_some_and(|state| state.mode == KEY_MODE && state.owner == leaf.owner())
+    {
+        Some(cert::KEY_ACCESS)
+    } else {
+        None
+    };
+    Ok(Some(HeldCert {
+        info: info.unwrap_or_else(|_| CertInfo::default()),
+        digest: digest::of(&pem),
+        fault: fault.map(str::to_owned),
+    }))
+}

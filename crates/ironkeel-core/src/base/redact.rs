@@ -1,0 +1,185 @@
+//! Keeps secrets out of text that is shown or bundled.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+use serde_json::Value;
+
+pub const MARK: &str = "REDACTED";
+
+/// What looks like a secret. The first group stays.
+static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    [
+        r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
+        // One whose start was cut off.
+        r"()^(?s:.*)-----END [A-Z ]*PRIVATE KEY-----",
+        // A key in base64 once more, as in a kubeconfig.
+        r"()LS0tLS1CRUdJTi[A-Za-z0-9+/=]{40,}",
+        r"()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+        r"(?i)(authorization\W{1,6}(?:bearer|basic) )[\w.~+/=-]{8,}",
+        r"(://[^/\s:@]+:)[^/\s]+(?:@)",
+        r#"(?i)((?:password|passwd|secret|api[_-]?key|token)\\?"?(?:=|: ?)\\?")[^"\\]{6,}"#,
+        r#"(?i)((?:password|passwd|secret|api[_-]?key|token)=)[^\s"\\&/][^\s"\\&]{5,}"#,
+    ]
+    .iter()
+    .map(|shape| Regex::new(shape).expect("a fixed pattern"))
+    .collect()
+});
+/// Every shape holds one of these, and looking for them is far quicker.
+const SIGNS: [&str; 9] =
+    ["private key", "ls0tls1", "eyj", "authorization", "@", "passw", "secret", "key", "token"];
+
+/// Removes the secrets that it knows, and whatever looks like one.
+#[derive(Default)]
+pub struct Redactor {
+    known: BTreeSet<String>,
+}
+
+fn names_a_secret(key: &str) -> bool {
+    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
+    [
+        "password",
+        "passwd",
+        "secret",
+        "token",
+        "credential",
+        "authorization",
+        "apikey",
+        "secretkey",
+        "accesskey",
+        "privatekey",
+        "bindpw",
+    ]
+    .iter()
+    .any(|word| key.ends_with(word) || key.ends_with(&format!("{word}s")))
+}
+
+/// Takes out of a Kubernetes object or a chart's values whatever is a secret by its place or its name.
+pub fn object(tree: &mut Value) -> Vec<String> {
+    fn walk(tree: &mut Value, is_secret: bool, found: &mut Vec<String>) {
+        let holds_data = tree["kind"] == "Secret";
+        // As in a container's `env`.
+        let names_value = tree["name"].as_str().is_some_and(names_a_secret);
+        match tree {
+            Value::Object(fields) => fields.iter_mut().for_each(|(key, inner)| {
+                let by_place = (holds_data && ["data", "stringData"].contains(&key.as_str()))
+                    || (names_value && key == "value");
+                let by_name = names_a_secret(key) && !inner.is_object() && !inner.is_array();
+                walk(inner, is_secret || by_place || by_name, found);
+            }),
+            Value::Array(items) => items.iter_mut().for_each(|item| walk(item, is_secret, found)),
+            Value::String(_) | Value::Number(_) if is_secret => {
+                found.push(tree.as_str().map_or(tree.to_string(), str::to_owned));
+                *tree = MARK.into();
+            }
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    walk(tree, false, &mut found);
+    found
+}
+
+impl Redactor {
+    /// Line by line too, since logs split a key's text so.
+    pub fn learn(&mut self, secret: &str) {
+        let lines = secret.lines().map(str::trim).filter(|line| !line.starts_with("-----"));
+        // The last line of a key can be a few characters, which occur anywhere.
+        let least = if secret.contains("-----") { 12 } else { 1 };
+        self.known.extend(lines.filter(|line| line.len() >= least).map(str::to_owned));
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let mut clean = text.to_owned();
+        // The longer of two that start alike comes later.
+        for secret in self.known.iter().rev().filter(|secret| text.contains(*secret)) {
+            clean = clean.replace(secret, MARK);
+        }
+        let lower = clean.to_ascii_lowercase();
+        for shape in SHAPES.iter().filter(|_| SIGNS.iter().any(|sign| lower.contains(sign))) {
+            let replace = |found: &regex_lite::Captures| {
+                format!("{}{MARK}{}", &found[1], if found[0].ends_with('@') { "@" } else { "" })
+            };
+            clean = shape.replace_all(&clean, replace).into_owned();
+        }
+        clean
+    }
+
+    /// As one text, since a key spans several.
+    pub fn lines(&self, lines: &[String]) -> Vec<String> {
+        self.text(&lines.join("\n")).lines().map(str::to_owned).collect()
+    }
+
+    /// Takes the secrets out of flags, arguments and kubelet settings, and learns them. Elsewhere
+    /// the file holds none.
+    pub fn config(&mut self, config: &mut Value) {
+        for (key, value) in config.as_object_mut().into_iter().flatten() {
+            if ["extraArgs", "config", "args", "command"].contains(&key.as_str())
+                || (key == "kubelet" && value["config"].is_null())
+            {
+                self.free_values(value, false);
+            } else if let Value::Array(items) = value {
+                items.iter_mut().for_each(|item| self.config(item));
+            } else {
+                self.config(value);
+            }
+        }
+    }
+
+    fn free_values(&mut self, value: &mut Value, secret: bool) {
+        match value {
+            Value::Object(map) => {
+                map.iter_mut().for_each(|(key, inner)| self.free_values(inner, names_a_secret(key)))
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.free_values(item, secret)),
+            Value::String(text) if secret && !["", "true", "false"].contains(&text.as_str()) => {
+                self.learn(&std::mem::replace(text, MARK.to_owned()))
+            }
+            Value::String(text) => *text = self.text(text),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_looks_like_a_secret_goes_and_the_rest_stays() {
+        for (dirty, clean) in [
+            (
+                "a -----BEGIN EC PRIVATE KEY-----\nAAAA\n-----END EC PRIVATE KEY----- b",
+                "a REDACTED b",
+            ),
+            ("cut -----BEGIN PRIVATE KEY-----\nAAAA", "cut REDACTED"),
+            ("AAAA\n-----END PRIVATE KEY----- rest", "REDACTED rest"),
+            ("saw eyJhbGciOiJSUzI1.eyJhdWQiOlsi.c2ln here", "saw REDACTED here"),
+            ("Authorization: Bearer abcdef.0123456789", "Authorization: Bearer REDACTED"),
+            ("https://me:p@ss@proxy.test/x", "https://me:REDACTED@proxy.test/x"),
+            ("FLAG: --client-secret=\"hunter22\"", "FLAG: --client-secret=\"REDACTED\""),
+            ("{\"password\":\"hunter22\"}", "{\"password\":\"REDACTED\"}"),
+            ("?token=hunter22&x=1", "?token=REDACTED&x=1"),
+        ] {
+            assert_eq!(Redactor::default().text(dirty), clean);
+        }
+        let harmless =
+            "--token-auth-file=/etc/tokens.csv: invalid bearer token at https://203.0.113.1:6443/x";
+        assert_eq!(Redactor::default().text(harmless), harmless);
+    }
+
+    #[test]
+    fn a_secret_flag_is_learnt_from_the_config() {
+        let mut config = json!({"ssh": {"sudoPassword": {"env": "PW"}}, "etcd": {"extraArgs": {"x-secret": ["s3"], "auth-token-ttl": ["60"]}}});
+        let mut redactor = Redactor::default();
+        redactor.config(&mut config);
+        assert_eq!(
+            config,
+            json!({"ssh": {"sudoPassword": {"env": "PW"}}, "etcd": {"extraArgs": {"x-secret": [MARK], "auth-token-ttl": ["60"]}}})
+        );
+        assert_eq!(redactor.text("bad value s3"), "bad value REDACTED");
+    }
+}

@@ -1,0 +1,196 @@
+//! Versions, the defaults that go with each Kubernetes minor, and every difference between
+//! versions that Ironkeel acts on.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Version {
+    pub major: u32,
+    pub minor: u32,
+    pub patch: u32,
+}
+
+pub const fn v(major: u32, minor: u32, patch: u32) -> Version {
+    Version { major, minor, patch }
+}
+
+impl Version {
+    /// The release line: major and minor.
+    pub fn line(self) -> (u32, u32) {
+        (self.major, self.minor)
+    }
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let digits = text.strip_prefix('v').unwrap_or(text);
+        let number =
+            |part: &str| part.bytes().all(|b| b.is_ascii_digit()).then(|| part.parse().ok())?;
+        let mut parts = digits.split('.').map(number);
+        match [(); 4].map(|()| parts.next()) {
+            [Some(Some(major)), Some(Some(minor)), Some(Some(patch)), None] => {
+                Ok(v(major, minor, patch))
+            }
+            _ => Err(format!("`{text}` is not a full version")),
+        }
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Version> for String {
+    fn from(version: Version) -> Self {
+        version.to_string()
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+/// The version of every upstream program in a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Versions {
+    pub kubernetes: Version,
+    pub etcd: Version,
+    pub containerd: Version,
+    pub runc: Version,
+    pub cni: Version,
+    pub coredns: Version,
+}
+
+/// The versions that the config names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pins {
+    pub kubernetes: Version,
+    pub etcd: Option<Version>,
+    pub containerd: Option<Version>,
+    pub runc: Option<Version>,
+    pub cni: Option<Version>,
+    pub coredns: Option<Version>,
+}
+
+pub const KUBERNETES_MINORS: RangeInclusive<u32> = 32..=37;
+
+/// The first with `--dry-run=server`.
+pub const OLDEST_HELM: Version = v(3, 13, 0);
+pub const HELM: Version = v(3, 19, 0);
+/// Older etcd has no reliable watch progress, on which the API server's cache depends.
+pub const OLDEST_ETCD: Version = v(3, 5, 13);
+pub const OLDEST_CONTAINERD: Version = v(1, 7, 24);
+pub const OLDEST_RUNC: Version = v(1, 1, 0);
+/// The first plugins that speak CNI 1.0.
+pub const OLDEST_CNI: Version = v(1, 0, 0);
+/// The first CoreDNS that reads `discovery.k8s.io/v1`.
+pub const OLDEST_COREDNS: Version = v(1, 8, 4);
+
+/// What a new cluster of this Kubernetes version gets.
+pub fn defaults(kubernetes: Version) -> Versions {
+    let (etcd, containerd, runc, coredns) = match kubernetes.minor {
+        ..=32 => (v(3, 5, 33), v(2, 1, 9), v(1, 3, 6), v(1, 11, 3)),
+        33 => (v(3, 5, 33), v(2, 1, 9), v(1, 3, 6), v(1, 12, 1)),
+        34 => (v(3, 6, 14), v(2, 1, 9), v(1, 3, 6), v(1, 12, 1)),
+        35 => (v(3, 6, 14), v(2, 2, 7), v(1, 3, 6), v(1, 12, 4)),
+        36 => (v(3, 6, 14), v(2, 3, 4), v(1, 5, 1), v(1, 14, 2)),
+        37.. => (v(3, 6, 14), v(2, 3, 4), v(1, 5, 1), v(1, 14, 7)),
+    };
+    Versions { kubernetes, etcd, containerd, runc, cni: v(1, 9, 1), coredns }
+}
+
+/// The version that etcd must reach before it may go from `from` to `to`, if it may not yet.
+pub fn etcd_step_before(from: Version, to: Version) -> Option<Version> {
+    // Each line's first patch that upgrades cleanly to the next.
+    let gateway = |minor: u32| match minor {
+        5 => v(3, 5, 32),
+        6 => v(3, 6, 11),
+        minor => v(3, minor, 0),
+    };
+    if to.line() <= from.line() {
+        None
+    } else if from < gateway(from.minor) {
+        Some(gateway(from.minor))
+    } else {
+        (to.line() > (from.major, from.minor + 1)).then(|| gateway(from.minor + 1))
+    }
+}
+
+/// containerd tests upgrades to the next minor, and from one long-term release to the next.
+pub fn containerd_skips(from: Version, to: Version) -> bool {
+    let next = if from.line() == (1, 7) { (2, 0) } else { (from.major, from.minor + 1) };
+    to.line() > next && (from.line(), to.line()) != ((1, 7), (2, 3))
+}
+
+impl Pins {
+    /// What is not pinned stays as recorded, so that a newer Ironkeel alone upgrades nothing.
+    pub fn resolve(&self, recorded: Option<&Versions>) -> Versions {
+        let base = recorded.copied().unwrap_or_else(|| defaults(self.kubernetes));
+        Versions {
+            kubernetes: self.kubernetes,
+            etcd: self.etcd.unwrap_or(base.etcd),
+            containerd: self.containerd.unwrap_or(base.containerd),
+            runc: self.runc.unwrap_or(base.runc),
+            cni: self.cni.unwrap_or(base.cni),
+            coredns: self.coredns.unwrap_or(base.coredns),
+        }
+    }
+}
+
+impl Versions {
+    pub fn authentication_config_is_stable(&self) -> bool {
+        self.kubernetes.minor >= 34
+    }
+
+    pub fn kubelet_refuses_cgroup_v1(&self) -> bool {
+        self.kubernetes.minor >= 35
+    }
+
+    /// Before 3.6 it holds 100,000 entries in memory by default.
+    pub fn etcd_keeps_a_long_log(&self) -> bool {
+        self.etcd.line() < (3, 6)
+    }
+
+    pub fn containerd_has_config_v3(&self) -> bool {
+        self.containerd.major >= 2
+    }
+
+    /// `bin_dir` became the list `bin_dirs`.
+    pub fn containerd_has_cni_bin_dirs(&self) -> bool {
+        self.containerd >= v(2, 1, 0)
+    }
+
+    pub fn portmap_speaks_nftables(&self) -> bool {
+        self.cni >= v(1, 6, 0)
+    }
+
+    pub fn coredns_can_exempt_zones_from_cache(&self) -> bool {
+        self.coredns >= v(1, 9, 4)
+    }
+}
+
+/// The newest that has been run.
+pub const KUBERNETES: &str = "1.34.3";
+
+#[test]
+fn upgrade_paths_follow_upstream() {
+    assert_eq!(etcd_step_before(v(3, 5, 16), v(3, 5, 30)), None);
+    assert_eq!(etcd_step_before(v(3, 5, 30), v(3, 6, 14)), Some(v(3, 5, 32)));
+    assert_eq!(etcd_step_before(v(3, 5, 33), v(3, 6, 14)), None);
+    assert_eq!(etcd_step_before(v(3, 5, 33), v(3, 7, 1)), Some(v(3, 6, 11)));
+    let skips = |to| containerd_skips(v(1, 7, 24), to);
+    assert_eq!([v(2, 0, 6), v(2, 1, 9), v(2, 3, 4)].map(skips), [false, true, false]);
+}

@@ -1,0 +1,40 @@
+//! Add-ons as the file lists them.
+
+use std::fmt;
+
+use super::outbound::Reference;
+
+/// The add-on that `oidc.bindings` makes.
+pub const SIGN_IN: &str = "oidc";
+
+/// As in the file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Addon {
+    pub name: String,
+    pub namespace: String,
+    pub seconds: u64,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Manifests(Vec<String>),
+    Chart { chart: Chart, values: Vec<String> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Chart {
+    Local(String),
+    Repository { url: String, name: String, version: String },
+    Registry(Reference),
+}
+
+impl fmt::Display for Chart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(path) => f.write_str(path),
+            Self::Repository { url, name, version } => write!(f, "{name} {version} of {url}"),
+            Self::Registry(reference) => write!(f, "oci://{reference}"),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Scheduled backups as the file asks for them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::SecretSource;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    /// Public keys of age.
+    pub recipients: Vec<String>,
+    pub schedule: Option<Schedule>,
+    /// The access key and the secret key.
+    pub s3_login: Option<[SecretSource; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    /// On each controller, which keeps its own backups there.
+    Folder(String),
+    /// For all controllers, of which one makes each backup.
+    S3 { endpoint: String, region: String, bucket: String, prefix: String },
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => write!(f, "{path}/"),
+            Self::S3 { bucket, prefix, .. } => write!(f, "s3://{bucket}/{prefix}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    pub format: u32,
+    pub every_seconds: i64,
+    pub keep: usize,
+    pub recipients: Vec<String>,
+    pub places: Vec<Place>,
+    /// The cluster's file, less `ssh`, in which operators differ.
+    pub config: serde_json::Value,
+}

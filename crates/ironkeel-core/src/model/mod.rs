@@ -1,0 +1,156 @@
+//! The validated cluster. Every URL, name and member list derives from it.
+
+pub mod addons;
+pub mod artifact;
+pub mod backup;
+pub mod boot;
+pub mod cert;
+pub mod checksums;
+pub mod kubelet;
+pub mod layout;
+mod network;
+mod node;
+pub mod outbound;
+pub mod reboots;
+pub mod site;
+pub mod unit;
+pub mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::version::Pins;
+use crate::finding::Finding;
+use boot::Boot;
+use cert::{ADMIN_GROUP, Authority, San};
+pub use network::{Backend, Network, Stack};
+pub use node::{Node, Role, Shape, Ssh, Taint};
+use site::Site;
+use unit::Unit;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub name: String,
+    pub pins: Pins,
+    pub api: Api,
+    pub network: Network,
+    pub leaf_lifetime_seconds: i64,
+    /// CAs of the user's own, for a first install or a rotation.
+    pub authorities: BTreeMap<Authority, KeyFiles>,
+    pub admin_generation: u16,
+    pub backup: backup::Policy,
+    /// The user's secrets that nodes need, by the path of the file that each becomes. Whoever can
+    /// read files fills it in.
+    pub supplies: BTreeMap<String, Supply>,
+    pub extra_args: BTreeMap<Unit, Args>,
+    /// Laid over the rendered KubeletConfiguration.
+    pub kubelet_config: serde_json::Map<String, serde_json::Value>,
+    pub mirror: Option<Mirror>,
+    /// The path of the user's list of checksums, as written.
+    pub checksums: Option<String>,
+    /// Paths of image archives, as written.
+    pub images: Vec<String>,
+    pub rollout: Rollout,
+    /// The ids of the checks that are skipped.
+    pub skipped: BTreeSet<String>,
+    /// Whether the hosts' own updaters are kept from rebooting them.
+    pub holds_reboots: bool,
+    /// Present if reboots are automatic.
+    pub reboots: Option<reboots::Settings>,
+    pub boot: Boot,
+    pub site: Site,
+    /// In name order, so that the order in the file changes nothing.
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rollout {
+    pub max_unavailable: usize,
+    pub drain_seconds: u64,
+}
+
+/// Flags without their dashes. Each value is one occurrence.
+pub type Args = BTreeMap<String, Vec<String>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mirror {
+    Url(String),
+    Folder(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Api {
+    pub vip: Option<IpAddr>,
+    pub endpoint: Option<(San, u16)>,
+    pub port: u16,
+    pub sans: BTreeSet<San>,
+    pub certificate: Option<PublicCertificate>,
+}
+
+/// A certificate's path as written, and where its key is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyFiles {
+    pub cert: String,
+    pub key: SecretSource,
+}
+
+/// The user's own certificate for the name in `api.endpoint`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PublicCertificate {
+    pub name: String,
+    pub files: KeyFiles,
+    /// The path of what kubeconfigs trust it by. Without one, that is the system's roots.
+    pub ca: Option<String>,
+}
+
+/// What became of reading one of the user's secrets.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Supply {
+    Read {
+        digest: String,
+    },
+    /// This operator lacks it, which matters only if the cluster does too.
+    Absent(Finding),
+    Unfit(Finding),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SecretSource {
+    File(String),
+    Env(String),
+}
+
+impl Cluster {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        let index = self.nodes.binary_search_by(|node| node.name.as_str().cmp(name));
+        index.ok().map(|index| &self.nodes[index])
+    }
+
+    /// The group of everyday admins' kubeconfigs. Only the current one is bound to a role.
+    pub fn admin_group(&self) -> String {
+        format!("{ADMIN_GROUP}:{}", self.admin_generation)
+    }
+
+    pub fn skips(&self, finding: &Finding) -> bool {
+        self.skipped.contains(&finding.id)
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(move |node| node.is(role))
+    }
+
+    /// The address for clients outside the cluster. Without an endpoint or a floating address it
+    /// is that of `controller`.
+    pub fn api_url(&self, controller: &Node) -> String {
+        let direct = (San::Ip(self.api.vip.unwrap_or(controller.address)), self.api.port);
+        let (host, port) = self.api.endpoint.as_ref().unwrap_or(&direct);
+        format!("https://{}:{port}", host.url_host())
+    }
+}
+
+pub fn https(address: IpAddr, port: u16) -> String {
+    format!("https://{}", SocketAddr::new(address, port))
+}

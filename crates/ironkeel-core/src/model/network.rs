@@ -1,0 +1,85 @@
+//! The cluster's address ranges and its pod network.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Network {
+    /// These three are of the family of the nodes' addresses.
+    pub pod_subnet: IpNet,
+    pub service_subnet: IpNet,
+    pub node_prefix: u8,
+    pub dns_domain: String,
+    pub backend: Backend,
+    /// The other family, with dual stack.
+    #[serde(default)]
+    pub second: Option<Stack>,
+}
+
+/// The ranges of one address family.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stack {
+    pub pod_subnet: IpNet,
+    pub service_subnet: IpNet,
+    pub node_prefix: u8,
+}
+
+impl Stack {
+    pub fn is_ipv6(&self) -> bool {
+        self.pod_subnet.addr().is_ipv6()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    #[default]
+    Vxlan,
+    HostGw,
+    None,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Vxlan => "vxlan",
+            Self::HostGw => "host-gw",
+            Self::None => "none",
+        })
+    }
+}
+
+impl Network {
+    pub fn stacks(&self) -> impl Iterator<Item = Stack> + use<> {
+        let Self { pod_subnet, service_subnet, node_prefix, .. } = *self;
+        [Stack { pod_subnet, service_subnet, node_prefix }].into_iter().chain(self.second)
+    }
+
+    /// One value of each stack, as flags take them.
+    pub fn joined<T: ToString>(&self, pick: impl Fn(Stack) -> T) -> String {
+        Vec::from_iter(self.stacks().map(|stack| pick(stack).to_string())).join(",")
+    }
+
+    /// The address of the `kubernetes` Service.
+    pub fn api_address(&self) -> IpAddr {
+        self.service_address(1)
+    }
+
+    /// The tenth address, as kubeadm has it.
+    pub fn dns_address(&self) -> IpAddr {
+        self.service_address(10)
+    }
+
+    fn service_address(&self, offset: u32) -> IpAddr {
+        match self.service_subnet.network() {
+            IpAddr::V4(base) => IpAddr::V4((base.to_bits() + offset).into()),
+            IpAddr::V6(base) => IpAddr::V6((base.to_bits() + u128::from(offset)).into()),
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Add-ons: manifests and Helm charts that are applied in order once the cluster itself is whole.
+//!
+//! Each has an [`Inventory`] in the cluster, so any operator can tell what has left the file.
+
+pub mod difference;
+pub mod health;
+pub mod loss;
+pub mod manifests;
+pub mod removal;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::base::redact::{self, Redactor};
+use crate::base::yaml;
+use crate::finding::Finding;
+use crate::model::addons::SIGN_IN;
+use crate::model::site::Oidc;
+
+/// The version of [`Inventory`].
+pub const FORMAT: u32 = 1;
+/// As a label, it marks an inventory. As an annotation it says that Ironkeel made the object for
+/// this add-on, and nothing without it is ever deleted.
+pub const MARK: &str = "ironkeel/addon";
+
+/// An add-on with its files read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub name: String,
+    pub namespace: String,
+    pub seconds: u64,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Content {
+    Objects(Vec<Object>),
+    Chart(Package),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Object {
+    /// Its file.
+    pub origin: String,
+    pub body: Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Package {
+    pub origin: String,
+    pub helm: crate::model::artifact::Release,
+    /// In base64, by path. The chart is [`Self::ROOT`] or lies below it.
+    pub files: BTreeMap<String, String>,
+    pub values: Vec<String>,
+}
+
+impl Package {
+    pub const ROOT: &str = "chart";
+
+    pub fn digest(&self) -> String {
+        crate::base::digest::of(json!([self.files, self.values]).to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Id {
+    pub api_version: String,
+    pub kind: String,
+    /// Until the API has been asked, it is set for every kind.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Id {
+    pub fn of(object: &Value, namespace: &str) -> Self {
+        let (meta, text) =
+            (&object["metadata"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let own = meta["namespace"].as_str().filter(|name| !name.is_empty());
+        Self {
+            api_version: text(&object["apiVersion"]),
+            kind: text(&object["kind"]),
+            namespace: Some(own.unwrap_or(namespace).to_owned()),
+            name: text(&meta["name"]),
+        }
+    }
+
+    fn group(&self) -> &str {
+        self.api_version.rsplit_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether they are one object, in whichever version.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.name, &self.kind, self.group()) == (&other.name, &other.kind, other.group())
+            && self.namespace.as_ref().zip(other.namespace.as_ref()).is_none_or(|(a, b)| a == b)
+    }
+
+    /// What others need comes first, and what could refuse others last.
+    pub fn wave(&self) -> u8 {
+        match (self.group(), self.kind.as_str()) {
+            ("", "Namespace") | ("apiextensions.k8s.io", _) => 0,
+            ("", _) | ("rbac.authorization.k8s.io" | "scheduling.k8s.io" | "storage.k8s.io", _) => {
+                1
+            }
+            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 3,
+            _ => 2,
+        }
+    }
+
+    /// Data, or other objects, go with it.
+    pub fn is_precious(&self) -> bool {
+        match self.group() {
+            "" if self.kind.starts_with("PersistentVolume") => true,
+            "snapshot.storage.k8s.io" => self.kind != "VolumeSnapshotClass",
+            _ => self.wave() == 0,
+        }
+    }
+
+    /// Of a kind that Kubernetes does not define, so that an operator decides what it means.
+    pub fn is_custom(&self) -> bool {
+        self.group().contains('.') && !self.group().ends_with(".k8s.io")
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}
+
+/// Kept in a ConfigMap. An object is listed before it is made, and until it is gone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub format: u32,
+    pub name: String,
+    pub objects: BTreeSet<Id>,
+    pub release: Option<Release>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    pub namespace: String,
+    /// Of the [`Package`] that Helm last took.
+    pub digest: String,
+    /// False if somebody had installed it before, and then it is never uninstalled.
+    pub made: bool,
+    /// Those that an uninstall deletes.
+    pub objects: BTreeSet<Id>,
+}
+
+/// What applying or pruning an add-on would do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Preview {
+    /// Absent if there is nothing to do.
+    pub reason: Option<String>,
+    pub changes: Vec<Change>,
+    pub losses: Vec<loss::Loss>,
+    /// Why the changes cannot be listed yet.
+    pub partial: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub id: Id,
+    pub diff: String,
+    pub deletes: bool,
+}
+
+impl Change {
+    pub fn making(id: Id) -> Self {
+        Self { diff: format!("+ {id}\n"), id, deletes: false }
+    }
+
+    pub fn deleting(id: Id) -> Self {
+        Self { diff: format!("- {id}\n"), id, deletes: true }
+    }
+}
+
+/// Why an add-on was not applied.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snag {
+    /// The file, and the object if it is known.
+    pub place: String,
+    pub why: String,
+    /// For how many seconds it is worth trying again.
+    pub patience: u64,
+}
+
+impl Snag {
+    /// `why` is what the API said, with its status first.
+    pub fn of(place: String, why: String) -> Self {
+        let starts = |codes: &[&str]| codes.iter().any(|code| why.starts_with(code));
+        let patience = if why.contains("failed calling webhook") || why.contains("being terminated")
+        {
+            u64::MAX
+        } else if starts(&["400", "403", "413", "422"]) || why.contains("typed patch object") {
+            0
+        } else {
+            // A kind or a namespace that an operator is about to make, or an API server that stumbles.
+            20
+        };
+        Self { place, why, patience }
+    }
+}
+
+pub fn broken(name: &str, place: &str, why: &str) -> Finding {
+    Finding::error("addon-broken", format!("the add-on {name} is broken at {place}"))
+        .cause(why)
+        .fix("correct that, then run `apply` again")
+}
+
+impl Order {
+    pub fn objects(&self) -> &[Object] {
+        match &self.content {
+            Content::Objects(objects) => objects,
+            Content::Chart(_) => &[],
+        }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.objects().iter().map(|object| Id::of(&object.body, &self.namespace))
+    }
+
+    /// One that knows this add-on's secrets, which an error or a diff may quote.
+    pub fn redactor(&self) -> Redactor {
+        let mut trees = Vec::from_iter(self.objects().iter().map(|object| object.body.clone()));
+        if let Content::Chart(package) = &self.content {
+            trees.extend(package.values.iter().flat_map(|text| yaml::documents(text)).flatten());
+        }
+        let mut redactor = Redactor::default();
+        // A shorter one occurs anywhere.
+        trees
+            .iter_mut()
+            .flat_map(redact::object)
+            .filter(|secret| secret.len() >= 4)
+            .for_each(|it| redactor.learn(&it));
+        redactor
+    }
+
+    /// The role bindings of the provider's groups, if it has any.
+    pub fn sign_in(oidc: &Oidc) -> Option<Self> {
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        let binding = |((namespace, role), groups): (
+            &(Option<String>, String),
+            &BTreeSet<String>,
+        )| {
+            let subject = |group| json!({"apiGroup": RBAC, "kind": "Group", "name": format!("{}{group}", oidc.prefix)});
+            // A binding's role cannot change, so it is part of the name.
+            let body = json!({
+                "apiVersion": format!("{RBAC}/v1"),
+                "kind": if namespace.is_some() { "RoleBinding" } else { "ClusterRoleBinding" },
+                "metadata": {"name": format!("ironkeel:oidc:{role}"), "namespace": namespace},
+                "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+                "subjects": Vec::from_iter(groups.iter().map(subject)),
+            });
+            Object { origin: "`oidc.bindings`".to_owned(), body }
+        };
+        let content = Content::Objects(oidc.bindings.iter().map(binding).collect());
+        let order = Self {
+            name: SIGN_IN.to_owned(),
+            namespace: "default".to_owned(),
+            seconds: 10,
+            content,
+        };
+        (!oidc.bindings.is_empty()).then_some(order)
+    }
+
+    /// Why it cannot take the place of what the cluster has under its name, if it cannot.
+    pub fn clash(&self, held: &[Inventory]) -> Option<Finding> {
+        let held = held.iter().find(|held| held.name == self.name)?;
+        let why = match (&self.content, &held.release) {
+            (Content::Objects(_), Some(_)) => "it was installed from a chart".to_owned(),
+            (Content::Chart(_), None) if !held.objects.is_empty() => {
+                "it was installed from manifests".to_owned()
+            }
+            (Content::Chart(_), Some(release)) if release.namespace != self.namespace => {
+                format!("its release is in the namespace {}", release.namespace)
+            }
+            _ => return None,
+        };
+        Some(
+            broken(&self.name, "its entry in the file", &why)
+                .fix("take it out, run `apply --prune`, and add it again"),
+        )
+    }
+}

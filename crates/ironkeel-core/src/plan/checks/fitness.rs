@@ -1,0 +1,171 @@
+//! Whether a host can run what is asked of it.
+
+use std::net::IpAddr;
+
+use crate::base::text::list;
+use crate::finding::Finding;
+use crate::model::{Backend, Node, Role, kubelet, layout};
+use crate::observed::Observation;
+use crate::plan::{Plan, Survey};
+use crate::rules::safeguards;
+use crate::services::Firewall;
+
+pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
+    let (name, facts, cluster) = (&node.name, &found.facts, survey.cluster);
+    let mut refusals = Vec::new();
+    let lacking = node.addresses().find(|address| facts.network_of(*address).is_none());
+    let is_off_link = |vip: &IpAddr| {
+        node.is(Role::Controller) && !facts.addresses.iter().any(|net| net.contains(vip))
+    };
+    if let Some(address) = lacking {
+        let key = if address == node.address { "address" } else { "secondAddress" };
+        refusals.push(
+            Finding::error(
+                "address-not-owned",
+                format!("{name} does not have the address {address}"),
+            )
+            .cause(format!("it has {}", list(&facts.addresses)))
+            .fix(format!(
+                "set `{key}` to one of its own; the address to connect to goes in `ssh.host`"
+            )),
+        );
+    } else if let Some(vip) = cluster.api.vip.filter(is_off_link) {
+        let networks =
+            list(node.addresses().filter_map(|address| Some(facts.network_of(address)?.trunc())));
+        let fix = "choose a free address in the controllers' network, or use `api.endpoint` with a balancer of your own";
+        refusals.push(
+            Finding::error(
+                "vip-off-link",
+                format!("the floating address {vip} is outside {name}'s network {networks}"),
+            )
+            .fix(fix),
+        );
+    }
+    if cluster.site.firewall.is_some() && !facts.has_nft {
+        let finding = Finding::error(
+            "no-packet-filter",
+            format!("{name} has no `nft`, which `firewall` needs"),
+        );
+        refusals.push(finding.fix("install the package nftables"));
+    }
+    if !facts.agent.starts_with(layout::AGENTS) {
+        refusals.push(
+            Finding::error(
+                "opt-unusable",
+                format!("{name} cannot run programs from {}", layout::OPT),
+            )
+            .cause("its filesystem is full, read-only or mounted noexec")
+            .fix(format!("on {name}, see `df -h /opt` and `findmnt -T /opt`")),
+        );
+    }
+    if node.runs(crate::model::unit::Unit::KubeProxy)
+        && facts.firewall() == Firewall::Iptables
+        && !facts.has_iptables
+    {
+        refusals.push(
+            Finding::error(
+                "no-packet-filter",
+                format!("{name} has no packet filter that kube-proxy can use"),
+            )
+            .fix(if facts.kernel_predates_nftables {
+                "install the package iptables: nftables takes Linux 5.13"
+            } else {
+                "install the package nftables"
+            }),
+        );
+    }
+    let allowed =
+        kubelet::written(cluster, node, "failCgroupV1").is_some_and(|value| value == false);
+    if node.has_kubelet()
+        && !facts.cgroup_v2
+        && survey.versions.kubelet_refuses_cgroup_v1()
+        && !allowed
+    {
+        refusals.push(
+            Finding::error("cgroup-v1", format!("{name} uses cgroup v1, which the kubelet of {} refuses", survey.versions.kubernetes))
+                .fix("boot it with systemd.unified_cgroup_hierarchy=1, or set `kubernetes.kubelet.config.failCgroupV1: false`"),
+        );
+    }
+    refusals
+}
+
+pub fn advice(survey: &Survey, plan: &mut Plan) {
+    let kubelets = || survey.active().filter(|(node, _)| node.has_kubelet());
+    let lacking = |test: fn(&Observation) -> bool| {
+        list(kubelets().filter(|(_, found)| test(found)).map(|(node, _)| &node.name))
+    };
+    let unresolving = lacking(|found| found.facts.resolver_file.is_none());
+    if !unresolving.is_empty() && survey.cluster.site.forwarders.is_empty() {
+        let message = format!("no name server that pods can reach is set on {unresolving}");
+        let fix = "name one in /etc/resolv.conf, or in systemd-resolved";
+        // A CoreDNS that forwards would loop on such a node, so either all nodes have one or none does.
+        if kubelets().any(|(_, found)| found.facts.resolver_file.is_some()) {
+            plan.refusals.push(Finding::error("no-resolver", message).fix(fix));
+        } else {
+            plan.findings.push(
+                Finding::warning(
+                    "no-resolver",
+                    message + ", so pods resolve only the cluster's names",
+                )
+                .fix(fix),
+            );
+        }
+    }
+    for (node, found) in survey.active() {
+        plan.findings.extend(failed_extras(&node.name, found));
+        for path in found.units.values().flat_map(|state| &state.drop_ins) {
+            let finding = Finding::warning(
+                "unit-overridden",
+                format!("{path} on {} overrides a unit of Ironkeel's", node.name),
+            );
+            plan.findings.push(
+                finding.on(&node.name).fix(
+                    "move what it sets into the file, and remove it; Ironkeel leaves it alone",
+                ),
+            );
+        }
+    }
+    plan.findings.extend(kubelets().filter_map(|(node, found)| unguarded(survey, node, found)));
+    let nft_only = lacking(|found| !found.facts.has_iptables);
+    if !nft_only.is_empty()
+        && !survey.versions.portmap_speaks_nftables()
+        && survey.cluster.network.backend != Backend::None
+    {
+        plan.findings.push(
+            Finding::warning("no-host-ports", format!("host ports will not work on {nft_only}"))
+                .cause(format!("CNI plugins {} need iptables for them", survey.versions.cni))
+                .fix("set `cni.version` to 1.6.0 or later, or install iptables"),
+        );
+    }
+}
+
+/// The reservations and thresholds that a kubelet goes without, since they would cost it pods.
+fn unguarded(survey: &Survey, node: &Node, found: &Observation) -> Option<Finding> {
+    found.facts.unguarded_kubelet.as_ref()?;
+    let (name, postponed) =
+        (&node.name, safeguards::of(survey.cluster, node, &found.facts).postponed);
+    let lacking = postponed.iter().map(|(it, _)| format!("{}.{} {}", it.field, it.key, it.value));
+    let reasons =
+        std::collections::BTreeSet::from_iter(postponed.iter().map(|(_, why)| why.as_str()));
+    let message = format!("the kubelet of {name} does not have {} yet", list(lacking));
+    (!postponed.is_empty()).then(|| {
+        Finding::warning("kubelet-unguarded", message)
+            .on(name)
+            .cause(Vec::from_iter(reasons).join("\n"))
+            .fix(format!("make room on {name}, as `kubectl drain` does, and run `apply`; or set your own value in its `kubelet`"))
+    })
+}
+
+/// The user's own units that have failed, and a firewall that is not in force.
+pub fn failed_extras(name: &str, found: &Observation) -> Vec<Finding> {
+    let units = found.failed_units.iter().map(|(unit, state)| {
+        Finding::error("extra-failed", format!("{unit} on {name} has failed"))
+            .cause(state)
+            .fix(format!("see `journalctl -u {unit}` on {name}"))
+    });
+    let firewall = found.firewall_missing.then(|| {
+        Finding::warning("firewall-off", format!("the firewall of {name} is not in force"))
+            .fix(format!("the node service loads it; see `journalctl -u ironkeel-node` on {name}"))
+    });
+    units.chain(firewall).map(|finding| finding.on(name)).collect()
+}

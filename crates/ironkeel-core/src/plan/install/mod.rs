@@ -1,0 +1,62 @@
+//! Which machines get an OS before the rounds begin, and on which disk.
+
+pub mod disk;
+pub mod stage;
+
+use crate::finding::Finding;
+use crate::model::Cluster;
+use crate::model::boot::Os;
+use crate::state::boot::{Entry, Phase};
+
+/// What is at a node's address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Contact {
+    Silent,
+    /// Something answers, and does not let the operator in.
+    Refusing,
+    Live,
+    Running,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Task {
+    /// Get it into its live system or installer, and go on from there.
+    Boot,
+    /// Write its disk from the system that answers.
+    Write,
+    /// Wait for the installed system.
+    Await,
+}
+
+/// What `apply` does for a node before it can join, if anything.
+pub fn task(
+    cluster: &Cluster,
+    name: &str,
+    entry: Option<&Entry>,
+    contact: Contact,
+    is_member: bool,
+) -> Option<Task> {
+    let (_, profile) = cluster.boot.machine(name).filter(|_| !is_member)?;
+    // Another's installer asks nothing before it erases a disk, so only an order arms it.
+    let is_custom = profile.os == Os::Custom;
+
+    match (entry.map(|entry| (entry.phase, entry.reinstall)), contact) {
+        (_, Contact::Live) if !is_custom => Some(Task::Write),
+        (Some((Phase::Armed, false)), Contact::Running) => None,
+        (Some((Phase::Armed, _)), _) => Some(Task::Boot),
+        (Some((Phase::Written, _)), _) => Some(Task::Await),
+        (None, Contact::Silent) => (cluster.boot.serves(name) && !is_custom).then_some(Task::Boot),
+        _ => None,
+    }
+}
+
+/// The refusal to install on a machine that has power and does not answer. It may be at work, so
+/// only an order cuts its power.
+pub fn powered_on(name: &str) -> Finding {
+    Finding::error("powered-on", format!("{name} is switched on, and does not answer over SSH"))
+        .on(name)
+        .cause("it may run a system, so its power is not cut to install one")
+        .fix(format!(
+            "if it runs one, mend its SSH. If it is blank, or stuck in an install, run:\n  ironkeel power off {name} && ironkeel apply"
+        ))
+}

@@ -1,0 +1,75 @@
+//! New etcd members: each joins as a learner, and gets its vote only once it has caught up.
+
+use super::ledger::Ledger;
+use crate::model::unit::Unit;
+use crate::model::{Node, Role};
+use crate::plan::node::Prepared;
+use crate::plan::step::Action;
+use crate::plan::{Chain, Gate, Plan, Survey, gate, safety};
+
+/// Returns a gate that is closed while etcd is growing.
+pub fn plan(
+    survey: &Survey,
+    nodes: &[Prepared],
+    ledger: &Ledger,
+    leaving: &Gate,
+    plan: &mut Plan,
+) -> Gate {
+    let (host, view) = survey.etcd?;
+    let learners = || view.members.iter().filter(|seat| seat.learner);
+    for seat in learners().filter(|seat| {
+        survey.actual.with_role(Role::Etcd).all(|node| node.peer_url() != seat.peer_url)
+    }) {
+        plan.add_on(
+            None,
+            host,
+            Action::RemoveMember { id: seat.id },
+            format!("the learner at {} is no node of this cluster", seat.peer_url),
+            None,
+        );
+    }
+    let mut growing = promote(survey, plan);
+    for prepared in nodes
+        .iter()
+        .filter(|prepared| prepared.node.is(Role::Etcd) && view.member(prepared.node).is_none())
+    {
+        let node = prepared.node;
+        let mut chain =
+            Chain { node: &node.name, after: ledger.gate.clone().or(leaving.clone()).or(growing) };
+        chain.require(gate(learners().next().is_none(), "etcd has no other learner"));
+        chain.require(prepared.supplies(Unit::Etcd).or_else(|| safety::may_grow(survey, node)));
+        chain.add(
+            plan,
+            host,
+            Action::AddLearner { peer_url: node.peer_url() },
+            "it is a new member",
+        );
+        chain.add(plan, host, Action::Promote { id: 0 }, "once it has caught up");
+        growing = has_vote(node);
+    }
+    growing
+}
+
+/// Returns a gate that is closed while there is a learner to promote.
+pub fn promote(survey: &Survey, plan: &mut Plan) -> Gate {
+    let (host, view) = survey.etcd?;
+    let (node, found, seat) = survey.active().find_map(|(node, found)| {
+        Some((node, found, view.member(node).filter(|seat| seat.learner)?))
+    })?;
+    if found.is_enabled(Unit::Etcd) || !survey.intent.options.hold {
+        let after = gate(found.etcd.is_some() && seat.started, "its etcd answers")
+            .or_else(|| safety::may_grow(survey, node));
+        plan.add_on(
+            Some(&node.name),
+            host,
+            Action::Promote { id: seat.id },
+            "once it has caught up",
+            after,
+        );
+    }
+    has_vote(node)
+}
+
+fn has_vote(node: &Node) -> Gate {
+    Some(format!("{} has its vote in etcd", node.name))
+}

@@ -1,0 +1,377 @@
+//! Each unit by itself: starts, cures of those that are down, and the trial that follows a restart.
+//! Restarts of units that are serving are handed on, to be put in order.
+
+use super::Prepared;
+use crate::base::text::list;
+use crate::finding::Finding;
+use crate::model::unit::Unit;
+use crate::model::{Backend, Node, Role, layout};
+use crate::observed::{Activity, Observation, Probe, UnitState};
+use crate::plan::membership::departure;
+use crate::plan::membership::ledger::Ledger;
+use crate::plan::rollout::upgrade;
+use crate::plan::step::Action;
+use crate::plan::{Gate, Plan, Survey, Witness, diff, gate, safety};
+use crate::render;
+use crate::render::spec::{File, UnitSpec};
+
+/// How long a unit whose needs are met may take to become healthy.
+const START_SECONDS: u64 = 90;
+/// A unit that has run for this long and is not healthy is no longer just starting.
+pub const YOUTH_SECONDS: u64 = 60;
+/// The kubelet says that it is healthy a moment before some faults end it.
+const KUBELET_PROOF_SECONDS: u64 = 3;
+
+/// A restart that is owed.
+pub struct Restart<'a> {
+    pub prepared: &'a Prepared<'a>,
+    pub unit: Unit,
+    pub files: Vec<File>,
+    pub reason: String,
+    /// What it needs, whatever its turn.
+    pub after: Gate,
+    pub changes_version: bool,
+}
+
+impl Restart<'_> {
+    pub fn add(&self, after: Gate, plan: &mut Plan) {
+        let action = Action::Restart { unit: self.unit, files: self.files.clone() };
+        let diffs = plan.diffs(|| diff::of_files(&self.files, self.prepared.found));
+        plan.add(&self.prepared.node.name, action, &self.reason, after.or(self.after.clone()))
+            .diffs = diffs;
+    }
+}
+
+pub fn plan<'a>(
+    survey: &Survey,
+    nodes: &'a [Prepared<'a>],
+    ledger: &Ledger,
+    plan: &mut Plan,
+) -> Vec<Restart<'a>> {
+    let (mut restarts, unknown) = (Vec::new(), UnitState::default());
+    for unit in Unit::ALL {
+        // Cures go one at a time too, in case the cure is what is wrong.
+        let mut curing = None;
+        let on_trial: Vec<&str> = nodes
+            .iter()
+            .filter(|other| other.found.is_on_trial(unit))
+            .map(|other| other.node.name.as_str())
+            .collect();
+        let skew = upgrade::skew_gate(survey, unit);
+        // What must wait for API servers that this run leaves alone is left for a later one.
+        let postponed = skew.as_ref().filter(|_| upgrade::waits_for_unchosen(survey));
+        for prepared in nodes {
+            let Some(spec) = prepared.spec.units.get(&unit) else { continue };
+            let (node, found) = (prepared.node, prepared.found);
+            let state = found.units.get(&unit).unwrap_or(&unknown);
+            let needs = needs(survey, node, found, unit);
+            let ready = ledger.gate.clone().or(prepared.supplies(unit));
+
+            let wanted = unit.program().map(|program| program.of(&survey.versions).version);
+            let changes_version =
+                found.versions(unit).iter().any(|version| Some(*version) != wanted);
+            if let Some(after) = postponed.filter(|_| changes_version) {
+                let message = format!("{unit} on {} keeps its version until {after}", node.name);
+                plan.findings.push(Finding::warning("postponed", message).on(&node.name));
+                look_after(survey, node, found, unit, None, plan);
+                continue;
+            }
+            if !state.enabled {
+                let after = ready
+                    .or(needs)
+                    .or_else(|| first_start(survey, nodes, prepared, unit))
+                    .or(skew.clone());
+                plan.add(
+                    &node.name,
+                    Action::Start { unit, files: Vec::new() },
+                    "not enabled",
+                    after,
+                );
+                continue;
+            }
+            let after = ready.or(needs).or(skew.clone().filter(|_| changes_version));
+            let files = prepared.stale(&spec.files);
+            // With a file gone, or its unit file masked or edited, it may not start as it is.
+            let is_damaged = |file: &File| {
+                found.files.get(&file.path).is_none_or(|state| {
+                    file.path == unit.path()
+                        && !state.text.as_deref().is_some_and(render::is_untouched)
+                })
+            };
+            let damaged = files.iter().any(is_damaged);
+            let restart = owed_restart(prepared, spec, unit, &files).map(|reason| Restart {
+                prepared,
+                unit,
+                files,
+                reason,
+                after,
+                changes_version,
+            });
+
+            match restart {
+                Some(restart)
+                    if is_ailing(found, unit, state)
+                        || (state.activity == Activity::Stopped && damaged) =>
+                {
+                    let others = on_trial
+                        .iter()
+                        .find(|name| **name != node.name)
+                        .map(|name| format!("{unit} has proved itself on {name}"));
+                    let turn = match unit {
+                        Unit::Etcd if let Some(name) = suspect(survey, node, found) => {
+                            Some(format!("etcd answers on {name}"))
+                        }
+                        // No member is healthy without the others.
+                        Unit::Etcd
+                            if state.activity != Activity::Running
+                                || survey.etcd.is_none()
+                                    && state.uptime_seconds < YOUTH_SECONDS =>
+                        {
+                            None
+                        }
+                        Unit::Etcd => {
+                            curing.clone().or_else(|| safety::may_restart_ailing_etcd(survey, node))
+                        }
+                        _ if unit.is_control_plane() => {
+                            curing.clone().or(others.filter(|_| !state.on_trial))
+                        }
+                        _ => None,
+                    };
+                    if turn.is_none() && restart.after.is_none() {
+                        curing = Some(format!("{unit} has restarted on {}", node.name));
+                    }
+                    restart.add(turn, plan);
+                }
+                restart => {
+                    // A stopped unit starts as it was, and then takes its turn like the others.
+                    let lost = prepared.programs(unit).filter(|_| !changes_version);
+                    let starting = look_after(survey, node, found, unit, lost, plan);
+                    restarts.extend(
+                        restart
+                            .filter(|_| {
+                                state.activity != Activity::Stopped
+                                    || !prepared.stale(&spec.files).is_empty()
+                            })
+                            .map(|restart| Restart {
+                                after: gate(
+                                    !starting,
+                                    format!("{unit} is healthy on {}", node.name),
+                                )
+                                .or(restart.after),
+                                ..restart
+                            }),
+                    );
+                }
+            }
+        }
+    }
+    restarts
+}
+
+/// If the etcd of `node` answers: another member that was just changed and does not. That one is
+/// why this one is unwell, and the change must not spread.
+fn suspect<'s>(survey: &'s Survey, node: &Node, found: &Observation) -> Option<&'s str> {
+    let mut others = survey.active().filter(|(other, _)| other.name != node.name);
+    let silent = others.find(|(_, other)| other.is_on_trial(Unit::Etcd) && other.etcd.is_none());
+    silent.filter(|_| found.etcd.is_some()).map(|(other, _)| other.name.as_str())
+}
+
+/// Keeps what is there running, and changes nothing.
+pub fn tend(survey: &Survey, plan: &mut Plan) {
+    for (node, found) in survey.active().filter(|(node, _)| survey.member(node).is_some()) {
+        for unit in Unit::ALL.into_iter().filter(|unit| found.is_enabled(*unit)) {
+            look_after(survey, node, found, unit, None, plan);
+        }
+    }
+}
+
+/// Starts an enabled unit, waits for it, or ends its trial. Says whether it is not yet serving.
+/// `lost` is closed while its program is being delivered again, and it can only fail.
+fn look_after(
+    survey: &Survey,
+    node: &Node,
+    found: &Observation,
+    unit: Unit,
+    lost: Gate,
+    plan: &mut Plan,
+) -> bool {
+    let Some(state) = found.units.get(&unit) else { return true };
+    let needs = lost.or(needs(survey, node, found, unit));
+    if state.activity == Activity::Stopped {
+        plan.add(&node.name, Action::Start { unit, files: Vec::new() }, "stopped", needs);
+        return true;
+    }
+    match found.health(unit).and_then(|()| proof(survey, node, found, unit, state)) {
+        Ok(()) if state.on_trial && runs_what_is_on_disk(found, state) => {
+            plan.add(&node.name, Action::Confirm(unit), "it is healthy", None);
+            true
+        }
+        Ok(()) => false,
+        Err(error) => {
+            // A learner is not healthy until it is promoted, which has its own deadline.
+            let learning = unit == Unit::Etcd
+                && found.etcd.is_some()
+                && survey.etcd.is_some()
+                && !survey.is_voter(node);
+            if needs.is_none() && !learning {
+                let wait = plan.wait(Some(&node.name), unit.name(), error, START_SECONDS);
+                (wait.witness, wait.crashes) = (Some(Witness::Unit(unit)), state.crashes);
+                wait.undo = (state.on_trial && upgrade::may_roll_back(survey, node, unit))
+                    .then_some(Action::RollBack(unit));
+            }
+            true
+        }
+    }
+}
+
+/// What a unit on trial must show besides its own health check.
+fn proof(
+    survey: &Survey,
+    node: &Node,
+    found: &Observation,
+    unit: Unit,
+    state: &UnitState,
+) -> Probe<()> {
+    if unit != Unit::Kubelet || !state.on_trial {
+        return Ok(());
+    }
+    let view = survey.view(&node.name).ok_or("its Node cannot be read")?;
+    let reported =
+        found.versions(unit).iter().any(|version| version.to_string() == view.kubelet_version);
+    match &view.error {
+        _ if !reported || state.uptime_seconds < KUBELET_PROOF_SECONDS => {
+            Err("it has not reported yet".to_owned())
+        }
+        Some(error)
+            if survey.cluster.network.backend != Backend::None
+                || !error.contains("NetworkPluginNotReady") =>
+        {
+            Err(format!("its Node is not Ready: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether everything that pods need on `node` is healthy and past its trial.
+pub fn is_settled(node: &Node, found: &Observation) -> bool {
+    node.units()
+        .filter(|unit| !unit.is_control_plane())
+        .all(|unit| found.health(unit).is_ok() && !found.is_on_trial(unit))
+}
+
+/// Down for good, as opposed to starting or stopping.
+fn is_ailing(found: &Observation, unit: Unit, state: &UnitState) -> bool {
+    match state.activity {
+        Activity::Restarting(_) => true,
+        Activity::Running => {
+            // What uses the local API server takes a moment to notice that it is back.
+            let server = found
+                .units
+                .get(&Unit::KubeApiserver)
+                .filter(|_| unit > Unit::KubeApiserver && found.is_running(Unit::KubeApiserver));
+            let undisturbed = server.map_or(state.uptime_seconds, |server| {
+                server.uptime_seconds.min(state.uptime_seconds)
+            });
+            found.health(unit).is_err() && (state.crashes > 0 || undisturbed >= YOUTH_SECONDS)
+        }
+        Activity::Changing | Activity::Stopped => false,
+    }
+}
+
+fn digest_on_disk<'a>(found: &'a Observation, path: &str) -> Option<&'a String> {
+    let cert = || {
+        let stem = path.strip_prefix(layout::PKI)?.strip_prefix('/')?.strip_suffix(".crt")?;
+        found
+            .certs
+            .iter()
+            .find(|(leaf, _)| leaf.profile().stem == stem)
+            .map(|(_, held)| &held.digest)
+    };
+    found.files.get(path).map(|state| &state.digest).or_else(cert)
+}
+
+/// A run that was killed between writing a unit's files and restarting it has proved nothing.
+fn runs_what_is_on_disk(found: &Observation, state: &UnitState) -> bool {
+    let own = |path: &&String| found.files.contains_key(*path);
+    state.stamp.as_ref().is_some_and(|stamp| {
+        stamp
+            .inputs
+            .keys()
+            .filter(own)
+            .all(|path| stamp.inputs.get(path) == digest_on_disk(found, path))
+    })
+}
+
+/// Why the running process is not the wanted one, if it is not.
+fn owed_restart(
+    prepared: &Prepared,
+    spec: &UnitSpec,
+    unit: Unit,
+    stale: &[File],
+) -> Option<String> {
+    let found = prepared.found;
+    let stamp = found.units.get(&unit)?.stamp.as_ref();
+    let changed = |path: &&String| {
+        prepared.owed.contains(*path)
+            || stale.iter().any(|file| file.path == **path)
+            || stamp.is_some_and(|stamp| stamp.inputs.get(*path) != digest_on_disk(found, path))
+    };
+    let names: Vec<_> =
+        spec.inputs.iter().filter(changed).filter_map(|path| path.rsplit('/').next()).collect();
+    match stamp {
+        _ if !names.is_empty() => Some(format!("{} changed", list(names))),
+        Some(stamp) => (stamp.definition != spec.definition)
+            .then(|| "it runs with an older unit file".to_owned()),
+        None => Some("what it started with is unknown".to_owned()),
+    }
+}
+
+/// What must be up for `unit` to become healthy. While that is not, the fault is not this unit's.
+fn needs(survey: &Survey, node: &Node, found: &Observation, unit: Unit) -> Gate {
+    let local = |other: Unit| found.health(other).err().map(|_| format!("{other} is healthy"));
+    match unit {
+        // Stopped members all start at once, since none is healthy alone.
+        Unit::Etcd | Unit::Containerd => None,
+        Unit::KubeApiserver
+            if survey
+                .member(node)
+                .map_or(node.is(Role::Etcd), |member| member.roles.contains(&Role::Etcd))
+                && (survey.is_voter(node)
+                    || !(found.is_enabled(unit) || departure::needs_heir(survey))) =>
+        {
+            local(Unit::Etcd)
+        }
+        Unit::KubeApiserver if survey.cluster.site.etcd.is_some() => None,
+        Unit::KubeApiserver => gate(survey.etcd.is_some(), "etcd has a leader"),
+        Unit::KubeControllerManager | Unit::KubeScheduler => local(Unit::KubeApiserver),
+        Unit::IronkeelBalancer => gate(survey.serving.is_some(), "an API server is ready"),
+        Unit::IronkeelNode if !node.has_kubelet() => None,
+        Unit::IronkeelNode if node.is(Role::Controller) => {
+            local(Unit::KubeApiserver).or(local(Unit::IronkeelBalancer))
+        }
+        Unit::IronkeelNode | Unit::KubeProxy => local(Unit::IronkeelBalancer),
+        Unit::Kubelet if !node.runs(Unit::Containerd) => local(Unit::IronkeelBalancer),
+        Unit::Kubelet => local(Unit::Containerd).or(local(Unit::IronkeelBalancer)),
+    }
+}
+
+/// What must be in place before a unit runs for the first time.
+fn first_start(survey: &Survey, nodes: &[Prepared], prepared: &Prepared, unit: Unit) -> Gate {
+    let node = prepared.node;
+    let registered = || {
+        gate(
+            survey.view(&node.name).is_some_and(|view| view.has_shape(&render::shape(node))),
+            "its Node exists",
+        )
+    };
+    let founding = survey.settled().is_none_or(|record| record.founders.contains_key(&node.name));
+    match unit {
+        Unit::Etcd if founding => nodes.iter().find_map(|other| other.supplies(Unit::Etcd)),
+        Unit::Etcd if !prepared.found.has_etcd_data => {
+            gate(survey.etcd.is_some_and(|(_, view)| view.member(node).is_some()), "etcd lists it")
+        }
+        Unit::Kubelet => gate(prepared.has_images, "its images are loaded").or_else(registered),
+        Unit::IronkeelNode | Unit::KubeProxy if node.has_kubelet() => registered(),
+        _ => None,
+    }
+}

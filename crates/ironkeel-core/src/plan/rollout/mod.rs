@@ -1,0 +1,169 @@
+//! Puts restarts of serving units in order: the control plane by component and one at a time, then
+//! the nodes in batches.
+
+pub(super) mod cordons;
+pub mod defrag;
+pub(super) mod reboot;
+pub(super) mod steadiness;
+pub(super) mod upgrade;
+
+use std::collections::BTreeMap;
+
+use super::node::units::{self, Restart};
+use super::step::Action;
+use super::{Chain, Gate, Plan, Survey, gate, safety};
+use crate::model::unit::Unit;
+use crate::model::{Node, Role};
+use crate::observed::pods::Cordon;
+
+pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
+    if restarts.is_empty() {
+        return;
+    }
+    plan.upgrades_controller_manager = restarts
+        .iter()
+        .any(|restart| restart.unit == Unit::KubeControllerManager && restart.changes_version);
+    let staged = upgrade::stage(survey, &restarts, plan);
+    let mut ahead = ahead.or(staged).or(cordons::unattended(survey));
+    let (mut control_plane, others): (Vec<_>, Vec<_>) =
+        restarts.into_iter().partition(|restart| restart.unit.is_control_plane());
+
+    // The leader restarts last, so that leadership moves once, to a member that is done.
+    let leads = |restart: &Restart| {
+        restart.unit == Unit::Etcd
+            && survey.etcd.is_some_and(|(_, view)| view.is_leader(restart.prepared.node))
+    };
+    // A member that the API servers cannot do without waits until they know of the others.
+    let strands = |restart: &Restart| {
+        let node = restart.prepared.node;
+        restart.unit == Unit::Etcd
+            && survey.shared().etcd_servers.iter().any(|address| *address != node.address)
+            && safety::is_only_store(survey, node)
+    };
+    control_plane.sort_by_cached_key(|restart| {
+        // One that a killed run left on trial goes first, since all others wait for it.
+        let untried = !restart.prepared.found.is_on_trial(restart.unit);
+        let place = if strands(restart) { Unit::KubeApiserver } else { restart.unit };
+        (place, strands(restart), untried, leads(restart))
+    });
+    for restart in &control_plane {
+        let (node, unit) = (restart.prepared.node, restart.unit);
+        let mut chain = Chain {
+            node: &node.name,
+            after: ahead
+                .or_else(|| unsettled(survey, unit.max(Unit::KubeApiserver), Some(restart))),
+        };
+        chain.require(restart.after.clone().or_else(|| safety::may_stop(survey, node, unit)));
+        chain.require(gate(!strands(restart), "the API servers use another etcd member too"));
+        if let Some((to, id)) = safety::successor(survey, node).filter(|_| unit == Unit::Etcd) {
+            chain.add(plan, &node.name, Action::MoveLeader { to, id }, "it is about to restart");
+        }
+        restart.add(chain.after, plan);
+        ahead = Some(format!("{unit} has restarted on {}", node.name));
+    }
+    nodes(survey, others, ahead.or_else(|| unsettled(survey, Unit::KubeApiserver, None)), plan);
+}
+
+/// Closed while a control-plane unit up to `last` is starting, down or on trial anywhere.
+pub fn unsettled(survey: &Survey, last: Unit, except: Option<&Restart>) -> Gate {
+    let excepted = |node: &Node, unit| {
+        except
+            .is_some_and(|restart| restart.prepared.node.name == node.name && restart.unit == unit)
+    };
+    survey.active().find_map(|(node, found)| {
+        // A newcomer's API server is about to serve, and then no restart need be an outage.
+        let counts = |unit: Unit| found.is_enabled(unit) || unit == Unit::KubeApiserver;
+        let watched =
+            node.units().filter(|unit| *unit <= last && counts(*unit) && !excepted(node, *unit));
+        watched
+            .filter(|unit| found.health(*unit).is_err() || found.is_on_trial(*unit))
+            .map(|unit| format!("{unit} is healthy on {}", node.name))
+            .next()
+    })
+}
+
+/// The nodes that are out of service for now. One that is dead is not among them: it would never
+/// give its place back.
+pub fn busy<'s>(survey: &'s Survey) -> Vec<&'s Node> {
+    let is_busy = |node: &Node, found| {
+        let cordoned =
+            survey.view(&node.name).is_some_and(|view| view.cordon == Some(Cordon::Change));
+        node.has_kubelet()
+            && (cordoned
+                || (crate::observed::Observation::is_enabled(found, Unit::Kubelet)
+                    && !units::is_settled(node, found)))
+    };
+    survey.active().filter(|(node, found)| is_busy(node, found)).map(|(node, _)| node).collect()
+}
+
+fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
+    let mut by_node: BTreeMap<(bool, &str), Vec<Restart>> = BTreeMap::new();
+    for restart in restarts {
+        let node = restart.prepared.node;
+        by_node.entry((!node.is(Role::Controller), &node.name)).or_default().push(restart);
+    }
+    // A controller has the cluster to itself; workers share `maxUnavailable` places.
+    let places = survey.cluster.rollout.max_unavailable;
+    let size = |node: &Node| if node.is(Role::Controller) { places } else { 1 };
+    let mut admitted = busy(survey);
+    let mut taken: usize = admitted.iter().map(|node| size(node)).sum();
+
+    for restarts in by_node.values() {
+        let Some(node) = restarts.first().map(|restart| restart.prepared.node) else { continue };
+        let has_place = admitted.iter().any(|other| other.name == node.name);
+        let queue = gate(
+            has_place || taken + size(node) <= places,
+            format!("{} is done", admitted.last().map_or("", |other| &other.name)),
+        );
+        // Nothing is drained for a restart that could not follow.
+        let blocked = restarts.iter().all(|restart| restart.after.is_some());
+        if !has_place && !blocked {
+            taken += size(node);
+            admitted.push(node);
+        }
+        let mut chain = Chain { node: &node.name, after: ahead.clone().or(queue) };
+        let needs_drain = |restart: &&Restart| {
+            restart.changes_version && matches!(restart.unit, Unit::Kubelet | Unit::Containerd)
+        };
+        let draining: Vec<&Restart> = restarts.iter().filter(needs_drain).collect();
+        let mut drained = Chain { node: &node.name, after: chain.after.clone() };
+        if let Some(first) = draining.first() {
+            drained.require(
+                first
+                    .after
+                    .clone()
+                    .filter(|_| draining.iter().all(|restart| restart.after.is_some())),
+            );
+            cordons::drain(
+                survey,
+                &mut drained,
+                Cordon::Change,
+                &format!("{} is upgraded", first.unit),
+                plan,
+            );
+            chain.require(drained.after.clone().filter(|_| first.after.is_none()));
+        }
+        // In their own order, since each needs those before it.
+        for restart in restarts {
+            let after = if needs_drain(&restart) {
+                chain.after.clone().or(drained.after.clone())
+            } else {
+                chain.after.clone()
+            };
+            restart.add(after, plan);
+            if restart.after.is_none() || restart.prepared.found.health(restart.unit).is_err() {
+                chain.require(Some(format!("{} has restarted on {}", restart.unit, node.name)));
+            }
+        }
+        if !draining.is_empty() {
+            let action = Action::Cordon { name: node.name.clone(), cordon: None };
+            plan.add_on(
+                Some(&node.name),
+                survey.api_host(),
+                action,
+                "it is upgraded",
+                Some(format!("{} is upgraded and healthy", node.name)),
+            );
+        }
+    }
+}

@@ -1,0 +1,324 @@
+//! Steps: changes as data. `plan` prints them and `apply` hands them to the agents.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::text::{count, list};
+use crate::model::Shape;
+use crate::model::artifact::Artifact;
+use crate::model::cert::{CertSpec, Leaf};
+use crate::model::unit::Unit;
+use crate::observed::kube;
+use crate::observed::pods::{Cordon, Holder, Tenant};
+use crate::render::spec::{File, Image};
+use crate::state::record::{Carried, Membership, Record};
+use crate::state::rotation::{Phase, Progress};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    /// The node that it changes, or none for the cluster as a whole.
+    pub node: Option<String>,
+    /// The node whose agent performs it.
+    pub on: String,
+    pub summary: String,
+    pub reason: String,
+    /// What must happen first. A step with none is performed in this round.
+    pub after: Option<String>,
+    /// Unified diffs of what it changes.
+    pub diffs: Vec<String>,
+    /// Its shape belongs to one build of Ironkeel, so it is kept out of the JSON that users read.
+    #[serde(skip)]
+    pub action: Action,
+    /// The stable name of the action.
+    pub kind: &'static str,
+}
+
+impl Step {
+    pub fn new(node: Option<&str>, on: &str, action: Action, reason: String) -> Self {
+        Self {
+            node: node.map(str::to_owned),
+            on: on.to_owned(),
+            summary: action.to_string(),
+            kind: action.kind(),
+            reason,
+            after: None,
+            diffs: Vec::new(),
+            action,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    /// Of this profile. It is done before the rounds begin.
+    InstallOs(String),
+    /// These two are done after the rounds.
+    ApplyAddon(String),
+    PruneAddon(String),
+    CreateKeys,
+    CopyKeys {
+        from: String,
+    },
+    /// Puts the secrets that the file names into the keyring, and takes out those that it does not.
+    SupplyKeys,
+    /// From this point, and no other.
+    AdvanceRotation(Progress),
+    /// Tries old and new credentials on the servers that this controller uses.
+    ProveKeys(Phase),
+    /// Takes old CAs out of what is published for aggregated API servers, which only ever grows.
+    ForgetTrust,
+    /// Has the tokens that are kept in Secrets made again.
+    RenewTokens,
+    /// Writes every Secret again, and makes sure in etcd that none needs an old key.
+    RewriteSecrets,
+    /// Evicts it, and waits for its controller to make the next.
+    RestartPod {
+        holder: Holder,
+        seconds: u64,
+    },
+    Enrol(Membership),
+    /// Writes both copies of each state file again: from its sound copy, or else from `membership`.
+    MendState {
+        paths: Vec<String>,
+        membership: Option<Membership>,
+    },
+    WriteRecord(Box<Record>),
+    Deliver(Artifact),
+    /// The node makes the keys, and `signer` signs their public halves.
+    Issue {
+        signer: String,
+        certs: BTreeMap<Leaf, CertSpec>,
+    },
+    /// Loads modules, and turns on forwarding if it says so.
+    Tune {
+        modules: Vec<String>,
+        forwarding: bool,
+    },
+    WriteFiles(Vec<File>),
+    RemoveFiles(Vec<String>),
+    /// Writes the files, and makes the unit run now and at every boot.
+    Start {
+        unit: Unit,
+        files: Vec<File>,
+    },
+    /// Keeps the files that it replaces, until a [`Self::Confirm`] or a [`Self::RollBack`]. For etcd
+    /// and the API server it first moves traffic away, and stops the API server gracefully.
+    Restart {
+        unit: Unit,
+        files: Vec<File>,
+    },
+    Confirm(Unit),
+    RollBack(Unit),
+    /// Has `program` parse the user's flags, without running.
+    CheckFlags {
+        unit: Unit,
+        program: String,
+        flags: Vec<String>,
+    },
+    Snapshot,
+    AddLearner {
+        peer_url: String,
+    },
+    Promote {
+        id: u64,
+    },
+    RemoveMember {
+        id: u64,
+    },
+    /// Performed on the leader.
+    MoveLeader {
+        to: String,
+        id: u64,
+    },
+    Cordon {
+        name: String,
+        cordon: Option<Cordon>,
+    },
+    Evict {
+        pods: Vec<Tenant>,
+        seconds: u64,
+        /// Whether a dry run must first show that they can be made again.
+        dry_run: bool,
+    },
+    DeleteNode(String),
+    /// Moves traffic away and stops the API server, on a controller that leaves.
+    StopApi,
+    Reset,
+    Reboot,
+    LoadImages(Vec<Image>),
+    ApplyObjects(Vec<Value>),
+    /// Creates the Node if it is absent, so that no pod lands on it before its taints do.
+    ShapeNode {
+        name: String,
+        shape: Shape,
+        carried: Option<Carried>,
+    },
+}
+
+impl Action {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::InstallOs(_) => "install-os",
+            Self::ApplyAddon(_) => "apply-addon",
+            Self::PruneAddon(_) => "prune-addon",
+            Self::CreateKeys => "create-keys",
+            Self::CopyKeys { .. } => "copy-keys",
+            Self::Enrol(_) => "enrol",
+            Self::MendState { .. } => "mend-state",
+            Self::SupplyKeys => "supply-keys",
+            Self::AdvanceRotation(_) => "advance-rotation",
+            Self::ProveKeys(_) => "prove-keys",
+            Self::ForgetTrust => "forget-trust",
+            Self::RenewTokens => "renew-tokens",
+            Self::RewriteSecrets => "rewrite-secrets",
+            Self::RestartPod { .. } => "restart-pod",
+            Self::WriteRecord(_) => "write-record",
+            Self::Deliver(_) => "deliver",
+            Self::Issue { .. } => "issue",
+            Self::Tune { .. } => "tune",
+            Self::WriteFiles(_) => "write-files",
+            Self::RemoveFiles(_) => "remove-files",
+            Self::Start { .. } => "start",
+            Self::Restart { .. } => "restart",
+            Self::LoadImages(_) => "load-images",
+            Self::Confirm(_) => "confirm",
+            Self::RollBack(_) => "roll-back",
+            Self::CheckFlags { .. } => "check-flags",
+            Self::Snapshot => "snapshot",
+            Self::AddLearner { .. } => "add-learner",
+            Self::Promote { .. } => "promote",
+            Self::RemoveMember { .. } => "remove-member",
+            Self::MoveLeader { .. } => "move-leader",
+            Self::Cordon { cordon: Some(_), .. } => "cordon",
+            Self::Cordon { cordon: None, .. } => "uncordon",
+            Self::Evict { .. } => "drain",
+            Self::DeleteNode(_) => "delete-node",
+            Self::StopApi => "stop-api",
+            Self::Reset => "reset",
+            Self::Reboot => "reboot",
+            Self::ApplyObjects(_) => "apply-objects",
+            Self::ShapeNode { .. } => "shape-node",
+        }
+    }
+
+    /// Slow and harmless, so later rounds need not wait for it.
+    pub fn runs_in_background(&self) -> bool {
+        matches!(self, Self::Deliver(_) | Self::LoadImages(_))
+    }
+
+    /// For how long it is tried again. A call to etcd or the API can fail in ways that heal: a
+    /// conflict, an election, a budget. Any other step fails at once.
+    pub fn retry_seconds(&self) -> Option<u64> {
+        match self {
+            Self::Evict { seconds, .. } | Self::RestartPod { seconds, .. } => Some(*seconds),
+            Self::ProveKeys(_) | Self::ForgetTrust | Self::RenewTokens | Self::RewriteSecrets => {
+                Some(120)
+            }
+            // A learner first copies the whole database.
+            Self::Promote { .. } => Some(300),
+            Self::ApplyObjects(_)
+            | Self::ShapeNode { .. }
+            | Self::Cordon { .. }
+            | Self::DeleteNode(_)
+            | Self::AddLearner { .. }
+            | Self::RemoveMember { .. }
+            | Self::MoveLeader { .. } => Some(60),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InstallOs(profile) => write!(f, "install the OS `{profile}`"),
+            Self::ApplyAddon(name) => write!(f, "apply the add-on {name}"),
+            Self::PruneAddon(name) => write!(f, "prune the add-on {name}"),
+            Self::CreateKeys => write!(f, "create the cluster's CAs and keys"),
+            Self::CopyKeys { from } => write!(f, "copy the CAs and keys from {from}"),
+            Self::SupplyKeys => write!(f, "store the secrets that the file names"),
+            Self::AdvanceRotation(Progress { phase, proved_at, .. }) => match (phase, proved_at) {
+                (Phase::Drop, _) => write!(f, "end the rotation"),
+                (_, None) => write!(f, "note that every node is in the phase `{phase}`"),
+                (Phase::Trust, _) => write!(f, "switch to the new keys"),
+                (Phase::Switch, _) => write!(f, "drop the old keys"),
+            },
+            Self::ProveKeys(phase) => write!(f, "prove the phase `{phase}` with real connections"),
+            Self::ForgetTrust => write!(f, "withdraw any old CA from aggregated API servers"),
+            Self::RenewTokens => write!(f, "renew the tokens in Secrets"),
+            Self::RewriteSecrets => write!(f, "encrypt every Secret with the new key"),
+            Self::RestartPod { holder, .. } => write!(f, "restart pod {}", holder.pod.title()),
+            Self::Enrol(membership) => write!(f, "enrol in {}", membership.cluster_name),
+            Self::MendState { paths, .. } => {
+                let names =
+                    paths.iter().map(|path| path.rsplit('/').next().unwrap_or(path).to_owned());
+                write!(f, "write {} again", few(names, "state file"))
+            }
+            Self::WriteRecord(record) => {
+                write!(f, "write the cluster's record, generation {}", record.generation)
+            }
+            Self::Deliver(artifact) => write!(f, "deliver {artifact}"),
+            Self::Issue { certs, .. } => {
+                write!(
+                    f,
+                    "issue {}",
+                    few(
+                        certs.keys().map(|leaf| leaf.profile().stem.to_owned() + ".crt"),
+                        "certificate"
+                    )
+                )
+            }
+            Self::WriteFiles(files) => {
+                let noun = if files.iter().all(File::is_link) { "link" } else { "file" };
+                write!(f, "write {}", paths(files.iter().map(|file| &file.path), noun))
+            }
+            Self::Tune { modules, forwarding } => {
+                let load =
+                    (!modules.is_empty()).then(|| format!("load the modules {}", list(modules)));
+                let set =
+                    forwarding.then(|| format!("set {} to 1", crate::rules::kernel::FORWARDING));
+                f.write_str(&Vec::from_iter(load.into_iter().chain(set)).join(", and "))
+            }
+            Self::RemoveFiles(gone) => write!(f, "remove {}", paths(gone.iter(), "file")),
+            Self::Start { unit, .. } => write!(f, "start {unit}"),
+            Self::Restart { unit, .. } => write!(f, "restart {unit}"),
+            Self::Confirm(unit) => write!(f, "keep the change to {unit}"),
+            Self::RollBack(unit) => write!(f, "roll {unit} back"),
+            Self::CheckFlags { unit, .. } => write!(f, "check the flags of {unit}"),
+            Self::Snapshot => {
+                write!(f, "snapshot etcd into {}", crate::rules::local_backups::FOLDER)
+            }
+            Self::AddLearner { .. } => write!(f, "join etcd as a learner"),
+            Self::Promote { .. } => write!(f, "promote the etcd learner"),
+            Self::RemoveMember { .. } => write!(f, "remove the etcd member"),
+            Self::MoveLeader { to, .. } => write!(f, "move etcd's leadership to {to}"),
+            Self::Cordon { .. } | Self::Evict { .. } | Self::Reboot => f.write_str(self.kind()),
+            Self::DeleteNode(_) => write!(f, "delete the Node"),
+            Self::StopApi => write!(f, "stop kube-apiserver"),
+            Self::Reset => write!(f, "remove the cluster's data, keys and programs from the host"),
+            Self::LoadImages(images) => write!(f, "load {}", list(images)),
+            Self::ApplyObjects(objects) => {
+                write!(f, "apply {}", few(objects.iter().map(kube::title), "object"))
+            }
+            Self::ShapeNode { .. } => write!(f, "set the Node's labels and taints"),
+        }
+    }
+}
+
+/// The user's own files are always named.
+fn paths<'a>(all: impl Iterator<Item = &'a String>, noun: &str) -> String {
+    let (fixed, mut named): (Vec<_>, Vec<_>) =
+        all.cloned().partition(|path| crate::model::layout::is_fixed(path));
+    named.extend((!fixed.is_empty()).then(|| few(fixed.into_iter(), noun)));
+    list(named)
+}
+
+/// Names one or two things, and counts more.
+fn few(names: impl ExactSizeIterator<Item = String>, noun: &str) -> String {
+    if names.len() <= 2 { list(names) } else { count(names.len(), noun) }
+}

@@ -1,0 +1,326 @@
+//! What the observations say together: which cluster this is, and whose keys and record count.
+
+pub(super) mod standing;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::membership::copies;
+use super::{Intent, Standing};
+use crate::base::version::Versions;
+use crate::finding::Finding;
+use crate::model::unit::Unit;
+use crate::model::{Cluster, Node, Role};
+use crate::observed::kube::NodeView;
+use crate::observed::pods::Tenant;
+use crate::observed::{EtcdView, Observation, World};
+use crate::render::Shared;
+use crate::state::keyring::KeyringInfo;
+use crate::state::record::{Member, Record};
+
+pub struct Survey<'a> {
+    pub intent: Intent<'a>,
+    /// As in the file.
+    pub cluster: &'a Cluster,
+    /// As it is for now: it also has the members that have yet to leave, in their recorded roles.
+    pub actual: Cluster,
+    standings: BTreeMap<String, Standing>,
+    /// The etcd members that API servers should use.
+    etcd_servers: Vec<IpAddr>,
+    pub world: &'a World,
+    /// Absent if no host that answered belongs to a cluster of this name.
+    pub cluster_id: Option<&'a str>,
+    pub record: Option<&'a Record>,
+    /// The newest keys, and a node that holds them.
+    pub keyring: Option<(&'a str, &'a KeyringInfo)>,
+    /// Why no keyring counts although some were found.
+    pub(super) keys_dispute: Option<Finding>,
+    pub versions: Versions,
+    /// It is certain that etcd has never been told to run, so nothing is fixed yet.
+    pub pristine: bool,
+    pub etcd: Option<(&'a str, &'a EtcdView)>,
+    /// A node on which calls to the API can be made.
+    pub serving: Option<&'a str>,
+    /// These three are asked for by each node, and so are found once.
+    controllers: Vec<IpAddr>,
+    first_controller: String,
+    tenants: Option<BTreeMap<&'a str, Vec<&'a Tenant>>>,
+}
+
+/// Of two clusters with one name, the one with more of these hosts is taken to be meant.
+fn cluster_id<'a>(cluster: &Cluster, world: &'a World) -> Option<&'a str> {
+    let mut votes = BTreeMap::new();
+    for (_, found) in world.all_seen() {
+        let same_name =
+            found.membership.as_ref().is_none_or(|member| member.cluster_name == cluster.name);
+        if let Some(id) = found.cluster_id().filter(|_| same_name) {
+            *votes.entry(id).or_insert(0) += 1;
+        }
+    }
+    votes.into_iter().max_by_key(|(_, votes)| *votes).map(|(id, _)| id)
+}
+
+pub fn newest_record<'a>(cluster: &Cluster, world: &'a World) -> Option<&'a Record> {
+    copies::record(world, cluster_id(cluster, world)?)
+}
+
+/// A member that left the file is reached at its recorded address, where by now another cluster's
+/// node may live. Nothing that such a host says may count. A member that has lost only its
+/// `membership.json` is no stranger.
+pub fn forget_strangers(cluster: &Cluster, world: &mut World) {
+    copies::recognise(&cluster.name, world);
+    let mut listed = World { hosts: BTreeMap::new(), api: Err(String::new()), deprecated: None };
+    let (ours, others) = std::mem::take(&mut world.hosts)
+        .into_iter()
+        .partition(|(name, _)| cluster.node(name).is_some());
+    listed.hosts = ours;
+    let id = cluster_id(cluster, &listed).map(str::to_owned);
+    world.hosts = others;
+    for (name, host) in &mut world.hosts {
+        let member = host.as_ref().ok().and_then(|found| found.membership.as_ref());
+        if member
+            .is_some_and(|member| Some(&member.cluster_id) != id.as_ref() || member.node != *name)
+        {
+            *host = Err(Finding::error(
+                "unreachable",
+                format!("another node answers at the address of {name}"),
+            )
+            .on(name));
+        }
+    }
+    world.hosts.extend(listed.hosts);
+}
+
+fn tenants_by_node(world: &World) -> Option<BTreeMap<&str, Vec<&Tenant>>> {
+    let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for pod in world.api.as_ref().ok()?.tenants.as_ref()? {
+        by_node.entry(pod.node.as_str()).or_default().push(pod);
+    }
+    Some(by_node)
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(intent: Intent<'a>, world: &'a World) -> Self {
+        let cluster = intent.cluster;
+        let cluster_id = cluster_id(cluster, world);
+        let record = newest_record(cluster, world);
+        let keyrings = cluster_id.map_or(Ok(Vec::new()), |id| copies::keyring(world, id, record));
+        // One that is enabled founds a cluster as soon as it can, with the members that it was told.
+        let has_begun = |found: &Observation| {
+            found.has_etcd_data || (found.membership.is_some() && found.is_enabled(Unit::Etcd))
+        };
+        let blank = |name: &str| world.seen(name).is_some_and(|found| !has_begun(found));
+        let pristine = world
+            .all_seen()
+            .all(|(_, found)| !has_begun(found) || found.membership.is_none())
+            && (record.is_some() || cluster.with_role(Role::Etcd).all(|node| blank(&node.name)))
+            && record.is_none_or(|record| {
+                !record.founders.is_empty() && record.founders.keys().all(|name| blank(name))
+            });
+        let mut survey = Self {
+            intent,
+            cluster,
+            actual: cluster.clone(),
+            standings: BTreeMap::new(),
+            etcd_servers: Vec::new(),
+            world,
+            cluster_id,
+            record,
+            keyring: None,
+            keys_dispute: keyrings.as_ref().err().cloned(),
+            versions: cluster
+                .pins
+                .resolve(record.filter(|_| !pristine).map(|record| &record.versions)),
+            pristine,
+            etcd: world.etcd(),
+            serving: world.api_host(),
+            controllers: Vec::new(),
+            first_controller: String::new(),
+            tenants: tenants_by_node(world),
+        };
+        survey.seat_nodes();
+        survey.controllers =
+            survey.actual.with_role(Role::Controller).map(|node| node.address).collect();
+        // It is named even in a plan that looks ahead.
+        let first = survey.keepers().next().map(|(node, _)| node.name.clone());
+        survey.first_controller = first.unwrap_or_default();
+        // One that is about to be reset must not be the one that signs.
+        let goes = |name: &str| {
+            matches!(survey.standings.get(name), Some(Standing::Departing(_) | Standing::Stale))
+        };
+        let holder = keyrings.into_iter().flatten().min_by_key(|copy| goes(copy.node));
+        survey.keyring = holder.map(|copy| (copy.node, copy.content));
+        survey.etcd_servers = survey.choose_etcd_servers();
+        survey
+    }
+
+    fn seat_nodes(&mut self) {
+        let (options, record) = (self.intent.options, self.settled());
+        let members = || record.into_iter().flat_map(|record| &record.members);
+        let mut nodes = BTreeMap::new();
+        for (name, member) in members() {
+            let written = self.cluster.node(name);
+            let standing = standing::of_recorded(
+                name,
+                member,
+                written,
+                self.world.seen(name),
+                self.etcd.map(|(_, view)| view),
+                options,
+            );
+            let node = match written {
+                Some(node) if standing == Standing::Active => node.clone(),
+                _ => member.node(name),
+            };
+            nodes.insert(name, (node, standing));
+        }
+        let taken: BTreeSet<IpAddr> = members().map(|(_, member)| member.address).collect();
+        for node in &self.cluster.nodes {
+            let standing = || {
+                standing::of_new(
+                    node,
+                    self.world.seen(&node.name),
+                    record.is_some(),
+                    !taken.contains(&node.address),
+                    options,
+                )
+            };
+            nodes.entry(&node.name).or_insert_with(|| (node.clone(), standing()));
+        }
+        self.standings =
+            nodes.iter().map(|(name, (_, standing))| ((*name).clone(), *standing)).collect();
+        self.actual.nodes = nodes.into_values().map(|(node, _)| node).collect();
+    }
+
+    /// The voters that stay; until there is one, those that are about to leave.
+    fn choose_etcd_servers(&self) -> Vec<IpAddr> {
+        let voters = || self.actual.with_role(Role::Etcd).filter(|node| self.is_voter(node));
+        let staying: Vec<_> = voters()
+            .filter(|node| !self.standing(node).is_departing())
+            .map(|node| node.address)
+            .collect();
+        if staying.is_empty() { voters().map(|node| node.address).collect() } else { staying }
+    }
+
+    /// The record, once etcd has run and what it says is binding.
+    pub fn settled(&self) -> Option<&'a Record> {
+        self.record.filter(|_| !self.pristine)
+    }
+
+    pub fn member(&self, node: &Node) -> Option<&'a Member> {
+        self.settled()?.members.get(&node.name)
+    }
+
+    pub fn standing(&self, node: &Node) -> Standing {
+        self.standings.get(&node.name).copied().unwrap_or(Standing::Aside)
+    }
+
+    /// By etcd's own word, or while it is down by the record's.
+    pub fn is_voter(&self, node: &Node) -> bool {
+        let founder = self.settled().is_none_or(|record| record.founders.contains_key(&node.name));
+        let known = founder || self.member(node).is_some();
+        let recorded = || founder || self.member(node).is_some_and(|member| member.voter);
+        node.is(Role::Etcd)
+            && known
+            && self.etcd.map_or_else(recorded, |(_, view)| {
+                view.member(node).is_some_and(|seat| !seat.learner)
+            })
+    }
+
+    /// What was found on a recorded node, if it is still the machine that joined.
+    pub fn intact(&self, node: &Node) -> Option<&'a Observation> {
+        self.world
+            .seen(&node.name)
+            .filter(|found| self.member(node).is_some_and(|member| member.is_on(found)))
+    }
+
+    /// The nodes that this run may change.
+    pub fn active(&self) -> impl Iterator<Item = (&Node, &'a Observation)> {
+        let active =
+            self.actual.nodes.iter().filter(|node| self.standing(node) == Standing::Active);
+        active.filter_map(|node| Some((node, self.world.seen(&node.name)?)))
+    }
+
+    /// What a node holds from a role that it lost before any record could make it leave and join again.
+    pub(super) fn outgrown(&self, node: &Node, found: &Observation) -> Option<&'static str> {
+        if found.keyring.is_some() && !node.is(Role::Controller) {
+            return Some("it holds the keys, and is no controller");
+        }
+        let idle = self.pristine && !node.has_kubelet() && found.membership.is_some();
+        (idle && found.is_enabled(Unit::Containerd)).then_some("it no longer runs pods")
+    }
+
+    /// The controllers that must hold the keys and the record, whatever else is asked of them.
+    /// One in maintenance is among them: it may be the only one that is left to remember a change.
+    pub fn keepers(&self) -> impl Iterator<Item = (&Node, &'a Observation)> {
+        self.actual.with_role(Role::Controller).filter_map(|node| match self.standing(node) {
+            Standing::Active => Some((node, self.world.seen(&node.name)?)),
+            _ if self.member(node)?.departing => None,
+            _ => Some((node, self.intact(node)?)),
+        })
+    }
+
+    /// The node through which the API is called, or in a plan that looks ahead one that will do.
+    pub fn api_host(&self) -> &str {
+        self.serving.unwrap_or(&self.first_controller)
+    }
+
+    pub fn etcd_host(&self) -> &str {
+        self.etcd.map_or(&self.first_controller, |(name, _)| name)
+    }
+
+    pub fn view(&self, name: &str) -> Option<&'a NodeView> {
+        self.world.api.as_ref().ok()?.nodes.get(name)
+    }
+
+    /// The nodes of the file that answered.
+    pub fn seen(&self) -> impl Iterator<Item = (&'a Node, &'a Observation)> {
+        let world = self.world;
+        self.cluster.nodes.iter().filter_map(move |node| Some((node, world.seen(&node.name)?)))
+    }
+
+    /// The pods that a drain would move, if they are listed.
+    pub(super) fn tenants(&self, name: &str) -> Option<&[&'a Tenant]> {
+        Some(self.tenants.as_ref()?.get(name).map_or(&[], Vec::as_slice))
+    }
+
+    pub fn key_holder(&self) -> &str {
+        self.keyring.map_or(&self.first_controller, |(name, _)| name)
+    }
+
+    pub fn not_installed(&self) -> Finding {
+        let message = format!("no host that answered belongs to {}", self.cluster.name);
+        Finding::error("not-installed", message).fix("run `ironkeel apply`")
+    }
+
+    /// Whether the host belongs to some other cluster.
+    pub fn foreign(&self, name: &str, found: &Observation) -> Option<Finding> {
+        let id = found.cluster_id().filter(|id| Some(*id) != self.cluster_id)?;
+        let cluster = found.membership.as_ref().map_or("unnamed", |member| &member.cluster_name);
+        let finding = Finding::error(
+            "foreign-host",
+            format!("{name} belongs to another cluster, {cluster} ({id})"),
+        );
+        Some(finding.on(name).fix("check its address and this file's `name`; to reuse the host, `reset` it with that cluster's file"))
+    }
+
+    /// A reset needs every host of the file, and touches none of another cluster.
+    pub fn reset_refusals(&self) -> Vec<Finding> {
+        let refusal = |(name, host): (&String, &Result<Observation, Finding>)| match host {
+            Ok(found) => self.foreign(name, found),
+            Err(finding) => Some(finding.clone()),
+        };
+        self.world.hosts.iter().filter_map(refusal).collect()
+    }
+
+    pub fn shared(&self) -> Shared<'_> {
+        Shared {
+            cluster: &self.actual,
+            etcd_servers: &self.etcd_servers,
+            controllers: &self.controllers,
+            versions: self.versions,
+            keyring: self.keyring.map(|(_, keys)| keys),
+            images: self.intent.images,
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! From evidence to root causes. `check` judges the hosts and the paths between them, and
+//! `doctor` goes on to the cluster that runs on them.
+
+mod brief;
+mod certs;
+mod disks;
+pub mod evidence;
+mod files;
+mod fold;
+mod host;
+mod network;
+mod objects;
+mod paths;
+mod pods;
+mod services;
+pub mod site;
+
+use std::collections::BTreeMap;
+
+use crate::base::text::size;
+use crate::finding::{Finding, Severity};
+use crate::model::{Cluster, Node};
+use crate::observed::Observation;
+use crate::plan::checks::fitness;
+use crate::plan::membership::copies;
+use crate::plan::{self, Intent, Plan, Standing, Survey};
+pub use brief::{Brief, Inside, PROBE_MARK, briefs};
+use evidence::{Evidence, Exam};
+pub use files::compare;
+use fold::{Faults, Part};
+
+/// A node that was examined.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    name: &'a str,
+    node: &'a Node,
+    found: &'a Observation,
+    exam: &'a Exam,
+}
+
+impl<'a> Subject<'a> {
+    fn is_member(&self) -> bool {
+        self.found.membership.is_some()
+    }
+
+    fn unit(&self, unit: crate::model::unit::Unit) -> Part<'a> {
+        Part::Unit(self.name, unit)
+    }
+
+    fn error(&self, id: &str, message: String) -> Finding {
+        Finding::error(id, message).on(self.name)
+    }
+
+    fn warning(&self, id: &str, message: String) -> Finding {
+        Finding::warning(id, message).on(self.name)
+    }
+
+    /// A fix whose command stands on a line of its own.
+    fn run(&self, command: &str) -> String {
+        format!("on {}, run:\n  {command}", self.name)
+    }
+}
+
+struct Case<'a> {
+    survey: &'a Survey<'a>,
+    cluster: &'a Cluster,
+    evidence: &'a Evidence,
+    subjects: BTreeMap<&'a str, Subject<'a>>,
+}
+
+impl<'a> Case<'a> {
+    fn new(survey: &'a Survey<'a>, evidence: &'a Evidence) -> Self {
+        let examined = |(node, found): (&'a Node, &'a Observation)| {
+            let exam = evidence.exams.get(&node.name)?.as_ref().ok()?;
+            Some((node.name.as_str(), Subject { name: &node.name, node, found, exam }))
+        };
+        let subjects = brief::subjects(survey).into_iter().filter_map(examined).collect();
+        Self { survey, cluster: survey.cluster, evidence, subjects }
+    }
+
+    fn subjects(&self) -> impl Iterator<Item = Subject<'a>> {
+        self.subjects.values().copied()
+    }
+
+    fn members(&self) -> impl Iterator<Item = Subject<'a>> {
+        self.subjects().filter(Subject::is_member)
+    }
+
+    /// The nodes that are away, or are not who they should be.
+    fn absences(&self, faults: &mut Faults<'a>) {
+        let survey = self.survey;
+        for node in &survey.actual.nodes {
+            let stranger =
+                survey.world.seen(&node.name).and_then(|found| plan::identity(survey, node, found));
+            let stranger = stranger.filter(|_| survey.standing(node) != Standing::Maintenance);
+            if let Some(finding) = stranger.or_else(|| plan::absence(survey, node)) {
+                faults.add(finding.on(&node.name)).breaks([Part::Host(&node.name)]);
+            }
+        }
+    }
+
+    /// All that only an examination shows of the hosts and their network.
+    fn ground(&self, faults: &mut Faults<'a>) {
+        for (name, error) in
+            self.evidence.exams.iter().filter_map(|(name, exam)| Some((name, exam.as_ref().err()?)))
+        {
+            let finding = Finding::error("unobservable", format!("cannot examine {name}")).on(name);
+            faults.add(finding.cause(error).fix("mend that, then run this again"));
+        }
+        host::judge(self, faults);
+        disks::judge(self, faults);
+        network::judge(self, faults);
+        paths::judge(self, faults);
+        site::judge(self, faults);
+    }
+
+    /// What the planner refuses by itself.
+    fn fitness(&self, faults: &mut Faults<'a>) {
+        for host in self.subjects() {
+            for finding in fitness::host(self.survey, host.node, host.found) {
+                let (breaks, follows) = match finding.id.as_str() {
+                    "opt-unusable" => (None, Some(Part::Opt(host.name))),
+                    "address-not-owned" => (Some(Part::Host(host.name)), None),
+                    "cgroup-v1" => (Some(host.unit(crate::model::unit::Unit::Kubelet)), None),
+                    "no-packet-filter" => (Some(Part::PodNetwork(host.name)), None),
+                    _ => (None, None),
+                };
+                faults.add(finding.on(host.name)).breaks(breaks).follows(follows);
+            }
+        }
+        let mut advice = Plan::default();
+        fitness::advice(self.survey, &mut advice);
+        for finding in advice.refusals.into_iter().chain(advice.findings) {
+            // With the unit that it overrides, it is among the findings on files.
+            if finding.id != "unit-overridden" {
+                faults.add(finding);
+            }
+        }
+    }
+
+    fn fold(&self, mut faults: Faults) -> Vec<Finding> {
+        faults.0.retain(|fault| !self.cluster.skips(&fault.finding));
+        faults.fold()
+    }
+}
+
+fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding> {
+    let survey = Survey::new(Intent::of(cluster), &evidence.world);
+    let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
+    cluster.site.unreadable().for_each(|finding| _ = faults.add(finding));
+    case.absences(&mut faults);
+    case.ground(&mut faults);
+    case.fitness(&mut faults);
+    if inside && survey.cluster_id.is_some() {
+        copies::findings(&survey).into_iter().for_each(|finding| _ = faults.add(finding));
+        files::judge(&case, &mut faults);
+        certs::judge(&case, &mut faults);
+        paths::judge_trust(&case, &mut faults);
+        services::judge(&case, &mut faults);
+        site::judge_inside(&case, &mut faults);
+    } else if inside && evidence.world.all_seen().next().is_some() {
+        faults.add(survey.not_installed());
+    }
+    case.fold(faults)
+}
+
+/// Whether the hosts are fit for the cluster.
+pub fn check(cluster: &Cluster, evidence: &Evidence) -> Vec<Finding> {
+    diagnose(cluster, evidence, false)
+}
+
+/// What is wrong with the cluster, the root cause first.
+pub fn doctor(cluster: &Cluster, evidence: &Evidence) -> Vec<Finding> {
+    diagnose(cluster, evidence, true)
+}
+
+/// What the checks add to a plan. An error counts as one only if the plan changes a node that it
+/// is about, so that a sick node does not block work elsewhere.
+pub fn before_change(intent: Intent, evidence: &Evidence, plan: &Plan) -> Vec<Finding> {
+    let survey = Survey::new(intent, &evidence.world);
+    let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
+    case.ground(&mut faults);
+    let changed: std::collections::BTreeSet<&str> =
+        plan.steps.iter().filter_map(|step| step.node.as_deref()).collect();
+    for fault in &mut faults.0 {
+        let mut about =
+            fault.finding.node.as_deref().into_iter().chain(fault.others.iter().copied());
+        // A plan that is refused has no steps to go by.
+        if plan.refusals.is_empty() && !about.any(|name| changed.contains(name)) {
+            fault.finding.severity = Severity::Warning;
+        }
+    }
+    for finding in &plan.refusals {
+        let follows =
+            finding.node.as_deref().filter(|_| finding.id == "opt-unusable").map(Part::Opt);
+        faults.add(finding.clone()).follows(follows);
+    }
+    case.fold(faults)
+}
+
+/// Whether a second look may well find nothing: pods' addresses and rules trail a restart.
+pub fn may_be_passing(findings: &[Finding]) -> bool {
+    let mut errors =
+        findings.iter().filter(|finding| finding.severity == Severity::Error).peekable();
+    errors.peek().is_some() && errors.all(|finding| pods::IDS.contains(&finding.id.as_str()))
+}

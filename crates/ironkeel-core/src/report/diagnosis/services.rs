@@ -1,0 +1,262 @@
+//! The cluster's own parts, from etcd up, each after those that it needs.
+
+use super::files::APPLY;
+use super::fold::{Faults, Part};
+use super::{Case, Subject, objects, pods, size};
+use crate::base::text::list;
+use crate::finding::Finding;
+use crate::model::Role;
+use crate::model::unit::Unit;
+use crate::observed::{Activity, UnitState};
+use crate::report::status;
+use crate::run::deadlines;
+
+const DEFAULT_QUOTA: u64 = 2 << 30;
+
+pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    let summary = status::assess(case.survey).findings;
+    let said = |id: &'static str| summary.iter().filter(move |finding| finding.id == id).cloned();
+    let each = |role: Role, unit: Unit| {
+        case.survey
+            .actual
+            .with_role(role)
+            .flat_map(move |node| [Part::Host(&node.name), Part::Unit(&node.name, unit)])
+    };
+    let with_fix = |finding: Finding, fix: &str| Finding {
+        fix: finding.fix.clone().or(Some(fix.to_owned())),
+        ..finding
+    };
+
+    store(case, faults);
+    units(case, faults, |host, unit| unit == Unit::Etcd && !is_waiting(host, unit));
+    for finding in said("etcd-no-quorum").chain(said("etcd-unknown")) {
+        faults
+            .add(finding)
+            .breaks([Part::Quorum])
+            .follows([Part::Quorum])
+            .follows(each(Role::Etcd, Unit::Etcd));
+    }
+    units(case, faults, |host, unit| unit == Unit::Etcd && is_waiting(host, unit));
+    units(case, faults, |_, unit| unit == Unit::KubeApiserver);
+    for finding in said("api-down") {
+        faults
+            .add(with_fix(finding, APPLY))
+            .breaks([Part::Api])
+            .follows([Part::Quorum])
+            .follows(each(Role::Controller, Unit::KubeApiserver));
+    }
+    objects::judge(case, faults);
+    for next in Unit::ALL.into_iter().filter(|unit| *unit > Unit::KubeApiserver) {
+        units(case, faults, |_, unit| unit == next);
+    }
+    for finding in said("not-ready") {
+        let Some(host) = finding.node.as_deref().and_then(|name| case.subjects.get(name)) else {
+            continue;
+        };
+        faults
+            .add(with_fix(finding, &host.run("journalctl -u kubelet -u containerd -n 50")))
+            .breaks([Part::Ready(host.name)])
+            .follows(under_pods(host.name));
+    }
+    for host in case.members() {
+        let pressures =
+            case.survey.view(host.name).map(|view| list(&view.pressures)).unwrap_or_default();
+        if !pressures.is_empty() {
+            faults
+                .add(
+                    host.error(
+                        "node-pressure",
+                        format!(
+                            "{} has {pressures}, so it evicts pods and takes no new ones",
+                            host.name
+                        ),
+                    )
+                    .fix(format!(
+                        "free what is short; `kubectl describe node {}` says more",
+                        host.name
+                    )),
+                )
+                .breaks([Part::Ready(host.name)])
+                .follows([Part::Ready(host.name)]);
+        }
+    }
+    for finding in said("vip-holder") {
+        faults
+            .add(with_fix(finding, "see `journalctl -u ironkeel-node` on the controllers"))
+            .follows([Part::FloatingAddress])
+            .follows(each(Role::Controller, Unit::IronkeelNode))
+            .follows(each(Role::Controller, Unit::KubeApiserver));
+    }
+    for finding in said("dns-degraded") {
+        let nodes = case.survey.actual.nodes.iter().flat_map(|node| under_pods(&node.name));
+        let fix = "run `ironkeel apply`; `kubectl -n kube-system describe pods` says more";
+        faults
+            .add(with_fix(finding, fix))
+            .breaks([Part::Dns])
+            .follows([Part::Dns, Part::Api])
+            .follows(nodes)
+            .follows(each(Role::Controller, Unit::KubeControllerManager))
+            .follows(each(Role::Controller, Unit::KubeScheduler));
+    }
+    pods::judge(case, faults);
+    for id in ["not-joined", "etcd-stray-member", "version-differs", "cordoned"] {
+        for finding in said(id) {
+            let host = finding
+                .node
+                .as_deref()
+                .and_then(|name| case.cluster.node(name))
+                .map(|node| Part::Host(&node.name));
+            faults
+                .add(with_fix(
+                    finding,
+                    "remove it with `etcdctl member remove`, unless it belongs in the file",
+                ))
+                .follows(host);
+        }
+    }
+}
+
+/// What pods on a node need of it.
+pub fn under_pods(name: &str) -> impl Iterator<Item = Part<'_>> {
+    let units = [Unit::Containerd, Unit::Kubelet, Unit::IronkeelBalancer, Unit::IronkeelNode];
+    [Part::Host(name)]
+        .into_iter()
+        .chain(units.map(|unit| Part::Unit(name, unit)))
+        .chain([Part::Ready(name), Part::PodNetwork(name)])
+}
+
+fn is_crashing(host: Subject, unit: Unit) -> bool {
+    host.found.units.get(&unit).is_some_and(UnitState::is_crashing)
+}
+
+fn frozen_process(host: Subject, unit: Unit) -> Option<u32> {
+    host.exam
+        .listeners
+        .iter()
+        .find(|listener| listener.frozen && listener.service == Some(unit.service()))
+        .map(|listener| listener.pid)
+}
+
+/// It runs, so the fault may well be in what it talks to.
+fn is_waiting(host: Subject, unit: Unit) -> bool {
+    host.found.is_running(unit) && !is_crashing(host, unit) && frozen_process(host, unit).is_none()
+}
+
+fn needs<'a>(host: Subject<'a>, unit: Unit) -> Vec<Part<'a>> {
+    let (server, balancer) = (host.unit(Unit::KubeApiserver), host.unit(Unit::IronkeelBalancer));
+    match unit {
+        Unit::Etcd if is_waiting(host, unit) => vec![Part::Quorum],
+        Unit::Etcd | Unit::Containerd => vec![],
+        Unit::KubeApiserver => vec![Part::Quorum, host.unit(Unit::Etcd)],
+        Unit::KubeControllerManager | Unit::KubeScheduler => vec![server],
+        Unit::IronkeelBalancer => vec![Part::Api],
+        Unit::IronkeelNode => vec![Part::Api, balancer, server, Part::PodNetwork(host.name)],
+        Unit::Kubelet => vec![host.unit(Unit::Containerd), balancer],
+        Unit::KubeProxy => vec![Part::Api, balancer, Part::PodNetwork(host.name)],
+    }
+}
+
+fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, Unit) -> bool) {
+    for host in case.members() {
+        for unit in host.node.units().filter(|unit| chosen(host, *unit)) {
+            let Err(error) = host.found.health(unit) else { continue };
+            let (name, state) = (host.name, host.found.units.get(&unit));
+            let log = host.exam.logs.get(&unit).cloned().unwrap_or_default();
+            let mut follows = vec![host.unit(unit), Part::Host(name)];
+            let finding = if let Some(pid) = frozen_process(host, unit) {
+                follows.clear();
+                host.error("unit-frozen", format!("{unit} on {name} is frozen"))
+                    .cause(format!("a signal or a debugger has stopped process {pid}"))
+                    .fix(host.run(&format!("kill -CONT {pid}")))
+            } else if state.is_none_or(|state| state.activity == Activity::Stopped) {
+                // systemd starts these units again after any exit, so nothing that it needs did this.
+                follows.retain(|_| {
+                    state.is_none_or(|state| !state.enabled)
+                        || case.evidence.comparisons.get(name).is_some_and(|found| {
+                            found.missing.contains(&unit.path()) || found.edited.contains(&unit)
+                        })
+                });
+                host.error("unit-stopped", format!("{unit} on {name} is {error}")).fix(APPLY)
+            } else {
+                follows.extend(needs(host, unit));
+                let failing = |id, what| {
+                    host.error(id, format!("{unit} on {name} {what}"))
+                        .fix(deadlines::unit_fix(unit))
+                };
+                let finding = if is_crashing(host, unit) {
+                    failing("crashing", "keeps exiting")
+                } else if host.found.is_unanswered(unit) {
+                    status::unanswered(name, unit)
+                } else {
+                    failing("unit-down", "is not healthy")
+                };
+                Finding { log, ..finding.cause(error) }
+            };
+            faults.add(finding).breaks([host.unit(unit)]).follows(follows);
+        }
+    }
+}
+
+/// etcd's alarms, and how near it is to one.
+fn store<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    let stores: Vec<_> =
+        case.members().filter_map(|host| Some((host, host.exam.etcd.as_ref()?))).collect();
+    let Some((largest, bytes)) =
+        stores.iter().map(|(host, store)| (*host, store.bytes)).max_by_key(|(_, bytes)| *bytes)
+    else {
+        return;
+    };
+    let cure = "run:\n  ironkeel etcd defrag";
+    let quota = case
+        .cluster
+        .extra_args
+        .get(&Unit::Etcd)
+        .and_then(|args| args.get("quota-backend-bytes")?.last()?.parse().ok())
+        .filter(|quota| *quota > 0)
+        .unwrap_or(DEFAULT_QUOTA);
+    let alarms = std::collections::BTreeMap::from_iter(
+        stores.iter().flat_map(|(_, store)| &store.alarms).map(|(alarm, id)| (alarm.as_str(), *id)),
+    );
+    for (alarm, id) in &alarms {
+        let raiser = stores
+            .iter()
+            .find(|(host, _)| host.found.etcd.as_ref().is_some_and(|view| view.id == *id));
+        let (host, bytes) = raiser.map_or((largest, bytes), |(host, store)| (*host, store.bytes));
+        let name = host.name;
+        let finding = if *alarm == "NOSPACE" {
+            let message = format!("etcd on {name} is out of space, so the cluster takes no writes");
+            host.error("etcd-out-of-space", message)
+                .cause(format!("its database has reached its quota, and has {}", size(bytes)))
+                .fix(format!(
+                    "{cure}\nif it comes back, delete what fills it, or raise \
+                     `quota-backend-bytes` in `etcd.extraArgs`"
+                ))
+        } else {
+            host.error("etcd-corrupt", format!("etcd has raised the alarm {alarm} for {name}")).fix(
+                format!(
+                    "remove that member with `etcdctl member remove`, run `etcdctl alarm disarm`, \
+                     then `ironkeel node replace {name}`"
+                ),
+            )
+        };
+        faults
+            .add(finding)
+            .breaks([Part::Quorum])
+            .breaks(stores.iter().map(|(host, _)| host.unit(Unit::Etcd)));
+    }
+    if alarms.is_empty() && bytes > quota / 5 * 4 {
+        faults.add(
+            largest
+                .warning(
+                    "etcd-nearly-full",
+                    format!(
+                        "etcd on {} uses {} of its quota of {}",
+                        largest.name,
+                        size(bytes),
+                        size(quota)
+                    ),
+                )
+                .fix(cure),
+        );
+    }
+}

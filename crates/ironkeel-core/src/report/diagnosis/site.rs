@@ -1,0 +1,268 @@
+//! The site's own servers, as the nodes that use them find them, and what the add-ons leave undone.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::fold::{Faults, Part};
+use super::{Case, brief};
+use crate::base::text::list;
+use crate::finding::{Finding, Severity};
+use crate::model::site::Form;
+use crate::model::unit::Unit;
+use crate::model::{Backend, Node, Role};
+use crate::observed::Observation;
+use crate::plan::Survey;
+
+/// How many nodes try each registry and the proxy.
+const SAMPLE: usize = 3;
+/// Parts of the names of the DaemonSets that enforce network policies.
+const ENFORCERS: [&str; 9] = [
+    "calico",
+    "canal",
+    "cilium",
+    "antrea",
+    "kube-router",
+    "ovn",
+    "weave",
+    "network-polic",
+    "netpol",
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Errand {
+    Etcd,
+    Issuer,
+    Proxy,
+    /// For the images of this host.
+    Registry(String),
+    /// The user's own, at the path of its socket.
+    Runtime,
+}
+
+/// A server for one node to try.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub errand: Errand,
+    pub url: String,
+    /// In PEM.
+    pub roots: String,
+    /// The host's own roots count too.
+    pub system_roots: bool,
+    /// The variable that names it, and its URL.
+    pub proxy: Option<(String, String)>,
+    /// For etcd before an install: it must hold no cluster yet.
+    pub must_be_empty: bool,
+}
+
+/// How far a call got.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Dns,
+    Tcp,
+    Tls,
+    Authentication,
+    Answer,
+    /// It works, and is somebody else's.
+    Taken,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Dns => "DNS fails",
+            Self::Tcp => "TCP fails",
+            Self::Tls => "TLS fails",
+            Self::Authentication => "authentication fails",
+            Self::Answer => "its answer is wrong",
+            Self::Taken => "it holds another Kubernetes cluster",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Visit {
+    pub node: String,
+    pub errand: Errand,
+    pub url: String,
+    pub failure: Option<(Stage, String)>,
+}
+
+/// Present if the cluster has a NetworkPolicy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Policies {
+    /// One of them, as `NAMESPACE/NAME`.
+    pub example: String,
+    pub daemon_sets: Vec<String>,
+}
+
+/// Each with the node that makes it.
+pub fn calls(survey: &Survey) -> Vec<(String, Call)> {
+    let (site, subjects, mut calls) = (&survey.cluster.site, brief::subjects(survey), Vec::new());
+    let call = |errand, url: &String, roots: String, (node, found): (&Node, &Observation)| {
+        let route = site
+            .proxy
+            .as_ref()
+            .filter(|_| errand != Errand::Etcd && errand != Errand::Proxy)
+            .and_then(|proxy| {
+                proxy.route(
+                    url,
+                    &proxy.exceptions(
+                        survey.cluster,
+                        node,
+                        &found.facts.addresses,
+                        errand == Errand::Issuer,
+                    ),
+                )
+            });
+        let proxy = route.map(|(variable, url)| (variable.to_owned(), url.clone()));
+        Call { errand, url: url.clone(), roots, system_roots: true, proxy, must_be_empty: false }
+    };
+    let own = |path: &String| site.text(Form::Certificates, path).to_owned();
+    for host in subjects.iter().copied().filter(|(node, _)| node.is(Role::Controller)) {
+        let mut add = |call| calls.push((host.0.name.clone(), call));
+        for (etcd, url) in
+            site.etcd.iter().flat_map(|etcd| etcd.endpoints.iter().map(move |url| (etcd, url)))
+        {
+            let must_be_empty = survey.record.is_none() && survey.cluster_id.is_none();
+            add(Call {
+                system_roots: false,
+                must_be_empty,
+                ..call(Errand::Etcd, url, own(&etcd.ca), host)
+            });
+        }
+        if let Some(oidc) = &site.oidc {
+            let roots = oidc.ca.as_ref().map_or(site.trust(None), own);
+            add(Call {
+                system_roots: oidc.ca.is_none(),
+                ..call(Errand::Issuer, &oidc.issuer, roots, host)
+            });
+        }
+    }
+    for host in subjects.iter().copied().filter(|(node, _)| node.runs(Unit::Kubelet)) {
+        // One of the user's units may be what starts it.
+        let may_come = site
+            .extras
+            .iter()
+            .any(|it| it.goes_to(host.0) && it.path.starts_with(crate::model::layout::UNITS));
+        if let Some(socket) = site.runtime_socket.as_ref().filter(|_| !may_come) {
+            calls.push((host.0.name.clone(), call(Errand::Runtime, socket, String::new(), host)));
+        }
+    }
+    let mut pullers =
+        Vec::from_iter(subjects.iter().copied().filter(|(node, _)| node.runs(Unit::Containerd)));
+    // A newcomer's way out is the least proved, and a worker's the most needed.
+    pullers.sort_by_key(|(node, found)| (found.membership.is_some(), !node.is(Role::Worker)));
+    for host in pullers.into_iter().take(SAMPLE) {
+        let mut add = |call| calls.push((host.0.name.clone(), call));
+        site.proxy
+            .iter()
+            .for_each(|proxy| add(call(Errand::Proxy, &proxy.https, String::new(), host)));
+        for registry in &site.registries {
+            // With mirrors, the registry itself may well be out of reach.
+            for url in registry.sources().iter().take(registry.mirrors.len().max(1)) {
+                add(call(
+                    Errand::Registry(registry.host.clone()),
+                    url,
+                    site.trust(registry.ca.as_ref()),
+                    host,
+                ));
+            }
+        }
+    }
+    calls
+}
+
+fn fix(errand: &Errand, stage: Stage) -> String {
+    let (address, trust, login) = match errand {
+        Errand::Etcd => {
+            ("`etcd.external.endpoints`", "`etcd.external.ca`", "`etcd.external.cert` and its key")
+        }
+        Errand::Runtime => return "start it, or correct `runtime.socket`".to_owned(),
+        Errand::Issuer => ("`oidc.issuer`", "`oidc.ca`", "`proxy.username` and its password"),
+        Errand::Proxy => ("`proxy`", "`trustedCAs`", "`proxy.username` and its password"),
+        Errand::Registry(_) => (
+            "its entry in `registries`",
+            "its `ca`, or `trustedCAs`",
+            "the name and password that the cause speaks of",
+        ),
+    };
+    match stage {
+        Stage::Dns => format!("correct the name in {address}, or the node's name servers"),
+        Stage::Tcp => format!("check that it runs, the port in {address}, and the firewalls on the way"),
+        Stage::Tls => format!("correct {trust}, or the names and dates in the server's certificate"),
+        Stage::Authentication => format!("correct {login}, or what the server accepts"),
+        Stage::Answer => format!("check {address}, and the server's own log"),
+        Stage::Taken => "use an empty etcd; for the cluster that it holds, `ironkeel restore` brings back the keys".to_owned(),
+    }
+}
+
+/// Only etcd and a runtime can make an error of it: the cluster must be mendable while the others are down.
+pub(super) fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    let visits = &case.evidence.visits;
+    let stage_of = |visit: &Visit| visit.failure.as_ref().map(|(stage, _)| *stage);
+    for (index, visit) in visits.iter().enumerate() {
+        let Some((stage, why)) = &visit.failure else { continue };
+        let is_alike = |other: &&Visit| other.url == visit.url && stage_of(other) == Some(*stage);
+        if visits[..index].iter().any(|other| is_alike(&other)) {
+            continue;
+        }
+        let nodes = Vec::from_iter(visits.iter().filter(is_alike).map(|other| other.node.as_str()));
+        let (id, what) = match (&visit.errand, stage) {
+            (Errand::Etcd, Stage::Dns) => ("external-etcd-dns", "etcd"),
+            (Errand::Etcd, Stage::Tcp) => ("external-etcd-tcp", "etcd"),
+            (Errand::Etcd, Stage::Tls) => ("external-etcd-tls", "etcd"),
+            (Errand::Etcd, Stage::Authentication) => ("external-etcd-authentication", "etcd"),
+            (Errand::Etcd, Stage::Answer) => ("external-etcd-unhealthy", "etcd"),
+            (Errand::Etcd, Stage::Taken) => ("external-etcd-taken", "etcd"),
+            (Errand::Issuer, _) => ("issuer-unusable", "the identity provider"),
+            (Errand::Runtime, _) => ("runtime-unusable", "the container runtime"),
+            (Errand::Proxy, _) => ("proxy-unusable", "the proxy"),
+            (Errand::Registry(_), _) => ("registry-unusable", "the registry"),
+        };
+        let has_etcd = |node: &&str| {
+            visits
+                .iter()
+                .any(|it| it.errand == Errand::Etcd && it.node == *node && it.failure.is_none())
+        };
+        let is_fatal = visit.errand == Errand::Etcd && !nodes.iter().all(has_etcd);
+        let is_runtime = visit.errand == Errand::Runtime;
+        let how = if is_runtime { String::new() } else { format!(": {stage}") };
+        let finding =
+            Finding::error(id, format!("{} cannot use {what} at {}{how}", list(&nodes), visit.url));
+        let severity = if is_fatal || is_runtime { Severity::Error } else { Severity::Warning };
+        let fault = faults.add(Finding {
+            severity,
+            ..finding.on(&visit.node).cause(why).fix(fix(&visit.errand, *stage))
+        });
+        fault
+            .breaks(is_fatal.then_some(Part::Quorum))
+            .breaks((visit.errand == Errand::Proxy).then_some(Part::Proxy));
+        fault
+            .follows((visit.errand != Errand::Etcd && !is_runtime).then_some(Part::Proxy))
+            .others
+            .extend(nodes);
+    }
+}
+
+pub(super) fn judge_inside<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    for finding in &case.evidence.addons {
+        faults.add(finding.clone());
+    }
+    let is_enforcer = |name: &String| ENFORCERS.iter().any(|part| name.contains(part));
+    if let Some(policies) =
+        case.evidence.policies.as_ref().filter(|it| !it.daemon_sets.iter().any(is_enforcer))
+    {
+        let cause = match case.cluster.network.backend {
+            Backend::None => "no DaemonSet is of a plugin that is known to enforce them",
+            _ => "the built-in pod network lets all traffic pass",
+        };
+        let message = format!("nothing enforces network policies, such as {}", policies.example);
+        let fix =
+            "add an enforcer such as kube-network-policies, or use a network plugin that is one";
+        faults.add(Finding::warning("policies-unenforced", message).cause(cause).fix(fix));
+    }
+}

@@ -1,0 +1,8 @@
+//! What is said about a cluster: status, diagnosis, metrics and timings.
+
+pub mod diagnosis;
+pub mod lifetime;
+pub mod metrics;
+pub mod overview;
+pub mod status;
+pub mod timings;

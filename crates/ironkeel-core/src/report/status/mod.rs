@@ -1,0 +1,284 @@
+//! The cluster's health: expected beside actual.
+
+mod etcd;
+mod versions;
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::lifetime;
+use crate::base::text::{list, span};
+use crate::base::version::{Version, Versions};
+use crate::finding::{Finding, Severity};
+use crate::model::unit::Unit;
+use crate::model::{Backend, Cluster, Node, Role};
+use crate::observed::Observation;
+use crate::observed::kube::{ApiView, NodeView};
+use crate::observed::pods::Cordon;
+use crate::plan::membership::copies;
+use crate::plan::{Standing, Survey, absence, dns_problem, stale_objects};
+pub use etcd::EtcdStatus;
+pub use versions::Running;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub name: String,
+    pub healthy: bool,
+    /// Whether any host belongs to the cluster. Unknown if none that answered does, and some did not answer.
+    pub installed: Option<bool>,
+    pub versions: Running,
+    /// As the file has them.
+    pub wanted_versions: Versions,
+    pub nodes: Vec<NodeStatus>,
+    pub etcd: EtcdStatus,
+    pub vip: Option<VipStatus>,
+    #[serde(flatten, serialize_with = "lifetime::BackupStatus::fields")]
+    pub backup: Option<lifetime::BackupStatus>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub name: String,
+    pub address: IpAddr,
+    pub roles: Vec<Role>,
+    pub reachable: bool,
+    pub healthy: bool,
+    /// The Node's condition. Absent if it has none, or the API did not answer.
+    pub ready: Option<bool>,
+    /// Why it takes no new pods, if it is cordoned.
+    pub cordon: Option<Cordon>,
+    pub maintenance: bool,
+    pub kubelet_version: Option<Version>,
+    /// Empty if the node did not answer.
+    pub components: Vec<Component>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Component {
+    pub name: Unit,
+    pub healthy: bool,
+    /// Its health check timed out, so it is known neither as healthy nor as down.
+    pub unknown: bool,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct VipStatus {
+    pub address: IpAddr,
+    pub holders: Vec<String>,
+}
+
+pub fn assess(survey: &Survey) -> Status {
+    let (cluster, world) = (survey.cluster, survey.world);
+    let installed = survey.cluster_id.is_some();
+    let now = lifetime::now(survey);
+    let mut findings = lifetime::findings(survey, now);
+    let nodes = cluster.nodes.iter().map(|node| assess_node(survey, node, &mut findings)).collect();
+    let vip = cluster.api.vip.map(|address| {
+        let holding = survey.seen().filter(|(_, found)| found.facts.network_of(address).is_some());
+        VipStatus { address, holders: holding.map(|(node, _)| node.name.clone()).collect() }
+    });
+    findings.extend(
+        survey
+            .actual
+            .nodes
+            .iter()
+            .filter(|node| survey.standing(node) == Standing::Stray)
+            .filter_map(|node| absence(survey, node)),
+    );
+    findings.extend(copies::findings(survey));
+    let etcd = etcd::assess(survey, &mut findings);
+    let versions = versions::assess(survey, &mut findings);
+    match &world.api {
+        Ok(api) => {
+            let missing = stale_objects(survey).into_iter().filter(|(_, diff)| diff.is_none());
+            findings.extend(missing.map(|(title, _)| missing_object(&title)));
+            findings.extend(assess_dns(survey, api));
+        }
+        Err(error) => findings
+            .push(Finding::error("api-down", "the Kubernetes API does not answer").cause(error)),
+    }
+    if let Some(VipStatus { address, holders }) =
+        vip.as_ref().filter(|vip| vip.holders.len() != 1 && world.api.is_ok())
+    {
+        let who = if holders.is_empty() {
+            "no controller that answered".to_owned()
+        } else {
+            format!("each of {}", list(holders))
+        };
+        findings.push(Finding::error(
+            "vip-holder",
+            format!("the floating address {address} is held by {who}"),
+        ));
+    }
+    if !installed {
+        findings
+            .retain(|finding| finding.node.as_ref().is_some_and(|name| world.seen(name).is_none()));
+        if findings.len() < cluster.nodes.len() {
+            findings.push(survey.not_installed());
+        }
+    }
+    let healthy = findings.iter().all(|finding| finding.severity != Severity::Error);
+    Status {
+        name: cluster.name.clone(),
+        healthy,
+        installed: (installed || world.hosts.values().all(Result::is_ok)).then_some(installed),
+        versions,
+        wanted_versions: survey.versions,
+        nodes,
+        etcd,
+        vip,
+        backup: lifetime::backup_status(survey, now),
+        findings,
+    }
+}
+
+pub fn unanswered(node: &str, unit: Unit) -> Finding {
+    let message = format!("{unit} on {node} runs, and its health is unknown");
+    let fix = format!(
+        "see whether {node} is overloaded, and run this again; `journalctl -u {unit}` there may say more"
+    );
+    Finding::error("unit-unanswered", message).on(node).fix(fix)
+}
+
+pub fn missing_object(title: &str) -> Finding {
+    Finding::error(
+        "object-missing",
+        format!("{title}, which the cluster needs, is gone from the API"),
+    )
+    .fix("run `ironkeel apply`")
+}
+
+fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> NodeStatus {
+    let name = &node.name;
+    let before = findings.len();
+    let api = survey.world.api.as_ref().ok().filter(|_| node.has_kubelet());
+    let view = api.and_then(|api| api.nodes.get(name));
+    let kubelet_version = view.and_then(|view| view.kubelet_version.parse().ok());
+    let mut components = Vec::new();
+    match survey.world.hosts.get(name) {
+        None => {}
+        Some(Err(finding)) => findings.push(finding.clone()),
+        Some(Ok(_)) if matches!(survey.standing(node), Standing::Lost(_)) => {
+            findings.extend(absence(survey, node))
+        }
+        Some(Ok(found))
+            if found.cluster_id().is_none() || found.cluster_id() != survey.cluster_id =>
+        {
+            findings.push(
+                Finding::error("not-joined", format!("{name} is not part of this cluster"))
+                    .on(name)
+                    .fix("see `ironkeel plan`"),
+            );
+        }
+        Some(Ok(found)) => {
+            for unit in node.units() {
+                let (error, unknown) = (found.health(unit).err(), found.is_unanswered(unit));
+                findings.extend(error.iter().map(|error| {
+                    if unknown {
+                        return unanswered(name, unit).cause(error);
+                    }
+                    let fix = format!("see `journalctl -u {unit}` on {name}; `ironkeel apply` starts what is stopped");
+                    Finding::error("unit-down", format!("{unit} on {name} is down")).on(name).cause(error).fix(fix)
+                }));
+                components.push(Component { name: unit, healthy: error.is_none(), unknown, error });
+            }
+            findings.extend(expiry(name, found));
+            findings.extend(crate::plan::checks::fitness::failed_extras(name, found));
+            if found.facts.wants_reboot {
+                findings.push(reboot_waiting(survey.cluster, node));
+            }
+        }
+    }
+    if api.is_some() && findings[before..].iter().all(|finding| finding.severity != Severity::Error)
+    {
+        let error =
+            view.map_or(Some("it has no Node object".to_owned()), |view| view.error.clone());
+        findings.extend(error.map(|error| {
+            Finding::error("not-ready", format!("{name} is not Ready")).on(name).cause(error)
+        }));
+    }
+    if let Some(actual) = kubelet_version.filter(|actual| *actual != survey.versions.kubernetes) {
+        let message = format!(
+            "{name} runs Kubernetes {actual}, and the file says {}",
+            survey.versions.kubernetes
+        );
+        findings
+            .push(Finding::warning("version-differs", message).on(name).fix("see `ironkeel plan`"));
+    }
+    if view.is_some_and(|view| view.cordon == Some(Cordon::Change)) {
+        let finding = Finding::warning(
+            "cordoned",
+            format!("{name} is cordoned by a run that is under way or was killed"),
+        );
+        findings.push(finding.on(name).fix("`ironkeel apply` finishes that, and uncordons it"));
+    }
+    let healthy = findings[before..].iter().all(|finding| finding.severity != Severity::Error);
+    if node.maintenance {
+        findings[before..].iter_mut().for_each(|finding| finding.severity = Severity::Warning);
+    }
+    NodeStatus {
+        name: name.clone(),
+        // The file may hold a change that is not applied yet.
+        address: survey.member(node).map_or(node.address, |member| member.address),
+        roles: survey
+            .member(node)
+            .map_or(&node.roles, |member| &member.roles)
+            .iter()
+            .copied()
+            .collect(),
+        reachable: survey.world.seen(name).is_some(),
+        healthy,
+        ready: view.map(|view| view.error.is_none()),
+        cordon: view.and_then(|view| view.cordon),
+        maintenance: node.maintenance,
+        kubelet_version,
+        components,
+    }
+}
+
+fn expiry(name: &str, found: &Observation) -> Option<Finding> {
+    let (leaf, held) = found.certs.iter().min_by_key(|(_, held)| held.info.not_after)?;
+    let left = held.info.not_after - found.facts.now;
+
+    let finding = match left {
+        ..0 => Finding::error(
+            "certificate-expired",
+            format!("{} on {name} has expired", leaf.cert_path()),
+        ),
+        _ if held.info.is_overdue(found.facts.now) => Finding::warning(
+            "certificate-expiring",
+            format!("{} on {name} expires in {}", leaf.cert_path(), span(left)),
+        ),
+        _ => return None,
+    };
+    Some(finding.on(name).fix("run `ironkeel apply`, which renews it"))
+}
+
+fn assess_dns(survey: &Survey, api: &ApiView) -> Option<Finding> {
+    let all_ready = api.nodes.values().all(NodeView::takes_pods);
+    // Without a pod network, the Nodes that are not Ready already say so.
+    if survey.cluster.network.backend == Backend::None && !all_ready {
+        return None;
+    }
+    dns_problem(api, all_ready)
+        .map(|(error, _)| Finding::error("dns-degraded", "CoreDNS is not fully up").cause(error))
+}
+
+/// The warning for a node whose OS wants a reboot.
+pub fn reboot_waiting(cluster: &Cluster, node: &Node) -> Finding {
+    let name = &node.name;
+    let now = format!("run:\n  ironkeel node reboot {name}");
+    let fix = match cluster.reboots {
+        Some(_) if node.has_kubelet() => format!("wait for its turn, or {now}"),
+        _ => now,
+    };
+    Finding::warning("reboot-waiting", format!("{name} waits for a reboot"))
+        .on(name)
+        .cause("its OS has installed an update that takes effect only then")
+        .fix(fix)
+}

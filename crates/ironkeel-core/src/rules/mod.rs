@@ -1,0 +1,9 @@
+//! Policy that the planner and the node service share. Each rule is a pure function.
+
+pub mod drain;
+pub mod kernel;
+pub mod local_backups;
+pub mod quorum;
+pub mod reboot;
+pub mod renewal;
+pub mod safeguards;

@@ -1,0 +1,109 @@
+//! What a Node's annotations say about its reboot.
+//!
+//! A turn's stage is kept on the Node and nowhere else. So when the node starts its reboot just as
+//! a controller takes the grant back, one of the two writes is a conflict.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::observed::pods::Cordon;
+
+/// On every Node that has marks, so that an idle controller lists no others.
+pub const LABEL: &str = "ironkeel/reboot";
+const WANTED: &str = "ironkeel/reboot-wanted";
+const TURN: &str = "ironkeel/reboot-turn";
+const SETBACK: &str = "ironkeel/reboot-setback";
+const WAITING: &str = "ironkeel/reboot-waiting";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Marks {
+    /// The id of the boot that the node wants to end.
+    pub wanted: Option<String>,
+    pub turn: Option<Turn>,
+    pub setback: Option<Setback>,
+    /// Why the reboot has not happened yet, for people.
+    pub waiting: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    /// The boot that the turn is to end.
+    pub boot_id: String,
+    pub stage: Stage,
+    /// When the drain began or, from the grant on, when that was given.
+    pub since: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Draining,
+    Granted,
+    /// The node has taken up the grant, and may go down at any moment.
+    Started,
+    /// The Lease may be freed.
+    Over,
+}
+
+/// The last turn that ended with no reboot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub at: i64,
+    pub why: String,
+}
+
+impl Marks {
+    pub fn read(node: &Value) -> Self {
+        let text = |key: &str| node["metadata"]["annotations"][key].as_str();
+        Self {
+            wanted: text(WANTED).map(str::to_owned),
+            turn: text(TURN).and_then(|text| serde_json::from_str(text).ok()),
+            setback: text(SETBACK).and_then(|text| serde_json::from_str(text).ok()),
+            waiting: text(WAITING).map(str::to_owned),
+        }
+    }
+
+    /// Writes them to `node`, with the cordon that goes with them.
+    pub fn impose(&self, node: &mut Value) {
+        let found = Cordon::of(node);
+        if self.cordon(found) != found {
+            Cordon::impose(self.cordon(found), node);
+        }
+        let entries = [
+            ("labels", LABEL, (*self != Self::default()).then(String::new)),
+            ("annotations", WANTED, self.wanted.clone()),
+            ("annotations", TURN, self.turn.as_ref().map(|turn| json!(turn).to_string())),
+            ("annotations", SETBACK, self.setback.as_ref().map(|last| json!(last).to_string())),
+            ("annotations", WAITING, self.waiting.clone()),
+        ];
+        for (section, key, text) in entries {
+            let section = &mut node["metadata"][section];
+            match text {
+                Some(text) => section[key] = json!(text),
+                None => drop(section.as_object_mut().map(|entries| entries.remove(key))),
+            }
+        }
+    }
+
+    /// The cordon that the Node should have. One that is there for another reason stays.
+    pub fn cordon(&self, found: Option<Cordon>) -> Option<Cordon> {
+        let in_turn = self.turn.as_ref().is_some_and(|turn| turn.stage != Stage::Over);
+        found.filter(|found| *found != Cordon::Reboot).or(in_turn.then_some(Cordon::Reboot))
+    }
+
+    /// The stage of the turn, if that is for this boot.
+    pub fn stage(&self, boot_id: &str) -> Option<Stage> {
+        self.turn.as_ref().filter(|turn| turn.boot_id == boot_id).map(|turn| turn.stage)
+    }
+
+    pub fn at(&self, stage: Stage) -> Self {
+        let turn = self.turn.clone().map(|turn| Turn { stage, ..turn });
+        Self { turn, waiting: None, ..self.clone() }
+    }
+
+    /// Ends the turn, and lets other nodes go first.
+    pub fn given_up(&self, now: i64, why: String) -> Self {
+        Self { setback: Some(Setback { at: now, why }), ..self.at(Stage::Over) }
+    }
+}

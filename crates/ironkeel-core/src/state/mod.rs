@@ -1,0 +1,8 @@
+//! What a cluster stores: its keys, its record, its backups and the boot state. Each has a format number.
+
+pub mod backup;
+pub mod boot;
+pub mod keyring;
+pub mod record;
+pub mod rotation;
+pub mod stored;

@@ -1,0 +1,32 @@
+//! This machine's clock and free disk space, and its mutexes.
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// What these locks guard stays sound if a holder panics, so the others go on.
+pub fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Unix seconds, by this machine's clock.
+pub fn now() -> i64 {
+    now_millis() / 1000
+}
+
+pub fn now_millis() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
+/// Kept free on a disk, since etcd or a person may need it.
+const RESERVE_BYTES: u64 = 256_000_000;
+
+/// How many bytes may be written into `folder`, which need not exist yet.
+pub fn room(folder: &Path) -> anyhow::Result<u64> {
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    let stats = nix::sys::statvfs::statvfs(nearest)?;
+    #[allow(clippy::useless_conversion, reason = "the counts are narrower on macOS")]
+    let free = u64::from(stats.blocks_available()) * u64::from(stats.fragment_size());
+    Ok(free.saturating_sub(RESERVE_BYTES))
+}
+
+pub const CHUNK: usize = 256 * 1024;

@@ -1,0 +1,159 @@
+//! `check`, `doctor` and `support-bundle`.
+
+pub mod support_bundle;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use ironkeel_core::base::text::{count, date};
+use ironkeel_core::base::yaml;
+use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::plan::Intent;
+use ironkeel_core::report::diagnosis;
+use ironkeel_core::report::diagnosis::evidence::Evidence;
+use ironkeel_wire::protocol::{Request, VERSION};
+use serde_json::json;
+
+use crate::engine::{addons, examination};
+use crate::failure::{Failure, Outcome};
+use crate::files;
+use crate::output::Output;
+use crate::project::Project;
+use crate::remote::fleet::Fleet;
+
+const SECOND_LOOK: Duration = Duration::from_secs(2);
+/// Each node's logs are in memory until they are written.
+const DOSSIERS_AT_ONCE: usize = 8;
+
+pub async fn check(project: &Project, output: &Output) -> Outcome {
+    let mut fleet = Fleet::connect(project).await;
+    let world = fleet.meet_members().await;
+    let evidence = examination::gather(&fleet, Intent::of(&project.cluster), world, false).await;
+    let all_well = format!(
+        "{} and {} between them are fit for the cluster.",
+        count(evidence.exams.len(), "host"),
+        count(evidence.paths.len(), "path")
+    );
+    Ok(report(output, &diagnosis::check(&project.cluster, &evidence), &all_well))
+}
+
+pub async fn doctor(project: &Project, output: &Output) -> Outcome {
+    let (_, findings) = examine(&mut Fleet::connect(project).await).await;
+    Ok(report(output, &findings, "Nothing is wrong."))
+}
+
+pub fn from_bundle(path: &Path, output: &Output) -> Outcome {
+    let (cluster, evidence) = support_bundle::read(path).map_err(|error| {
+        let finding = Finding::error(
+            "bad-bundle",
+            format!("cannot read {} as a support bundle", path.display()),
+        );
+        Failure::usage(
+            finding
+                .cause(format!("{error:#}"))
+                .fix("name a file that `ironkeel support-bundle` made"),
+        )
+    })?;
+    output.note(&format!("{}, as it was at {}.", cluster.name, date(evidence.taken)));
+    Ok(report(output, &diagnosis::doctor(&cluster, &evidence), "Nothing was wrong."))
+}
+
+/// The findings come from the evidence with its secrets gone, just as they will from a bundle.
+pub async fn examine(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
+    let project = fleet.project.clone();
+    // A missing archive must not stand between a person and a diagnosis.
+    let images = project.images().unwrap_or_default();
+    let intent = Intent { images: &images, ..Intent::of(&project.cluster) };
+    let (_, redactor) = project.redacted();
+    let mut is_last = false;
+    loop {
+        let hosts = fleet.meet_members().await;
+        let mut evidence =
+            examination::gather(fleet, intent, fleet.with_api(hosts).await, true).await;
+        // An API that has just timed out would only do so again.
+        let host = evidence.world.api_host().filter(|_| evidence.world.api.is_ok());
+        if let Some(link) = host.and_then(|host| fleet.link(host).ok()) {
+            evidence.policies = link.call(Request::Policies).await.unwrap_or_default();
+            evidence.addons = addons::diagnose(fleet, &evidence.world).await;
+        }
+        evidence.redact(&redactor);
+        let findings = diagnosis::doctor(&project.cluster, &evidence);
+        if is_last || !diagnosis::may_be_passing(&findings) {
+            return (evidence, findings);
+        }
+        tokio::time::sleep(SECOND_LOOK).await;
+        is_last = true;
+    }
+}
+
+fn describe(findings: &[Finding], all_well: &str) -> String {
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let warnings = count(findings.len() - errors, "warning");
+    let verdict = match (errors, findings.len()) {
+        (_, 0) => all_well.to_owned(),
+        (0, _) => format!("No errors, and {warnings}."),
+        (1, _) => format!("1 error and {warnings}."),
+        _ => format!("{errors} errors and {warnings}. Mend the first one first."),
+    };
+    findings.iter().map(|finding| format!("{finding:#}\n\n")).collect::<String>() + &verdict
+}
+
+fn report(output: &Output, findings: &[Finding], all_well: &str) -> ExitCode {
+    let healthy = findings.iter().all(|finding| finding.severity != Severity::Error);
+    output.result(&json!({"healthy": healthy, "findings": findings}), || {
+        describe(findings, all_well)
+    });
+    if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+pub async fn support_bundle(project: &Project, output: &Output, path: Option<PathBuf>) -> Outcome {
+    let path = path.unwrap_or_else(|| {
+        format!("{}-support-{}.tar.gz", project.cluster.name, files::stamp()).into()
+    });
+    files::require_absent(&path, "name another file")?;
+    let mut archive = support_bundle::Writer::beside(&path)?;
+    let mut fleet = Fleet::connect(project).await;
+    let (evidence, findings) = examine(&mut fleet).await;
+    let (config, redactor) = project.redacted();
+    archive.add(support_bundle::CONFIG, &yaml::to_string(&config))?;
+    archive.add(support_bundle::EVIDENCE, &format!("{:#}\n", json!(evidence)))?;
+    archive.add(
+        "findings.json",
+        &format!("{:#}\n", json!({"ironkeel": VERSION, "findings": findings})),
+    )?;
+    archive.add("findings.txt", &(describe(&findings, "Nothing is wrong.") + "\n"))?;
+
+    let collect = async |name: &str| {
+        let answer =
+            async { fleet.link(name)?.call::<BTreeMap<String, String>>(Request::Dossier).await };
+        (name.to_owned(), answer.await)
+    };
+    let (mut dossiers, mut absent) =
+        (stream::iter(fleet.names().map(collect)).buffered(DOSSIERS_AT_ONCE), Vec::new());
+    while let Some((node, dossier)) = dossiers.next().await {
+        absent.extend(dossier.is_err().then(|| node.clone()));
+        for (name, text) in dossier
+            .unwrap_or_else(|error| [("error.txt".to_owned(), format!("{error:#}\n"))].into())
+        {
+            archive.add(
+                &format!("nodes/{node}/{name}"),
+                &if name.starts_with("pki/") { text } else { redactor.text(&text) },
+            )?;
+        }
+    }
+    archive.finish(&path)?;
+    if !absent.is_empty() {
+        output.note(&format!("It has no logs of {}.", absent.join(", ")));
+    }
+    output.note(&format!(
+        "It holds {}. `ironkeel doctor --from FILE` reads it.",
+        count(findings.len(), "finding")
+    ));
+    output.result(&json!({"path": path, "findings": findings, "nodesWithoutLogs": absent}), || {
+        path.display().to_string()
+    });
+    Ok(ExitCode::SUCCESS)
+}

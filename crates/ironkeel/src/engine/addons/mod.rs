@@ -1,0 +1,235 @@
+//! The operator's part in add-ons. One controller does the work, after the rounds.
+
+mod load;
+pub mod run;
+mod shown;
+
+use anyhow::Result;
+use ironkeel_core::base::text::count;
+use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::model::artifact::Artifact;
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::World;
+use ironkeel_core::plan::addons::removal::{self, Removal};
+use ironkeel_core::plan::addons::{Change, Content, Inventory, Order, Preview, Snag, broken};
+use ironkeel_core::plan::step::{Action, Step};
+use ironkeel_core::plan::{Options, Plan};
+use ironkeel_wire::protocol::{AddonRequest, Request};
+
+use crate::project::Project;
+use crate::remote::fleet::Fleet;
+use crate::remote::ssh::Link;
+pub use load::local;
+pub use run::run;
+pub use shown::Shown;
+
+/// What is wrong with those that can be read offline.
+pub fn unreadable(project: &Project) -> impl Iterator<Item = Finding> + use<> {
+    load::local(project).into_iter().filter_map(Result::err)
+}
+
+/// A controller whose API server answers, and what the cluster holds.
+struct Desk<'a> {
+    host: &'a str,
+    link: &'a Link,
+    held: Vec<Inventory>,
+}
+
+impl<'a> Desk<'a> {
+    /// On a controller that has `helm` already, if there is one.
+    async fn open(fleet: &'a Fleet, world: &'a World) -> Result<Self> {
+        let helm = Artifact::Release(load::helm(&fleet.project));
+        let equipped = world
+            .all_seen()
+            .find(|(name, found)| found.has(&helm) && world.is_healthy(name, Unit::KubeApiserver));
+        let host = equipped
+            .map(|(name, _)| name)
+            .or(world.api_host())
+            .ok_or_else(|| anyhow::anyhow!("no API server is ready"))?;
+        let link = fleet.link(host)?;
+        Ok(Self { host, link, held: link.call(Request::Addons(AddonRequest::Inventories)).await? })
+    }
+
+    async fn preview(&self, order: &Order) -> Result<Preview, Finding> {
+        order.clash(&self.held).map_or(Ok(()), Err)?;
+        let request = AddonRequest::Preview(Box::new(order.clone()));
+        let asked = self.link.call::<Result<Preview, Snag>>(Request::Addons(request)).await;
+        let mut preview =
+            asked.map_err(|error| failed(order, &error))?.map_err(|snag| snagged(order, &snag))?;
+        let redactor = order.redactor();
+        let diffs = preview.changes.iter_mut().map(|change| &mut change.diff);
+        diffs.chain(&mut preview.partial).for_each(|text| *text = redactor.text(text));
+        Ok(preview)
+    }
+
+    async fn preview_removal(&self, removal: &Removal) -> Result<Preview> {
+        let request = AddonRequest::PreviewRemoval(Box::new(removal.clone()));
+        let preview = self.link.call::<Preview>(Request::Addons(request)).await;
+        let preview = preview.map_err(|error| {
+            error.context(format!("cannot tell what pruning the add-on {} deletes", removal.name))
+        })?;
+        let reason = if removal.whole { "it is not in the file" } else { "objects have left it" };
+        Ok(Preview { reason: Some(reason.to_owned()), ..preview })
+    }
+
+    async fn problem(&self, name: &str) -> Option<String> {
+        let asked = self.link.call(Request::Addons(AddonRequest::Problem(name.to_owned()))).await;
+        asked.unwrap_or_else(|error| Some(format!("{error:#}")))
+    }
+}
+
+/// The step that does what `preview` says, if there is anything to do.
+fn step(host: &str, action: Action, preview: &Preview) -> Option<Step> {
+    let losses = preview.losses.iter().map(|loss| format!("! deletes {}\n", loss.what));
+    let diffs = preview.changes.iter().map(|change| change.diff.clone()).chain(losses).collect();
+    Some(Step { diffs, ..Step::new(None, host, action, preview.reason.clone()?) })
+}
+
+/// What is left of a removal that must lose no data.
+fn spare(removal: Removal, preview: &Preview) -> Option<(Removal, Preview)> {
+    let removal = removal.sparing(&preview.losses)?;
+    let mut rest = Preview { losses: Vec::new(), ..preview.clone() };
+    rest.changes.retain(|change| removal.objects.iter().any(|id| id.is(&change.id)));
+    Some((removal, rest))
+}
+
+/// An add-on is applied whole or not at all, so a loss that is not allowed stops it.
+fn held_back(order: &Order, preview: &Preview) -> Finding {
+    Finding { severity: Severity::Error, ..removal::data_kept(&order.name, &preview.losses) }
+}
+
+fn partial(order: &Order, preview: &Preview) -> Option<String> {
+    let why = preview.partial.as_ref()?;
+    Some(format!("the objects of the add-on {} cannot be listed: {why}", order.name))
+}
+
+/// All that is known of an add-on while the API cannot be asked.
+fn unseen(order: &Order, is_first_install: bool, why: &anyhow::Error) -> Preview {
+    let (reason, is_listed) = match &order.content {
+        Content::Objects(objects) => (count(objects.len(), "object"), is_first_install),
+        Content::Chart(package) => (format!("the chart {}", package.origin), false),
+    };
+    Preview {
+        reason: Some(reason),
+        changes: order.ids().filter(|_| is_listed).map(Change::making).collect(),
+        losses: Vec::new(),
+        partial: (!is_listed).then(|| format!("{why:#}")),
+    }
+}
+
+fn snagged(order: &Order, snag: &Snag) -> Finding {
+    broken(&order.name, &snag.place, &order.redactor().text(&snag.why))
+}
+
+fn failed(order: &Order, error: &anyhow::Error) -> Finding {
+    let finding =
+        Finding::error("step-failed", format!("cannot look after the add-on {}", order.name));
+    finding
+        .cause(order.redactor().text(&format!("{error:#}")))
+        .fix("mend the cause, then run `apply` again")
+}
+
+fn unhealthy(name: &str, why: String) -> Finding {
+    let finding = Finding::warning("addon-unhealthy", format!("the add-on {name} is not healthy"));
+    finding
+        .cause(why)
+        .fix("see `kubectl describe` of that object; `ironkeel apply` makes one that is missing")
+}
+
+/// Adds to a plan what [`run`] would do after it.
+pub async fn foretell(fleet: &Fleet, world: &World, options: &Options, plan: &mut Plan) -> Shown {
+    let mut shown = Shown::default();
+    if !options.addons || !plan.refusals.is_empty() {
+        return shown;
+    }
+    let (loaded, desk) =
+        (load::all(&fleet.project, &fleet.downloads).await, Desk::open(fleet, world).await);
+    let host = desk.as_ref().map_or("", |desk| desk.host);
+    let is_first_install = world.all_seen().all(|(_, found)| found.keyring.is_none());
+    let (mut steps, mut complete) = (Vec::new(), true);
+    for order in &loaded {
+        let previewed = match (order, &desk) {
+            (Err(finding), _) => Err(finding.clone()),
+            (Ok(order), Ok(desk)) => desk.preview(order).await.map(|it| (order, it)),
+            (Ok(order), Err(why)) => Ok((order, unseen(order, is_first_install, why))),
+        };
+        complete &= previewed.is_ok();
+        let Ok((order, mut preview)) = previewed.map_err(|it| plan.findings.push(it)) else {
+            continue;
+        };
+        if !preview.losses.is_empty() && !options.allow.addon_data_loss {
+            plan.findings.push(held_back(order, &preview));
+            preview.reason = preview.reason.map(|it| format!("{it}; only if its data may go"));
+        }
+        plan.partial.extend(partial(order, &preview));
+        if let Some(step) = step(host, Action::ApplyAddon(order.name.clone()), &preview) {
+            shown.add(&step.action, &preview);
+            steps.push(step);
+        }
+    }
+    if let Ok(desk) = &desk {
+        let orders = Vec::from_iter(loaded.iter().flatten());
+        let (removals, left) = removal::plan(&orders, complete, &desk.held, options);
+        plan.findings.extend(left);
+        for removal in removals {
+            let action = Action::PruneAddon(removal.name.clone());
+            let mut preview = match desk.preview_removal(&removal).await {
+                Ok(preview) => preview,
+                Err(error) => {
+                    plan.partial.push(format!("{error:#}"));
+                    continue;
+                }
+            };
+            let losses = preview.losses.clone();
+            if !losses.is_empty() && !options.allow.addon_data_loss {
+                plan.findings.push(removal::data_kept(&removal.name, &losses));
+                preview = spare(removal, &preview).map(|(_, rest)| rest).unwrap_or_default();
+            }
+            steps.extend(step(host, action.clone(), &preview));
+            shown.add(&action, &Preview { losses, ..preview });
+        }
+    }
+    plan.steps.extend(
+        steps
+            .into_iter()
+            .map(|step| Step { after: Some("the cluster itself is whole".to_owned()), ..step }),
+    );
+    shown.loaded = Some(loaded);
+    shown
+}
+
+/// By their inventories, which needs none of their files.
+pub async fn ailing(fleet: &Fleet, world: &World) -> Vec<Finding> {
+    let Ok(desk) = Desk::open(fleet, world).await else { return Vec::new() };
+    let mut findings = Vec::new();
+    for Inventory { name, .. } in &desk.held {
+        findings.extend(desk.problem(name).await.map(|why| unhealthy(name, why)));
+    }
+    findings
+}
+
+/// For `doctor`.
+pub async fn diagnose(fleet: &Fleet, world: &World) -> Vec<Finding> {
+    let (mut plan, mut options) = (Plan::default(), Options::new());
+    options.addons = true;
+    foretell(fleet, world, &options, &mut plan).await;
+    let differing = plan.steps.iter().map(|step| {
+        let cause = Vec::from_iter(
+            step.diffs
+                .iter()
+                .filter_map(|diff| diff.lines().next())
+                .map(|title| title.trim_start_matches(['-', ' ']))
+                .take(8),
+        )
+        .join("\n");
+        let finding = Finding::warning(
+            "addon-differs",
+            format!("`apply` would {} ({})", step.summary, step.reason),
+        );
+        Finding {
+            cause: Some(cause).filter(|it| !it.is_empty()),
+            ..finding.fix("see `ironkeel plan`")
+        }
+    });
+    plan.findings.iter().cloned().chain(differing).chain(ailing(fleet, world).await).collect()
+}

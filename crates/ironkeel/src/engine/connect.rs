@@ -1,0 +1,58 @@
+//! How a command that changes a cluster begins: it connects, takes the lock, and observes.
+
+use ironkeel_core::base::text::list;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::observed::World;
+use ironkeel_core::plan::membership::copies;
+use ironkeel_core::plan::{Intent, Survey};
+
+use crate::failure::{Failure, Outcome};
+use crate::project::Project;
+use crate::remote::fleet::Fleet;
+
+/// Fails unless each name is in the file or in the record.
+pub fn known<'a>(
+    project: &Project,
+    world: &World,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Outcome<()> {
+    let unknown = list(names.into_iter().filter(|name| !world.hosts.contains_key(*name)));
+    if unknown.is_empty() {
+        return Ok(());
+    }
+    let finding = Finding::error(
+        "no-such-node",
+        format!("{} has no node named {unknown}", project.cluster.name),
+    );
+    Err(Failure::usage(finding.fix(format!("choose from {}", list(world.hosts.keys())))))
+}
+
+/// Connects, takes the lock, and observes the hosts under it.
+pub async fn begin(project: &Project, purpose: &str) -> Outcome<(Fleet, World)> {
+    let locked = |finding| Failure::from(finding).unchanged();
+    let mut fleet = Fleet::connect(project).await;
+    fleet.lock(purpose).await.map_err(locked)?;
+    let world = fleet.meet_members().await;
+    fleet.take_locks().await.map_err(locked)?;
+    Ok((fleet, world))
+}
+
+/// Like [`begin`], for a command that must never install a cluster.
+pub async fn begin_installed(project: &Project, purpose: &str) -> Outcome<(Fleet, World)> {
+    let (fleet, world) = begin(project, purpose).await?;
+    let survey = Survey::new(Intent::of(&project.cluster), &world);
+    if survey.settled().is_some() && survey.keyring.is_some() {
+        return Ok((fleet, world));
+    }
+    let mut findings = Vec::from_iter(world.hosts.values().filter_map(|host| host.clone().err()));
+    findings.push(match survey.cluster_id {
+        None => survey.not_installed(),
+        Some(_) if let Some(dispute) = copies::dispute(&survey) => dispute,
+        Some(_) => Finding::error(
+            "keys-lost",
+            "no controller that answered holds the keys of a cluster that has run",
+        )
+        .fix("see `ironkeel plan`"),
+    });
+    Err(Failure::from(findings).unchanged())
+}

@@ -1,0 +1,130 @@
+//! Gathers the evidence for a diagnosis, from all nodes at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use ironkeel_core::model::layout;
+use ironkeel_core::observed::World;
+use ironkeel_core::plan::{self, Intent, Survey};
+use ironkeel_core::report::diagnosis::evidence::{self, Evidence, Exam, Path, Reach};
+use ironkeel_core::report::diagnosis::site::{self, Call, Errand, Visit};
+use ironkeel_core::report::diagnosis::{self, Brief};
+use ironkeel_wire::protocol::{Heard, Request};
+use ironkeel_wire::system::now_millis;
+use serde::de::DeserializeOwned;
+
+use crate::project::own_keys;
+use crate::remote::fleet::Fleet;
+
+type Briefs = BTreeMap<String, Brief>;
+
+/// With `inside`, the cluster's own parts are examined too.
+pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: bool) -> Evidence {
+    let survey = Survey::new(intent, &world);
+    let briefs = diagnosis::briefs(&survey, inside);
+    let (comparisons, objects) = if inside {
+        (diagnosis::compare(&survey), plan::stale_objects(&survey))
+    } else {
+        Default::default()
+    };
+    // Before the nodes get busy, which would blur it.
+    let clocks = join_all(
+        briefs.keys().map(async |name| Some((name.clone(), offset(fleet, name).await.ok()?))),
+    )
+    .await;
+
+    let listening = ask::<()>(fleet, &briefs, Request::Listen).await;
+    let (visits, exams, tried) = tokio::join!(
+        visit(fleet, &survey),
+        ask::<Exam>(fleet, &briefs, Request::Examine),
+        ask::<Vec<Reach>>(fleet, &briefs, Request::TryPaths)
+    );
+    let heard = ask::<BTreeSet<Heard>>(fleet, &briefs, |_| Request::StopListening).await;
+
+    let mut paths = Vec::new();
+    for (name, reaches) in &tried {
+        for (path, reach) in briefs[name].paths.iter().zip(reaches.iter().flatten()) {
+            let heard = heard.get(&path.to).and_then(|heard| heard.as_ref().ok());
+            paths.push((path.clone(), outcome(path, reach, heard)));
+        }
+    }
+    // A probe that could not be made must not pass for one that succeeded.
+    let whole = |(name, exam): (String, Result<Exam, String>)| {
+        let failure = listening[&name]
+            .as_ref()
+            .err()
+            .or(tried[&name].as_ref().err())
+            .or(heard[&name].as_ref().err());
+        (name, failure.cloned().map_or(exam, Err))
+    };
+    Evidence {
+        format: evidence::FORMAT,
+        taken: ironkeel_wire::system::now(),
+        exams: exams.into_iter().map(whole).collect(),
+        clocks: clocks.into_iter().flatten().collect(),
+        paths,
+        comparisons,
+        objects,
+        visits,
+        addons: Vec::new(),
+        policies: None,
+        world,
+    }
+}
+
+/// With the logins that this operator can read, since the nodes may not have them yet.
+async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<Visit> {
+    let secrets = &own_keys::secrets(&fleet.project);
+    let one = async |(node, call): (String, Call)| {
+        let needs = |path: &str| match path {
+            layout::EXTERNAL_ETCD_LOGIN => call.errand == Errand::Etcd,
+            layout::REGISTRY_LOGINS => matches!(call.errand, Errand::Registry(_)),
+            _ => path == layout::PROXY_LOGIN && call.proxy.is_some(),
+        };
+        let given = secrets
+            .iter()
+            .filter(|(path, _)| needs(path))
+            .filter_map(|(path, it)| Some((path.clone(), it.clone()?)))
+            .collect();
+        let (errand, url) = (call.errand.clone(), call.url.clone());
+        // A node that has gone has its own finding.
+        let failure =
+            fleet.link(&node).ok()?.call(Request::Visit(Box::new(call), given)).await.ok()?;
+        Some(Visit { node, errand, url, failure })
+    };
+    join_all(site::calls(survey).into_iter().map(one)).await.into_iter().flatten().collect()
+}
+
+async fn ask<T: DeserializeOwned>(
+    fleet: &Fleet,
+    briefs: &Briefs,
+    request: impl Fn(Box<Brief>) -> Request,
+) -> BTreeMap<String, Result<T, String>> {
+    let one = async |(name, brief): (&String, &Brief)| {
+        let answer = async { fleet.link(name)?.call(request(Box::new(brief.clone()))).await };
+        (name.clone(), answer.await.map_err(|error| format!("{error:#}")))
+    };
+    join_all(briefs.iter().map(one)).await.into_iter().collect()
+}
+
+/// The part of a node's offset that the time on the way cannot explain.
+async fn offset(fleet: &Fleet, name: &str) -> Result<i64> {
+    let asked = now_millis();
+    let theirs: i64 = fleet.link(name)?.call(Request::Clock).await?;
+    Ok(theirs - theirs.clamp(asked, now_millis().max(asked)))
+}
+
+/// Only its receiver knows what became of a datagram.
+fn outcome(path: &Path, reach: &Reach, heard: Option<&BTreeSet<Heard>>) -> Reach {
+    let Some(heard) = heard else { return Reach::Unknown };
+    let arrived = |large| {
+        heard.contains(&Heard { from: path.from.clone(), port: path.address.port(), large })
+    };
+    match reach {
+        Reach::Unknown if arrived(true) => Reach::Open,
+        Reach::Unknown if arrived(false) => Reach::SmallOnly,
+        Reach::Unknown => Reach::Dropped,
+        other => other.clone(),
+    }
+}

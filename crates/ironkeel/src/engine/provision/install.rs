@@ -1,0 +1,144 @@
+//! From a live system: chooses the disk, has it written unless that is done, and reboots.
+
+use ironkeel_core::base::text::list;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::plan::install::disk::{Content, Disk, Hardware};
+use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::step::Action;
+use ironkeel_core::render::first_boot::{self, Settings};
+use ironkeel_core::state::boot::{Entry, FORMAT, Marker, Phase};
+use ironkeel_wire::protocol::{Order, Request};
+
+use super::job::Job;
+use super::{arm, hardware, update};
+use crate::remote::ssh::Link;
+
+const BAR: u64 = 20;
+
+impl Job<'_> {
+    pub async fn install(&self, link: &Link) -> Result<(), Finding> {
+        let (name, cluster) = (&self.node.name, &self.project.cluster.name);
+        let found = hardware(name, link).await?;
+        self.recognize(&found)?;
+        let disk = found.choose(name, &self.machine.disk)?;
+        let entry = arm(self.project, name, false)?;
+        let marker: Option<Marker> = match disk.content {
+            Content::Data => match link.call(Request::ReadMarker(disk.clone())).await {
+                Ok(marker) => marker,
+                // With an order, `erase: true` decides, as for any disk with data.
+                Err(_) if entry.reinstall => None,
+                Err(error) => return Err(self.unknown(disk, &error)),
+            },
+            _ => None,
+        };
+        let host_key = match marker.filter(|marker| marker.is_of(cluster, name)) {
+            Some(marker) if marker.fulfils(&entry) => {
+                self.reach(
+                    Stage::Live,
+                    &format!("{} is installed already, and stays as it is", disk.path),
+                );
+                marker.host_key
+            }
+            earlier => {
+                found.permit(name, self.machine, disk, earlier.is_some())?;
+                self.write(link, disk, &entry).await?
+            }
+        };
+        // In this order, so that no later boot or login depends on this run going on.
+        update(self.project, |state| state.advance(name, Phase::Written, Some(host_key.clone())))?;
+        self.repin(Some(&host_key)).await?;
+        link.call(Request::Perform(Box::new(Action::Reboot)))
+            .await
+            .map_err(|error| self.failed(disk, &error.context("cannot reboot")))
+    }
+
+    fn recognize(&self, found: &Hardware) -> Result<(), Finding> {
+        let name = &self.node.name;
+        let (cause, fix) = if !self.node.macs.iter().any(|mac| found.macs.contains(mac)) {
+            (
+                format!("its MAC addresses are {}", list(&found.macs)),
+                "check the node's `mac` and `address`",
+            )
+        } else if found.arch != self.profile.arch {
+            (
+                format!("it is {}, and the profile is for {}", found.arch, self.profile.arch),
+                "give it another `profile`",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Finding::error(
+            "wrong-machine",
+            format!("what answers as {name} is not as the file says"),
+        )
+        .on(name)
+        .cause(cause)
+        .fix(fix))
+    }
+
+    fn unknown(&self, disk: &Disk, error: &anyhow::Error) -> Finding {
+        let name = &self.node.name;
+        let message = format!("cannot tell whether {} of {name} is installed already", disk.path);
+        Finding::error("disk-unknown", message).on(name).cause(format!("{error:#}")).fix(format!(
+            "mend that; or, if all that is on it may go, give its `disk` `erase: true`, and run:\n  ironkeel node reinstall {name}"
+        ))
+    }
+
+    fn failed(&self, disk: &Disk, error: &anyhow::Error) -> Finding {
+        let name = &self.node.name;
+        Finding::error("install-failed", format!("cannot install on {} of {name}", disk.path))
+            .on(name)
+            .cause(format!("{error:#}"))
+            .fix("mend the cause, then run `apply` again")
+    }
+
+    /// Returns the public host key of the new system.
+    async fn write(&self, link: &Link, disk: &Disk, entry: &Entry) -> Result<String, Finding> {
+        let (name, cluster, assets) = (&self.node.name, &self.project.cluster, self.assets);
+        let image = assets.image(self.project, &self.fleet.downloads, name).await?;
+        let image =
+            image.ok_or_else(|| self.failed(disk, &anyhow::anyhow!("its profile has no image")))?;
+        let (private, host_key) =
+            ironkeel_pki::new_host_key().map_err(|error| self.failed(disk, &error.into()))?;
+        let marker = Marker {
+            format: FORMAT,
+            cluster: cluster.name.clone(),
+            node: name.clone(),
+            ticket: entry.ticket.clone(),
+            host_key,
+        };
+        let settings = Settings {
+            node: self.node,
+            link: &self.machine.link,
+            user: &self.machine.user,
+            keys: &assets.keys,
+            ntp: &cluster.boot.ntp,
+            ca_certs: &assets.ca_certs,
+            holds_reboots: cluster.holds_reboots,
+            host_key: &private,
+            marker: &marker,
+            own: assets.own.get(&self.machine.profile),
+        };
+        let order = Order {
+            disk: disk.clone(),
+            digest: image.digest,
+            seed: first_boot::seed(self.profile.os, &settings),
+        };
+        self.reach(Stage::Writing, &disk.to_string());
+        let mut told = 0;
+        let show = |sent: u64| {
+            let percent = (100 * sent / image.size.max(1)).min(100);
+            let bar = format!(
+                "[{:-<width$}] {percent} %",
+                "#".repeat((percent * BAR / 100) as usize),
+                width = BAR as usize
+            );
+            let is_news = percent / 25 > std::mem::replace(&mut told, percent / 25);
+            self.progress.stage(name, Stage::Writing, &bar, is_news);
+        };
+        link.upload(Request::WriteImage(Box::new(order)), &image.path, show)
+            .await
+            .map_err(|error| self.failed(disk, &error))?;
+        Ok(marker.host_key)
+    }
+}

@@ -1,0 +1,140 @@
+//! Carries out one step, and explains its failure.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use ironkeel_core::base::digest;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::config::owned;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::artifact::Arch;
+use ironkeel_core::model::cert::{Authority, Leaf};
+use ironkeel_core::model::{Role, layout};
+use ironkeel_core::plan::Witness;
+use ironkeel_core::plan::step::{Action, Step};
+use ironkeel_core::render::spec::File;
+use ironkeel_core::run::deadlines;
+use ironkeel_core::run::spread::Receipt;
+use ironkeel_wire::protocol::Request;
+
+use crate::project::own_keys;
+use crate::remote::courier;
+use crate::remote::fleet::Fleet;
+
+/// A delivery waits until `turn` is over, and has a receipt.
+pub async fn perform(
+    fleet: &Fleet,
+    step: &Step,
+    arch: Arch,
+    turn: impl Future,
+) -> Result<Option<Receipt>> {
+    match &step.action {
+        Action::Deliver(artifact) => {
+            courier::deliver(fleet, &step.on, artifact, arch, turn).await.map(Some)
+        }
+        _ => instruct(fleet, step).await.map(|()| None),
+    }
+}
+
+async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
+    let link = fleet.link(&step.on)?;
+    match &step.action {
+        // The keys cross this machine in memory only.
+        Action::CreateKeys => {
+            link.call(Request::CreateKeys(own_keys::authorities(
+                &fleet.project,
+                &Authority::ALL,
+                None,
+            )?))
+            .await
+        }
+        Action::SupplyKeys => {
+            link.call(Request::SupplyKeys(own_keys::secrets(&fleet.project))).await
+        }
+        Action::CopyKeys { from } => {
+            link.call(Request::WriteKeyring(fleet.link(from)?.call(Request::ReadKeyring).await?))
+                .await
+        }
+        Action::Issue { signer, certs } => {
+            let keys: BTreeMap<Leaf, String> =
+                link.call(Request::PublicKeys(certs.keys().copied().collect())).await?;
+            let requests = certs.values().cloned().zip(keys.into_values()).collect();
+            let signed: Vec<String> = fleet.link(signer)?.call(Request::Sign(requests)).await?;
+            link.call(Request::InstallCerts(certs.keys().copied().zip(signed).collect())).await
+        }
+
+        action => {
+            if let Action::WriteFiles(files)
+            | Action::Start { files, .. }
+            | Action::Restart { files, .. } = action
+            {
+                for file in
+                    files.iter().filter(|file| layout::WORKER_SECRETS.contains(&file.path.as_str()))
+                {
+                    link.call::<()>(Request::HoldSecret(
+                        file.path.clone(),
+                        secret_for(fleet, file).await?,
+                    ))
+                    .await?;
+                }
+            }
+            fleet.perform(&step.on, action.clone()).await
+        }
+    }
+}
+
+/// From a controller's keyring, so that this operator need not have it.
+async fn secret_for(fleet: &Fleet, file: &File) -> Result<Secret> {
+    for node in fleet.project.cluster.with_role(Role::Controller) {
+        let asked = async {
+            fleet
+                .link(&node.name)?
+                .call::<Option<Secret>>(Request::ReadSecret(file.path.clone()))
+                .await
+        };
+        if let Some(secret) =
+            asked.await.ok().flatten().filter(|it| digest::of(it.expose()) == file.digest())
+        {
+            return Ok(secret);
+        }
+    }
+    anyhow::bail!("no controller that answers has the content of {}", file.path)
+}
+
+pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Finding {
+    let place = step.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    let mut finding = Finding::error("step-failed", format!("cannot {}{place}", step.summary))
+        .cause(format!("{error:#}"));
+    finding.node = step.node.clone();
+    match &step.action {
+        Action::Start { unit, .. } | Action::Restart { unit, .. } => {
+            finding.log = log(fleet, &step.on, &Witness::Unit(*unit), true).await;
+            finding.fix(deadlines::unit_fix(*unit))
+        }
+        Action::CheckFlags { unit, .. } => {
+            finding.fix(format!("correct `{}`", owned::section(*unit).unwrap_or_default()))
+        }
+        Action::Deliver(_) => finding.fix(
+            "check the version in the file, and its download or `artifacts.mirror`; \
+             then run `apply` again",
+        ),
+        _ => finding.fix("mend the cause, then run `apply` again"),
+    }
+}
+
+/// The last lines of a unit on `node`, or of a pod through the API on `node`.
+pub async fn log(fleet: &Fleet, node: &str, witness: &Witness, exited: bool) -> Vec<String> {
+    let read = async {
+        let link = fleet.link(node)?;
+        match witness {
+            Witness::Unit(unit) => link.call(Request::Log { unit: *unit, exited }).await,
+            Witness::Pod { namespace, name } => {
+                let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/log?tailLines=6");
+                let text: String =
+                    link.call(Request::Api { method: "GET".to_owned(), path, body: None }).await?;
+                Ok(text.lines().map(str::to_owned).collect())
+            }
+        }
+    };
+    read.await.unwrap_or_else(|error: anyhow::Error| vec![format!("(no log: {error:#})")])
+}

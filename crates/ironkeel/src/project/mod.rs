@@ -1,0 +1,213 @@
+//! The cluster's file, and the files and secrets that it points to.
+
+pub mod air_gap;
+pub mod own_keys;
+pub mod site_files;
+
+use std::env::VarError;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use ironkeel_core::base::redact::Redactor;
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::base::text::count;
+use ironkeel_core::config::{self, Diagnostic};
+use ironkeel_core::finding::{Finding, Severity, catalog};
+use ironkeel_core::model::artifact::Artifact;
+use ironkeel_core::model::boot::Bmc;
+use ironkeel_core::model::{Cluster, Mirror, SecretSource};
+use ironkeel_wire::hash::Hasher;
+use serde_json::{Value, json};
+
+use crate::failure::{Failure, Outcome, USAGE};
+use crate::files;
+use crate::output::Output;
+
+#[derive(Clone)]
+pub struct Project {
+    pub cluster: Cluster,
+    pub warnings: Vec<Diagnostic>,
+    /// The file's text.
+    pub source: String,
+    folder: PathBuf,
+    written: Value,
+    /// The bundle that the mirror is, unpacked when it is first needed.
+    bundle: Arc<OnceLock<Result<Option<air_gap::Unpacked>, Finding>>>,
+}
+
+impl Project {
+    /// Prints the file's diagnostics, and fails if any is an error.
+    pub fn load(path: &Path, output: &Output) -> Outcome<Self> {
+        Self::from_text(path, files::read_text(path).map_err(|why| unreadable(path, why))?, output)
+    }
+
+    /// As if `source` were saved at `path`.
+    pub fn from_text(path: &Path, source: String, output: &Output) -> Outcome<Self> {
+        let parsed = config::parse(&source);
+        for diagnostic in &parsed.diagnostics {
+            output.note(&render(path, &source, diagnostic));
+        }
+        let Some(cluster) = parsed.cluster else {
+            if output.is_json() {
+                output.json(&json!({"valid": false, "diagnostics": parsed.diagnostics}));
+            }
+            let errors =
+                parsed.diagnostics.iter().filter(|found| found.severity == Severity::Error).count();
+            let closing =
+                format!("{} has {}. No host was touched.", path.display(), count(errors, "error"));
+            return Err(Failure { status: USAGE, findings: Vec::new(), closing: Some(closing) });
+        };
+        let absolute =
+            std::path::absolute(path).map_err(|error| unreadable(path, error.to_string()))?;
+        let mut project = Self {
+            source,
+            cluster,
+            warnings: parsed.diagnostics,
+            bundle: Arc::default(),
+            written: parsed.written.unwrap_or_default(),
+            folder: absolute.parent().unwrap_or(&absolute).to_owned(),
+        };
+        own_keys::check_recipients(&project)?;
+        project.cluster.supplies = own_keys::supplies(&project);
+        project.cluster.site.texts = site_files::texts(&project);
+        Ok(project)
+    }
+
+    /// A path from the file: relative to it, or under `~/`.
+    pub fn path(&self, written: &str) -> PathBuf {
+        beside(&self.folder, written)
+    }
+
+    /// `None` unless the mirror is a bundle, packed or not.
+    pub fn bundle(&self) -> Result<Option<&air_gap::Unpacked>, Finding> {
+        let open = || match &self.cluster.mirror {
+            Some(Mirror::Folder(written)) => air_gap::open(&self.path(written)),
+            _ => Ok(None),
+        };
+        self.bundle.get_or_init(open).as_ref().map(Option::as_ref).map_err(Finding::clone)
+    }
+
+    /// Like [`Self::path`], for a file of which a bundle has a copy, should it be missing here.
+    pub fn carried(&self, written: &str) -> PathBuf {
+        let own = self.path(written);
+        let copy = self
+            .bundle()
+            .ok()
+            .flatten()
+            .and_then(|bundle| bundle.file(&air_gap::local_name(written)).ok());
+        copy.filter(|_| !own.exists()).map_or(own, |copy| copy.path)
+    }
+
+    pub fn text(&self, written: &str) -> Result<String, String> {
+        let path = self.path(written);
+        files::read_text(&path).map_err(|why| format!("cannot read {}: {why}", path.display()))
+    }
+
+    /// All its lines.
+    pub fn long_secret(&self, source: &SecretSource) -> Result<Secret, String> {
+        match source {
+            SecretSource::Env(name) => std::env::var(name).map_err(|error| match error {
+                VarError::NotPresent => format!("the variable {name} is not set"),
+                VarError::NotUnicode(_) => format!("the variable {name} is not text in UTF-8"),
+            }),
+            SecretSource::File(path) => self.text(path),
+        }
+        .map(Secret::new)
+    }
+
+    /// Its first line.
+    pub fn secret(&self, source: &SecretSource) -> Result<Secret, String> {
+        Ok(Secret::new(self.long_secret(source)?.expose().lines().next().unwrap_or_default()))
+    }
+
+    /// Adds to the checks that the file skips.
+    pub fn skip(&mut self, ids: &[String]) -> Outcome<()> {
+        for id in ids {
+            let refuse = |(message, hint)| {
+                Failure::usage(Finding::error("no-such-check", message).fix(hint))
+            };
+            self.cluster.skipped.insert(catalog::skippable(id).map_err(refuse)?);
+        }
+        // So that a bundle gives the same findings.
+        if !ids.is_empty() {
+            self.written["checks"] = json!({"skip": self.cluster.skipped});
+        }
+        Ok(())
+    }
+
+    /// The file's values without secrets, and a redactor that knows those and its passwords.
+    pub fn redacted(&self) -> (Value, Redactor) {
+        let (mut config, mut redactor) = (self.written.clone(), Redactor::default());
+        redactor.config(&mut config);
+        let sudo = self.cluster.nodes.iter().filter_map(|node| node.ssh.sudo_password.as_ref());
+        let bmcs = self.cluster.boot.bmcs.values().filter_map(Bmc::password);
+        let site = &self.cluster.site;
+        let logins = site
+            .registries
+            .iter()
+            .flat_map(|it| &it.login)
+            .chain(site.proxy.iter().flat_map(|it| &it.login));
+        let passwords = sudo
+            .chain(bmcs)
+            .chain(logins.map(|login| &login.password))
+            .filter_map(|source| self.secret(source).ok());
+        passwords.for_each(|password| redactor.learn(password.expose()));
+        (config, redactor)
+    }
+
+    /// The archives of `artifacts.images` and those that a bundle adds, each known by its content.
+    pub fn images(&self) -> Outcome<Vec<Artifact>> {
+        let identify = |written: &String| {
+            let path = self.carried(written);
+            let digest = Hasher::of_file(&path).map_err(|error| {
+                let finding =
+                    Finding::error("no-image-archive", format!("cannot read {}", path.display()))
+                        .cause(error.to_string());
+                Failure::usage(finding.fix("correct it in `artifacts.images`"))
+            })?;
+            // Only the name, since nodes keep this and operators keep their files in different places.
+            Ok(Artifact::Images {
+                path: written.rsplit('/').next().unwrap_or(written).to_owned(),
+                digest,
+            })
+        };
+        let bundled = self.bundle()?.into_iter().flat_map(air_gap::Unpacked::images);
+        let bundled =
+            bundled.map(|(path, local)| Ok(Artifact::Images { path, digest: local.digest }));
+        self.cluster.images.iter().map(identify).chain(bundled).collect()
+    }
+}
+
+/// See [`Project::path`].
+pub fn beside(folder: &Path, written: &str) -> PathBuf {
+    match written.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => folder.join(written),
+    }
+}
+
+pub fn unreadable(path: &Path, cause: String) -> Failure {
+    let finding =
+        Finding::error("no-config", format!("cannot read {}", path.display())).cause(cause);
+    Failure::usage(finding.fix("name the cluster's file with `-c FILE` or IRONKEEL_CONFIG"))
+}
+
+fn render(path: &Path, source: &str, diagnostic: &Diagnostic) -> String {
+    let level = if diagnostic.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+    let title = level.primary_title(&diagnostic.message);
+    let hint = Level::HELP.with_name("hint").message(&diagnostic.hint);
+    let report = if diagnostic.hint.contains("never inline") {
+        // The line holds a secret, so only its place is shown.
+        let place = annotate_snippets::Origin::path(path.to_string_lossy())
+            .line(diagnostic.line)
+            .char_column(diagnostic.column);
+        title.element(place).element(hint)
+    } else {
+        let snippet = Snippet::source(source).path(path.to_string_lossy()).fold(true);
+        title
+            .element(snippet.annotation(AnnotationKind::Primary.span(diagnostic.span.clone())))
+            .element(hint)
+    };
+    Renderer::plain().render(&[report]) + "\n"
+}

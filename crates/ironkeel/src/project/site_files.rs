@@ -1,0 +1,58 @@
+//! Reads the user's CAs, policies, files and units, whose text goes to the nodes.
+
+use std::collections::BTreeMap;
+
+use ironkeel_core::base::yaml;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::site::Form;
+
+use super::Project;
+
+/// An observation reads no more of a file.
+const LARGEST: u64 = 512 * 1024;
+
+pub fn texts(project: &Project) -> BTreeMap<(Form, String), Result<String, Finding>> {
+    let read = |(key, form, path): (&str, Form, &String)| {
+        let unusable = |why| {
+            Finding::error("site-file", format!("cannot use {path}, which `{key}` names"))
+                .cause(why)
+                .fix("correct the file, or its path")
+        };
+        ((form, path.clone()), text(project, form, path).map_err(unusable))
+    };
+    project.cluster.site.sources().into_iter().map(read).collect()
+}
+
+fn text(project: &Project, form: Form, written: &str) -> Result<String, String> {
+    let path = project.path(written);
+    let meta =
+        path.metadata().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    if meta.len() > LARGEST || !meta.is_file() {
+        return Err(format!("it is not a file of at most {} KiB", LARGEST / 1024));
+    }
+    match form {
+        Form::Certificates => Ok(certificates(&project.text(written)?)?.concat()),
+        Form::Object(kind) => {
+            let text = project.text(written)?;
+            match &yaml::documents(&text)?[..] {
+                [only] if only["kind"] == kind => Ok(text),
+                _ => Err(format!("it is not one YAML document with `kind: {kind}`")),
+            }
+        }
+        Form::Text => project.text(written),
+    }
+}
+
+/// Only the certificates, since such a file often has its key in it too.
+pub fn certificates(text: &str) -> Result<Vec<String>, String> {
+    let all = ironkeel_pki::certificates_in(text);
+    let each = all
+        .split_inclusive("-----END CERTIFICATE-----")
+        .map(str::trim)
+        .filter(|pem| !pem.is_empty());
+    let sound = each.map(|pem| ironkeel_pki::inspect(pem).map(|_| format!("{pem}\n")));
+    match sound.collect::<Result<Vec<_>, _>>() {
+        Ok(all) if all.is_empty() => Err("it holds no certificate in PEM".to_owned()),
+        other => other.map_err(|error| error.to_string()),
+    }
+}

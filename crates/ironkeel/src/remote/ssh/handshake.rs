@@ -1,0 +1,338 @@
+//! From starting `ssh` to a running agent: root, the architecture, and the agent's copy.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ironkeel_core::base::digest;
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::Ssh;
+use ironkeel_core::model::artifact::Arch;
+use ironkeel_wire::protocol::{MARKER, VERSION};
+use ironkeel_wire::system::{CHUNK, held};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::link::Link;
+use super::{command, diagnose};
+use crate::downloads::Downloads;
+use crate::files::Local;
+use crate::project::Project;
+
+/// Below sshd's default `MaxStartups`, which a shared jump host applies to all of them together.
+const HANDSHAKES: usize = 8;
+const ATTEMPTS: u32 = 8;
+const TURN: Duration = Duration::from_secs(3);
+/// Long enough to touch a hardware key.
+const ANSWER: Duration = Duration::from_secs(40);
+
+pub struct Dialer {
+    project: Project,
+    downloads: Arc<Downloads>,
+    handshakes: Semaphore,
+    /// Of the agent.
+    uploads: Semaphore,
+    /// Once a server has dropped a connection, handshakes also take this, and so go one at a time.
+    single_file: Semaphore,
+    crowded: AtomicBool,
+}
+
+/// Why an attempt ended.
+enum Stop {
+    /// `ssh` ended; its standard error says why.
+    Closed(String),
+    /// The copy arrived, and the node cannot run it.
+    Unrunnable(String),
+    Refused(Box<Finding>),
+}
+
+impl From<Finding> for Stop {
+    fn from(finding: Finding) -> Self {
+        Self::Refused(Box::new(finding))
+    }
+}
+
+impl Dialer {
+    pub fn new(project: &Project, downloads: Arc<Downloads>) -> Self {
+        Self {
+            project: project.clone(),
+            downloads,
+            handshakes: Semaphore::new(HANDSHAKES),
+            uploads: Semaphore::new(HANDSHAKES),
+            single_file: Semaphore::new(1),
+            crowded: AtomicBool::new(false),
+        }
+    }
+
+    pub async fn dial(&self, node: &str, ssh: &Ssh) -> Result<Link, Finding> {
+        self.dial_with(node, ssh, &[]).await
+    }
+
+    /// To a live system, whose key is new at every boot. Its key is neither checked nor kept, so it
+    /// is never sent a password.
+    pub async fn dial_unpinned(&self, node: &str, ssh: &Ssh) -> Result<Link, Finding> {
+        let options = [
+            "-oStrictHostKeyChecking=no",
+            "-oUserKnownHostsFile=/dev/null",
+            "-oGlobalKnownHostsFile=/dev/null",
+            "-oControlPath=none",
+            "-oLogLevel=ERROR",
+        ];
+        self.dial_with(node, &Ssh { sudo_password: None, ..ssh.clone() }, &options).await
+    }
+
+    async fn dial_with(&self, node: &str, ssh: &Ssh, options: &[&str]) -> Result<Link, Finding> {
+        let mut own_refused = None;
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            match self.attempt(node, ssh, options, own_refused.as_deref()).await {
+                Ok(link) => return Ok(link),
+                Err(Stop::Closed(stderr))
+                    if diagnose::is_overload(&stderr) && attempt < ATTEMPTS =>
+                {
+                    self.crowded.store(true, Ordering::Relaxed);
+                    let jitter = RandomState::new().hash_one(node) % 500;
+                    tokio::time::sleep(Duration::from_millis(u64::from(attempt) * (250 + jitter)))
+                        .await;
+                }
+                Err(Stop::Closed(stderr)) => {
+                    return Err(diagnose::with_fingerprints(
+                        diagnose::explain(node, ssh, &stderr),
+                        &stderr,
+                    )
+                    .await);
+                }
+                Err(Stop::Unrunnable(why)) if own_refused.is_none() => own_refused = Some(why),
+                Err(Stop::Unrunnable(why)) => {
+                    return Err(Finding::error(
+                        "agent-unrunnable",
+                        format!("{node} cannot run the agent"),
+                    )
+                    .on(node)
+                    .cause(why));
+                }
+                Err(Stop::Refused(finding)) => return Err(finding.on(node)),
+            }
+        }
+    }
+
+    async fn attempt(
+        &self,
+        node: &str,
+        ssh: &Ssh,
+        options: &[&str],
+        own_refused: Option<&str>,
+    ) -> Result<Link, Stop> {
+        let refuse = |id: &str, message: String, fix: &str| {
+            Stop::from(Finding::error(id, message).fix(diagnose::fill(fix, ssh)))
+        };
+        let mut permit = self.handshakes.acquire().await.ok().map(|permit| (permit, None));
+        if let Some((_, turn)) = permit.as_mut().filter(|_| self.crowded.load(Ordering::Relaxed)) {
+            // A dead host that holds the turn must not make each of the others wait out its time limit.
+            *turn = tokio::time::timeout(TURN, self.single_file.acquire()).await.ok();
+        }
+        let arguments =
+            options.iter().map(Into::into).chain(command::arguments(&self.project, ssh));
+        let child = command::session(&Vec::from_iter(arguments)).await.spawn();
+        let mut talk = Talk::new(child.map_err(|error| {
+            refuse("no-ssh", format!("cannot run ssh: {error}"), "install the OpenSSH client")
+        })?)?;
+        talk.write(script().as_bytes()).await?;
+
+        let (mut password_sent, mut agent) = (false, None);
+        loop {
+            let line = talk.next().await?;
+            permit.take();
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                ["nosudo"] => {
+                    return Err(refuse(
+                        "sudo-missing",
+                        format!("the user on {node} is not root, and there is no sudo"),
+                        "set `ssh.user: root`, or install sudo",
+                    ));
+                }
+                // A second try would count towards locking the account.
+                ["password"] if password_sent => {
+                    return Err(refuse(
+                        "sudo-password",
+                        format!("sudo on {node} refused the password"),
+                        "correct `ssh.sudoPassword`",
+                    ));
+                }
+                ["password"] => {
+                    let fix =
+                        format!("set `ssh.sudoPassword: {{env: NAME}}`; or {}", diagnose::SUDOERS);
+                    let source = ssh.sudo_password.as_ref().ok_or_else(|| {
+                        refuse("sudo-password", format!("sudo on {node} wants a password"), &fix)
+                    })?;
+                    let password = self.project.secret(source).map_err(|why| {
+                        refuse(
+                            "sudo-password",
+                            format!("no sudo password for {node}: {why}"),
+                            "correct `ssh.sudoPassword`",
+                        )
+                    })?;
+                    talk.write(format!("{}\n", password.expose()).as_bytes()).await?;
+                    password_sent = true;
+                }
+                ["host", machine, "systemd"] => {
+                    let arch = Arch::from_machine(machine).ok_or_else(|| {
+                        refuse(
+                            "architecture",
+                            format!("{node} is {machine}"),
+                            "use amd64 or arm64 machines",
+                        )
+                    })?;
+                    let local: &Local = agent.insert(
+                        self.downloads.agent(node, arch, own_refused).await.map_err(Stop::from)?,
+                    );
+                    talk.write(
+                        format!(
+                            "{} {} {}\n",
+                            local.digest,
+                            digest::short(&local.digest),
+                            local.size
+                        )
+                        .as_bytes(),
+                    )
+                    .await?;
+                }
+                ["host", ..] => {
+                    return Err(refuse(
+                        "no-systemd",
+                        format!("{node} does not run systemd"),
+                        "use a Linux that does",
+                    ));
+                }
+                ["send"] => {
+                    let _turn = self.uploads.acquire().await;
+                    talk.upload(agent.as_ref()).await?;
+                }
+                ["unrunnable"] => {
+                    return Err(Stop::Unrunnable(talk.last_words().await.trim().to_owned()));
+                }
+                ["ready", VERSION] => {
+                    return Ok(Link::new(node, talk.child, talk.stdin, talk.stdout));
+                }
+                _ => {
+                    return Err(refuse(
+                        "agent-version",
+                        format!("the agent on {node} said `{line}`"),
+                        &format!("provide the agent of Ironkeel {VERSION}"),
+                    ));
+                }
+            }
+        }
+    }
+}
+
+/// One compound command, so that `sh` has read all of it before anything else reads its input.
+fn script() -> String {
+    let preamble = include_str!("preamble.sh");
+    format!(
+        "{{ s='{preamble}'\n\
+         if [ \"$(id -u)\" = 0 ]; then exec sh -c \"$s\"\n\
+         elif ! command -v sudo >/dev/null; then echo; echo '{MARKER} nosudo'\n\
+         elif sudo -n true 2>/dev/null; then exec sudo -n sh -c \"$s\"\n\
+         else exec sudo -S -p '\n{MARKER} password\n' sh -c \"$s\"; fi; }}\n"
+    )
+}
+
+/// The lines that come before the frames.
+struct Talk {
+    child: Child,
+    stdin: ChildStdin,
+    stdout: BufReader<tokio::process::ChildStdout>,
+    /// A line of standard output that has partly arrived.
+    line: Vec<u8>,
+    /// Marked lines of standard error, which is where sudo prompts.
+    prompts: mpsc::UnboundedReceiver<String>,
+    stderr: Arc<Mutex<String>>,
+}
+
+fn marked(line: &[u8]) -> Option<String> {
+    Some(String::from_utf8_lossy(line).strip_prefix(MARKER)?.trim().to_owned())
+}
+
+impl Talk {
+    fn new(mut child: Child) -> Result<Self, Stop> {
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((stdin, stdout), errors) =
+            pipes.ok_or_else(|| Stop::Closed("ssh has no pipes".to_owned()))?;
+        let (sender, prompts) = mpsc::unbounded_channel();
+        let stderr = Arc::new(Mutex::new(String::new()));
+        let collected = stderr.clone();
+        tokio::spawn(async move {
+            let mut lines = BufReader::new(errors).split(b'\n');
+            while let Ok(Some(line)) = lines.next_segment().await {
+                let mut text = held(&collected);
+                match marked(&line) {
+                    Some(prompt) => drop(sender.send(prompt)),
+                    None if text.len() < 64 * 1024 => {
+                        *text += &format!("{}\n", String::from_utf8_lossy(&line).trim_end())
+                    }
+                    None => {}
+                }
+            }
+        });
+        Ok(Self { child, stdin, stdout: BufReader::new(stdout), line: Vec::new(), prompts, stderr })
+    }
+
+    /// Standard error, once it has ended or been given a moment to.
+    async fn last_words(&mut self) -> String {
+        let _ = tokio::time::timeout(Duration::from_secs(1), async {
+            while self.prompts.recv().await.is_some() {}
+        })
+        .await;
+        held(&self.stderr).clone()
+    }
+
+    async fn next(&mut self) -> Result<String, Stop> {
+        let deadline = tokio::time::Instant::now() + ANSWER;
+        loop {
+            tokio::select! {
+                Some(prompt) = self.prompts.recv() => return Ok(prompt),
+                read = self.stdout.read_until(b'\n', &mut self.line) => match (read, marked(&std::mem::take(&mut self.line))) {
+                    (Ok(1..), Some(line)) => return Ok(line),
+                    (Ok(1..), None) => {}
+                    _ => return Err(Stop::Closed(self.last_words().await)),
+                },
+                () = tokio::time::sleep_until(deadline) => return Err(Stop::Closed(format!("the login timed out after {} s", ANSWER.as_secs()))),
+            }
+        }
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), Stop> {
+        match tokio::time::timeout(ANSWER, self.stdin.write_all(bytes)).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(_)) => Err(Stop::Closed(self.last_words().await)),
+            Err(_) => Err(Stop::Closed("sending the agent timed out".to_owned())),
+        }
+    }
+
+    async fn upload(&mut self, agent: Option<&Local>) -> Result<(), Stop> {
+        let unreadable = |why: String| {
+            Stop::from(Finding::error("agent-unreadable", format!("cannot read the agent: {why}")))
+        };
+        let agent =
+            agent.ok_or_else(|| unreadable("the node asked for it too early".to_owned()))?;
+        let mut file = tokio::fs::File::open(&agent.path)
+            .await
+            .map_err(|error| unreadable(error.to_string()))?;
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            match file.read(&mut buffer).await.map_err(|error| unreadable(error.to_string()))? {
+                0 => return Ok(()),
+                n => self.write(&buffer[..n]).await?,
+            }
+        }
+    }
+}
+
+#[test]
+fn the_preamble_fits_inside_single_quotes() {
+    assert!(!include_str!("preamble.sh").contains('\''));
+}

@@ -1,0 +1,201 @@
+//! Requests and replies over an open connection, many at once.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use ironkeel_wire::protocol::{HEARTBEAT, Header, Kind, Reply, Request, SILENCE, frame};
+use ironkeel_wire::system::{CHUNK, held};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+const CLOSED: &str = "it was closed";
+
+/// Those who wait for a reply, or why none will ever come.
+type Pending = Mutex<Result<BTreeMap<u32, oneshot::Sender<Reply>>, String>>;
+
+/// Dropping it closes the connection, which ends the agent and frees its lock.
+pub struct Link {
+    node: String,
+    frames: mpsc::Sender<Vec<u8>>,
+    pending: Arc<Pending>,
+    next_id: AtomicU32,
+    /// Ends when ssh has.
+    reader: JoinHandle<()>,
+}
+
+impl Link {
+    pub(super) fn new(
+        node: &str,
+        mut child: Child,
+        stdin: ChildStdin,
+        stdout: BufReader<ChildStdout>,
+    ) -> Self {
+        ironkeel_wire::protocol::widen_pipe(&stdin);
+        let (frames, queue) = mpsc::channel(2);
+        let pending = Arc::new(Mutex::new(Ok(BTreeMap::new())));
+        tokio::spawn(write(stdin, queue));
+        let waiting = pending.clone();
+        let reader = tokio::spawn(async move {
+            let Err(why) = read(stdout, &waiting).await;
+            let was_closed = why == CLOSED;
+            *held(&waiting) = Err(why);
+            if was_closed {
+                // ssh ends once the node has reaped the agent. Otherwise dropping it kills it.
+                let _ = timeout(SILENCE, child.wait()).await;
+            }
+        });
+        Self { node: node.to_owned(), frames, pending, next_id: AtomicU32::new(1), reader }
+    }
+
+    /// Like dropping it, but returns only when the agent's process is gone.
+    pub async fn close(self) {
+        drop(self.frames);
+        let _ = timeout(SILENCE, self.reader).await;
+    }
+
+    pub fn is_open(&self) -> bool {
+        held(&self.pending).is_ok()
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let exchange = async { self.receive(self.send(&request).await?.1).await };
+        self.within(request.deadline(), exchange).await?
+    }
+
+    /// Past the deadline the connection is closed, so that the agent ends, frees its lock, and
+    /// cannot go on later with a step that was given up.
+    async fn within<T>(&self, deadline: Duration, work: impl Future<Output = T>) -> Result<T> {
+        timeout(deadline, work).await.map_err(|_| {
+            let why = format!("its agent gave no answer in {} s", deadline.as_secs());
+            *held(&self.pending) = Err(why.clone());
+            self.reader.abort();
+            anyhow!("gave up on {}: {why}", self.node)
+        })
+    }
+
+    /// Sends `request`, and then the file. `sent` is told how many bytes have gone.
+    pub async fn upload(
+        &self,
+        request: Request,
+        path: &Path,
+        mut sent: impl FnMut(u64),
+    ) -> Result<()> {
+        let mut file = tokio::fs::File::open(path)
+            .await
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        let (upload, mut buffer, mut total) = (self.begin(request).await?, vec![0; CHUNK], 0);
+        loop {
+            let n = file
+                .read(&mut buffer)
+                .await
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            if n == 0 || !upload.add(&buffer[..n]).await {
+                return upload.finish().await;
+            }
+            total += n as u64;
+            sent(total);
+        }
+    }
+
+    /// Sends a request that chunks follow.
+    pub async fn begin(&self, request: Request) -> Result<Upload<'_>> {
+        let deadline = request.deadline();
+        let (id, reply) = self.within(deadline, self.send(&request)).await??;
+        Ok(Upload { link: self, id, deadline, reply })
+    }
+
+    async fn send(&self, request: &Request) -> Result<(u32, oneshot::Receiver<Reply>)> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (sender, reply) = oneshot::channel();
+        // On a closed link the sender is dropped here, and `receive` says why.
+        if let Ok(pending) = held(&self.pending).as_mut() {
+            pending.insert(id, sender);
+        }
+        let _ = self.frames.send(frame(Kind::Message, id, &serde_json::to_vec(request)?)).await;
+        Ok((id, reply))
+    }
+
+    async fn receive<T: DeserializeOwned>(&self, reply: oneshot::Receiver<Reply>) -> Result<T> {
+        let lost = |_| {
+            anyhow!(
+                "lost the connection to {}: {}",
+                self.node,
+                held(&self.pending).as_ref().err().cloned().unwrap_or_default()
+            )
+        };
+        Ok(serde_json::from_value(reply.await.map_err(lost)?.map_err(anyhow::Error::msg)?)?)
+    }
+}
+
+pub struct Upload<'a> {
+    link: &'a Link,
+    id: u32,
+    deadline: Duration,
+    reply: oneshot::Receiver<Reply>,
+}
+
+impl Upload<'_> {
+    /// False once it has failed: a reply that comes early is one that says why.
+    pub async fn add(&self, chunk: &[u8]) -> bool {
+        let sent = self.link.frames.send(frame(Kind::Chunk, self.id, chunk));
+        self.reply.is_empty() && matches!(self.link.within(self.deadline, sent).await, Ok(Ok(())))
+    }
+
+    pub async fn finish(self) -> Result<()> {
+        let ending = async {
+            // If this fails the link is closed, which the reply will say.
+            let _ = self.link.frames.send(frame(Kind::Chunk, self.id, &[])).await;
+            self.link.receive(self.reply).await
+        };
+        self.link.within(self.deadline, ending).await?
+    }
+}
+
+async fn write(mut stdin: ChildStdin, mut queue: mpsc::Receiver<Vec<u8>>) {
+    while let Some(bytes) = timeout(HEARTBEAT, queue.recv())
+        .await
+        .unwrap_or_else(|_| Some(frame(Kind::Heartbeat, 0, &[])))
+    {
+        if stdin.write_all(&bytes).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn read(
+    mut stdout: BufReader<ChildStdout>,
+    pending: &Pending,
+) -> Result<std::convert::Infallible, String> {
+    let mut fill = async |mut buffer: &mut [u8]| {
+        while !buffer.is_empty() {
+            match timeout(SILENCE, stdout.read(buffer)).await {
+                Ok(Ok(n @ 1..)) => buffer = &mut buffer[n..],
+                Ok(_) => return Err(CLOSED.to_owned()),
+                Err(_) => return Err(format!("silent for {} s", SILENCE.as_secs())),
+            }
+        }
+        Ok(())
+    };
+    loop {
+        let mut header = [0; Header::SIZE];
+        fill(&mut header).await?;
+        let header = Header::decode(header).map_err(|error| error.to_string())?;
+        let mut payload = vec![0; header.length];
+        fill(&mut payload).await?;
+        if header.kind == Kind::Message {
+            let reply = serde_json::from_slice(&payload)
+                .map_err(|_| "a reply could not be read".to_owned())?;
+            let waiter = held(pending).as_mut().ok().and_then(|pending| pending.remove(&header.id));
+            // The caller may have given up.
+            let _ = waiter.map(|waiter| waiter.send(reply));
+        }
+    }
+}
