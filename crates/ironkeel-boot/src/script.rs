@@ -1,6 +1,6 @@
 //! The scripts that iPXE runs.
 
-use ironkeel_core::model::boot::blanks::ANSWERS;
+use ironkeel_core::model::boot::placeholders::ANSWERS;
 
 use crate::site::{Payload, Served, Site};
 

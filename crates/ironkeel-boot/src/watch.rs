@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ironkeel_core::plan::install::stage::{Sighting, Stage};
+use ironkeel_core::plan::install::stage::{BootProgress, BootStage};
 use serde::{Deserialize, Serialize};
 
 use crate::site::{Known, Site};
@@ -19,9 +19,9 @@ pub struct Seen {
     pub store: String,
     /// The nodes that it can lead to a kernel.
     pub serves: Vec<String>,
-    pub nodes: BTreeMap<String, Sighting>,
+    pub nodes: BTreeMap<String, BootProgress>,
     /// In the order in which they came.
-    pub discovered: Vec<Stranger>,
+    pub discovered: Vec<UnknownMachine>,
     /// By node: the last caller that used its MAC address or its install from another address.
     #[serde(default)]
     pub turned_away: BTreeMap<String, IpAddr>,
@@ -29,7 +29,7 @@ pub struct Seen {
 
 /// What is not known is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stranger {
+pub struct UnknownMachine {
     pub mac: String,
     pub architecture: String,
     pub vendor: String,
@@ -76,25 +76,30 @@ impl Watch {
     pub(crate) fn loaded(&self, site: &Site, known: &Known, peer: IpAddr) {
         let held = self.holds().get(&known.name).map(|it| it.address);
         if site.lease_of(known).or(held).is_none_or(|address| address == peer) {
-            self.reached(&known.name, Stage::Loader, None);
+            self.reached(&known.name, BootStage::Loader, None);
         }
     }
 
-    fn change(&self, node: &str, change: impl FnOnce(&mut Sighting)) {
-        let fresh =
-            Sighting { stage: Stage::Dhcp, serial: 0, address: None, loads: 0, trouble: None };
+    fn change(&self, node: &str, change: impl FnOnce(&mut BootProgress)) {
+        let fresh = BootProgress {
+            stage: BootStage::Dhcp,
+            serial: 0,
+            address: None,
+            loads: 0,
+            trouble: None,
+        };
         let mut seen = self.seen();
         let sighting = seen.nodes.entry(node.to_owned()).or_insert(fresh);
         (sighting.serial, sighting.trouble) = (sighting.serial + 1, None);
         change(sighting);
     }
 
-    pub(crate) fn reached(&self, node: &str, stage: Stage, address: Option<IpAddr>) {
+    pub(crate) fn reached(&self, node: &str, stage: BootStage, address: Option<IpAddr>) {
         self.change(node, |sighting| {
             (sighting.stage, sighting.address) = (stage, address.or(sighting.address));
             match stage {
-                Stage::Dhcp => {}
-                Stage::Loader => sighting.loads = sighting.loads.saturating_add(1),
+                BootStage::Dhcp => {}
+                BootStage::Loader => sighting.loads = sighting.loads.saturating_add(1),
                 _ => sighting.loads = 0,
             }
         });
@@ -105,11 +110,11 @@ impl Watch {
     }
 
     /// Returns its place in the list. What it says of itself is cut to plain, short text.
-    pub(crate) fn discover(&self, news: Stranger) -> Option<usize> {
+    pub(crate) fn discover(&self, news: UnknownMachine) -> Option<usize> {
         let all = &mut self.seen().discovered;
         let index = all.iter().position(|known| known.mac == news.mac).unwrap_or(all.len());
         if index == all.len() && index < MOST_STRANGERS {
-            all.push(Stranger { mac: news.mac, ..Stranger::default() });
+            all.push(UnknownMachine { mac: news.mac, ..UnknownMachine::default() });
         }
         let known = all.get_mut(index)?;
         for (field, text) in [

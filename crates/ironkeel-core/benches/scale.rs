@@ -9,7 +9,7 @@ mod model;
 use std::time::Instant;
 
 use ironkeel_core::observed::World;
-use ironkeel_core::plan::{self, Intent, Memory, Plan};
+use ironkeel_core::plan::{self, Intent, Plan, RenderCache};
 use peak_alloc::PeakAlloc;
 
 use model::Sim;
@@ -28,7 +28,8 @@ fn main() {
     for nodes in [500, 5000] {
         let mut sim = Sim::crowd(nodes);
         let install = whole_plan(&mut sim);
-        let (cluster, mut memory, mut slowest) = (sim.cluster.clone(), Memory::default(), 0.0_f64);
+        let (cluster, mut memory, mut slowest) =
+            (sim.cluster.clone(), RenderCache::default(), 0.0_f64);
         sim.converge(|world| {
             let (plan, seconds) = timed(|| plan::replan(Intent::of(&cluster), world, &mut memory));
             slowest = slowest.max(seconds);

@@ -3,7 +3,7 @@
 use ironkeel_core::config;
 use ironkeel_core::model::kubelet::allocatable::{Capacity, Load, Resources, Space};
 use ironkeel_core::model::{kubelet, layout};
-use ironkeel_core::observed::{Facts, Unguarded};
+use ironkeel_core::observed::{Facts, UnguardedKubelet};
 use ironkeel_core::render::{self, Join, Shared};
 use ironkeel_core::rules::safeguards::COMPLETE;
 use serde_json::{Value, json};
@@ -110,7 +110,7 @@ fn a_node_with_pods_gets_each_default_only_once_it_costs_no_pod() {
     let idle = Load { free_memory_bytes: 3 * GIB, nodefs: disk, imagefs: disk, ..Load::default() };
     let asking = |requests| Ok(Load { requests, ..idle });
     let text = |config: &kubelet::Fields, load| {
-        let unguarded_kubelet = Some(Unguarded::new(config.clone(), load));
+        let unguarded_kubelet = Some(UnguardedKubelet::new(config.clone(), load));
         rendered(
             kubelet,
             "roles: worker",

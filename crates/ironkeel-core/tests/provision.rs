@@ -3,12 +3,12 @@
 use ironkeel_core::config;
 use ironkeel_core::model::Cluster;
 use ironkeel_core::model::boot::vendor::Part;
-use ironkeel_core::model::boot::{Dhcp, Os, Source, blanks};
-use ironkeel_core::plan::install::disk::{Content, Disk, Hardware};
-use ironkeel_core::plan::install::stage::{Sighting, Stage};
+use ironkeel_core::model::boot::{BootFile, Dhcp, Os, placeholders};
+use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware};
+use ironkeel_core::plan::install::stage::{BootProgress, BootStage};
 use ironkeel_core::plan::install::{self, Contact, Task};
 use ironkeel_core::render::first_boot;
-use ironkeel_core::state::boot::{self, Entry, Marker, Phase, State};
+use ironkeel_core::state::boot::{self, BootState, Install, InstallMarker, InstallPhase};
 use ironkeel_core::state::stored::read_versioned;
 use serde_json::json;
 
@@ -107,10 +107,10 @@ fn hardware() -> Hardware {
         ..Disk::default()
     };
     let disks = vec![
-        disk("/dev/sda", 4000, "D1", Content::Data),
-        disk("/dev/sdb", 480, "S1", Content::Empty),
-        disk("/dev/sdc", 960, "S10", Content::Unfinished),
-        disk("/dev/sdd", 4000, "D2", Content::InUse),
+        disk("/dev/sda", 4000, "D1", DiskContent::Data),
+        disk("/dev/sdb", 480, "S1", DiskContent::Empty),
+        disk("/dev/sdc", 960, "S10", DiskContent::Unfinished),
+        disk("/dev/sdd", 4000, "D2", DiskContent::InUse),
     ];
     Hardware { live: true, disks, ..Hardware::default() }
 }
@@ -150,20 +150,21 @@ fn a_disk_is_written_only_if_it_alone_matches_and_may_go() {
 #[test]
 fn only_a_silent_newcomer_is_armed_without_an_order() {
     let (image, own) = (cluster("eth1", "eth1"), cluster("S1}", "S1}, profile: own"));
-    let entry =
-        |phase, reinstall| Some(Entry { phase, ticket: "t".to_owned(), reinstall, host_key: None });
+    let entry = |phase, reinstall| {
+        Some(Install { phase, ticket: "t".to_owned(), reinstall, host_key: None })
+    };
     for (cluster, entry, contact, wanted) in [
         (&image, None, Contact::Silent, Some(Task::Boot)),
         (&image, None, Contact::Live, Some(Task::Write)),
         (&image, None, Contact::Running, None),
         (&image, None, Contact::Refusing, None),
-        (&image, entry(Phase::Armed, false), Contact::Running, None),
-        (&image, entry(Phase::Armed, true), Contact::Running, Some(Task::Boot)),
-        (&image, entry(Phase::Written, false), Contact::Silent, Some(Task::Await)),
-        (&image, entry(Phase::Done, false), Contact::Silent, None),
+        (&image, entry(InstallPhase::Armed, false), Contact::Running, None),
+        (&image, entry(InstallPhase::Armed, true), Contact::Running, Some(Task::Boot)),
+        (&image, entry(InstallPhase::Written, false), Contact::Silent, Some(Task::Await)),
+        (&image, entry(InstallPhase::Done, false), Contact::Silent, None),
         (&cluster("  interface: eth1\n", ""), None, Contact::Silent, None),
         (&own, None, Contact::Silent, None),
-        (&own, entry(Phase::Armed, true), Contact::Silent, Some(Task::Boot)),
+        (&own, entry(InstallPhase::Armed, true), Contact::Silent, Some(Task::Boot)),
     ] {
         assert_eq!(
             install::task(cluster, "w1", entry.as_ref(), contact, false),
@@ -182,10 +183,10 @@ fn only_a_silent_newcomer_is_armed_without_an_order() {
 fn state_and_marker_of_format_1_open_and_one_order_is_one_install() {
     let state = r#"{"format": 1, "machines": {"w1": {"phase": "done", "ticket": "a", "reinstall": false, "hostKey": "k"}}}"#;
     let marker = r#"{"format": 1, "cluster": "prod", "node": "w1", "ticket": "a", "hostKey": "k"}"#;
-    let mut state: State = read_versioned(state, boot::FORMAT).unwrap();
-    let old: Marker = read_versioned(marker, boot::FORMAT).unwrap();
+    let mut state: BootState = read_versioned(state, boot::FORMAT).unwrap();
+    let old: InstallMarker = read_versioned(marker, boot::FORMAT).unwrap();
     assert!(
-        old.fulfils(&State::default().arm("w1", "b".to_owned(), false)),
+        old.fulfils(&BootState::default().arm("w1", "b".to_owned(), false)),
         "a lost state costs no disk"
     );
 
@@ -195,14 +196,16 @@ fn state_and_marker_of_format_1_open_and_one_order_is_one_install() {
         ordered,
         "a second run goes on with the order"
     );
-    assert!(!old.fulfils(&ordered) && Marker { ticket: "c".to_owned(), ..old }.fulfils(&ordered));
+    assert!(
+        !old.fulfils(&ordered) && InstallMarker { ticket: "c".to_owned(), ..old }.fulfils(&ordered)
+    );
 }
 
 #[test]
 fn vendors_files_are_found_by_their_own_lists() {
     let profiles = cluster("eth1", "eth1").boot.profiles;
     let find = |profile: &str, part, index: &str| match &profiles[profile].image {
-        Some(Source::Vendor(release, _)) => {
+        Some(BootFile::Vendor(release, _)) => {
             release.find(part, index).map(|(download, digest)| (download.file, digest))
         }
         other => panic!("{other:?}"),
@@ -232,9 +235,12 @@ fn vendors_files_are_found_by_their_own_lists() {
 fn a_blank_with_no_value_is_an_error() {
     let cluster = cluster("eth1", "eth1");
     let values =
-        blanks::values(&cluster.boot, &cluster.nodes[1], &cluster.boot.machines["w1"], &[]);
-    assert_eq!(blanks::fill("@core @name@ @mac@", &values).unwrap(), "@core w1 02:00:5e:00:53:01");
-    assert_eq!(blanks::fill("clearpart --drives=@disk@", &values), Err("@disk@"));
+        placeholders::values(&cluster.boot, &cluster.nodes[1], &cluster.boot.machines["w1"], &[]);
+    assert_eq!(
+        placeholders::fill("@core @name@ @mac@", &values).unwrap(),
+        "@core w1 02:00:5e:00:53:01"
+    );
+    assert_eq!(placeholders::fill("clearpart --drives=@disk@", &values), Err("@disk@"));
 }
 
 #[test]
@@ -254,9 +260,14 @@ fn only_whole_public_keys_are_read() {
 #[test]
 fn a_loop_is_told_from_a_stall() {
     let cause = |loads| {
-        let sighting =
-            Sighting { stage: Stage::Loader, serial: 1, address: None, loads, trouble: None };
-        Stage::Loader.stall(Dhcp::Off, Some(&sighting)).0
+        let sighting = BootProgress {
+            stage: BootStage::Loader,
+            serial: 1,
+            address: None,
+            loads,
+            trouble: None,
+        };
+        BootStage::Loader.stall(Dhcp::Off, Some(&sighting)).0
     };
     assert!(
         cause(2).contains("has not asked for its script") && cause(9).contains("again and again")

@@ -6,7 +6,7 @@ use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
-pub struct Caller {
+pub struct RegistryClient {
     pub client: Client,
     /// A name and its password.
     pub login: Option<(String, Secret)>,
@@ -17,7 +17,7 @@ fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
 }
 
-impl Caller {
+impl RegistryClient {
     fn logged_in(&self, request: RequestBuilder) -> RequestBuilder {
         match &self.login {
             Some((user, password)) => request.basic_auth(user, Some(password.expose())),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::state::keyring::Keyring;
-use ironkeel_wire::archive::{Archive, Keys, Lock, Packer, Spool, check_pairs};
+use ironkeel_wire::archive::{Archive, Encryption, Keys, Packer, Spool, check_pairs};
 use tempfile::NamedTempFile;
 
 /// Of a lab cluster that is gone.
@@ -61,7 +61,7 @@ fn only_a_whole_snapshot_of_a_known_format_makes_an_archive() {
     let public = include_str!("fixtures/backup-1.key")
         .lines()
         .find_map(|line| line.strip_prefix("# public key: "));
-    let lock = Lock::recipients(&[public.expect("a recipient").to_owned()]).expect("a lock");
+    let lock = Encryption::recipients(&[public.expect("a recipient").to_owned()]).expect("a lock");
     let pack = |archive: &Archive, bytes: &[u8]| {
         let mut packer = Packer::new(lock.wrap(Vec::new())?, &archive.contents)?;
         bytes.chunks(70_001).try_for_each(|piece| packer.add(piece))?;

@@ -8,7 +8,7 @@ mod common;
 #[path = "../../ironkeel-core/tests/sim/model/mod.rs"]
 mod model;
 
-use ironkeel_core::plan::{self, Intent, Memory, Survey};
+use ironkeel_core::plan::{self, Intent, RenderCache, Survey};
 use ironkeel_core::report::overview;
 use serde_json::json;
 
@@ -28,7 +28,7 @@ fn main() {
 
 fn draw(options: &Options, report: &mut Report) {
     let mut sim = model::Sim::crowd(NODES);
-    let (cluster, mut memory) = (sim.cluster.clone(), Memory::default());
+    let (cluster, mut memory) = (sim.cluster.clone(), RenderCache::default());
     sim.converge(|world| plan::replan(Intent::of(&cluster), world, &mut memory));
     let overview = overview::assess(&Survey::new(Intent::of(&cluster), &sim.world()));
     let answer = json!({"serial": 1, "look": {"overview": overview}}).to_string();

@@ -10,6 +10,7 @@ pub const FAILED: u8 = 1;
 pub const USAGE: u8 = 2;
 pub const CHANGES: u8 = 3;
 
+/// Why a command failed, and its exit status.
 #[derive(Debug)]
 pub struct Failure {
     pub status: u8,

@@ -76,7 +76,7 @@ pub const SHA256_DIGITS: usize = 64;
 
 /// A file on this machine, and the digest that it must have. The node checks that.
 #[derive(Clone, Debug)]
-pub struct Local {
+pub struct LocalFile {
     pub path: PathBuf,
     pub digest: String,
     pub size: u64,
@@ -90,7 +90,7 @@ pub fn cache() -> Result<PathBuf> {
         .join("ironkeel"))
 }
 
-impl Local {
+impl LocalFile {
     pub fn new(path: PathBuf, digest: String) -> Result<Self> {
         let size =
             path.metadata().with_context(|| format!("cannot read {}", path.display()))?.len();

@@ -18,21 +18,21 @@ use crate::state::{self, stored};
 const FORMAT: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Ledger {
+struct ExtraFiles {
     format: u32,
     /// Whether each is in force. Until then it counts as absent, so a run that was killed is made good.
     files: BTreeMap<String, bool>,
 }
 
 fn ledger() -> Result<BTreeMap<String, bool>> {
-    Ok(stored::load::<Ledger>(layout::EXTRAS, FORMAT)?.unwrap_or_default().files)
+    Ok(stored::load::<ExtraFiles>(layout::EXTRAS, FORMAT)?.unwrap_or_default().files)
 }
 
 fn note(path: &str, in_force: Option<bool>) -> Result<()> {
     let mut files = ledger()?;
     files.remove(path);
     files.extend(in_force.map(|state| (path.to_owned(), state)));
-    state::store(layout::EXTRAS, &Ledger { format: FORMAT, files })
+    state::store(layout::EXTRAS, &ExtraFiles { format: FORMAT, files })
 }
 
 fn original(path: &str) -> String {

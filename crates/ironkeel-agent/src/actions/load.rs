@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use ironkeel_core::base::json::items;
 use ironkeel_core::model::kubelet::allocatable::{Capacity, Load, Resources, Space};
 use ironkeel_core::model::{kubelet, layout};
-use ironkeel_core::observed::Unguarded;
+use ironkeel_core::observed::UnguardedKubelet;
 use ironkeel_core::render::spec::File;
 use ironkeel_core::rules::safeguards;
 
@@ -42,14 +42,14 @@ pub fn capacity() -> Capacity {
 }
 
 /// Present if the kubelet has a config that is not known to have every safeguard.
-pub async fn unguarded_kubelet() -> Result<Option<Unguarded>> {
+pub async fn unguarded_kubelet() -> Result<Option<UnguardedKubelet>> {
     let text = disk::read(layout::KUBELET_CONFIG)?;
     let is_ours = Path::new(layout::MEMBERSHIP).exists();
     let Some(text) = text.filter(|text| is_ours && !text.starts_with(safeguards::COMPLETE)) else {
         return Ok(None);
     };
     let load = measure(GLANCE).await.map_err(|error| format!("{error:#}"));
-    Ok(Some(Unguarded::new(kubelet::parse(&text), load)))
+    Ok(Some(UnguardedKubelet::new(kubelet::parse(&text), load)))
 }
 
 /// Fails if `files` hold a kubelet config under which the pods that run here would no longer fit.

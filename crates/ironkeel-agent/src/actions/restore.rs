@@ -13,7 +13,7 @@ use ironkeel_core::model::unit::Unit;
 use ironkeel_core::state::backup::stamp;
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_core::state::record::Record;
-use ironkeel_wire::protocol::{Inspection, Seat, Staging};
+use ironkeel_wire::protocol::{Inspection, RestoredMember, Staging};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use super::incoming::Incoming;
@@ -67,7 +67,7 @@ fn last_line(error: anyhow::Error) -> anyhow::Error {
     anyhow::anyhow!("{}", error.to_string().lines().last().unwrap_or_default())
 }
 
-fn flags(seat: &Seat) -> Vec<String> {
+fn flags(seat: &RestoredMember) -> Vec<String> {
     let members = Vec::from_iter(seat.members.iter().map(|(name, url)| format!("{name}={url}")));
     vec![
         format!("--name={}", seat.name),

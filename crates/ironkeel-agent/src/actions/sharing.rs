@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::artifact::Artifact;
-use ironkeel_wire::protocol::{Offer, SILENCE};
+use ironkeel_wire::protocol::{ArtifactServer, SILENCE};
 use ironkeel_wire::system::CHUNK;
 use ironkeel_wire::unpack::{Hashed, Manifest};
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -41,15 +41,15 @@ struct Ask {
 }
 
 /// Serves the node's complete artifacts until this process ends.
-pub fn offer(address: SocketAddr) -> Result<Offer> {
+pub fn offer(address: SocketAddr) -> Result<ArtifactServer> {
     serve(address, |folder| Ok(artifacts::installed()?.contains(folder)))
 }
 
-pub fn fetch(artifact: &Artifact, manifest: &Manifest, from: &Offer) -> Result<()> {
+pub fn fetch(artifact: &Artifact, manifest: &Manifest, from: &ArtifactServer) -> Result<()> {
     artifacts::install(artifact, |partial| copy(from, artifact.dir(), manifest, partial))
 }
 
-fn serve(address: SocketAddr, is_shared: fn(&str) -> Result<bool>) -> Result<Offer> {
+fn serve(address: SocketAddr, is_shared: fn(&str) -> Result<bool>) -> Result<ArtifactServer> {
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     let (ca, own) = ironkeel_pki::one_off_server(address.ip(), ironkeel_wire::system::now())?;
@@ -71,7 +71,7 @@ fn serve(address: SocketAddr, is_shared: fn(&str) -> Result<bool>) -> Result<Off
             }
         });
     }
-    Ok(Offer { address: listener.local_addr()?, ca, token })
+    Ok(ArtifactServer { address: listener.local_addr()?, ca, token })
 }
 
 fn answer(
@@ -102,7 +102,7 @@ fn answer(
     Ok(out.flush()?)
 }
 
-fn copy(from: &Offer, folder: String, manifest: &Manifest, into: &Path) -> Result<()> {
+fn copy(from: &ArtifactServer, folder: String, manifest: &Manifest, into: &Path) -> Result<()> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(from.ca.as_bytes())?)?;
     let config = ClientConfig::builder_with_provider(default_provider().into())
@@ -175,7 +175,7 @@ fn only_the_right_files_pass_and_only_between_the_right_ends() {
     }
     let listen = || serve(([127, 0, 0, 1], 0).into(), |it| Ok(it.ends_with("shared"))).unwrap();
     let (offer, other, sound) = (listen(), listen(), ironkeel_core::base::digest::of(&content));
-    let get = |from: &Offer, folder: &str, name: &str, digest: &str| {
+    let get = |from: &ArtifactServer, folder: &str, name: &str, digest: &str| {
         let manifest = [(name.to_owned(), (content.len() as u64, digest.to_owned()))].into();
         copy(from, root.path().join(folder).display().to_string(), &manifest, into.path())
     };
@@ -185,8 +185,11 @@ fn only_the_right_files_pass_and_only_between_the_right_ends() {
         (get(&offer, "shared", "file", "0"), "wrong checksum"),
         (get(&offer, "private", "file", &sound), "does not have"),
         (get(&offer, "shared", "../private/file", &sound), "has no file"),
-        (get(&Offer { token: other.token, ..offer.clone() }, "shared", "file", &sound), "token"),
-        (get(&Offer { ca: other.ca, ..offer }, "shared", "file", &sound), "certificate"),
+        (
+            get(&ArtifactServer { token: other.token, ..offer.clone() }, "shared", "file", &sound),
+            "token",
+        ),
+        (get(&ArtifactServer { ca: other.ca, ..offer }, "shared", "file", &sound), "certificate"),
     ] {
         let error = format!("{:#}", outcome.unwrap_err());
         assert!(error.contains(reason), "{error}");

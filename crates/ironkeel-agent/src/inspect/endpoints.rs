@@ -9,9 +9,9 @@ use futures_util::future::select_ok;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::outbound::host_of;
-use ironkeel_core::report::diagnosis::site::{Call, Errand, Stage};
+use ironkeel_core::report::diagnosis::endpoints::{EndpointKind, EndpointProbe, ProbeStage};
 use ironkeel_wire::https;
-use ironkeel_wire::registry::Caller;
+use ironkeel_wire::registry::RegistryClient;
 use reqwest::{Certificate, Client, Identity, Proxy, Response, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::net::{TcpStream, lookup_host};
@@ -22,12 +22,12 @@ use crate::os::disk;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
-type Outcome<T = ()> = Result<T, (Stage, String)>;
+type Outcome<T = ()> = Result<T, (ProbeStage, String)>;
 
-pub async fn run(call: &Call, secrets: &BTreeMap<String, Secret>) -> Outcome {
-    if call.errand == Errand::Runtime {
+pub async fn run(call: &EndpointProbe, secrets: &BTreeMap<String, Secret>) -> Outcome {
+    if call.errand == EndpointKind::Runtime {
         let connected = tokio::net::UnixStream::connect(&call.url).await;
-        return connected.map(drop).map_err(|error| (Stage::Answer, error.to_string()));
+        return connected.map(drop).map_err(|error| (ProbeStage::Answer, error.to_string()));
     }
     let secret = |path: &str| {
         secrets.get(path).map(|it| it.expose().to_owned()).or(disk::read(path).ok().flatten())
@@ -38,18 +38,18 @@ pub async fn run(call: &Call, secrets: &BTreeMap<String, Secret>) -> Outcome {
         }
         None => connect(&call.url).await?,
     }
-    if call.errand == Errand::Proxy {
+    if call.errand == EndpointKind::Proxy {
         return Ok(());
     }
-    let client = client(call, &secret).map_err(|error| (Stage::Tls, format!("{error:#}")))?;
-    let mut caller = Caller { client, login: None };
+    let client = client(call, &secret).map_err(|error| (ProbeStage::Tls, format!("{error:#}")))?;
+    let mut caller = RegistryClient { client, login: None };
     match &call.errand {
-        Errand::Registry(host) => {
+        EndpointKind::Registry(host) => {
             caller.login = secret(layout::REGISTRY_LOGINS).and_then(|text| login(&text, host));
             let root = call.url.find("/v2/").map_or(call.url.as_str(), |at| &call.url[..at + 3]);
             match get(&caller, call, &format!("{root}/")).await {
                 // Pods may bring their own.
-                Err((Stage::Authentication, why))
+                Err((ProbeStage::Authentication, why))
                     if caller.login.is_none() && !why.contains("proxy") =>
                 {
                     Ok(())
@@ -57,7 +57,7 @@ pub async fn run(call: &Call, secrets: &BTreeMap<String, Secret>) -> Outcome {
                 outcome => outcome.map(drop),
             }
         }
-        Errand::Issuer => {
+        EndpointKind::Issuer => {
             let url =
                 format!("{}/.well-known/openid-configuration", call.url.trim_end_matches('/'));
             let named = get(&caller, call, &url).await?.json::<Value>().await.unwrap_or_default();
@@ -65,7 +65,7 @@ pub async fn run(call: &Call, secrets: &BTreeMap<String, Secret>) -> Outcome {
                 "it calls itself {}, and the two must be the same to the letter",
                 named["issuer"]
             );
-            if named["issuer"] == call.url { Ok(()) } else { Err((Stage::Answer, why)) }
+            if named["issuer"] == call.url { Ok(()) } else { Err((ProbeStage::Answer, why)) }
         }
         _ => etcd(&caller, call).await,
     }
@@ -80,9 +80,9 @@ async fn connect(url: &str) -> Outcome {
         .await
         .unwrap_or_else(|_| Err(std::io::Error::other("no name server answers")));
     let addresses: Vec<SocketAddr> =
-        found.map_err(|error| (Stage::Dns, format!("{host}: {error}")))?.collect();
+        found.map_err(|error| (ProbeStage::Dns, format!("{host}: {error}")))?.collect();
     let Some(first) = addresses.first() else {
-        return Err((Stage::Dns, format!("{host} has no address")));
+        return Err((ProbeStage::Dns, format!("{host} has no address")));
     };
     match timeout(
         PATIENCE,
@@ -91,12 +91,15 @@ async fn connect(url: &str) -> Outcome {
     .await
     {
         Ok(Ok(_)) => Ok(()),
-        Ok(Err(error)) => Err((Stage::Tcp, format!("{first}: {error}"))),
-        Err(_) => Err((Stage::Tcp, format!("{first} does not answer"))),
+        Ok(Err(error)) => Err((ProbeStage::Tcp, format!("{first}: {error}"))),
+        Err(_) => Err((ProbeStage::Tcp, format!("{first} does not answer"))),
     }
 }
 
-fn client(call: &Call, secret: &impl Fn(&str) -> Option<String>) -> anyhow::Result<Client> {
+fn client(
+    call: &EndpointProbe,
+    secret: &impl Fn(&str) -> Option<String>,
+) -> anyhow::Result<Client> {
     let (builder, roots) = (
         Client::builder().no_proxy().timeout(2 * PATIENCE),
         Certificate::from_pem_bundle(call.roots.as_bytes())?,
@@ -111,7 +114,9 @@ fn client(call: &Call, secret: &impl Fn(&str) -> Option<String>) -> anyhow::Resu
         let with_login = logins.lines().find_map(|line| line.strip_prefix(&format!("{variable}=")));
         builder = builder.proxy(Proxy::all(with_login.unwrap_or(url))?);
     }
-    if let Some(pem) = secret(layout::EXTERNAL_ETCD_LOGIN).filter(|_| call.errand == Errand::Etcd) {
+    if let Some(pem) =
+        secret(layout::EXTERNAL_ETCD_LOGIN).filter(|_| call.errand == EndpointKind::Etcd)
+    {
         builder = builder.identity(Identity::from_pem(pem.as_bytes())?);
     }
     Ok(builder.build()?)
@@ -125,47 +130,47 @@ fn login(logins: &str, host: &str) -> Option<(String, Secret)> {
     pair.split_once(':').map(|(user, password)| (user.to_owned(), Secret::new(password)))
 }
 
-async fn get(caller: &Caller, call: &Call, url: &str) -> Outcome<Response> {
+async fn get(caller: &RegistryClient, call: &EndpointProbe, url: &str) -> Outcome<Response> {
     let response = caller.get(url, "*/*").await.map_err(|error| match error.downcast_ref() {
         Some(error) => classify(error, call),
-        None => (Stage::Answer, error.to_string()),
+        None => (ProbeStage::Answer, error.to_string()),
     })?;
     match response.status() {
         status if status.is_success() => Ok(response),
         StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-            Err((Stage::Authentication, "the proxy refuses the login".to_owned()))
+            Err((ProbeStage::Authentication, "the proxy refuses the login".to_owned()))
         }
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            Err((Stage::Authentication, format!("the server says {status}")))
+            Err((ProbeStage::Authentication, format!("the server says {status}")))
         }
-        status => Err((Stage::Answer, format!("{url} says {status}"))),
+        status => Err((ProbeStage::Answer, format!("{url} says {status}"))),
     }
 }
 
-fn classify(error: &reqwest::Error, call: &Call) -> (Stage, String) {
+fn classify(error: &reqwest::Error, call: &EndpointProbe) -> (ProbeStage, String) {
     let why = https::cause(error);
     let says = |signs: &[&str]| signs.iter().any(|sign| why.contains(sign));
     if says(&["proxy auth"]) {
-        (Stage::Authentication, "the proxy refuses the login".to_owned())
+        (ProbeStage::Authentication, "the proxy refuses the login".to_owned())
     } else if says(&["tunnel"]) {
-        (Stage::Tcp, format!("the proxy does not connect to it, or refuses the login: {why}"))
+        (ProbeStage::Tcp, format!("the proxy does not connect to it, or refuses the login: {why}"))
     } else if error.is_timeout() {
-        (Stage::Answer, why)
+        (ProbeStage::Answer, why)
     // With TLS 1.3 a server judges its client after the handshake, and may only hang up.
     } else if says(&[
         "alert: BadCertificate",
         "alert: UnknownCA",
         "alert: Certificate",
         "alert: DecryptError",
-    ]) || (call.errand == Errand::Etcd && !error.is_connect())
+    ]) || (call.errand == EndpointKind::Etcd && !error.is_connect())
     {
-        (Stage::Authentication, format!("the server refuses the client's certificate: {why}"))
+        (ProbeStage::Authentication, format!("the server refuses the client's certificate: {why}"))
     } else {
-        (if error.is_connect() { Stage::Tls } else { Stage::Answer }, why)
+        (if error.is_connect() { ProbeStage::Tls } else { ProbeStage::Answer }, why)
     }
 }
 
-async fn etcd(caller: &Caller, call: &Call) -> Outcome {
+async fn etcd(caller: &RegistryClient, call: &EndpointProbe) -> Outcome {
     get(caller, call, &format!("{}/health", call.url)).await?;
     if !call.must_be_empty {
         return Ok(());
@@ -179,6 +184,6 @@ async fn etcd(caller: &Caller, call: &Call) -> Outcome {
     let counted = async { request.send().await?.json::<Value>().await }.await.unwrap_or_default();
     match number(&counted["count"]) {
         0 => Ok(()),
-        keys => Err((Stage::Taken, format!("it has {keys} keys under /registry"))),
+        keys => Err((ProbeStage::Taken, format!("it has {keys} keys under /registry"))),
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::{Activity, Stamp, UnitState};
+use ironkeel_core::observed::{Activity, StartedWith, UnitState};
 use nix::time::ClockId;
 
 use super::{disk, process};
@@ -18,7 +18,7 @@ const RELOAD_OWED: &str = "/run/ironkeel/reload-owed";
 const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,NRestarts,Result,ExecMainStatus,InvocationID,ExecMainStartTimestampMonotonic,DropInPaths";
 const RECALL: Duration = Duration::from_secs(5);
 
-pub struct Shown {
+pub struct UnitProperties {
     /// Its health is not filled in.
     pub state: UnitState,
     /// Differs for each run.
@@ -29,14 +29,14 @@ pub async fn systemctl(args: &[&str]) -> Result<String> {
     process::run("systemctl", args, 120).await
 }
 
-pub async fn show() -> Result<BTreeMap<Unit, Shown>> {
-    Recall::default().show().await
+pub async fn show() -> Result<BTreeMap<Unit, UnitProperties>> {
+    UnitCache::default().show().await
 }
 
 /// What systemd last said of each unit. Asking is most of an observation's cost, so a unit at rest
 /// is asked about only when a sign of it has changed, or after [`RECALL`].
 #[derive(Default)]
-pub struct Recall {
+pub struct UnitCache {
     since: Option<Instant>,
     blocks: BTreeMap<Unit, (Signs, String)>,
 }
@@ -58,12 +58,12 @@ fn is_at_rest((run, _): &Signs, block: &str) -> bool {
     }
 }
 
-impl Recall {
+impl UnitCache {
     pub fn forget(&mut self, unit: Unit) {
         self.blocks.remove(&unit);
     }
 
-    pub async fn show(&mut self) -> Result<BTreeMap<Unit, Shown>> {
+    pub async fn show(&mut self) -> Result<BTreeMap<Unit, UnitProperties>> {
         if self.since.is_none_or(|since| since.elapsed() > RECALL) {
             *self = Self { since: Some(Instant::now()), blocks: BTreeMap::new() };
         }
@@ -82,7 +82,7 @@ impl Recall {
     }
 }
 
-fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, Shown>> {
+fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, UnitProperties>> {
     let mut units = BTreeMap::new();
     let now = Duration::from(ClockId::CLOCK_MONOTONIC.now()?);
     for block in blocks {
@@ -104,7 +104,7 @@ fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, Show
         if get("LoadState") == "not-found" && activity == Activity::Stopped && !enabled {
             continue;
         }
-        let stamp = disk::read(unit.stamp_path())?.map(|text| Stamp::parse(&text));
+        let stamp = disk::read(unit.stamp_path())?.map(|text| StartedWith::parse(&text));
         let state = UnitState {
             activity,
             enabled,
@@ -123,7 +123,7 @@ fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, Show
                 .collect(),
             ..UnitState::default()
         };
-        units.insert(unit, Shown { state, invocation: get("InvocationID").to_owned() });
+        units.insert(unit, UnitProperties { state, invocation: get("InvocationID").to_owned() });
     }
     Ok(units)
 }

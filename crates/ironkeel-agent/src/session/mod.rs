@@ -21,8 +21,8 @@ use ironkeel_core::model::cert::Leaf;
 use ironkeel_core::model::layout;
 use ironkeel_pki::Key;
 use ironkeel_wire::protocol::{
-    HEARTBEAT, Header, Holder, Kind, MARKER, Offer, Reply, Request, SILENCE, VERSION, frame, value,
-    widen_pipe,
+    ArtifactServer, FrameKind, HEARTBEAT, Header, LockOwner, MARKER, Reply, Request, SILENCE,
+    VERSION, frame, value, widen_pipe,
 };
 use ironkeel_wire::system::held;
 use serde_json::Value;
@@ -32,17 +32,18 @@ use tokio::task::spawn_blocking;
 use crate::actions::{addons, artifacts, backups, images, install, reset, restore, sharing};
 use crate::clients::etcd::{self, snapshot};
 use crate::clients::kube;
-use crate::inspect::examine::paths::Ears;
+use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{endpoints, examine, journal, observe, support_files};
 use crate::os::shutdown;
 use crate::state::{self, certs, lock};
 
+/// The state of one operator's connection.
 #[derive(Default)]
 pub struct Session {
     pub cache: observe::Cache,
     lock: Mutex<Option<File>>,
-    ears: Mutex<Option<Ears>>,
-    offer: Mutex<Option<Offer>>,
+    listeners: Mutex<Option<ProbeListeners>>,
+    offer: Mutex<Option<ArtifactServer>>,
     /// New keys whose certificates are being signed.
     keys: Mutex<BTreeMap<Leaf, Key>>,
     secrets: Mutex<BTreeMap<String, Secret>>,
@@ -58,7 +59,7 @@ impl Session {
         held(&self.secrets).clone()
     }
 
-    async fn take_lock(&self, holder: &str) -> Result<Option<Holder>> {
+    async fn take_lock(&self, holder: &str) -> Result<Option<LockOwner>> {
         if held(&self.lock).is_some() {
             return Ok(None);
         }
@@ -89,7 +90,7 @@ pub fn serve(runtime: Runtime) -> Result<()> {
     std::thread::spawn(|| {
         loop {
             std::thread::sleep(HEARTBEAT);
-            send(Kind::Heartbeat, 0, &[]);
+            send(FrameKind::Heartbeat, 0, &[]);
         }
     });
     std::thread::spawn(move || {
@@ -101,7 +102,7 @@ pub fn serve(runtime: Runtime) -> Result<()> {
     runtime.block_on(std::future::pending())
 }
 
-fn send(kind: Kind, id: u32, payload: &[u8]) {
+fn send(kind: FrameKind, id: u32, payload: &[u8]) {
     let mut out = std::io::stdout().lock();
     if out.write_all(&frame(kind, id, payload)).and_then(|()| out.flush()).is_err() {
         shutdown::leave(1);
@@ -110,7 +111,7 @@ fn send(kind: Kind, id: u32, payload: &[u8]) {
 
 fn reply(id: u32, result: Result<Value>) {
     let reply: Reply = result.map_err(|error| format!("{error:#}"));
-    send(Kind::Message, id, &serde_json::to_vec(&reply).unwrap_or_default());
+    send(FrameKind::Message, id, &serde_json::to_vec(&reply).unwrap_or_default());
 }
 
 fn bug(panic: &(dyn Any + Send)) -> anyhow::Error {
@@ -142,11 +143,11 @@ fn read(session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
         session.show_life();
         let id = header.id;
         match header.kind {
-            Kind::Heartbeat => {}
-            Kind::Chunk if payload.is_empty() => drop(uploads.remove(&id)),
+            FrameKind::Heartbeat => {}
+            FrameKind::Chunk if payload.is_empty() => drop(uploads.remove(&id)),
             // An upload that failed has said so already.
-            Kind::Chunk => drop(uploads.get(&id).map(|upload| upload.send(payload))),
-            Kind::Message => match serde_json::from_slice(&payload) {
+            FrameKind::Chunk => drop(uploads.get(&id).map(|upload| upload.send(payload))),
+            FrameKind::Message => match serde_json::from_slice(&payload) {
                 Ok(
                     request
                     @ (Request::Receive { .. } | Request::WriteImage(_) | Request::Stage(_)),
@@ -225,16 +226,16 @@ async fn answer(session: &Session, request: Request) -> Result<Value> {
         Request::Clock => value(Ok(ironkeel_wire::system::now_millis())),
         Request::Examine(brief) => value(examine::node(*brief).await),
         Request::Listen(brief) => {
-            let ears = Ears::open(&brief).await?;
-            *held(&session.ears) = Some(ears);
+            let listeners = ProbeListeners::open(&brief).await?;
+            *held(&session.listeners) = Some(listeners);
             Ok(Value::Null)
         }
         Request::TryPaths(brief) => value(examine::paths::try_all(&brief).await),
         Request::StopListening => {
-            let ears = held(&session.ears).take().context("it was not listening")?;
-            value(ears.close().await)
+            let listeners = held(&session.listeners).take().context("it was not listening")?;
+            value(listeners.close().await)
         }
-        Request::Dossier => value(support_files::collect().await),
+        Request::SupportFiles => value(support_files::collect().await),
         Request::LockHolder => value(lock::holder()),
         Request::RecentLog(unit) => value(journal::recent(unit).await),
         Request::Lock { holder } => value(session.take_lock(&holder).await),

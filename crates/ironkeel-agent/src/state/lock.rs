@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use ironkeel_core::model::layout;
-use ironkeel_wire::protocol::{HEARTBEAT, Holder, SILENCE};
+use ironkeel_wire::protocol::{HEARTBEAT, LockOwner, SILENCE};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -41,7 +41,7 @@ pub fn is_held() -> bool {
 /// The lock, or who holds it. An agent whose operator has vanished ends within [`SILENCE`] and its
 /// grace, and is waited for. One that a signal has stopped cannot end, and is killed once its own
 /// operator must have given it up. That is safe, since an agent may die at any point of a step.
-pub async fn take(holder: &str) -> Result<Result<File, Holder>> {
+pub async fn take(holder: &str) -> Result<Result<File, LockOwner>> {
     let (started, mut first_sign) = (Instant::now(), None);
     loop {
         if let Some(file) = try_take(holder)? {
@@ -51,7 +51,7 @@ pub async fn take(holder: &str) -> Result<Result<File, Holder>> {
         let is_alive = *first_sign.get_or_insert(sign) != sign;
         if is_alive || started.elapsed() > SILENCE + shutdown::GRACE + HEARTBEAT {
             let run = std::fs::read_to_string(layout::LOCK)?;
-            return Ok(Err(Holder { run, silent_process: process().filter(|_| !is_alive) }));
+            return Ok(Err(LockOwner { run, silent_process: process().filter(|_| !is_alive) }));
         }
         let silence = sign.elapsed().unwrap_or_default().max(started.elapsed());
         if let Some(pid) = process().filter(|pid| silence > SILENCE && is_stopped_agent(*pid)) {

@@ -15,7 +15,7 @@ use ironkeel_core::model::unit::ROOT;
 use ironkeel_core::observed::Observation;
 use ironkeel_core::state::keyring::{self, Keyring, Signer};
 use ironkeel_core::state::record::{self, Membership, Record};
-use ironkeel_core::state::rotation::{Progress, Target};
+use ironkeel_core::state::rotation::{RotationProgress, Target};
 use ironkeel_pki::Key;
 use serde::Serialize;
 
@@ -122,7 +122,7 @@ pub fn begin_rotation(targets: BTreeSet<Target>, own: BTreeMap<Authority, Signer
     store(layout::KEYRING, &keys)
 }
 
-pub fn advance_rotation(from: &Progress) -> Result<()> {
+pub fn advance_rotation(from: &RotationProgress) -> Result<()> {
     let mut keys = require_keyring()?;
     let stands = keys.rotation.as_ref().is_some_and(|rotation| rotation.progress == *from);
     ensure!(stands, "the rotation is no longer where the plan found it");

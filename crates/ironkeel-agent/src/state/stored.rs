@@ -14,7 +14,7 @@ use ironkeel_core::model::unit::{ROOT, Unit};
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_core::state::record::{Membership, Record};
 use ironkeel_core::state::stored::{
-    self, CHECKED_FORMAT, Condition, Fields, Read, Sound, read_versioned,
+    self, CHECKED_FORMAT, CopyCondition, Fields, Read, ValidCopy, read_versioned,
 };
 use ironkeel_pki::Key;
 use serde::Deserialize;
@@ -24,7 +24,7 @@ use serde_json::Value;
 use crate::os::disk;
 
 /// The copy that counts, and what is wrong with the pair.
-type Chosen = (Option<Sound<Content>>, Option<Condition>);
+type Chosen = (Option<ValidCopy<Content>>, Option<CopyCondition>);
 
 #[derive(PartialEq)]
 pub enum Content {
@@ -75,12 +75,12 @@ fn read_copy(path: &str, place: &Path) -> Read<Content> {
     };
     if path == layout::IDENTITY_KEY {
         let pem = String::from_utf8(bytes).ok().filter(|pem| Key::from_pem(pem).is_ok());
-        let copy = pem.map(|pem| Sound { content: Content::Pem(pem), serial: Some(0) });
+        let copy = pem.map(|pem| ValidCopy { content: Content::Pem(pem), serial: Some(0) });
         return Some(copy.ok_or_else(|| "it holds no valid key".to_owned()));
     }
-    Some(stored::open(&bytes).and_then(|Sound { content, serial }| {
+    Some(stored::open(&bytes).and_then(|ValidCopy { content, serial }| {
         let is_sound = serial.is_some() || makes_sense(path, &content);
-        let copy = is_sound.then_some(Sound { content: Content::Json(content), serial });
+        let copy = is_sound.then_some(ValidCopy { content: Content::Json(content), serial });
         copy.ok_or_else(|| "a field is missing or invalid".to_owned())
     }))
 }
@@ -92,7 +92,7 @@ pub fn read(path: &str) -> Chosen {
 
 /// Nothing if the node has no sound copy. It fails if a newer Ironkeel wrote the file.
 pub fn sound<T: DeserializeOwned>(path: &str, format: u32) -> Result<Option<T>> {
-    let Some(Sound { content: Content::Json(mut fields), .. }) = read(path).0 else {
+    let Some(ValidCopy { content: Content::Json(mut fields), .. }) = read(path).0 else {
         return Ok(None);
     };
     // The first two formats differ only in the checksum, and in fields that have defaults.
@@ -106,7 +106,7 @@ pub fn sound<T: DeserializeOwned>(path: &str, format: u32) -> Result<Option<T>> 
 /// Like [`sound`], and it also fails if the file is lost: that is not the same as absent.
 pub fn load<T: DeserializeOwned>(path: &str, format: u32) -> Result<Option<T>> {
     match sound(path, format)? {
-        None if let (_, Some(Condition::Lost(why))) = read(path) => match path {
+        None if let (_, Some(CopyCondition::Lost(why))) = read(path) => match path {
             layout::MEMBERSHIP | layout::RECORD | layout::KEYRING => {
                 bail!("cannot use {path}: {why}; see `ironkeel doctor`")
             }

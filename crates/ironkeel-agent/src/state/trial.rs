@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::Stamp;
+use ironkeel_core::observed::StartedWith;
 use ironkeel_core::render::spec::{Content, File};
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,8 @@ fn load(unit: Unit) -> Result<Option<Before>> {
 
 /// Saves what `replacing` will overwrite. What an unfinished trial saved is the last that worked, and stays.
 pub fn begin(unit: Unit, replacing: &[File]) -> Result<()> {
-    let stamp = disk::read(unit.stamp_path())?.map(|text| Stamp::parse(&text)).unwrap_or_default();
+    let stamp =
+        disk::read(unit.stamp_path())?.map(|text| StartedWith::parse(&text)).unwrap_or_default();
     let first = Before { format: FORMAT, files: Vec::new(), inputs: stamp.inputs };
     let Before { mut files, inputs, .. } = load(unit)?.unwrap_or(first);
     for File { path, .. } in replacing {

@@ -5,11 +5,11 @@ pub mod packet;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use ironkeel_core::model::boot::Dhcp;
-use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::install::stage::BootStage;
 
 use crate::loader::Loader;
 use crate::site::{Discovery, Lease, Site};
-use crate::watch::{Stranger, Watch};
+use crate::watch::{UnknownMachine, Watch};
 use packet::{Packet, kind, option};
 
 pub const SERVER_PORT: u16 = 67;
@@ -83,7 +83,7 @@ pub fn answer(
         (Some(known), _)
             if asked == kind::DISCOVER && booting.as_ref().is_some_and(|it| !it.is_ipxe) =>
         {
-            watch.reached(&known.name, Stage::Dhcp, None);
+            watch.reached(&known.name, BootStage::Dhcp, None);
         }
         _ => {}
     }
@@ -161,11 +161,11 @@ fn stranger(
         .filter(|id| id.iter().any(|byte| *byte != 0))
         .map(hex::encode)
         .unwrap_or_default();
-    let index = watch.discover(Stranger {
+    let index = watch.discover(UnknownMachine {
         mac: mac.to_owned(),
         architecture,
         uuid,
-        ..Stranger::default()
+        ..UnknownMachine::default()
     })?;
     let Discovery::On(range) = site.discovery else { return None };
     let is_free = |address: &Ipv4Addr| {

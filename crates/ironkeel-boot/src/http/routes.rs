@@ -6,13 +6,13 @@ use std::path::Path;
 
 use bytes::Bytes;
 use ironkeel_core::model::artifact::Arch;
-use ironkeel_core::plan::install::stage::Stage;
-use ironkeel_core::state::boot::Phase;
+use ironkeel_core::plan::install::stage::BootStage;
+use ironkeel_core::state::boot::InstallPhase;
 
 use crate::script;
 use crate::shared::Shared;
 use crate::site::{Known, Served};
-use crate::watch::Stranger;
+use crate::watch::UnknownMachine;
 
 pub enum Content<'a> {
     Text(String),
@@ -50,27 +50,27 @@ fn choose_script(shared: &Shared, peer: IpAddr, query: &str) -> anyhow::Result<S
         if mac.len() == 17 && hex::decode(mac.replace(':', "")).is_ok_and(|bytes| bytes.len() == 6)
         {
             let (vendor, serial) = (field("vendor"), field("serial"));
-            watch.discover(Stranger {
+            watch.discover(UnknownMachine {
                 mac,
                 architecture: arch.to_string(),
                 vendor,
                 serial,
-                ..Stranger::default()
+                ..UnknownMachine::default()
             });
         }
         return Ok(script::FALL_THROUGH.to_owned());
     };
     let state = store.read().inspect_err(|error| watch.trouble(name, format!("{error:#}")))?;
-    match (payload, state.machines.get(name).filter(|entry| entry.phase == Phase::Armed)) {
+    match (payload, state.machines.get(name).filter(|entry| entry.phase == InstallPhase::Armed)) {
         (_, Some(entry)) if !admits(shared, known, &entry.ticket, peer) => {}
         (Some(payload), Some(_)) if payload.arch != arch => {
             watch.trouble(name, format!("it is {arch}, and its profile is for {}", payload.arch));
         }
         (Some(payload), Some(entry)) => {
-            watch.reached(name, Stage::Kernel, Some(peer));
+            watch.reached(name, BootStage::Kernel, Some(peer));
             return Ok(script::install(site, payload, &entry.ticket));
         }
-        _ => watch.reached(name, Stage::Rebooting, None),
+        _ => watch.reached(name, BootStage::Rebooting, None),
     }
     Ok(script::FALL_THROUGH.to_owned())
 }
@@ -89,7 +89,7 @@ fn part<'a>(shared: &'a Shared, peer: IpAddr, ticket: &str, part: &str) -> Route
     let Shared { site, watch, store } = shared;
     let state = store.read()?;
     let holder =
-        state.machines.iter().find(|(_, it)| it.ticket == ticket && it.phase != Phase::Done);
+        state.machines.iter().find(|(_, it)| it.ticket == ticket && it.phase != InstallPhase::Done);
     let known = holder.and_then(|(name, _)| site.machines.iter().find(|known| known.name == *name));
     let Some(known @ Known { name, payload: Some(payload), .. }) = known else { return Ok(None) };
     // The site's DHCP server may give the booted system another address than it gave iPXE, and an
@@ -104,8 +104,8 @@ fn part<'a>(shared: &'a Shared, peer: IpAddr, ticket: &str, part: &str) -> Route
     }
     // From here the user's installer may erase the disk, so the next boot must not lead to it again.
     let begin = || {
-        watch.reached(name, Stage::Installing, Some(peer));
-        store.update(|state| state.advance(name, Phase::Written, None))
+        watch.reached(name, BootStage::Installing, Some(peer));
+        store.update(|state| state.advance(name, InstallPhase::Written, None))
     };
     let initrd = part
         .strip_prefix("initrd")
@@ -114,7 +114,7 @@ fn part<'a>(shared: &'a Shared, peer: IpAddr, ticket: &str, part: &str) -> Route
         ("kernel", _) => Some(Content::File(&payload.kernel)),
         ("rootfs", _) => payload.rootfs.as_deref().map(Content::File),
         ("ignition", Served::Ignition(text)) => {
-            watch.reached(name, Stage::Live, Some(peer));
+            watch.reached(name, BootStage::Live, Some(peer));
             Some(Content::Text(text.clone()))
         }
         ("answers", Served::Answers(Some(text))) => {
@@ -161,7 +161,7 @@ mod tests {
             Known { name: name.to_owned(), macs, lease, payload: Some(payload) }
         };
         let machines = vec![known("open"), known("done")];
-        store.update(|state| state.advance("done", Phase::Done, None)).unwrap();
+        store.update(|state| state.advance("done", InstallPhase::Done, None)).unwrap();
         let site = Site {
             interface: String::new(),
             net: "203.0.113.2/24".parse().unwrap(),
@@ -206,7 +206,7 @@ mod tests {
             let seen = shared.watch.seen().clone();
             assert_eq!(
                 (seen.nodes["open"].stage, seen.nodes["open"].address),
-                (Stage::Kernel, Some(own))
+                (BootStage::Kernel, Some(own))
             );
             assert_eq!(seen.turned_away["open"], other);
             assert_eq!(gets(other, "/install/open/ignition"), dhcp != Dhcp::Server);

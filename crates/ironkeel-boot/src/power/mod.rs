@@ -19,7 +19,7 @@ use redfish::Redfish;
 const SETTLE: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Order {
+enum PowerAction {
     On,
     Off,
     Status,
@@ -54,8 +54,8 @@ impl Switch {
         }))
     }
 
-    /// For [`Order::Status`], gives whether it is on, unless it is in between.
-    async fn order(&self, order: Order) -> Result<Option<bool>> {
+    /// For [`PowerAction::Status`], gives whether it is on, unless it is in between.
+    async fn order(&self, order: PowerAction) -> Result<Option<bool>> {
         match &self.0 {
             Driver::Redfish(redfish) => redfish.order(order).await,
             Driver::Program(program) => program.order(order).await,
@@ -66,7 +66,9 @@ impl Switch {
     async fn settle(&self, wanted: Option<bool>) -> Result<bool> {
         let deadline = Instant::now() + SETTLE;
         while Instant::now() < deadline {
-            if let Some(is_on) = self.order(Order::Status).await?.filter(|it| wanted != Some(!it)) {
+            if let Some(is_on) =
+                self.order(PowerAction::Status).await?.filter(|it| wanted != Some(!it))
+            {
                 return Ok(is_on);
             }
             sleep(Duration::from_secs(1)).await;
@@ -81,7 +83,7 @@ impl Switch {
     /// Some BMCs refuse to do what is done already, so that is not asked.
     pub async fn set(&self, on: bool) -> Result<()> {
         if self.is_on().await? != on {
-            self.order(if on { Order::On } else { Order::Off }).await?;
+            self.order(if on { PowerAction::On } else { PowerAction::Off }).await?;
             self.settle(Some(on)).await?;
         }
         Ok(())
@@ -91,7 +93,7 @@ impl Switch {
     pub async fn cycle(&self, from_network: bool) -> Result<()> {
         self.set(false).await?;
         if from_network {
-            self.order(Order::Netboot).await?;
+            self.order(PowerAction::Netboot).await?;
         }
         self.set(true).await
     }

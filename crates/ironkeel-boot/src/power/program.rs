@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use ironkeel_core::base::secret::Secret;
 use tokio::process::Command;
 
-use super::Order;
+use super::PowerAction;
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -43,7 +43,7 @@ impl Program {
         }
     }
 
-    pub(super) async fn order(&self, order: Order) -> Result<Option<bool>> {
+    pub(super) async fn order(&self, order: PowerAction) -> Result<Option<bool>> {
         let (name, args) = self.words.split_first().context("the command is empty")?;
         let mut command =
             Command::new(if name.contains('/') { self.folder.join(name) } else { name.into() });
@@ -65,7 +65,7 @@ impl Program {
         }
         let printed = String::from_utf8_lossy(&output.stdout).to_lowercase();
         match printed.split_whitespace().last() {
-            _ if order != Order::Status => Ok(None),
+            _ if order != PowerAction::Status => Ok(None),
             Some(word @ ("on" | "off")) => Ok(Some(word == "on")),
             _ => bail!("asked for the status, {name} did not end with the word `on` or `off`"),
         }

@@ -10,7 +10,7 @@ use reqwest::header::{ETAG, HeaderValue, IF_MATCH};
 use reqwest::{Client, ClientBuilder, Method, StatusCode, Url};
 use serde_json::{Value, json};
 
-use super::Order;
+use super::PowerAction;
 use super::pin::Pin;
 
 const LARGEST_ANSWER: usize = 1 << 20;
@@ -73,24 +73,24 @@ impl Redfish {
         Ok(url)
     }
 
-    pub(super) async fn order(&self, order: Order) -> Result<Option<bool>> {
+    pub(super) async fn order(&self, order: PowerAction) -> Result<Option<bool>> {
         let path = self.system.path();
         let (system, tag) = self.call(Method::GET, path, None, None).await?;
         let usual = format!("{}/Actions/ComputerSystem.Reset", path.trim_end_matches('/'));
         let reset = system["Actions"]["#ComputerSystem.Reset"]["target"].as_str().unwrap_or(&usual);
         match order {
-            Order::Status => {
+            PowerAction::Status => {
                 let state =
                     system["PowerState"].as_str().context("the system has no PowerState")?;
                 return Ok(["On", "Off"].contains(&state).then_some(state == "On"));
             }
-            Order::On => {
+            PowerAction::On => {
                 self.call(Method::POST, reset, Some(json!({"ResetType": "On"})), None).await?
             }
-            Order::Off => {
+            PowerAction::Off => {
                 self.call(Method::POST, reset, Some(json!({"ResetType": "ForceOff"})), None).await?
             }
-            Order::Netboot => {
+            PowerAction::Netboot => {
                 let boot =
                     json!({"BootSourceOverrideEnabled": "Once", "BootSourceOverrideTarget": "Pxe"});
                 self.call(Method::PATCH, path, Some(json!({"Boot": boot})), tag).await?

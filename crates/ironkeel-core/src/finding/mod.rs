@@ -13,6 +13,8 @@ pub enum Severity {
     Warning,
 }
 
+/// Something that is wrong or needs attention, with its cause and its fix. It is also Ironkeel's
+/// error type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// Stable, for scripts.

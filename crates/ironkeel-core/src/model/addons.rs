@@ -2,31 +2,33 @@
 
 use std::fmt;
 
-use super::outbound::Reference;
+use super::outbound::ImageReference;
 
 /// The add-on that `oidc.bindings` makes.
 pub const SIGN_IN: &str = "oidc";
 
-/// As in the file.
+/// An entry of `addons`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Addon {
     pub name: String,
     pub namespace: String,
     pub seconds: u64,
-    pub source: Source,
+    pub source: AddonSource,
 }
 
+/// The manifests or the chart of an add-on. Paths are as written.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum AddonSource {
     Manifests(Vec<String>),
     Chart { chart: Chart, values: Vec<String> },
 }
 
+/// Where a Helm chart comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Chart {
     Local(String),
     Repository { url: String, name: String, version: String },
-    Registry(Reference),
+    Registry(ImageReference),
 }
 
 impl fmt::Display for Chart {

@@ -25,11 +25,12 @@ use crate::base::version::Pins;
 use crate::finding::Finding;
 use boot::Boot;
 use cert::{ADMIN_GROUP, Authority, San};
-pub use network::{Backend, Network, Stack};
-pub use node::{Node, Role, Shape, Ssh, Taint};
+pub use network::{Backend, FamilyRanges, Network};
+pub use node::{LabelsAndTaints, Node, Role, Ssh, Taint};
 use site::Site;
 use unit::Unit;
 
+/// The cluster that `cluster.yaml` describes, validated and with every default filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub name: String,
@@ -40,10 +41,10 @@ pub struct Cluster {
     /// CAs of the user's own, for a first install or a rotation.
     pub authorities: BTreeMap<Authority, KeyFiles>,
     pub admin_generation: u16,
-    pub backup: backup::Policy,
+    pub backup: backup::BackupPolicy,
     /// The user's secrets that nodes need, by the path of the file that each becomes. Whoever can
     /// read files fills it in.
-    pub supplies: BTreeMap<String, Supply>,
+    pub supplies: BTreeMap<String, SuppliedSecret>,
     pub extra_args: BTreeMap<Unit, Args>,
     /// Laid over the rendered KubeletConfiguration.
     pub kubelet_config: serde_json::Map<String, serde_json::Value>,
@@ -58,13 +59,14 @@ pub struct Cluster {
     /// Whether the hosts' own updaters are kept from rebooting them.
     pub holds_reboots: bool,
     /// Present if reboots are automatic.
-    pub reboots: Option<reboots::Settings>,
+    pub reboots: Option<reboots::RebootSettings>,
     pub boot: Boot,
     pub site: Site,
     /// In name order, so that the order in the file changes nothing.
     pub nodes: Vec<Node>,
 }
 
+/// How many nodes a change may take down at once, and how long a drain may take.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rollout {
     pub max_unavailable: usize,
@@ -74,12 +76,14 @@ pub struct Rollout {
 /// Flags without their dashes. Each value is one occurrence.
 pub type Args = BTreeMap<String, Vec<String>>;
 
+/// Where downloads come from instead of upstream.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mirror {
     Url(String),
     Folder(String),
 }
 
+/// How clients reach the Kubernetes API.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Api {
     pub vip: Option<IpAddr>,
@@ -107,7 +111,7 @@ pub struct PublicCertificate {
 
 /// What became of reading one of the user's secrets.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Supply {
+pub enum SuppliedSecret {
     Read {
         digest: String,
     },
@@ -116,6 +120,7 @@ pub enum Supply {
     Unfit(Finding),
 }
 
+/// Where a secret is read from, since the file never holds one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SecretSource {

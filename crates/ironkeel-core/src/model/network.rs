@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The address ranges of pods and Services, and the pod network that carries them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Network {
@@ -18,19 +19,19 @@ pub struct Network {
     pub backend: Backend,
     /// The other family, with dual stack.
     #[serde(default)]
-    pub second: Option<Stack>,
+    pub second: Option<FamilyRanges>,
 }
 
 /// The ranges of one address family.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stack {
+pub struct FamilyRanges {
     pub pod_subnet: IpNet,
     pub service_subnet: IpNet,
     pub node_prefix: u8,
 }
 
-impl Stack {
+impl FamilyRanges {
     pub fn is_ipv6(&self) -> bool {
         self.pod_subnet.addr().is_ipv6()
     }
@@ -56,13 +57,13 @@ impl fmt::Display for Backend {
 }
 
 impl Network {
-    pub fn stacks(&self) -> impl Iterator<Item = Stack> + use<> {
+    pub fn stacks(&self) -> impl Iterator<Item = FamilyRanges> + use<> {
         let Self { pod_subnet, service_subnet, node_prefix, .. } = *self;
-        [Stack { pod_subnet, service_subnet, node_prefix }].into_iter().chain(self.second)
+        [FamilyRanges { pod_subnet, service_subnet, node_prefix }].into_iter().chain(self.second)
     }
 
     /// One value of each stack, as flags take them.
-    pub fn joined<T: ToString>(&self, pick: impl Fn(Stack) -> T) -> String {
+    pub fn joined<T: ToString>(&self, pick: impl Fn(FamilyRanges) -> T) -> String {
         Vec::from_iter(self.stacks().map(|stack| pick(stack).to_string())).join(",")
     }
 

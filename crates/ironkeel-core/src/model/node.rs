@@ -31,6 +31,7 @@ impl fmt::Display for Role {
     }
 }
 
+/// One machine of the cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: String,
@@ -49,6 +50,7 @@ pub struct Node {
     pub ssh: Ssh,
 }
 
+/// A taint of a Node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Taint {
     pub key: String,
@@ -112,7 +114,7 @@ impl Node {
 
 /// A Node's labels and taints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct LabelsAndTaints {
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
 }

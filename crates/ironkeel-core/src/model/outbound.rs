@@ -9,6 +9,7 @@ use super::boot::Login;
 use super::{Cluster, Node};
 use crate::base::secret::Secret;
 
+/// The HTTP proxy through which nodes reach the outside.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proxy {
     pub http: Option<String>,
@@ -100,6 +101,7 @@ fn is_excepted(host: &str, exceptions: &[String]) -> bool {
 
 pub const DOCKER_HUB: &str = "docker.io";
 
+/// An image registry, with its mirrors, CA and login.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registry {
     pub host: String,
@@ -127,14 +129,14 @@ impl Registry {
 
 /// An image, or a chart in a registry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Reference {
+pub struct ImageReference {
     pub host: String,
     pub repository: String,
     pub tag: Option<String>,
     pub digest: Option<String>,
 }
 
-impl Reference {
+impl ImageReference {
     /// With the defaults that a runtime fills in.
     pub fn parse(text: &str) -> Option<Self> {
         let (rest, digest) =
@@ -173,7 +175,7 @@ impl Reference {
 }
 
 /// As a runtime looks it up: a digest takes the tag's place.
-impl fmt::Display for Reference {
+impl fmt::Display for ImageReference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mark = if self.digest.is_some() { '@' } else { ':' };
         write!(f, "{}/{}{mark}{}", self.host, self.repository, self.version())
@@ -183,7 +185,7 @@ impl fmt::Display for Reference {
 #[test]
 fn a_reference_gets_the_defaults_of_a_runtime() {
     let digest = format!("sha256:{}", "a".repeat(64));
-    let full = |text: &str| Reference::parse(text).map(|it| it.to_string());
+    let full = |text: &str| ImageReference::parse(text).map(|it| it.to_string());
     for (short, long) in [
         ("nginx", "docker.io/library/nginx:latest".to_owned()),
         ("team/app:1.2", "docker.io/team/app:1.2".to_owned()),

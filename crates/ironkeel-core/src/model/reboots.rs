@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The version of [`Settings`].
+/// The version of [`RebootSettings`].
 pub const FORMAT: u32 = 1;
 
-/// The same on every node, and there only while reboots are automatic.
+/// The settings of unattended reboots. Every node has the same, and only while reboots are
+/// automatic.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Settings {
+pub struct RebootSettings {
     pub format: u32,
     pub window: Option<Window>,
     pub allow_empty_dir_loss: bool,
@@ -20,7 +21,7 @@ pub struct Settings {
     pub drain_seconds: i64,
 }
 
-impl Settings {
+impl RebootSettings {
     pub fn is_open(&self, now: i64) -> bool {
         self.window.as_ref().is_none_or(|window| window.contains(now))
     }
@@ -47,6 +48,7 @@ impl Day {
         [Self::Mon, Self::Tue, Self::Wed, Self::Thu, Self::Fri, Self::Sat, Self::Sun];
 }
 
+/// The weekly times, in UTC, at which a reboot may start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Window {

@@ -41,12 +41,12 @@ pub struct Site {
     pub kubelet_configs: BTreeMap<String, Map<String, Value>>,
     pub bundle: Bundle,
     /// What became of reading each of [`Self::sources`]. Whoever can read files fills it in.
-    pub texts: BTreeMap<(Form, String), Result<String, Finding>>,
+    pub texts: BTreeMap<(FileKind, String), Result<String, Finding>>,
 }
 
 /// What a file of the user's must hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Form {
+pub enum FileKind {
     Certificates,
     /// One YAML object of this kind.
     Object(&'static str),
@@ -54,8 +54,8 @@ pub enum Form {
     Text,
 }
 
-pub const AUDIT_POLICY: Form = Form::Object("Policy");
-pub const ADMISSION: Form = Form::Object("AdmissionConfiguration");
+pub const AUDIT_POLICY: FileKind = FileKind::Object("Policy");
+pub const ADMISSION: FileKind = FileKind::Object("AdmissionConfiguration");
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Oidc {
@@ -121,13 +121,13 @@ pub struct PodSecurity {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bundle {
-    pub images: Vec<outbound::Reference>,
+    pub images: Vec<outbound::ImageReference>,
     pub architectures: BTreeSet<Arch>,
 }
 
 impl Site {
     /// The files whose text goes to the nodes, each with the key that names it.
-    pub fn sources(&self) -> Vec<(&'static str, Form, &String)> {
+    pub fn sources(&self) -> Vec<(&'static str, FileKind, &String)> {
         let cas = self.trusted_cas.iter().map(|path| ("trustedCAs", path));
         let cas = cas
             .chain(self.oidc.iter().flat_map(|oidc| &oidc.ca).map(|path| ("oidc.ca", path)))
@@ -135,7 +135,7 @@ impl Site {
             .chain(
                 self.registries.iter().flat_map(|it| &it.ca).map(|path| ("registries.ca", path)),
             );
-        cas.map(|(key, path)| (key, Form::Certificates, path))
+        cas.map(|(key, path)| (key, FileKind::Certificates, path))
             .chain(
                 self.audit_policy.iter().map(|path| ("kubernetes.auditPolicy", AUDIT_POLICY, path)),
             )
@@ -144,12 +144,12 @@ impl Site {
                     .iter()
                     .map(|path| ("kubernetes.admissionConfig", ADMISSION, path)),
             )
-            .chain(self.extras.iter().map(|extra| ("source", Form::Text, &extra.source)))
+            .chain(self.extras.iter().map(|extra| ("source", FileKind::Text, &extra.source)))
             .collect()
     }
 
     /// Empty if it could not be read, which no plan gets past.
-    pub fn text(&self, form: Form, path: &str) -> &str {
+    pub fn text(&self, form: FileKind, path: &str) -> &str {
         self.texts
             .get(&(form, path.to_owned()))
             .and_then(|read| read.as_deref().ok())
@@ -162,6 +162,10 @@ impl Site {
 
     /// Those of `trustedCAs`, and then that of `own`, in PEM.
     pub fn trust(&self, own: Option<&String>) -> String {
-        self.trusted_cas.iter().chain(own).map(|path| self.text(Form::Certificates, path)).collect()
+        self.trusted_cas
+            .iter()
+            .chain(own)
+            .map(|path| self.text(FileKind::Certificates, path))
+            .collect()
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::artifact::Program;
 use super::layout;
 
-/// In the order in which they come up, and in which changes roll through a cluster.
+/// A systemd unit that Ironkeel runs. They are listed in the order in which they start, and in
+/// which changes reach them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Unit {

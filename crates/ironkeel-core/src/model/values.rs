@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 
 use super::cert::San;
-use super::outbound::Reference;
+use super::outbound::ImageReference;
 use super::{Mirror, Taint};
 use crate::base::version::{KUBERNETES_MINORS, Version};
 
@@ -131,8 +131,8 @@ pub fn registry(text: &str) -> Parsed<String> {
     }
 }
 
-pub fn image(text: &str) -> Parsed<Reference> {
-    Reference::parse(text).map_or_else(
+pub fn image(text: &str) -> Parsed<ImageReference> {
+    ImageReference::parse(text).map_or_else(
         || {
             wrong(
                 format!("`{text}` is not an image's name"),

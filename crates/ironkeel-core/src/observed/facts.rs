@@ -40,7 +40,7 @@ pub struct Facts {
     pub lacks_logind: bool,
     pub capacity: Capacity,
     /// Present if its kubelet's config is not known to have every safeguard.
-    pub unguarded_kubelet: Option<Unguarded>,
+    pub unguarded_kubelet: Option<UnguardedKubelet>,
     pub cgroup_v2: bool,
     pub can_lower_oom_scores: bool,
     /// A resolver file that names a server which pods can reach, which a loopback stub is not.
@@ -65,13 +65,13 @@ impl Facts {
 
 /// A kubelet whose config may lack some safeguards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unguarded {
+pub struct UnguardedKubelet {
     /// Its reservations and thresholds.
     pub config: Fields,
     pub load: Probe<Load>,
 }
 
-impl Unguarded {
+impl UnguardedKubelet {
     /// Keeps only the fields that matter here, since others may hold secrets.
     pub fn new(mut config: Fields, load: Probe<Load>) -> Self {
         config.retain(|field, _| [EVICTION_HARD, KUBE_RESERVED].contains(&field.as_str()));

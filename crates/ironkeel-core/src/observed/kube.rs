@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::pods::{Cordon, Tenant};
+use super::pods::{Cordon, EvictablePod};
 use super::volumes::LocalVolume;
 use crate::base::json::{items, seconds};
-use crate::model::{Shape, Taint};
-use crate::state::record::Carried;
+use crate::model::{LabelsAndTaints, Taint};
+use crate::state::record::ManualNodeSettings;
 
+/// The parts of the Kubernetes API that the planner needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiView {
@@ -19,15 +20,16 @@ pub struct ApiView {
     pub objects: BTreeMap<String, Value>,
     pub dns_pods: Vec<PodView>,
     /// The pods that drains would move. They are listed only when a plan asks for them.
-    pub tenants: Option<Vec<Tenant>>,
+    pub tenants: Option<Vec<EvictablePod>>,
     /// Listed whenever the pods are.
     pub volumes: Option<Vec<LocalVolume>>,
     /// The node that has the turn for an unattended reboot.
     pub rebooting: Option<String>,
     /// Listed only while a rotation may have to restart them.
-    pub holders: Option<Vec<super::pods::Holder>>,
+    pub holders: Option<Vec<super::pods::CredentialPod>>,
 }
 
+/// The parts of a Node that the planner needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeView {
@@ -41,21 +43,21 @@ pub struct NodeView {
     /// Conditions such as DiskPressure that hold.
     pub pressures: Vec<String>,
     pub cordon: Option<Cordon>,
-    pub shape: Shape,
+    pub shape: LabelsAndTaints,
     /// The labels and taints that Ironkeel put there, and so may take away.
-    pub owned: Shape,
+    pub owned: LabelsAndTaints,
 }
 
 /// A deprecated API that a client has called since its API server started.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Deprecated {
+pub struct DeprecatedApi {
     /// As in `flowschemas.flowcontrol.apiserver.k8s.io/v1beta3`.
     pub api: String,
     /// The first Kubernetes minor without it.
     pub removed_in: u32,
 }
 
-impl Deprecated {
+impl DeprecatedApi {
     /// From an API server's metrics. Those with no date for removal are left out.
     pub fn read(metrics: &str) -> BTreeSet<Self> {
         let read = |line: &str| {
@@ -76,7 +78,7 @@ impl Deprecated {
     }
 }
 
-impl Carried {
+impl ManualNodeSettings {
     /// Leaves out what Ironkeel, the kubelet and the node controller set by themselves.
     pub fn of(view: &NodeView) -> Self {
         let is_automatic = |key: &str| {
@@ -146,7 +148,7 @@ impl NodeView {
                 })
                 .collect(),
             cordon: Cordon::of(node),
-            shape: Shape {
+            shape: LabelsAndTaints {
                 labels: serde_json::from_value(meta["labels"].clone()).unwrap_or_default(),
                 taints: serde_json::from_value(node["spec"]["taints"].clone()).unwrap_or_default(),
             },
@@ -159,14 +161,14 @@ impl NodeView {
         self.error.is_none() && self.cordon.is_none()
     }
 
-    pub fn has_shape(&self, wanted: &Shape) -> bool {
+    pub fn has_shape(&self, wanted: &LabelsAndTaints) -> bool {
         self.owned == *wanted
             && wanted.taints.is_subset(&self.shape.taints)
             && wanted.labels.iter().all(|(key, value)| self.shape.labels.get(key) == Some(value))
     }
 }
 
-impl Shape {
+impl LabelsAndTaints {
     /// Gives `node` this shape, and leaves alone what others put there.
     pub fn impose(&self, node: &mut Value) {
         let NodeView { owned, shape, .. } = NodeView::read(node);
@@ -186,6 +188,7 @@ impl Shape {
     }
 }
 
+/// A pod's name and place, and why it is not ready.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PodView {
     pub namespace: String,
@@ -286,7 +289,7 @@ mod tests {
             value: String::new(),
             effect: "NoSchedule".to_owned(),
         };
-        let shape = |key: &str| Shape {
+        let shape = |key: &str| LabelsAndTaints {
             labels: [(key.to_owned(), "1".to_owned())].into(),
             taints: [taint(key)].into(),
         };
@@ -294,7 +297,7 @@ mod tests {
             json!({"metadata": {"labels": {"theirs": "1"}}, "spec": {"taints": [taint("theirs")]}});
         shape("old").impose(&mut node);
         assert!(NodeView::read(&node).has_shape(&shape("old")));
-        assert!(!NodeView::read(&node).has_shape(&Shape::default()));
+        assert!(!NodeView::read(&node).has_shape(&LabelsAndTaints::default()));
 
         shape("new").impose(&mut node);
         assert_eq!(node["metadata"]["labels"], json!({"new": "1", "theirs": "1"}));
@@ -308,11 +311,13 @@ mod tests {
                 "apiserver_requested_deprecated_apis{{group=\"{group}\",removed_release=\"{removed}\",resource=\"things\",subresource=\"\",version=\"v1beta1\"}} 1\n"
             )
         };
-        let found =
-            Deprecated::read(&(line("example.test", "1.35") + &line("", "") + "other_metric 1\n"));
+        let found = DeprecatedApi::read(
+            &(line("example.test", "1.35") + &line("", "") + "other_metric 1\n"),
+        );
         assert_eq!(
             found,
-            [Deprecated { api: "things.example.test/v1beta1".to_owned(), removed_in: 35 }].into()
+            [DeprecatedApi { api: "things.example.test/v1beta1".to_owned(), removed_in: 35 }]
+                .into()
         );
     }
 

@@ -18,22 +18,23 @@ use crate::model::unit::Unit;
 use crate::services::{BalancerStatus, NodeStatus};
 use crate::state::keyring::KeyringInfo;
 use crate::state::record::{Member, Membership, Record};
-use crate::state::stored::Condition;
-pub use facts::Unguarded;
-use kube::{ApiView, Deprecated};
+use crate::state::stored::CopyCondition;
+pub use facts::UnguardedKubelet;
+use kube::{ApiView, DeprecatedApi};
 
 pub use facts::Facts;
 
 /// An answer, or why there is none.
 pub type Probe<T> = Result<T, String>;
 
+/// Everything that was observed in one round: each host, and the Kubernetes API.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct World {
     /// By node name. The error says why a node could not be observed.
     pub hosts: BTreeMap<String, Result<Observation, Finding>>,
     pub api: Probe<ApiView>,
     /// The deprecated APIs that clients have used. It is asked for only before an upgrade.
-    pub deprecated: Option<BTreeSet<Deprecated>>,
+    pub deprecated: Option<BTreeSet<DeprecatedApi>>,
 }
 
 impl World {
@@ -67,6 +68,7 @@ impl World {
     }
 }
 
+/// What the agent found on one host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Observation {
@@ -78,7 +80,7 @@ pub struct Observation {
     pub record: Option<Record>,
     pub keyring: Option<KeyringInfo>,
     /// The state files that are not two equal, checked copies, by path.
-    pub state: BTreeMap<String, Condition>,
+    pub state: BTreeMap<String, CopyCondition>,
     /// The folders of the artifacts that are in place.
     pub artifacts: BTreeSet<String>,
     pub files: BTreeMap<String, FileState>,
@@ -93,7 +95,7 @@ pub struct Observation {
     pub service: Option<NodeStatus>,
     /// Why its last try to renew its certificates failed.
     pub renewal_error: Option<String>,
-    pub backups: Option<crate::state::backup::Report>,
+    pub backups: Option<crate::state::backup::BackupReport>,
     /// A restore has begun here, and has not put all data in place.
     pub restoring: bool,
     /// Of the user's own units, each with systemd's word on it.
@@ -113,7 +115,7 @@ impl Observation {
 
     /// Whether the state file at `path` has no checksum.
     pub fn is_unchecked(&self, path: &str) -> bool {
-        self.state.get(path) == Some(&Condition::Unchecked)
+        self.state.get(path) == Some(&CopyCondition::Unchecked)
     }
 
     /// Whether `unit` runs and its health check timed out, so that its health is unknown.
@@ -170,6 +172,7 @@ impl Observation {
     }
 }
 
+/// A file as it was found on a node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileState {
     pub digest: String,
@@ -179,6 +182,7 @@ pub struct FileState {
     pub text: Option<String>,
 }
 
+/// A systemd unit as it was found, with the result of its health check.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UnitState {
@@ -193,7 +197,7 @@ pub struct UnitState {
     pub on_trial: bool,
     /// Files of someone else that override its unit file.
     pub drop_ins: Vec<String>,
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<StartedWith>,
     /// Why its health check fails while it runs.
     pub error: Option<String>,
     /// That check timed out, as it does on a busy machine too.
@@ -223,13 +227,13 @@ pub enum Activity {
 
 /// What a unit last started with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct StartedWith {
     pub definition: String,
     /// Digests by path.
     pub inputs: BTreeMap<String, String>,
 }
 
-impl Stamp {
+impl StartedWith {
     /// Reads the definition's digest, then lines of `sha256sum`.
     pub fn parse(text: &str) -> Self {
         let mut lines = text.lines();
@@ -262,6 +266,7 @@ impl EtcdView {
     }
 }
 
+/// An entry of etcd's member list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdMember {

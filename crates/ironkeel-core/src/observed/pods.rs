@@ -8,6 +8,7 @@ use crate::base::json::items;
 /// Marks a cordon as Ironkeel's, so that a later run can undo it and never undoes a person's.
 const ANNOTATION: &str = "ironkeel/cordon";
 
+/// Why a Node is unschedulable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cordon {
@@ -45,7 +46,7 @@ impl Cordon {
 /// A pod that a drain must move.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tenant {
+pub struct EvictablePod {
     pub namespace: String,
     pub name: String,
     pub node: String,
@@ -66,7 +67,7 @@ pub struct Tenant {
     pub immovable_by: Option<String>,
 }
 
-impl Tenant {
+impl EvictablePod {
     /// `None` for a pod that stays through a drain: finished, static, or a DaemonSet's.
     pub fn read(pod: &Value, budgets: &Value) -> Option<Self> {
         let meta = &pod["metadata"];
@@ -125,16 +126,16 @@ fn selects(selector: &Value, labels: &Value) -> bool {
 
 /// A pod that was given the cluster's CA or a token, and may have read it only once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct CredentialPod {
     /// Its node is empty until it is scheduled.
-    pub pod: Tenant,
+    pub pod: EvictablePod,
     /// The uid of its controller.
     pub owner: Option<String>,
     pub created: i64,
     pub ready: bool,
 }
 
-impl Holder {
+impl CredentialPod {
     pub fn read(pod: &Value) -> Option<Self> {
         let (meta, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
         let owner = items(&meta["ownerReferences"]).find(|owner| owner["controller"] == true);
@@ -151,14 +152,14 @@ impl Holder {
         let text = |value: &Value| value.as_str().map(str::to_owned);
 
         Some(Self {
-            pod: Tenant {
+            pod: EvictablePod {
                 namespace: text(&meta["namespace"])?,
                 name: text(&meta["name"])?,
                 node: text(&spec["nodeName"]).unwrap_or_default(),
                 terminating: meta["deletionTimestamp"].is_string(),
                 bare: owner.is_none(),
                 has_empty_dir: items(&spec["volumes"]).any(|volume| volume["emptyDir"].is_object()),
-                ..Tenant::default()
+                ..EvictablePod::default()
             },
             owner: owner.and_then(|owner| text(&owner["uid"])),
             created: crate::base::json::seconds(&meta["creationTimestamp"])?,
@@ -195,7 +196,7 @@ mod tests {
             let status =
                 json!({"disruptionsAllowed": 0, "currentHealthy": healthy, "expectedPods": 2});
             let budget = json!({"metadata": {"namespace": "shop", "name": "keep"}, "spec": {"selector": selector}, "status": status});
-            Tenant::read(&pod, &json!({"items": [budget]})).unwrap().immovable_by
+            EvictablePod::read(&pod, &json!({"items": [budget]})).unwrap().immovable_by
         };
         assert_eq!(holder("db", 2).as_deref(), Some("keep"));
         assert_eq!(holder("db", 1), None);

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::pods::Tenant;
+use super::pods::EvictablePod;
 use crate::base::json::items;
 
 /// A PersistentVolume that has been used, and that not every node can reach.
@@ -36,7 +36,7 @@ impl LocalVolume {
         (is_local && volume["status"]["phase"] != "Available").then_some(read)
     }
 
-    pub fn is_used_by(&self, pod: &Tenant) -> bool {
+    pub fn is_used_by(&self, pod: &EvictablePod) -> bool {
         self.claim.as_ref().is_some_and(|claim| pod.claims.contains(claim))
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::membership::ledger::Ledger;
 use super::node::Prepared;
 use super::step::Action;
-use super::{Memory, Plan, Standing, Survey, Witness, diff, gate};
+use super::{LogSource, Plan, RenderCache, Standing, Survey, diff, gate};
 use crate::base::text::{count, list};
 use crate::base::yaml;
 use crate::finding::Finding;
@@ -50,7 +50,7 @@ pub fn objects(
     survey: &Survey,
     nodes: &[Prepared],
     ledger: &Ledger,
-    memory: &mut Memory,
+    memory: &mut RenderCache,
     plan: &mut Plan,
 ) {
     let world = survey.world;
@@ -62,8 +62,8 @@ pub fn objects(
         Err(_) if survey.seen().all(|(_, found)| !found.is_enabled(Unit::KubeApiserver)) => &empty,
         Err(error) => {
             if world.api_host().is_some() {
-                plan.wait(Some(on), "the API to answer", error, 60).witness =
-                    Some(Witness::Unit(Unit::KubeApiserver));
+                plan.wait(Some(on), "the API to answer", error, 60).log_source =
+                    Some(LogSource::Unit(Unit::KubeApiserver));
             }
             return;
         }
@@ -121,7 +121,7 @@ pub fn objects(
 }
 
 /// The part of a Node's shape that is Ironkeel's business, as YAML.
-fn held(view: &NodeView, wanted: &model::Shape) -> String {
+fn held(view: &NodeView, wanted: &model::LabelsAndTaints) -> String {
     let mut shape = view.shape.clone();
     shape
         .labels
@@ -143,8 +143,8 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
         let name = Some(node.name.as_str());
         let peers = routable.saturating_sub(usize::from(is_routable(view)));
         if let Some(error) = route_problem(peers, found).filter(|_| !own_network) {
-            plan.wait(name, "the pod network", error, 90).witness =
-                Some(Witness::Unit(Unit::IronkeelNode));
+            plan.wait(name, "the pod network", error, 90).log_source =
+                Some(LogSource::Unit(Unit::IronkeelNode));
         } else if is_hearsay(view, found) {
             plan.wait(
                 name,
@@ -160,8 +160,8 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
         {
             unready.push(&node.name);
         } else if let Some(error) = &view.error {
-            plan.wait(name, "the Node to be Ready", error, 120).witness =
-                Some(Witness::Unit(Unit::Kubelet));
+            plan.wait(name, "the Node to be Ready", error, 120).log_source =
+                Some(LogSource::Unit(Unit::Kubelet));
         }
     }
     if !unready.is_empty() && survey.cluster.site.addons.is_empty() {
@@ -199,8 +199,8 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
     {
         let wait = plan.wait(None, "CoreDNS", error, 120);
         wait.crashes = pod.map_or(0, |pod| pod.crashes);
-        wait.witness = pod
-            .map(|pod| Witness::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() });
+        wait.log_source = pod
+            .map(|pod| LogSource::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() });
     }
 }
 

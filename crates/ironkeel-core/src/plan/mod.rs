@@ -8,18 +8,18 @@ pub mod addons;
 mod api;
 pub(crate) mod checks;
 pub(crate) mod diff;
+pub mod downloads;
 mod forecast;
 pub mod install;
 mod intent;
 pub mod membership;
-mod memory;
 mod node;
+mod render_cache;
 pub mod restore;
 pub mod rollout;
 pub mod rotation;
 mod safety;
 pub mod step;
-pub mod supplies;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,13 +35,14 @@ pub use checks::admission::absence;
 pub(crate) use checks::admission::{fixed, identity};
 pub use intent::{Allow, Intent, Options};
 use membership::{departure, growth, ledger};
-pub use memory::Memory;
 use node::units;
+pub use render_cache::RenderCache;
 use rollout::{cordons, reboot, steadiness};
 use step::{Action, Step};
 pub use survey::standing::Standing;
 pub use survey::{Survey, forget_strangers, newest_record};
 
+/// Every step that is still owed, what is being waited for, and what is refused.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Plan {
     pub steps: Vec<Step>,
@@ -84,7 +85,7 @@ pub struct Wait {
     pub deadline_seconds: u64,
     /// Whose log tells more.
     #[serde(skip)]
-    pub witness: Option<Witness>,
+    pub log_source: Option<LogSource>,
     /// How often the witness has crashed so far.
     #[serde(skip)]
     pub crashes: u32,
@@ -96,8 +97,9 @@ pub struct Wait {
     pub fix: Option<String>,
 }
 
+/// The unit or pod whose log explains a wait that failed.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Witness {
+pub enum LogSource {
     Unit(Unit),
     Pod { namespace: String, name: String },
 }
@@ -114,7 +116,7 @@ impl Wait {
             subject: subject.into(),
             last_error: error.into(),
             deadline_seconds: seconds,
-            witness: None,
+            log_source: None,
             crashes: 0,
             undo: None,
             fix: None,
@@ -123,15 +125,15 @@ impl Wait {
 }
 
 pub fn plan(intent: Intent, world: &World) -> Plan {
-    make(intent, world, &mut Memory::default(), true)
+    make(intent, world, &mut RenderCache::default(), true)
 }
 
 /// The same plan without its diffs, and several times faster when called round after round.
-pub fn replan(intent: Intent, world: &World, memory: &mut Memory) -> Plan {
+pub fn replan(intent: Intent, world: &World, memory: &mut RenderCache) -> Plan {
     make(intent, world, memory, false)
 }
 
-fn make(intent: Intent, world: &World, memory: &mut Memory, explains: bool) -> Plan {
+fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool) -> Plan {
     let survey = Survey::new(intent, world);
     let mut plan = Plan { explains, ..Plan::default() };
     if reboot::is_under_way(&survey, &mut plan) {
@@ -164,7 +166,7 @@ fn make(intent: Intent, world: &World, memory: &mut Memory, explains: bool) -> P
 
 /// Dead members leave first, since etcd takes no new member while it has them. Live ones leave
 /// last, once their successors serve.
-fn converge(survey: &Survey, memory: &mut Memory, plan: &mut Plan) {
+fn converge(survey: &Survey, memory: &mut RenderCache, plan: &mut Plan) {
     memory.refresh(survey);
     let ledger = ledger::plan(survey, plan);
     let nodes: Vec<_> = survey
@@ -251,7 +253,10 @@ impl Plan {
     pub fn is_safe_point(&self) -> bool {
         let harmless = |wait: &Wait| {
             wait.undo.is_none()
-                && !matches!(wait.witness, Some(Witness::Unit(Unit::Etcd | Unit::KubeApiserver)))
+                && !matches!(
+                    wait.log_source,
+                    Some(LogSource::Unit(Unit::Etcd | Unit::KubeApiserver))
+                )
         };
         self.steps.is_empty() && self.waits.iter().all(harmless)
     }

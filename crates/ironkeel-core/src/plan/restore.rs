@@ -9,7 +9,7 @@ use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 use crate::observed::{Observation, World};
 use crate::plan;
-use crate::state::record::{Footing, Issuance, Member, Record};
+use crate::state::record::{CertSettings, FixedSettings, Member, Record};
 
 /// Far more than any etcd writes.
 const REVISIONS_A_SECOND: u64 = 100_000;
@@ -217,8 +217,8 @@ pub fn record(cluster: &Cluster, world: &World, origin: &Record) -> Record {
         versions,
         members: cluster.nodes.iter().filter_map(member).collect(),
         founders: Default::default(),
-        issuance: Issuance::of(cluster),
-        footing: Footing::of(cluster),
+        issuance: CertSettings::of(cluster),
+        footing: FixedSettings::of(cluster),
         ghosts: BTreeSet::from_iter(recorded.filter(|name| cluster.node(name).is_none()).cloned()),
         ..origin.clone()
     }

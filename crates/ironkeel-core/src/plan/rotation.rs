@@ -7,8 +7,8 @@ use super::step::Action;
 use super::{Allow, Plan, Standing, Survey, absence};
 use crate::base::text::list;
 use crate::finding::Finding;
-use crate::observed::pods::Holder;
-use crate::state::rotation::{Phase, Progress, Target};
+use crate::observed::pods::CredentialPod;
+use crate::state::rotation::{Phase, RotationProgress, Target};
 
 /// How long a run waits for a node that is away.
 const ABSENCE_SECONDS: u64 = 600;
@@ -73,7 +73,7 @@ fn await_everyone(survey: &Survey, phase: Phase, plan: &mut Plan) {
     }
 }
 
-fn proofs<'s>(survey: &'s Survey, progress: &Progress) -> Vec<(&'s str, Action)> {
+fn proofs<'s>(survey: &'s Survey, progress: &RotationProgress) -> Vec<(&'s str, Action)> {
     let on = survey.api_host();
     let forget = Action::ForgetTrust;
     if progress.phase == Phase::Drop && !survey.intent.options.has_done(on, &forget) {
@@ -85,7 +85,7 @@ fn proofs<'s>(survey: &'s Survey, progress: &Progress) -> Vec<(&'s str, Action)>
         .collect()
 }
 
-fn rewrites<'s>(survey: &'s Survey, progress: &Progress) -> Vec<(&'s str, Action)> {
+fn rewrites<'s>(survey: &'s Survey, progress: &RotationProgress) -> Vec<(&'s str, Action)> {
     [(Target::ServiceAccount, Action::RenewTokens), (Target::EncryptionKey, Action::RewriteSecrets)]
         .into_iter()
         .filter(|(target, _)| progress.phase == Phase::Switch && progress.targets.contains(target))
@@ -93,13 +93,13 @@ fn rewrites<'s>(survey: &'s Survey, progress: &Progress) -> Vec<(&'s str, Action
         .collect()
 }
 
-fn is_precious(holder: &Holder, allow: Allow) -> bool {
+fn is_precious(holder: &CredentialPod, allow: Allow) -> bool {
     (holder.pod.bare && !allow.bare_pods) || (holder.pod.has_empty_dir && !allow.empty_dir_loss)
 }
 
 /// What to say of the pods that cannot be restarted without a loss: an error, unless they may stay.
 pub fn precious_pods<'a>(
-    holders: impl IntoIterator<Item = &'a Holder>,
+    holders: impl IntoIterator<Item = &'a CredentialPod>,
     allow: Allow,
 ) -> Option<Finding> {
     let precious = holders.into_iter().filter(|it| !it.pod.terminating && is_precious(it, allow));
@@ -128,11 +128,11 @@ fn restart_pods(survey: &Survey, since: i64, plan: &mut Plan) {
         plan.wait(None, "the list of pods", "it is not known yet", 60);
         return;
     };
-    let is_stale = |holder: &&Holder| holder.created <= since && !holder.pod.node.is_empty();
+    let is_stale = |holder: &&CredentialPod| holder.created <= since && !holder.pod.node.is_empty();
     if let Some(finding) = precious_pods(holders.iter().filter(is_stale), allow) {
         if allow.stale_pods { &mut plan.notices } else { &mut plan.refusals }.push(finding);
     }
-    let mut workloads = BTreeMap::<String, Vec<&Holder>>::new();
+    let mut workloads = BTreeMap::<String, Vec<&CredentialPod>>::new();
     for holder in holders {
         workloads
             .entry(holder.owner.clone().unwrap_or_else(|| holder.pod.title()))

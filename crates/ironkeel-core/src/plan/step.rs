@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::text::{count, list};
-use crate::model::Shape;
+use crate::model::LabelsAndTaints;
 use crate::model::artifact::Artifact;
 use crate::model::cert::{CertSpec, Leaf};
 use crate::model::unit::Unit;
 use crate::observed::kube;
-use crate::observed::pods::{Cordon, Holder, Tenant};
+use crate::observed::pods::{Cordon, CredentialPod, EvictablePod};
 use crate::render::spec::{File, Image};
-use crate::state::record::{Carried, Membership, Record};
-use crate::state::rotation::{Phase, Progress};
+use crate::state::record::{ManualNodeSettings, Membership, Record};
+use crate::state::rotation::{Phase, RotationProgress};
 
+/// One change on one node, with its reason and what must happen before it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Step {
@@ -52,6 +53,7 @@ impl Step {
     }
 }
 
+/// What a step does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Action {
@@ -67,7 +69,7 @@ pub enum Action {
     /// Puts the secrets that the file names into the keyring, and takes out those that it does not.
     SupplyKeys,
     /// From this point, and no other.
-    AdvanceRotation(Progress),
+    AdvanceRotation(RotationProgress),
     /// Tries old and new credentials on the servers that this controller uses.
     ProveKeys(Phase),
     /// Takes old CAs out of what is published for aggregated API servers, which only ever grows.
@@ -78,7 +80,7 @@ pub enum Action {
     RewriteSecrets,
     /// Evicts it, and waits for its controller to make the next.
     RestartPod {
-        holder: Holder,
+        holder: CredentialPod,
         seconds: u64,
     },
     Enrol(Membership),
@@ -140,7 +142,7 @@ pub enum Action {
         cordon: Option<Cordon>,
     },
     Evict {
-        pods: Vec<Tenant>,
+        pods: Vec<EvictablePod>,
         seconds: u64,
         /// Whether a dry run must first show that they can be made again.
         dry_run: bool,
@@ -155,8 +157,8 @@ pub enum Action {
     /// Creates the Node if it is absent, so that no pod lands on it before its taints do.
     ShapeNode {
         name: String,
-        shape: Shape,
-        carried: Option<Carried>,
+        shape: LabelsAndTaints,
+        carried: Option<ManualNodeSettings>,
     },
 }
 
@@ -242,12 +244,14 @@ impl fmt::Display for Action {
             Self::CreateKeys => write!(f, "create the cluster's CAs and keys"),
             Self::CopyKeys { from } => write!(f, "copy the CAs and keys from {from}"),
             Self::SupplyKeys => write!(f, "store the secrets that the file names"),
-            Self::AdvanceRotation(Progress { phase, proved_at, .. }) => match (phase, proved_at) {
-                (Phase::Drop, _) => write!(f, "end the rotation"),
-                (_, None) => write!(f, "note that every node is in the phase `{phase}`"),
-                (Phase::Trust, _) => write!(f, "switch to the new keys"),
-                (Phase::Switch, _) => write!(f, "drop the old keys"),
-            },
+            Self::AdvanceRotation(RotationProgress { phase, proved_at, .. }) => {
+                match (phase, proved_at) {
+                    (Phase::Drop, _) => write!(f, "end the rotation"),
+                    (_, None) => write!(f, "note that every node is in the phase `{phase}`"),
+                    (Phase::Trust, _) => write!(f, "switch to the new keys"),
+                    (Phase::Switch, _) => write!(f, "drop the old keys"),
+                }
+            }
             Self::ProveKeys(phase) => write!(f, "prove the phase `{phase}` with real connections"),
             Self::ForgetTrust => write!(f, "withdraw any old CA from aggregated API servers"),
             Self::RenewTokens => write!(f, "renew the tokens in Secrets"),

@@ -6,9 +6,9 @@ use std::net::Ipv4Addr;
 use crate::model::cert::{self, CertSpec, Leaf, San, Subject};
 use crate::model::{Backend, Network, Node, Role};
 use crate::render;
-use crate::state::record::{Issuance, Record};
+use crate::state::record::{CertSettings, Record};
 
-pub fn of(node: &Node, network: &Network, issuance: &Issuance) -> BTreeMap<Leaf, CertSpec> {
+pub fn of(node: &Node, network: &Network, issuance: &CertSettings) -> BTreeMap<Leaf, CertSpec> {
     let needed = |leaf: &Leaf| match leaf {
         Leaf::EtcdClient => node.is(Role::Etcd),
         Leaf::ApiserverEtcdClient if issuance.external_etcd => false,
@@ -25,7 +25,7 @@ pub fn of(node: &Node, network: &Network, issuance: &Issuance) -> BTreeMap<Leaf,
     Leaf::ALL.into_iter().filter(needed).map(|leaf| (leaf, spec(leaf))).collect()
 }
 
-fn subject(leaf: Leaf, node: &Node, issuance: &Issuance) -> Subject {
+fn subject(leaf: Leaf, node: &Node, issuance: &CertSettings) -> Subject {
     let name = &node.name;
     let own = || BTreeSet::from_iter(node.addresses().map(San::Ip).chain([San::Dns(name.clone())]));
     let local = || {

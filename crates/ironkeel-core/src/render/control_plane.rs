@@ -4,27 +4,27 @@ use std::net::Ipv4Addr;
 
 use super::spec::{File, NodeSpec};
 use super::systemd::Service;
-use super::{Scene, kubeconfig, outbound, policies};
+use super::{RenderContext, kubeconfig, outbound, policies};
 use crate::base::yaml;
 use crate::model::artifact::{Artifact, Program};
 use crate::model::cert::{self, Authority, Leaf};
 use crate::model::layout::{self, port};
-use crate::model::site::Form;
+use crate::model::site::FileKind;
 use crate::model::unit::Unit;
 use crate::model::{Role, https};
 
-pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
-    let (cluster, node) = (scene.cluster, scene.node);
-    spec.artifacts.insert(Artifact::Release(scene.release(Program::Kubectl)));
-    spec.files.push(scene.tool(Program::Kubectl, "kubectl"));
+pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
+    let (cluster, node) = (context.cluster, context.node);
+    spec.artifacts.insert(Artifact::Release(context.release(Program::Kubectl)));
+    spec.files.push(context.tool(Program::Kubectl, "kubectl"));
     spec.files.push(kubeconfig::file(layout::ADMIN_KUBECONFIG, port::BALANCER, Leaf::Admin));
     if !node.is(Role::Etcd) {
-        spec.artifacts.insert(Artifact::Release(scene.release(Program::Etcd)));
-        spec.files.push(scene.tool(Program::Etcd, "etcdctl"));
+        spec.artifacts.insert(Artifact::Release(context.release(Program::Etcd)));
+        spec.files.push(context.tool(Program::Etcd, "etcdctl"));
     }
-    let service_account_public = scene.public(|keys| Some(&keys.service_account_public));
+    let service_account_public = context.public(|keys| Some(&keys.service_account_public));
 
-    let service = Service::of(scene.release(Program::KubeApiserver))
+    let service = Service::of(context.release(Program::KubeApiserver))
         .flag("advertise-address", node.address)
         .flag("secure-port", cluster.api.port)
         .leaf_flags("tls-cert-file", "tls-private-key-file", Leaf::Apiserver)
@@ -33,7 +33,7 @@ pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
             "authentication-config",
             File::text(
                 layout::AUTHENTICATION_CONFIG,
-                yaml::to_string(&policies::authentication(scene)),
+                yaml::to_string(&policies::authentication(context)),
             ),
         )
         .flag("authorization-mode", "Node,RBAC")
@@ -43,7 +43,7 @@ pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
         .flag("service-cluster-ip-range", cluster.network.joined(|it| it.service_subnet))
         .file_flag(
             "encryption-provider-config",
-            scene.secret(layout::ENCRYPTION_CONFIG, Unit::KubeApiserver),
+            context.secret(layout::ENCRYPTION_CONFIG, Unit::KubeApiserver),
         )
         .flag("kubelet-preferred-address-types", "InternalIP")
         .shared_flag("kubelet-certificate-authority", layout::CLUSTER_TRUST)
@@ -62,7 +62,7 @@ pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
         )
         .file_flag(
             "service-account-signing-key-file",
-            scene.secret(layout::SERVICE_ACCOUNT_KEY, Unit::KubeApiserver),
+            context.secret(layout::SERVICE_ACCOUNT_KEY, Unit::KubeApiserver),
         )
         .leaf_flags("proxy-client-cert-file", "proxy-client-key-file", Leaf::FrontProxyClient)
         .shared_flag("requestheader-client-ca-file", layout::FRONT_PROXY_TRUST)
@@ -89,7 +89,8 @@ pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
             "OOMScoreAdjust=-998",
             "TimeoutStopSec=20",
         ]);
-    let service = outbound::fit(gated(store(service, scene), scene), Unit::KubeApiserver, scene);
+    let service =
+        outbound::fit(gated(store(service, context), context), Unit::KubeApiserver, context);
     let service = match policies::admission(&cluster.site) {
         Some(text) => service
             .file_flag("admission-control-config-file", File::text(layout::ADMISSION_CONFIG, text)),
@@ -99,7 +100,7 @@ pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
         // For that name alone: the cluster's own parts go on seeing the cluster CA's.
         Some(own) => service
             .flag("tls-sni-cert-key", format!("{0},{0}:{1}", layout::API_CERTIFICATE, own.name))
-            .file(scene.secret(layout::API_CERTIFICATE, Unit::KubeApiserver)),
+            .file(context.secret(layout::API_CERTIFICATE, Unit::KubeApiserver)),
         None => service,
     };
     if cluster.api.port < 1024 {
@@ -109,11 +110,11 @@ pub fn api_server(scene: &Scene, spec: &mut NodeSpec) -> Service {
     }
 }
 
-fn store(service: Service, scene: &Scene) -> Service {
-    let site = &scene.cluster.site;
+fn store(service: Service, context: &RenderContext) -> Service {
+    let site = &context.cluster.site;
     let Some(external) = &site.etcd else {
         return service
-            .flag("etcd-servers", etcd_servers(scene))
+            .flag("etcd-servers", etcd_servers(context))
             .shared_flag("etcd-cafile", layout::ETCD_TRUST)
             .leaf_flags("etcd-certfile", "etcd-keyfile", Leaf::ApiserverEtcdClient);
     };
@@ -121,40 +122,46 @@ fn store(service: Service, scene: &Scene) -> Service {
         .flag("etcd-servers", external.endpoints.join(","))
         .file_flag(
             "etcd-cafile",
-            File::text(layout::EXTERNAL_ETCD_TRUST, site.text(Form::Certificates, &external.ca)),
+            File::text(
+                layout::EXTERNAL_ETCD_TRUST,
+                site.text(FileKind::Certificates, &external.ca),
+            ),
         )
-        .file_flag("etcd-certfile", scene.secret(layout::EXTERNAL_ETCD_LOGIN, Unit::KubeApiserver))
+        .file_flag(
+            "etcd-certfile",
+            context.secret(layout::EXTERNAL_ETCD_LOGIN, Unit::KubeApiserver),
+        )
         .flag("etcd-keyfile", layout::EXTERNAL_ETCD_LOGIN)
 }
 
-pub fn gated(service: Service, scene: &Scene) -> Service {
+pub fn gated(service: Service, context: &RenderContext) -> Service {
     let gates = Vec::from_iter(
-        scene.cluster.site.feature_gates.iter().map(|(name, on)| format!("{name}={on}")),
+        context.cluster.site.feature_gates.iter().map(|(name, on)| format!("{name}={on}")),
     );
     if gates.is_empty() { service } else { service.flag("feature-gates", gates.join(",")) }
 }
 
 /// A controller that runs etcd uses its own member alone: the loss of another controller then
 /// stalls none of its requests, and a change of members restarts no API server.
-pub fn etcd_servers(scene: &Scene) -> String {
-    if scene.etcd_servers.contains(&scene.node.address) {
+pub fn etcd_servers(context: &RenderContext) -> String {
+    if context.etcd_servers.contains(&context.node.address) {
         return https(Ipv4Addr::LOCALHOST.into(), port::ETCD_CLIENT);
     }
-    let urls = scene.etcd_servers.iter().map(|address| https(*address, port::ETCD_CLIENT));
+    let urls = context.etcd_servers.iter().map(|address| https(*address, port::ETCD_CLIENT));
     urls.collect::<Vec<_>>().join(",")
 }
 
 /// What the controller manager and the scheduler share. Both use the local API server, which is
 /// never older than they are.
 fn controller(
-    scene: &Scene,
+    context: &RenderContext,
     program: Program,
     kubeconfig: &str,
     client: Leaf,
     server: Leaf,
 ) -> Service {
-    gated(Service::of(scene.release(program)), scene)
-        .file_flag("kubeconfig", kubeconfig::file(kubeconfig, scene.cluster.api.port, client))
+    gated(Service::of(context.release(program)), context)
+        .file_flag("kubeconfig", kubeconfig::file(kubeconfig, context.cluster.api.port, client))
         .flag("authentication-kubeconfig", kubeconfig)
         .flag("authorization-kubeconfig", kubeconfig)
         .shared_flag("client-ca-file", layout::CLUSTER_TRUST)
@@ -165,18 +172,18 @@ fn controller(
         .after(&Unit::KubeApiserver.service())
 }
 
-pub fn controller_manager(scene: &Scene) -> Service {
-    let (network, unit) = (&scene.cluster.network, Unit::KubeControllerManager);
-    let signer = scene.public(|keys| Some(&keys.authorities.get(&Authority::ClusterCa)?.cert));
+pub fn controller_manager(context: &RenderContext) -> Service {
+    let (network, unit) = (&context.cluster.network, Unit::KubeControllerManager);
+    let signer = context.public(|keys| Some(&keys.authorities.get(&Authority::ClusterCa)?.cert));
     let kubeconfig = layout::CONTROLLER_MANAGER_KUBECONFIG;
     let service = controller(
-        scene,
+        context,
         Program::KubeControllerManager,
         kubeconfig,
         Leaf::ControllerManagerClient,
         Leaf::ControllerManagerServer,
     )
-    .flag("cluster-name", &scene.cluster.name)
+    .flag("cluster-name", &context.cluster.name)
     .flag("use-service-account-credentials", true)
     // Each of its forty controllers first makes an account, which the default of 20 drags out.
     .flag("kube-api-qps", 100)
@@ -188,10 +195,10 @@ pub fn controller_manager(scene: &Scene) -> Service {
     .shared_flag("requestheader-client-ca-file", layout::FRONT_PROXY_TRUST)
     // The signer takes exactly one certificate, where the trust bundle may hold two.
     .file_flag("cluster-signing-cert-file", File::text(layout::SIGNER_CERT, signer))
-    .file_flag("cluster-signing-key-file", scene.secret(layout::SIGNER_KEY, unit))
+    .file_flag("cluster-signing-key-file", context.secret(layout::SIGNER_KEY, unit))
     .file_flag(
         "service-account-private-key-file",
-        scene.secret(layout::CONTROLLER_MANAGER_SA_KEY, unit),
+        context.secret(layout::CONTROLLER_MANAGER_SA_KEY, unit),
     )
     // It creates this folder, and the default is under /usr.
     .flag("flex-volume-plugin-dir", "/run/kube-controller-manager/volumeplugins")
@@ -204,9 +211,9 @@ pub fn controller_manager(scene: &Scene) -> Service {
     })
 }
 
-pub fn scheduler(scene: &Scene) -> Service {
+pub fn scheduler(context: &RenderContext) -> Service {
     controller(
-        scene,
+        context,
         Program::KubeScheduler,
         layout::SCHEDULER_KUBECONFIG,
         Leaf::SchedulerClient,

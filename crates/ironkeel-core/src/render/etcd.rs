@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::Scene;
+use super::RenderContext;
 use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
 use crate::model::artifact::Program;
@@ -22,13 +22,13 @@ pub enum Join {
     Never,
 }
 
-pub fn service(scene: &Scene, join: &Join, spec: &mut NodeSpec) -> Service {
-    let node = scene.node;
+pub fn service(context: &RenderContext, join: &Join, spec: &mut NodeSpec) -> Service {
+    let node = context.node;
     let client_url = https(node.address, port::ETCD_CLIENT);
     let local_url = https(Ipv4Addr::LOCALHOST.into(), port::ETCD_CLIENT);
-    spec.files.push(File::text(layout::ETCD_JOIN, environment(scene, join)));
-    spec.files.extend(["etcdctl", "etcdutl"].map(|name| scene.tool(Program::Etcd, name)));
-    let service = Service::of(scene.release(Program::Etcd))
+    spec.files.push(File::text(layout::ETCD_JOIN, environment(context, join)));
+    spec.files.extend(["etcdctl", "etcdutl"].map(|name| context.tool(Program::Etcd, name)));
+    let service = Service::of(context.release(Program::Etcd))
         .flag("name", &node.name)
         .flag("data-dir", layout::ETCD_DATA)
         .flag("listen-client-urls", format!("{local_url},{client_url}"))
@@ -43,15 +43,15 @@ pub fn service(scene: &Scene, join: &Join, spec: &mut NodeSpec) -> Service {
         .flag("peer-client-cert-auth", true)
         .with(&[&format!("EnvironmentFile={}", layout::ETCD_JOIN)])
         .with(&["StateDirectory=etcd", "StateDirectoryMode=0700", "OOMScoreAdjust=-999"]);
-    if scene.versions.etcd_keeps_a_long_log() {
+    if context.versions.etcd_keeps_a_long_log() {
         service.flag("snapshot-count", 10_000)
     } else {
         service
     }
 }
 
-fn environment(scene: &Scene, join: &Join) -> String {
-    let alone = BTreeMap::from([(scene.node.name.clone(), scene.node.peer_url())]);
+fn environment(context: &RenderContext, join: &Join) -> String {
+    let alone = BTreeMap::from([(context.node.name.clone(), context.node.peer_url())]);
     let (state, members, token) = match join {
         Join::Found { token, members } => {
             ("new", members, format!("ETCD_INITIAL_CLUSTER_TOKEN={token}\n"))

@@ -1,11 +1,11 @@
 //! The user's own files and units, data folders on other mounts, and the login shell's settings.
 
-use super::Scene;
+use super::RenderContext;
 use super::spec::{Content, File};
 use super::systemd::{HEADER, Service};
 use crate::model::cert::Leaf;
 use crate::model::layout::{self, port};
-use crate::model::site::Form;
+use crate::model::site::FileKind;
 use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 
@@ -15,11 +15,11 @@ const DATA: [(Unit, &str); 3] = [
     (Unit::Kubelet, layout::KUBELET_DATA),
 ];
 
-pub(super) fn files(scene: &Scene) -> Vec<File> {
-    let site = &scene.cluster.site;
-    let own = site.extras.iter().filter(|extra| extra.goes_to(scene.node)).map(|extra| {
+pub(super) fn files(context: &RenderContext) -> Vec<File> {
+    let site = &context.cluster.site;
+    let own = site.extras.iter().filter(|extra| extra.goes_to(context.node)).map(|extra| {
         let content = if extra.mode & 0o004 == 0 { Content::Private } else { Content::Text };
-        let text = site.text(Form::Text, &extra.source).to_owned();
+        let text = site.text(FileKind::Text, &extra.source).to_owned();
         File {
             path: extra.path.clone(),
             owner: extra.owner.clone(),
@@ -27,7 +27,11 @@ pub(super) fn files(scene: &Scene) -> Vec<File> {
             content: content(text),
         }
     });
-    data_mounts(scene.cluster, scene.node).into_iter().chain(own).chain(profile(scene)).collect()
+    data_mounts(context.cluster, context.node)
+        .into_iter()
+        .chain(own)
+        .chain(profile(context))
+        .collect()
 }
 
 /// Each folder is mounted at the usual path, on which storage drivers and audit tools count.
@@ -44,8 +48,8 @@ pub fn data_mounts(cluster: &Cluster, node: &Node) -> Vec<File> {
 }
 
 /// Ties a unit to its data's mount, and to the user's files that its flags name.
-pub(super) fn fit(mut service: Service, unit: Unit, scene: &Scene) -> Service {
-    let (site, flags) = (&scene.cluster.site, scene.cluster.extra_args.get(&unit));
+pub(super) fn fit(mut service: Service, unit: Unit, context: &RenderContext) -> Service {
+    let (site, flags) = (&context.cluster.site, context.cluster.extra_args.get(&unit));
     for (_, usual) in DATA
         .iter()
         .filter(|(owner, usual)| *owner == unit && site.data_folders.contains_key(*usual))
@@ -58,13 +62,13 @@ pub(super) fn fit(mut service: Service, unit: Unit, scene: &Scene) -> Service {
         flags.iter().any(|flags| flags.values().any(|values| values.contains(path)))
     };
     let named =
-        site.extras.iter().filter(|extra| extra.goes_to(scene.node) && is_named(&extra.path));
+        site.extras.iter().filter(|extra| extra.goes_to(context.node) && is_named(&extra.path));
     named.fold(service, |service, extra| service.reads(&extra.path))
 }
 
 /// Only root can read the keys, so other accounts' settings are left alone.
-fn profile(scene: &Scene) -> Option<File> {
-    let (node, mut settings) = (scene.node, Vec::new());
+fn profile(context: &RenderContext) -> Option<File> {
+    let (node, mut settings) = (context.node, Vec::new());
     if node.is(Role::Controller) {
         settings.push(("KUBECONFIG", layout::ADMIN_KUBECONFIG.to_owned()));
     }
@@ -76,7 +80,7 @@ fn profile(scene: &Scene) -> Option<File> {
             ("ETCDCTL_KEY", key),
         ]);
     };
-    match &scene.cluster.site.etcd {
+    match &context.cluster.site.etcd {
         _ if node.is(Role::Etcd) => {
             let local = format!("https://127.0.0.1:{}", port::ETCD_CLIENT);
             etcd(
@@ -94,7 +98,7 @@ fn profile(scene: &Scene) -> Option<File> {
         None => {
             let leaf = Leaf::ApiserverEtcdClient;
             etcd(
-                super::control_plane::etcd_servers(scene),
+                super::control_plane::etcd_servers(context),
                 layout::ETCD_TRUST,
                 leaf.cert_path(),
                 leaf.key_path(),

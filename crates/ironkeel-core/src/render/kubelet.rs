@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
-use super::{Configs, Scene, kubeconfig, role_taint};
+use super::{Configs, RenderContext, kubeconfig, role_taint};
 use crate::base::yaml;
 use crate::model::artifact::Program;
 use crate::model::cert::Leaf;
@@ -40,34 +40,35 @@ pub struct Traits {
 /// A config's text, and for how many seconds it delays a shutdown.
 pub type Rendered = (String, u64);
 
-pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
+pub fn kubelet(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
     // The file keeps `sysctl --system` from undoing it.
     spec.files.push(File::text(layout::SYSCTLS, format!("{HEADER}\nnet.ipv4.ip_forward = 1\n")));
-    let modules = crate::rules::kernel::loaded(scene.cluster, scene.node, scene.facts).join("\n");
+    let modules =
+        crate::rules::kernel::loaded(context.cluster, context.node, context.facts).join("\n");
     spec.files.push(File::text(layout::MODULES, format!("{HEADER}\n{modules}\n")));
-    if !scene.node.runs(Unit::Containerd) {
-        super::runtime::link_plugins(scene, spec);
+    if !context.node.runs(Unit::Containerd) {
+        super::runtime::link_plugins(context, spec);
     }
-    let addresses = Vec::from_iter(scene.node.addresses().map(|address| address.to_string()));
-    let name = &scene.node.name;
-    let weight = safeguards::system_cpu_weight(scene.node, scene.facts.capacity);
+    let addresses = Vec::from_iter(context.node.addresses().map(|address| address.to_string()));
+    let name = &context.node.name;
+    let weight = safeguards::system_cpu_weight(context.node, context.facts.capacity);
     let slice = format!("{HEADER}\n[Slice]\nCPUWeight={weight}\n");
     spec.files.push(File::text(layout::SYSTEM_SLICE, slice));
-    let safeguards = safeguards::of(scene.cluster, scene.node, scene.facts);
+    let safeguards = safeguards::of(context.cluster, context.node, context.facts);
     let traits = Traits {
-        resolver_file: scene.facts.resolver_file.clone(),
-        taint: role_taint(scene.node),
-        singled_out: scene.cluster.site.kubelet_configs.contains_key(name).then(|| name.clone()),
+        resolver_file: context.facts.resolver_file.clone(),
+        taint: role_taint(context.node),
+        singled_out: context.cluster.site.kubelet_configs.contains_key(name).then(|| name.clone()),
         safeguards: safeguards.taken,
     };
     let (config, delay) = configs.kubelet.entry(traits).or_insert_with_key(|traits| {
-        let config = config(scene.cluster, traits);
+        let config = config(context.cluster, traits);
         (yaml::to_string(&config), shutdown::delay_seconds(&config))
     });
     let heading = if safeguards.postponed.is_empty() { safeguards::COMPLETE } else { "" };
     // The kubelet's own drop-in for logind would lose to that of unattended-upgrades.
     let delay = format!("{HEADER}\n[Login]\nInhibitDelayMaxSec={}\n", LOGIND_DELAY.max(*delay));
-    let service = Service::of(scene.release(Program::Kubelet))
+    let service = Service::of(context.release(Program::Kubelet))
         .file_flag("config", File::text(layout::KUBELET_CONFIG, [heading, config].concat()))
         .file(File::text(layout::SHUTDOWN_DELAY, delay))
         .after("dbus.service systemd-logind.service")
@@ -77,8 +78,8 @@ pub fn kubelet(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Ser
         .flag("node-ip", addresses.join(","))
         .reads(layout::CLUSTER_TRUST)
         .after(&Unit::Containerd.service());
-    if scene.cluster.site.registries.iter().any(|registry| registry.login.is_some()) {
-        service.file(scene.secret(layout::REGISTRY_LOGINS, Unit::Kubelet))
+    if context.cluster.site.registries.iter().any(|registry| registry.login.is_some()) {
+        service.file(context.secret(layout::REGISTRY_LOGINS, Unit::Kubelet))
     } else {
         service
     }
@@ -124,16 +125,16 @@ fn config(cluster: &Cluster, traits: &Traits) -> Fields {
     config
 }
 
-pub fn kube_proxy(scene: &Scene) -> Service {
-    let mode = match scene.facts.firewall() {
+pub fn kube_proxy(context: &RenderContext) -> Service {
+    let mode = match context.facts.firewall() {
         Firewall::Nftables => "nftables",
         Firewall::Iptables => "iptables",
     };
-    super::control_plane::gated(Service::of(scene.release(Program::KubeProxy)), scene)
+    super::control_plane::gated(Service::of(context.release(Program::KubeProxy)), context)
         .file_flag("kubeconfig", PROXY_KUBECONFIG.clone())
-        .flag("hostname-override", &scene.node.name)
-        .flag("bind-address", scene.node.address)
-        .flag("cluster-cidr", scene.cluster.network.joined(|it| it.pod_subnet))
+        .flag("hostname-override", &context.node.name)
+        .flag("bind-address", context.node.address)
+        .flag("cluster-cidr", context.cluster.network.joined(|it| it.pod_subnet))
         .flag("proxy-mode", mode)
         // The two modes have different defaults.
         .flag("nodeport-addresses", "primary")

@@ -27,7 +27,7 @@ use crate::base::version::Versions;
 use crate::model::artifact::{Artifact, Program, Release};
 use crate::model::cert::Authority;
 use crate::model::unit::Unit;
-use crate::model::{Cluster, Node, Role, Shape, Taint, layout};
+use crate::model::{Cluster, LabelsAndTaints, Node, Role, Taint, layout};
 use crate::observed::Facts;
 use crate::state::keyring::KeyringInfo;
 pub use etcd::Join;
@@ -58,7 +58,7 @@ pub struct Configs {
 }
 
 /// Everything that one node's spec is made from.
-struct Scene<'a> {
+struct RenderContext<'a> {
     cluster: &'a Cluster,
     versions: Versions,
     keyring: Option<&'a KeyringInfo>,
@@ -81,36 +81,44 @@ pub fn node_with(
     configs: &mut Configs,
 ) -> NodeSpec {
     let Shared { cluster, versions, keyring, images, etcd_servers, controllers } = shared;
-    let scene =
-        Scene { cluster, versions, keyring, images, etcd_servers, controllers, node, facts };
-    let certs = certs::of(node, &cluster.network, &crate::state::record::Issuance::of(cluster));
+    let context = RenderContext {
+        cluster,
+        versions,
+        keyring,
+        images,
+        etcd_servers,
+        controllers,
+        node,
+        facts,
+    };
+    let certs = certs::of(node, &cluster.network, &crate::state::record::CertSettings::of(cluster));
     let mut spec = NodeSpec { certs, ..NodeSpec::default() };
     for authority in Authority::ALL {
         // Every node knows its signers by the cluster CA.
         if authority == Authority::ClusterCa
             || spec.certs.values().any(|cert| cert.authority == authority)
         {
-            let pem = scene.public(|keys| Some(&keys.authorities.get(&authority)?.trust));
+            let pem = context.public(|keys| Some(&keys.authorities.get(&authority)?.trust));
             spec.files.push(File::text(authority.trust_path(), pem));
         }
     }
-    spec.files.extend(reboots::files(&scene));
-    spec.files.extend(extras::files(&scene));
-    spec.files.extend(outbound::files(&scene));
+    spec.files.extend(reboots::files(&context));
+    spec.files.extend(extras::files(&context));
+    spec.files.extend(outbound::files(&context));
     spec.files.extend(firewall::file(cluster, node));
     for unit in node.units() {
         let service = match unit {
-            Unit::Etcd => etcd::service(&scene, join, &mut spec),
-            Unit::KubeApiserver => control_plane::api_server(&scene, &mut spec),
-            Unit::KubeControllerManager => control_plane::controller_manager(&scene),
-            Unit::KubeScheduler => control_plane::scheduler(&scene),
-            Unit::IronkeelBalancer => node_services::balancer(&scene, &mut spec),
-            Unit::IronkeelNode => node_services::node(&scene, &mut spec),
-            Unit::Containerd => runtime::containerd(&scene, &mut spec, configs),
-            Unit::Kubelet => kubelet::kubelet(&scene, &mut spec, configs),
-            Unit::KubeProxy => kubelet::kube_proxy(&scene),
+            Unit::Etcd => etcd::service(&context, join, &mut spec),
+            Unit::KubeApiserver => control_plane::api_server(&context, &mut spec),
+            Unit::KubeControllerManager => control_plane::controller_manager(&context),
+            Unit::KubeScheduler => control_plane::scheduler(&context),
+            Unit::IronkeelBalancer => node_services::balancer(&context, &mut spec),
+            Unit::IronkeelNode => node_services::node(&context, &mut spec),
+            Unit::Containerd => runtime::containerd(&context, &mut spec, configs),
+            Unit::Kubelet => kubelet::kubelet(&context, &mut spec, configs),
+            Unit::KubeProxy => kubelet::kube_proxy(&context),
         };
-        let rendered = extras::fit(service, unit, &scene).finish(unit, &scene, &spec.certs);
+        let rendered = extras::fit(service, unit, &context).finish(unit, &context, &spec.certs);
         spec.artifacts.extend(rendered.artifacts.iter().cloned());
         spec.units.insert(unit, rendered);
     }
@@ -130,7 +138,7 @@ fn role_taint(node: &Node) -> Option<Taint> {
 }
 
 /// The labels and taints of a node's Node object.
-pub fn shape(node: &Node) -> Shape {
+pub fn shape(node: &Node) -> LabelsAndTaints {
     let roles =
         [(Role::Controller, CONTROLLER_LABEL), (Role::Worker, "node-role.kubernetes.io/worker")];
     let labels = roles
@@ -140,7 +148,7 @@ pub fn shape(node: &Node) -> Shape {
     let overridden = |ours: &Taint| {
         node.taints.iter().any(|taint| taint.key == ours.key && taint.effect == ours.effect)
     };
-    Shape {
+    LabelsAndTaints {
         labels: labels.chain(node.labels.clone()).collect(),
         taints: node
             .taints
@@ -151,7 +159,7 @@ pub fn shape(node: &Node) -> Shape {
     }
 }
 
-impl Scene<'_> {
+impl RenderContext<'_> {
     fn release(&self, program: Program) -> Release {
         program.of(&self.versions)
     }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
-use super::{Scene, json};
+use super::{RenderContext, json};
 use crate::model::cert::Leaf;
 use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
@@ -18,11 +18,11 @@ fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
-pub fn balancer(scene: &Scene, spec: &mut NodeSpec) -> Service {
-    let port = scene.cluster.api.port;
+pub fn balancer(context: &RenderContext, spec: &mut NodeSpec) -> Service {
+    let port = context.cluster.api.port;
     let settings = BalancerSettings {
         format: FORMAT,
-        backends: scene.controllers.iter().map(|address| (*address, port).into()).collect(),
+        backends: context.controllers.iter().map(|address| (*address, port).into()).collect(),
         ca_file: layout::CLUSTER_TRUST.to_owned(),
         status_file: layout::BALANCER_STATUS.to_owned(),
     };
@@ -33,7 +33,7 @@ pub fn balancer(scene: &Scene, spec: &mut NodeSpec) -> Service {
         loopback(port::BALANCER)
     );
     let socket_unit = Unit::IronkeelBalancer.socket().unwrap_or_default();
-    Service::command(&[&scene.facts.agent, "agent", "balancer"])
+    Service::command(&[&context.facts.agent, "agent", "balancer"])
         .file(File::text(layout::BALANCER_SOCKET, socket))
         .in_unit(format!("Requires={socket_unit}"))
         .after(&socket_unit)
@@ -41,12 +41,12 @@ pub fn balancer(scene: &Scene, spec: &mut NodeSpec) -> Service {
 }
 
 /// The node service rereads these, so a change restarts nothing.
-fn upkeep(scene: &Scene) -> Vec<File> {
-    let cluster = scene.cluster;
-    let renewal = RenewalSettings { format: FORMAT, signers: scene.controllers.to_vec() };
+fn upkeep(context: &RenderContext) -> Vec<File> {
+    let cluster = context.cluster;
+    let renewal = RenewalSettings { format: FORMAT, signers: context.controllers.to_vec() };
     let mut files = vec![File::text(layout::RENEWAL_SETTINGS, json(&renewal))];
     if let Some(schedule) =
-        cluster.backup.schedule.as_ref().filter(|_| scene.node.is(Role::Controller))
+        cluster.backup.schedule.as_ref().filter(|_| context.node.is(Role::Controller))
     {
         files.push(File::text(layout::BACKUP_SETTINGS, json(schedule)));
         files.extend(
@@ -54,21 +54,21 @@ fn upkeep(scene: &Scene) -> Vec<File> {
                 .backup
                 .s3_login
                 .is_some()
-                .then(|| scene.secret(layout::S3_LOGIN, Unit::IronkeelNode)),
+                .then(|| context.secret(layout::S3_LOGIN, Unit::IronkeelNode)),
         );
     }
     files
 }
 
-pub fn node(scene: &Scene, spec: &mut NodeSpec) -> Service {
-    let (cluster, node) = (scene.cluster, scene.node);
-    spec.files.extend(upkeep(scene));
+pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
+    let (cluster, node) = (context.cluster, context.node);
+    spec.files.extend(upkeep(context));
     let transport = match cluster.network.backend {
         Backend::Vxlan => Some(Transport::Vxlan),
         Backend::HostGw => Some(Transport::HostGw),
         Backend::None => None,
     };
-    let peers = scene.controllers.iter().copied().filter(|peer| *peer != node.address);
+    let peers = context.controllers.iter().copied().filter(|peer| *peer != node.address);
     let settings = NodeSettings {
         format: FORMAT,
         name: node.name.clone(),
@@ -80,7 +80,7 @@ pub fn node(scene: &Scene, spec: &mut NodeSpec) -> Service {
             transport,
             pod_subnet: cluster.network.pod_subnet,
             second: cluster.network.second.map(|stack| stack.pod_subnet).zip(node.second_address),
-            firewall: scene.facts.firewall(),
+            firewall: context.facts.firewall(),
             api: loopback(port::BALANCER),
             cert_file: Leaf::NetworkClient.cert_path(),
             key_file: Leaf::NetworkClient.key_path(),
@@ -95,14 +95,14 @@ pub fn node(scene: &Scene, spec: &mut NodeSpec) -> Service {
             yield_file: layout::VIP_YIELD.to_owned(),
         }),
     };
-    let service = Service::command(&[&scene.facts.agent, "agent", "node"])
+    let service = Service::command(&[&context.facts.agent, "agent", "node"])
         .file(File::text(layout::NODE_SETTINGS, json(&settings)))
         .reads(layout::CLUSTER_TRUST)
         // So that at shutdown it hands the floating address over while the API server still serves.
         .after(&Unit::KubeApiserver.service())
         .with(&["Type=notify", "OOMScoreAdjust=-999"]);
     if settings.vip.is_some() {
-        service.file(scene.secret(layout::VIP_KEY, Unit::IronkeelNode))
+        service.file(context.secret(layout::VIP_KEY, Unit::IronkeelNode))
     } else {
         service
     }

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::Scene;
+use super::RenderContext;
 use crate::base::yaml;
 use crate::model::cert;
-use crate::model::site::{self, Form, Oidc, Site};
+use crate::model::site::{self, FileKind, Oidc, Site};
 
-pub fn authentication(scene: &Scene) -> Value {
-    let version = if scene.versions.authentication_config_is_stable() { "v1" } else { "v1beta1" };
-    let site = &scene.cluster.site;
+pub fn authentication(context: &RenderContext) -> Value {
+    let version = if context.versions.authentication_config_is_stable() { "v1" } else { "v1beta1" };
+    let site = &context.cluster.site;
     json!({
         "apiVersion": format!("apiserver.config.k8s.io/{version}"),
         "kind": "AuthenticationConfiguration",
@@ -57,7 +57,7 @@ pub fn audit_policy(site: &Site) -> String {
 fn provider(oidc: &Oidc, site: &Site) -> Value {
     let mut issuer = json!({"url": oidc.issuer, "audiences": [oidc.client_id]});
     if let Some(path) = &oidc.ca {
-        issuer["certificateAuthority"] = json!(site.text(Form::Certificates, path));
+        issuer["certificateAuthority"] = json!(site.text(FileKind::Certificates, path));
     }
     // Whatever the prefix, no provider can make somebody a part of the cluster, or its admin.
     let rule = "(user.groups + [user.username]).all(name, !name.startsWith('system:') && !name.startsWith('ironkeel:'))";

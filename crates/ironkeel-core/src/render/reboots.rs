@@ -1,12 +1,12 @@
 //! The settings for unattended reboots, and the holds on the updaters that a host has.
 
 use super::spec::File;
-use super::{Scene, json, reboot_hold};
+use super::{RenderContext, json, reboot_hold};
 use crate::model::layout;
 
-pub fn files(scene: &Scene) -> Vec<File> {
-    let (cluster, facts) = (scene.cluster, scene.facts);
-    let settings = cluster.reboots.as_ref().filter(|_| scene.node.has_kubelet());
+pub fn files(context: &RenderContext) -> Vec<File> {
+    let (cluster, facts) = (context.cluster, context.facts);
+    let settings = cluster.reboots.as_ref().filter(|_| context.node.has_kubelet());
     let mut files =
         Vec::from_iter(settings.map(|it| File::text(layout::REBOOT_SETTINGS, json(it))));
     if cluster.holds_reboots {

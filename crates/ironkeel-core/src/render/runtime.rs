@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::spec::{Content, File, Image, ImageSettings, NodeSpec};
 use super::systemd::{HEADER, Service};
-use super::{Configs, Scene, json};
+use super::{Configs, RenderContext, json};
 use crate::base::version::Versions;
 use crate::model::artifact::{Artifact, Program};
 use crate::model::unit::Unit;
@@ -18,37 +18,37 @@ pub struct Traits {
     can_lower_oom_scores: bool,
 }
 
-pub fn containerd(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
+pub fn containerd(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
     let [containerd, runc, cni] =
-        [Program::Containerd, Program::Runc, Program::Cni].map(|program| scene.release(program));
+        [Program::Containerd, Program::Runc, Program::Cni].map(|program| context.release(program));
     spec.images = vec![Image::Sandbox];
-    if scene.cluster.site.dns_image.is_none() {
-        spec.images.push(Image::Coredns(scene.release(Program::Coredns)));
+    if context.cluster.site.dns_image.is_none() {
+        spec.images.push(Image::Coredns(context.release(Program::Coredns)));
     }
-    spec.images.extend(scene.images.iter().cloned().map(Image::Archive));
+    spec.images.extend(context.images.iter().cloned().map(Image::Archive));
     spec.artifacts.extend(spec.images.iter().filter_map(Image::artifact));
     spec.files.push(File::text(
         layout::IMAGE_SETTINGS,
         json(&ImageSettings { format: services::FORMAT, images: spec.images.clone() }),
     ));
-    spec.files.push(scene.tool(Program::Containerd, "ctr"));
+    spec.files.push(context.tool(Program::Containerd, "ctr"));
     // Not in the unit's own file, whose change would restart it: containerd can take a running
     // pod's shim for a leaked one as it starts, and the kubelet then restarts that pod.
     let (soft, hard) = crate::model::kubelet::OPEN_FILES;
     let limit = format!("{HEADER}\n[Service]\nLimitNOFILE={soft}:{hard}\n");
     spec.files.push(File::text(layout::OPEN_FILES, limit));
 
-    let plugins = if scene.cluster.network.backend == Backend::None {
-        link_plugins(scene, spec);
+    let plugins = if context.cluster.network.backend == Backend::None {
+        link_plugins(context, spec);
         layout::CNI_BIN.to_owned()
     } else {
         cni.dir()
     };
-    let traits = Traits { plugins, can_lower_oom_scores: scene.facts.can_lower_oom_scores };
+    let traits = Traits { plugins, can_lower_oom_scores: context.facts.can_lower_oom_scores };
     let config = configs.containerd.entry(traits).or_insert_with_key(|traits| {
-        toml::to_string(&config(&scene.versions, traits)).expect("plain data always serializes")
+        toml::to_string(&config(&context.versions, traits)).expect("plain data always serializes")
     });
-    super::outbound::fit(Service::of(containerd), Unit::Containerd, scene)
+    super::outbound::fit(Service::of(containerd), Unit::Containerd, context)
         .needs(runc)
         .needs(cni)
         .file_flag("config", File::text(layout::CONTAINERD_CONFIG, format!("{HEADER}\n{config}")))
@@ -67,8 +67,8 @@ pub fn containerd(scene: &Scene, spec: &mut NodeSpec, configs: &mut Configs) -> 
 }
 
 /// Network plugins and other runtimes expect the standard plugins in the well-known folder.
-pub fn link_plugins(scene: &Scene, spec: &mut NodeSpec) {
-    let cni = scene.release(Program::Cni);
+pub fn link_plugins(context: &RenderContext, spec: &mut NodeSpec) {
+    let cni = context.release(Program::Cni);
     let link = |name: &&str| {
         File::public(format!("{}/{name}", layout::CNI_BIN), Content::DefaultLink(cni.file(name)))
     };

@@ -10,6 +10,7 @@ use crate::model::artifact::{Artifact, Release};
 use crate::model::cert::{CertSpec, Leaf};
 use crate::model::unit::{ROOT, Unit};
 
+/// Everything that one node should have: programs, certificates, files, units and images.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeSpec {
     /// In the order in which they are needed.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use super::Scene;
+use super::RenderContext;
 use super::spec::{File, UnitSpec};
 use crate::base::digest;
 use crate::model::artifact::{Artifact, Release};
@@ -91,10 +91,10 @@ impl Service {
     pub fn finish(
         mut self,
         unit: Unit,
-        scene: &Scene,
+        context: &RenderContext,
         certs: &BTreeMap<Leaf, CertSpec>,
     ) -> UnitSpec {
-        for (name, values) in scene.cluster.extra_args.get(&unit).into_iter().flatten() {
+        for (name, values) in context.cluster.extra_args.get(&unit).into_iter().flatten() {
             // Kubernetes reads `_` in a flag as `-`, except in klog's own.
             let dashed = name.replace('_', "-");
             let name = if self.flags.contains_key(&dashed) { &dashed } else { name };
@@ -119,7 +119,8 @@ impl Service {
         inputs.dedup();
 
         let settings = self.settings(unit);
-        let version = unit.program().map(|program| format!(" {}", scene.release(program).version));
+        let version =
+            unit.program().map(|program| format!(" {}", context.release(program).version));
         let definition =
             digest::short(&digest::of(&settings)).to_owned() + &version.unwrap_or_default();
         // The unit stamps itself, whoever starts it, so an owed restart is never forgotten.

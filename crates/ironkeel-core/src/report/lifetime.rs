@@ -8,7 +8,7 @@ use crate::finding::Finding;
 use crate::model::Role;
 use crate::plan::Survey;
 use crate::rules::local_backups;
-use crate::state::backup::{Outcome, Report};
+use crate::state::backup::{BackupOutcome, BackupReport};
 use crate::state::keyring::KeyringInfo;
 
 const DAY: i64 = 86_400;
@@ -130,7 +130,7 @@ fn of_keys(keys: &KeyringInfo, now: i64) -> Vec<Finding> {
 }
 
 /// Each with its controller.
-fn reports<'s>(survey: &'s Survey) -> impl Iterator<Item = (&'s str, &'s Report)> {
+fn reports<'s>(survey: &'s Survey) -> impl Iterator<Item = (&'s str, &'s BackupReport)> {
     let ours = survey.world.all_seen().filter(|(_, found)| found.cluster_id() == survey.cluster_id);
     ours.filter_map(|(name, found)| Some((name, found.backups.as_ref()?)))
 }
@@ -155,7 +155,7 @@ pub fn backup_status(survey: &Survey, now: i64) -> Option<BackupStatus> {
 
 fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
     let Some(status) = backup_status(survey, now) else { return Vec::new() };
-    let failure = |name: &str, place: &str, outcome: &Outcome| {
+    let failure = |name: &str, place: &str, outcome: &BackupOutcome| {
         let finding =
             Finding::warning("backup-failing", format!("{name} cannot back up to {place}"));
         Some(

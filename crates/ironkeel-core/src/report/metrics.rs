@@ -2,7 +2,7 @@
 
 use crate::model::cert::{Authority, Leaf};
 use crate::services::BalancerStatus;
-use crate::state::backup::Report;
+use crate::state::backup::BackupReport;
 
 /// Times are Unix seconds.
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub struct Readings {
     pub api_certificate: Option<i64>,
     pub renewal_fails: bool,
     /// On a controller.
-    pub backups: Option<Report>,
+    pub backups: Option<BackupReport>,
     pub balancer: BalancerStatus,
 }
 
@@ -40,7 +40,7 @@ impl Readings {
         let own = self.api_certificate.map(|end| ("api-public".to_owned(), end));
         let authorities = self.authorities.iter().map(|(ca, end)| (ca.name().to_owned(), *end));
         let places = || self.backups.iter().flat_map(|report| &report.places);
-        let own_backups = |read: &dyn Fn(&Report) -> i64| {
+        let own_backups = |read: &dyn Fn(&BackupReport) -> i64| {
             self.backups.as_ref().map(|report| (String::new(), read(report)))
         };
         // One that has never worked is as old as can be, so that one alert covers both.

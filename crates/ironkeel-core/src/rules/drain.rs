@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::base::json::items;
 use crate::finding::Finding;
 use crate::observed::kube;
-use crate::observed::pods::Tenant;
+use crate::observed::pods::EvictablePod;
 
 /// The path of the controller of `pod`, if it is of a kind that has a pod template.
 pub fn template_path(pod: &Value) -> Option<String> {
@@ -63,14 +63,14 @@ pub fn is_on_last_try(controller: &Value) -> bool {
 
 /// What would not be made again, as a dry run or a Job's limit shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Denial {
+pub struct ReplacementRefused {
     /// The pod that could not be made again. With none, it was a ServiceAccount in `kube-system`.
-    pub pod: Option<Tenant>,
+    pub pod: Option<EvictablePod>,
     /// Where the API refused, its own words, which name the webhook or the policy.
     pub reason: String,
 }
 
-impl Denial {
+impl ReplacementRefused {
     pub fn finding(&self) -> Finding {
         let finding = match &self.pod {
             Some(pod) => {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use crate::base::version::Versions;
 use crate::model::Role;
-use crate::state::backup::{self, AHEAD_SECONDS, Kind, Stored};
+use crate::state::backup::{self, AHEAD_SECONDS, BackupKind, StoredBackup};
 use crate::state::keyring::Keyring;
 use crate::state::record::Record;
 
@@ -59,20 +59,20 @@ pub fn versions_before_upgrade(record: &Record) -> Versions {
 }
 
 /// The most valuable first: the newest, and last those that a wrong clock dated ahead.
-pub fn ranked(stored: &[Stored], now: i64) -> Vec<&Stored> {
+pub fn ranked(stored: &[StoredBackup], now: i64) -> Vec<&StoredBackup> {
     let mut ranked = Vec::from_iter(stored);
     ranked.sort_by_key(|it| (it.taken > now + AHEAD_SECONDS, Reverse(it.taken)));
     ranked
 }
 
 /// Those to delete once a new one is safely stored. The newest is never among them.
-pub fn surplus(stored: &[Stored], now: i64, budget: u64) -> Vec<&Stored> {
+pub fn surplus(stored: &[StoredBackup], now: i64, budget: u64) -> Vec<&StoredBackup> {
     let (mut routine, mut upgrades, mut days, mut bytes) = (0, 0, BTreeSet::new(), 0);
     let mut surplus = Vec::new();
     for (rank, backup) in ranked(stored, now).into_iter().enumerate() {
         let is_wanted = if backup.taken > now + AHEAD_SECONDS {
             true
-        } else if backup.kind == Kind::BeforeUpgrade {
+        } else if backup.kind == BackupKind::BeforeUpgrade {
             upgrades += 1;
             upgrades <= UPGRADES_KEPT
         } else {
@@ -96,11 +96,11 @@ mod tests {
     const GB: u64 = 1_000_000_000;
 
     /// The hours of those that are left after one backup of 1 GB at each of `hours`.
-    fn left_after(hours: impl IntoIterator<Item = (i64, Kind)>, budget: u64) -> Vec<i64> {
+    fn left_after(hours: impl IntoIterator<Item = (i64, BackupKind)>, budget: u64) -> Vec<i64> {
         let mut stored = Vec::new();
         for (hour, kind) in hours {
             let name = crate::state::backup::name("prod_ab12_", hour * 3600, "cp1", kind);
-            stored.push(Stored::read(&name, GB).unwrap());
+            stored.push(StoredBackup::read(&name, GB).unwrap());
             let gone = Vec::from_iter(surplus(&stored, hour * 3600, budget).into_iter().cloned());
             stored.retain(|it| !gone.contains(it));
         }
@@ -109,13 +109,13 @@ mod tests {
 
     #[test]
     fn a_few_local_backups_reach_days_back_within_the_budget() {
-        let upgrades = [1, 2, 3].map(|hour| (hour, Kind::BeforeUpgrade));
-        let history = || upgrades.into_iter().chain((1..=43).map(|n| (n * 6, Kind::Local)));
+        let upgrades = [1, 2, 3].map(|hour| (hour, BackupKind::BeforeUpgrade));
+        let history = || upgrades.into_iter().chain((1..=43).map(|n| (n * 6, BackupKind::Local)));
         assert_eq!(left_after(history(), 100 * GB), [2, 3, 210, 234, 246, 252, 258]);
         assert_eq!(left_after(history(), 2 * GB), [252, 258]);
         assert_eq!(left_after(history(), 0), [258]);
         // One from a clock that was ahead pushes no good one out.
-        let wrong = [9000, 6, 12].map(|hour| (hour, Kind::Local));
+        let wrong = [9000, 6, 12].map(|hour| (hour, BackupKind::Local));
         assert_eq!(left_after(wrong, 2 * GB), [6, 12]);
     }
 

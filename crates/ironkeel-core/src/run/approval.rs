@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::plan::Plan;
 use crate::plan::step::{Action, Step};
 
+/// The disruptive steps that the operator was shown, and confirmed.
 #[derive(Clone, Debug, Default)]
 pub struct Approval {
     shown: BTreeSet<(Option<String>, String)>,

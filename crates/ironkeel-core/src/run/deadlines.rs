@@ -6,14 +6,14 @@ use std::time::Duration;
 use crate::config::owned;
 use crate::finding::Finding;
 use crate::plan::step::{Action, Step};
-use crate::plan::{Wait, Witness};
+use crate::plan::{LogSource, Wait};
 
 /// With its needs met, a unit that exits this often in a row will go on doing so.
 const CRASH_LIMIT: u32 = 3;
 
 /// Remembers since when each wait has been open.
 #[derive(Default)]
-pub struct Patience {
+pub struct Deadlines {
     open: BTreeMap<(Option<String>, String), Opened>,
 }
 
@@ -25,7 +25,7 @@ struct Opened {
     crashes: Option<u32>,
 }
 
-impl Patience {
+impl Deadlines {
     /// Takes the waits of a round, at `now` on any steady clock, and returns those to give up on.
     pub fn exhausted<'a>(&mut self, waits: &'a [Wait], now: Duration) -> Vec<(&'a Wait, Finding)> {
         let before = std::mem::take(&mut self.open);
@@ -75,9 +75,9 @@ impl Patience {
 }
 
 fn fix(wait: &Wait) -> String {
-    match &wait.witness {
-        Some(Witness::Unit(unit)) => unit_fix(*unit),
-        Some(Witness::Pod { namespace, name }) => {
+    match &wait.log_source {
+        Some(LogSource::Unit(unit)) => unit_fix(*unit),
+        Some(LogSource::Pod { namespace, name }) => {
             format!("see `kubectl -n {namespace} describe pod {name}`, then run `apply` again")
         }
         None => "mend the cause, then run `apply` again".to_owned(),
@@ -122,11 +122,11 @@ pub fn retry(step: &Step, error: &str) -> Option<Wait> {
         ),
         _ => (format!("a chance to {}", step.summary), None),
     };
-    let witness = matches!(step.action, Action::Promote { .. })
-        .then_some(Witness::Unit(crate::model::unit::Unit::Etcd));
+    let log_source = matches!(step.action, Action::Promote { .. })
+        .then_some(LogSource::Unit(crate::model::unit::Unit::Etcd));
     Some(Wait {
         fix: fix.map(str::to_owned),
-        witness,
+        log_source,
         ..Wait::new(step.node.as_deref(), subject, error, step.action.retry_seconds()?)
     })
 }
@@ -134,7 +134,7 @@ pub fn retry(step: &Step, error: &str) -> Option<Wait> {
 #[test]
 fn only_crashes_that_the_run_has_watched_end_a_wait() {
     let verdicts = |counts: [u32; 4]| {
-        let mut patience = Patience::default();
+        let mut patience = Deadlines::default();
         counts.map(|crashes| {
             let waits = [Wait { crashes, ..Wait::new(Some("w1"), "kube-proxy", "it exited", 90) }];
             patience.exhausted(&waits, Duration::ZERO).len()

@@ -74,7 +74,7 @@ impl Spread {
 
 /// How a delivery went.
 #[derive(Default)]
-pub struct Receipt {
+pub struct Delivered {
     /// The node that sent it, unless this machine did.
     pub from: Option<String>,
     /// Why it could not come from a node.

@@ -15,7 +15,7 @@ pub const FORMAT: u32 = 1;
 /// The first file of an archive.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Manifest {
+pub struct ArchiveManifest {
     pub format: u32,
     pub cluster: String,
     pub cluster_id: String,
@@ -38,7 +38,7 @@ pub struct Snapshot {
 /// What a restored snapshot holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Inventory {
+pub struct SnapshotContents {
     pub revision: u64,
     /// How many of each resource.
     pub objects: BTreeMap<String, u64>,
@@ -48,7 +48,7 @@ pub struct Inventory {
 
 /// A Secret as etcd holds it, on which a key can be tried.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sample {
+pub struct SecretSample {
     /// `NAMESPACE/NAME`.
     pub secret: String,
     /// In base64.
@@ -74,17 +74,17 @@ pub fn encrypted_by(value: &[u8]) -> Option<(&str, &[u8])> {
 
 /// A backup that a controller made, as its name describes it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stored {
+pub struct StoredBackup {
     pub taken: i64,
     pub node: String,
     pub name: String,
     pub bytes: u64,
-    pub kind: Kind,
+    pub kind: BackupKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum BackupKind {
     /// Encrypted, in a place that the file names.
     Scheduled,
     /// A local backup too.
@@ -93,7 +93,7 @@ pub enum Kind {
     Local,
 }
 
-impl Kind {
+impl BackupKind {
     /// Ends the name of each.
     fn ending(self) -> &'static str {
         match self {
@@ -104,7 +104,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for BackupKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Scheduled => "scheduled",
@@ -125,14 +125,14 @@ pub fn stamp(seconds: i64) -> String {
     crate::base::text::date(seconds).replace(" UTC", "Z").replace(' ', "T").replace(':', "-")
 }
 
-pub fn name(start: &str, taken: i64, node: &str, kind: Kind) -> String {
+pub fn name(start: &str, taken: i64, node: &str, kind: BackupKind) -> String {
     format!("{start}{}_{node}{}", stamp(taken), kind.ending())
 }
 
-impl Stored {
+impl StoredBackup {
     /// `None` for any file that [`name`] did not name.
     pub fn read(name: &str, bytes: u64) -> Option<Self> {
-        let (stem, kind) = [Kind::Scheduled, Kind::BeforeUpgrade, Kind::Local]
+        let (stem, kind) = [BackupKind::Scheduled, BackupKind::BeforeUpgrade, BackupKind::Local]
             .into_iter()
             .find_map(|kind| Some((name.strip_suffix(kind.ending())?, kind)))
             .filter(|_| !name.contains('/'))?;
@@ -154,7 +154,7 @@ impl Stored {
 /// off the next nor push a good one out.
 pub(crate) const AHEAD_SECONDS: i64 = 60;
 
-pub fn newest(stored: &[Stored], now: i64) -> Option<i64> {
+pub fn newest(stored: &[StoredBackup], now: i64) -> Option<i64> {
     stored.iter().map(|it| it.taken).filter(|taken| *taken <= now + AHEAD_SECONDS).max()
 }
 
@@ -166,7 +166,7 @@ impl Schedule {
     }
 
     /// Those to delete once a new one is safely stored.
-    pub fn surplus<'s>(&self, stored: &'s [Stored], now: i64) -> Vec<&'s Stored> {
+    pub fn surplus<'s>(&self, stored: &'s [StoredBackup], now: i64) -> Vec<&'s StoredBackup> {
         let mut past = Vec::from_iter(stored.iter().filter(|it| it.taken <= now + AHEAD_SECONDS));
         past.sort();
         past.truncate(past.len().saturating_sub(self.keep));
@@ -177,17 +177,17 @@ impl Schedule {
 /// How a controller's backups have fared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Report {
+pub struct BackupReport {
     /// The scheduled ones, by [`Place`] as it is shown.
-    pub places: BTreeMap<String, Outcome>,
-    pub local: Outcome,
+    pub places: BTreeMap<String, BackupOutcome>,
+    pub local: BackupOutcome,
     /// When the newest backup that is known to have left the controllers was taken.
     pub last_copy: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
+pub struct BackupOutcome {
     pub last_good: Option<i64>,
     /// Of the last try.
     pub error: Option<String>,
@@ -201,7 +201,7 @@ pub fn room_needed(snapshot_bytes: u64) -> u64 {
 #[test]
 fn retention_knows_only_its_own_names_and_ignores_the_future() {
     let start = name_start("prod", "ab12");
-    let own = |taken| name(&start, taken, "cp-1.test", Kind::Scheduled);
+    let own = |taken| name(&start, taken, "cp-1.test", BackupKind::Scheduled);
     assert_eq!(own(86_461), "prod_ab12_1970-01-02T00-01-01Z_cp-1.test.tar.age");
     let names = [
         own(300),
@@ -212,7 +212,7 @@ fn retention_knows_only_its_own_names_and_ignores_the_future() {
         format!("../{}", own(60)),
         "notes".into(),
     ];
-    let stored = Vec::from_iter(names.iter().filter_map(|name| Stored::read(name, 1)));
+    let stored = Vec::from_iter(names.iter().filter_map(|name| StoredBackup::read(name, 1)));
     let schedule = Schedule {
         format: FORMAT,
         every_seconds: 100,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::rotation::{Progress, Rotation};
+use super::rotation::{Rotation, RotationProgress};
 use crate::base::secret::Secret;
 use crate::model::cert::{Authority, CertInfo};
 use crate::model::layout;
@@ -13,6 +13,7 @@ use crate::model::layout;
 /// Format 1 has the same fields, and on a node no checksum.
 pub const FORMAT: u32 = 2;
 
+/// All of a cluster's CAs, keys and supplied secrets. Every controller stores it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keyring {
@@ -34,6 +35,7 @@ pub struct Keyring {
     pub rotation: Option<Box<Rotation>>,
 }
 
+/// A CA, with its private key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signer {
     pub cert: String,
@@ -42,6 +44,7 @@ pub struct Signer {
     pub trust: String,
 }
 
+/// A key that encrypts Secrets in etcd.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EncryptionKey {
     pub name: String,
@@ -104,7 +107,7 @@ pub struct KeyringInfo {
     #[serde(default)]
     pub api_certificate: Option<CertInfo>,
     #[serde(default)]
-    pub rotation: Option<Progress>,
+    pub rotation: Option<RotationProgress>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

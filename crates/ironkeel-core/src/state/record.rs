@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::base::version::Versions;
 use crate::model::cert::San;
 use crate::model::unit::Unit;
-use crate::model::{Cluster, Network, Node, Role, Shape, Ssh};
+use crate::model::{Cluster, LabelsAndTaints, Network, Node, Role, Ssh};
 
 /// The version of [`Record`] and [`Membership`]. Format 1 lacks `carried`, and on a node the checksum.
 pub const FORMAT: u32 = 2;
 
-/// Kept on every controller.
+/// The cluster's members, versions and fixed settings. Every controller stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -30,17 +30,18 @@ pub struct Record {
     /// member is ever again told to start a new etcd cluster.
     pub founders: BTreeMap<String, String>,
     #[serde(default)]
-    pub issuance: Issuance,
+    pub issuance: CertSettings,
     /// Nodes that a restore brought back into the API, and that are no members.
     #[serde(default)]
     pub ghosts: BTreeSet<String>,
     #[serde(default)]
-    pub footing: Footing,
+    pub footing: FixedSettings,
     /// For each node that leaves and joins again, what its new Node gets from the old one.
     #[serde(default)]
-    pub carried: BTreeMap<String, Carried>,
+    pub carried: BTreeMap<String, ManualNodeSettings>,
 }
 
+/// A node as the record knows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {
@@ -90,7 +91,8 @@ impl Member {
     }
 }
 
-/// Kept on every node: the first thing written when it joins, and the last that `reset` removes.
+/// Which cluster a node belongs to. It is the first file written when the node joins, and the last
+/// that `reset` removes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Membership {
@@ -102,15 +104,15 @@ pub struct Membership {
 
 /// What people have set on a Node by hand, which outlasts its leaving and joining again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Carried {
-    pub shape: Shape,
+pub struct ManualNodeSettings {
+    pub shape: LabelsAndTaints,
     pub cordoned: bool,
 }
 
 /// What the record needs, beside its members, to say what every certificate is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Issuance {
+pub struct CertSettings {
     pub lifetime_seconds: i64,
     /// Every name by which a client may reach any API server.
     pub api_names: BTreeSet<San>,
@@ -118,7 +120,7 @@ pub struct Issuance {
     pub external_etcd: bool,
 }
 
-impl Issuance {
+impl CertSettings {
     pub fn of(cluster: &Cluster) -> Self {
         let (api, network) = (&cluster.api, &cluster.network);
         let full = format!("kubernetes.default.svc.{}", network.dns_domain);
@@ -136,17 +138,17 @@ impl Issuance {
     }
 }
 
-/// What a running cluster stands on, as the record keeps it.
+/// The settings that cannot change freely on a running cluster, as the record keeps them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Footing {
+pub struct FixedSettings {
     /// Empty unless etcd is external.
     pub etcd_endpoints: Vec<String>,
     pub runtime_socket: Option<String>,
     pub data_folders: BTreeMap<String, String>,
 }
 
-impl Footing {
+impl FixedSettings {
     pub fn of(cluster: &Cluster) -> Self {
         let site = &cluster.site;
         Self {

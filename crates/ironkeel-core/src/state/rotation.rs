@@ -10,6 +10,7 @@ use super::keyring::{EncryptionKey, Keyring, Signer};
 use crate::base::secret::Secret;
 use crate::model::cert::Authority;
 
+/// A CA or key that can be rotated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Target {
@@ -84,14 +85,14 @@ impl fmt::Display for Phase {
 /// The public side of a [`Rotation`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Progress {
+pub struct RotationProgress {
     pub targets: BTreeSet<Target>,
     pub phase: Phase,
     /// When every node was shown to be in this phase. A pod that is older may not be.
     pub proved_at: Option<i64>,
 }
 
-impl Progress {
+impl RotationProgress {
     /// The command that goes on with it.
     pub fn command(&self) -> String {
         match self.targets.first().filter(|_| self.targets.len() == 1) {
@@ -101,25 +102,26 @@ impl Progress {
     }
 }
 
+/// A rotation that is under way, with the old keys and the new.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rotation {
-    pub progress: Progress,
+    pub progress: RotationProgress,
     /// Kept to the end, to prove that it is refused.
-    pub old: Material,
-    pub new: Material,
+    pub old: KeyMaterial,
+    pub new: KeyMaterial,
 }
 
 /// One set of what is being replaced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Material {
+pub struct KeyMaterial {
     pub authorities: BTreeMap<Authority, Signer>,
     /// The private key and the public one.
     service_account: Option<(Secret, String)>,
     encryption: Vec<EncryptionKey>,
 }
 
-impl Material {
+impl KeyMaterial {
     fn of(keys: &Keyring, targets: &BTreeSet<Target>) -> Self {
         let mut authorities = keys.authorities.clone();
         authorities.retain(|ca, _| targets.iter().any(|target| target.authority() == Some(*ca)));
@@ -152,14 +154,15 @@ impl Keyring {
         fresh: &Self,
         expired: &[Authority],
     ) {
-        let (mut old, mut new) = (Material::of(self, &targets), Material::of(fresh, &targets));
+        let (mut old, mut new) =
+            (KeyMaterial::of(self, &targets), KeyMaterial::of(fresh, &targets));
         let dead = new.authorities.iter().filter(|(ca, _)| expired.contains(ca));
         old.authorities.extend(dead.map(|(ca, signer)| (*ca, signer.clone())));
         // A stored Secret names its key, so a name is never used twice.
         for key in &mut new.encryption {
             key.name = format!("key{}", self.generation + 1);
         }
-        let progress = Progress { targets, phase: Phase::Trust, proved_at: None };
+        let progress = RotationProgress { targets, phase: Phase::Trust, proved_at: None };
         self.enter(Rotation { progress, old, new });
     }
 

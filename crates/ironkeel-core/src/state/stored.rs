@@ -18,19 +18,19 @@ pub type Fields = Map<String, Value>;
 
 /// One readable copy of a state file.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sound<T> {
+pub struct ValidCopy<T> {
     pub content: T,
     /// Absent in format 1, which has no checksum either.
     pub serial: Option<u64>,
 }
 
 /// What reading one copy gave: nothing if it is missing, or why it is damaged.
-pub type Read<T> = Option<Result<Sound<T>, String>>;
+pub type Read<T> = Option<Result<ValidCopy<T>, String>>;
 
 /// How a state file falls short of two equal, checked copies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Condition {
+pub enum CopyCondition {
     /// It has format 1, so damage that leaves it readable does not show.
     Unchecked,
     /// It is sound, and its spare copy is not the same.
@@ -55,38 +55,38 @@ pub fn seal(mut fields: Fields, serial: u64) -> String {
 }
 
 /// Reads one copy. The error never quotes the file, which may hold secrets.
-pub fn open(bytes: &[u8]) -> Result<Sound<Fields>, String> {
+pub fn open(bytes: &[u8]) -> Result<ValidCopy<Fields>, String> {
     let mut fields: Fields = serde_json::from_slice(bytes)
         .map_err(|error| format!("it is cut short or garbled at line {}", error.line()))?;
     let stated = fields.shift_remove("checksum");
     if stated.is_none() && fields.get("format") == Some(&1.into()) {
-        return Ok(Sound { content: fields, serial: None });
+        return Ok(ValidCopy { content: fields, serial: None });
     }
     if stated != Some(checksum(&fields)) {
         return Err("its checksum does not match".to_owned());
     }
     let serial = fields.shift_remove("serial").and_then(|serial| serial.as_u64());
-    Ok(Sound { content: fields, serial })
+    Ok(ValidCopy { content: fields, serial })
 }
 
 /// The copy that counts, and what is wrong with the pair. With neither, the file does not exist.
 pub fn choose<T: PartialEq>(
     file: Read<T>,
     spare: Read<T>,
-) -> (Option<Sound<T>>, Option<Condition>) {
+) -> (Option<ValidCopy<T>>, Option<CopyCondition>) {
     let (copy, condition) = match (file, spare) {
         (None, None) => return (None, None),
         (Some(Ok(file)), Some(Ok(spare))) if spare.serial > file.serial => {
-            (Some(spare), Condition::Mendable("it is older than its spare copy".to_owned()))
+            (Some(spare), CopyCondition::Mendable("it is older than its spare copy".to_owned()))
         }
-        (Some(Ok(file)), _) if file.serial.is_none() => (Some(file), Condition::Unchecked),
+        (Some(Ok(file)), _) if file.serial.is_none() => (Some(file), CopyCondition::Unchecked),
         (Some(Ok(file)), Some(Ok(spare))) if file == spare => return (Some(file), None),
-        (Some(Ok(file)), _) => (Some(file), Condition::NoSpare),
+        (Some(Ok(file)), _) => (Some(file), CopyCondition::NoSpare),
         (file, spare) => {
             let why = file.and_then(Result::err).unwrap_or_else(|| "it is missing".to_owned());
             match spare {
-                Some(Ok(spare)) => (Some(spare), Condition::Mendable(why)),
-                _ => (None, Condition::Lost(why)),
+                Some(Ok(spare)) => (Some(spare), CopyCondition::Mendable(why)),
+                _ => (None, CopyCondition::Lost(why)),
             }
         }
     };
@@ -151,6 +151,6 @@ mod tests {
     #[test]
     fn a_damaged_file_with_no_spare_is_lost_and_not_absent() {
         let (copy, condition) = choose(Some(open(b"{\"format\": 1, \"key")), None);
-        assert!(copy.is_none() && matches!(condition, Some(Condition::Lost(_))));
+        assert!(copy.is_none() && matches!(condition, Some(CopyCondition::Lost(_))));
     }
 }

@@ -10,8 +10,8 @@ mod workloads;
 use ironkeel_core::base::version::v;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::kube::Deprecated;
-use ironkeel_core::observed::pods::Tenant;
+use ironkeel_core::observed::kube::DeprecatedApi;
+use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::plan::Options;
 
 use model::faults::Fault;
@@ -198,8 +198,8 @@ fn a_host_of_another_cluster_is_refused() {
 #[test]
 fn bare_pods_and_empty_dirs_each_take_an_override() {
     let mut sim = cluster(&["cp1", "w1"]);
-    sim.api.pods.push(Tenant { bare: true, ..api::pod("lab", "shell", "w1") });
-    sim.api.pods.push(Tenant { has_empty_dir: true, ..api::pod("lab", "cache", "w1") });
+    sim.api.pods.push(EvictablePod { bare: true, ..api::pod("lab", "shell", "w1") });
+    sim.api.pods.push(EvictablePod { has_empty_dir: true, ..api::pod("lab", "cache", "w1") });
     set(&mut sim, "kubernetes.version", "1.32.4");
     let bare = "bare-pods: draining w1 would delete pods that nothing will make again: lab/shell";
     let empty_dir = "empty-dir: draining w1 would delete the emptyDir data of: lab/cache";
@@ -214,9 +214,10 @@ fn bare_pods_and_empty_dirs_each_take_an_override() {
 #[test]
 fn a_blocking_budget_is_named_and_leaves_no_cordon() {
     let mut sim = cluster(&["cp1", "w1"]);
-    sim.api
-        .pods
-        .push(Tenant { immovable_by: Some("keep".to_owned()), ..api::pod("shop", "db-0", "w1") });
+    sim.api.pods.push(EvictablePod {
+        immovable_by: Some("keep".to_owned()),
+        ..api::pod("shop", "db-0", "w1")
+    });
     set(&mut sim, "kubernetes.version", "1.32.4");
     assert_eq!(
         said(&sim.plan(&Options::new()).findings),
@@ -238,7 +239,7 @@ fn only_the_apis_that_the_next_minor_removes_are_named() {
     let mut sim = cluster(&["cp1"]);
     let used = [("things.example.test/v1beta1", 33), ("others.example.test/v1beta1", 34)];
     sim.api.deprecated =
-        used.map(|(api, removed_in)| Deprecated { api: api.to_owned(), removed_in }).into();
+        used.map(|(api, removed_in)| DeprecatedApi { api: api.to_owned(), removed_in }).into();
     set(&mut sim, "kubernetes.version", "1.33.4");
     assert_eq!(
         said(apply(&mut sim, Options::new()).findings()),

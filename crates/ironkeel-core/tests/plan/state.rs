@@ -5,7 +5,7 @@ use ironkeel_core::observed::Observation;
 use ironkeel_core::plan::Options;
 use ironkeel_core::state::keyring::{self, Keyring};
 use ironkeel_core::state::record::{self, Record};
-use ironkeel_core::state::stored::{self, Condition, read_versioned};
+use ironkeel_core::state::stored::{self, CopyCondition, read_versioned};
 use serde_json::Value;
 
 use super::model::Sim;
@@ -18,13 +18,13 @@ fn unchecked(names: &[&str]) -> Sim {
         let held = sim.held(name);
         let own =
             if held.keyring.is_some() { &[MEMBERSHIP, RECORD, KEYRING][..] } else { &[MEMBERSHIP] };
-        held.state.extend(own.iter().map(|path| ((*path).to_owned(), Condition::Unchecked)));
+        held.state.extend(own.iter().map(|path| ((*path).to_owned(), CopyCondition::Unchecked)));
     }
     sim
 }
 
 fn lose(held: &mut Observation, path: &str) {
-    held.state.insert(path.to_owned(), Condition::Lost("it is cut short".to_owned()));
+    held.state.insert(path.to_owned(), CopyCondition::Lost("it is cut short".to_owned()));
 }
 
 type Damage = (&'static str, fn(&mut Observation) -> Option<()>);

@@ -1,7 +1,7 @@
 //! What keeps drains and removals from costing an application its pods or its data.
 
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::pods::Tenant;
+use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::observed::volumes::LocalVolume;
 use ironkeel_core::plan::Options;
 use ironkeel_core::plan::step::{Action, Step};
@@ -23,9 +23,10 @@ fn volume(path: &str, nodes: &[&str]) -> LocalVolume {
 
 fn with_volume(volume: LocalVolume) -> Sim {
     let mut sim = cluster(&["cp1", "w1", "w2"]);
-    sim.api
-        .pods
-        .push(Tenant { claims: vec!["shop/db".to_owned()], ..api::pod("shop", "db-0", "w1") });
+    sim.api.pods.push(EvictablePod {
+        claims: vec!["shop/db".to_owned()],
+        ..api::pod("shop", "db-0", "w1")
+    });
     sim.api.volumes.push(volume);
     sim
 }

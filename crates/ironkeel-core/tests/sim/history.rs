@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use ironkeel_core::finding::Finding;
-use ironkeel_core::observed::pods::Tenant;
+use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::plan::Options;
 
 use crate::edits;
@@ -110,7 +110,11 @@ fn is_anchored(sim: &Sim) -> bool {
 fn awkward_pod(sim: &mut Sim) -> Option<()> {
     let pod = api::pod("awkward", &format!("pod-{}", sim.now), sim.rng.pick(sim.api.nodes.keys())?);
     let bare = sim.rng.one_in(2);
-    sim.api.pods.push(Tenant { bare, immovable_by: (!bare).then(|| "keep".to_owned()), ..pod });
+    sim.api.pods.push(EvictablePod {
+        bare,
+        immovable_by: (!bare).then(|| "keep".to_owned()),
+        ..pod
+    });
     sim.count("awkward pod");
     Some(())
 }

@@ -9,7 +9,7 @@ mod spool;
 mod write;
 
 use anyhow::{Result, ensure};
-use ironkeel_core::state::backup::Manifest;
+use ironkeel_core::state::backup::ArchiveManifest;
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_core::state::record::Record;
 
@@ -17,7 +17,7 @@ use crate::hash::Hasher;
 pub use proof::{check_pairs, try_keys};
 pub use read::{Archive, Keys, Stream, is_bare_snapshot, local_keyring};
 pub use spool::Spool;
-pub use write::{Lock, Packer, new_key};
+pub use write::{Encryption, Packer, new_key};
 
 const MANIFEST: &str = "manifest.json";
 const CONFIG: &str = "cluster.yaml";
@@ -31,7 +31,7 @@ pub const PIECE: usize = 1024 * 1024;
 /// All but the snapshot.
 #[derive(Clone)]
 pub struct Contents {
-    pub manifest: Manifest,
+    pub manifest: ArchiveManifest,
     pub config: String,
     pub record: Record,
     pub keyring: Keyring,

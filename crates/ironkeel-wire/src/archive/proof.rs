@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use crypto_secretbox::aead::{Aead, KeyInit};
 use crypto_secretbox::{Nonce, XSalsa20Poly1305};
-use ironkeel_core::state::backup::{self, Sample};
+use ironkeel_core::state::backup::{self, SecretSample};
 use ironkeel_core::state::keyring::{EncryptionKey, Keyring};
 use ironkeel_pki::Key;
 
@@ -40,9 +40,9 @@ pub fn check_pairs(keyring: &Keyring) -> Result<()> {
 ///
 /// It fails if a key opens none of its own, or nothing opens at all: that is the keyring's fault,
 /// where one closed Secret among open ones is the Secret's.
-pub fn try_keys(keyring: &Keyring, samples: &[Sample]) -> Result<Vec<String>> {
+pub fn try_keys(keyring: &Keyring, samples: &[SecretSample]) -> Result<Vec<String>> {
     let (mut closed, mut works) = (Vec::new(), BTreeMap::new());
-    for Sample { secret, value } in samples {
+    for SecretSample { secret, value } in samples {
         let value = BASE64_STANDARD.decode(value)?;
         let Some((name, sealed)) = backup::encrypted_by(&value) else {
             closed.push(format!("the Secret {secret} is not encrypted as the cluster's are"));

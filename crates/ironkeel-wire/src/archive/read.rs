@@ -9,7 +9,7 @@ use age::DecryptError;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::read::GzDecoder;
 use ironkeel_core::base::secret::Secret;
-use ironkeel_core::state::backup::{self, Manifest};
+use ironkeel_core::state::backup::{self, ArchiveManifest};
 use ironkeel_core::state::keyring::{self, Keyring};
 use ironkeel_core::state::record;
 use ironkeel_core::state::stored::read_versioned;
@@ -160,7 +160,7 @@ impl Archive {
             Err(error) if error.is::<io::Error>() => bail!("it is cut short, altered or no backup"),
             listing => listing?,
         };
-        let manifest: Manifest = parse(&texts, MANIFEST, backup::FORMAT)?;
+        let manifest: ArchiveManifest = parse(&texts, MANIFEST, backup::FORMAT)?;
         let (snapshot_at, bytes) = snapshot.with_context(|| format!("it has no {SNAPSHOT}"))?;
         let contents = Contents {
             record: parse(&texts, RECORD, record::FORMAT)?,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ironkeel_core::model::backup::Place;
-use ironkeel_core::state::backup::{Kind, Stored};
+use ironkeel_core::model::backup::BackupLocation;
+use ironkeel_core::state::backup::{BackupKind, StoredBackup};
 use md5::{Digest, Md5};
 use reqwest::{Client, RequestBuilder, Response};
 use rusty_s3::actions::ListObjectsV2;
@@ -31,8 +31,8 @@ pub struct Bucket {
 
 impl Bucket {
     /// `login` is the JSON list of the access key and the secret key. `trust` has more CAs in PEM.
-    pub fn new(place: &Place, login: &str, trust: &str) -> Result<Self> {
-        let Place::S3 { endpoint, region, bucket, prefix } = place else {
+    pub fn new(place: &BackupLocation, login: &str, trust: &str) -> Result<Self> {
+        let BackupLocation::S3 { endpoint, region, bucket, prefix } = place else {
             bail!("{place} is no bucket")
         };
         let [access, secret]: [String; 2] =
@@ -63,7 +63,7 @@ impl Bucket {
     }
 
     /// The archives whose names begin with `start`.
-    pub async fn list(&self, start: &str) -> Result<Vec<Stored>> {
+    pub async fn list(&self, start: &str) -> Result<Vec<StoredBackup>> {
         let (mut files, mut token) = (Vec::new(), None::<String>);
         for _ in 0..MOST_PAGES {
             let mut action = self.bucket.list_objects_v2(Some(&self.login));
@@ -75,8 +75,8 @@ impl Bucket {
             let named = page
                 .contents
                 .iter()
-                .filter_map(|it| Stored::read(it.key.rsplit('/').next()?, it.size?))
-                .filter(|it| it.kind == Kind::Scheduled);
+                .filter_map(|it| StoredBackup::read(it.key.rsplit('/').next()?, it.size?))
+                .filter(|it| it.kind == BackupKind::Scheduled);
             files.extend(named);
             token = page.next_continuation_token;
             if token.is_none() {

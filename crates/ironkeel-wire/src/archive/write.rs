@@ -22,9 +22,9 @@ pub fn new_key() -> (Secret, String) {
 }
 
 /// What an archive is encrypted to.
-pub struct Lock(Vec<Box<dyn age::Recipient + Send + Sync>>);
+pub struct Encryption(Vec<Box<dyn age::Recipient + Send + Sync>>);
 
-impl Lock {
+impl Encryption {
     pub fn passphrase(passphrase: &Secret) -> Self {
         let mut recipient = age::scrypt::Recipient::new(passphrase.expose().to_owned().into());
         recipient.set_work_factor(SCRYPT_WORK);

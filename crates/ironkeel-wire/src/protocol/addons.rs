@@ -11,13 +11,13 @@ pub enum AddonRequest {
     /// `Vec<Inventory>`.
     Inventories,
     /// `Result<Preview, Snag>`.
-    Preview(Box<addons::Order>),
+    Preview(Box<addons::LoadedAddon>),
     /// `Preview`.
     PreviewRemoval(Box<Removal>),
     /// Drops the pending revision that a killed run left of the release of this add-on.
     Unblock(String),
     /// `Option<Snag>`.
-    Apply(Box<addons::Order>),
+    Apply(Box<addons::LoadedAddon>),
     /// `Option<String>`: what is wrong with the add-on of this name.
     Problem(String),
     /// With the `helm` that uninstalls a release.

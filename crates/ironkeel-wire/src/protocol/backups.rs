@@ -1,16 +1,16 @@
 //! The requests about stored backups.
 
-use ironkeel_core::model::backup::Place;
-use ironkeel_core::state::backup::{Inventory, Sample, Stored};
+use ironkeel_core::model::backup::BackupLocation;
+use ironkeel_core::state::backup::{SecretSample, SnapshotContents, StoredBackup};
 use serde::{Deserialize, Serialize};
 
 /// Each names the type of its answer, if it has one.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum BackupRequest {
     /// [`Listing`]: the local backups and those in `places`, whose names begin with `start`.
-    List { start: String, places: Vec<Place> },
+    List { start: String, places: Vec<BackupLocation> },
     /// Opens the backup of this name, for [`Self::Read`].
-    Open(Place, String),
+    Open(BackupLocation, String),
     /// `String`: its next piece in base64, or nothing at its end.
     Read,
     /// The backup that was taken at this time is off the controllers now.
@@ -20,7 +20,7 @@ pub enum BackupRequest {
 }
 
 /// The backups in each place, or why they cannot be listed.
-pub type Listing = Vec<(Place, Result<Vec<Stored>, String>)>;
+pub type Listing = Vec<(BackupLocation, Result<Vec<StoredBackup>, String>)>;
 
 /// What a trial restore found.
-pub type Inspection = (Inventory, Vec<Sample>);
+pub type Inspection = (SnapshotContents, Vec<SecretSample>);

@@ -15,12 +15,12 @@ use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::artifact::{Artifact, Release};
 use ironkeel_core::model::cert::{Authority, CertSpec, Leaf};
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::pods::Tenant;
+use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::plan::install::disk::Disk;
 use ironkeel_core::plan::step::Action;
-use ironkeel_core::render::first_boot::Seed;
+use ironkeel_core::render::first_boot::FirstBootFiles;
 use ironkeel_core::report::diagnosis::Brief;
-use ironkeel_core::report::diagnosis::site::Call;
+use ironkeel_core::report::diagnosis::endpoints::EndpointProbe;
 use ironkeel_core::state::keyring::{Keyring, Signer};
 use ironkeel_core::state::record::Record;
 use ironkeel_core::state::rotation::Target;
@@ -67,7 +67,7 @@ pub enum Request {
     /// `BTreeSet<Heard>`.
     StopListening,
     /// `BTreeMap<String, String>`: files for a support bundle, by name.
-    Dossier,
+    SupportFiles,
     /// `Option<Holder>`: who holds the lock, if it could not be taken.
     Lock {
         holder: String,
@@ -79,7 +79,7 @@ pub enum Request {
     RollBack(Unit),
     /// `Option<Denial>`: what a dry run of making these again was refused.
     DryRun {
-        pods: Vec<Tenant>,
+        pods: Vec<EvictablePod>,
         service_account: bool,
     },
     /// Followed by its chunks, and then an empty one.
@@ -92,14 +92,14 @@ pub enum Request {
     Fetch {
         artifact: Artifact,
         manifest: Manifest,
-        from: Offer,
+        from: ArtifactServer,
     },
     /// `Hardware`.
     Hardware,
     /// `Option<Marker>`: what Ironkeel has installed on a disk that is not in use.
     ReadMarker(Disk),
     /// Followed by the image's chunks, and then an empty one.
-    WriteImage(Box<Order>),
+    WriteImage(Box<ImageWrite>),
     /// `Keyring`.
     ReadKeyring,
     WriteKeyring(Box<Keyring>),
@@ -138,7 +138,7 @@ pub enum Request {
     /// `Option<Policies>`.
     Policies,
     /// `Option<(Stage, String)>`. It uses these secrets by path, and else the node's own.
-    Visit(Box<Call>, BTreeMap<String, Secret>),
+    Visit(Box<EndpointProbe>, BTreeMap<String, Secret>),
     /// `Option<Secret>`: one of `WORKER_SECRETS`, from the keyring.
     ReadSecret(String),
     /// Keeps one in memory, for a step that writes it on a node with no keyring.
@@ -147,7 +147,7 @@ pub enum Request {
     Kubectl(Vec<String>),
     /// `EtcdStore`.
     EtcdStore,
-    Etcd(Chore),
+    Etcd(EtcdMaintenance),
     /// `u64`: the size of the local member's file, whether or not it runs.
     EtcdBytes,
     /// `u64`: how many bytes may be written into this folder.
@@ -182,7 +182,7 @@ pub enum Request {
 
 /// Who holds the lock on a node.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Holder {
+pub struct LockOwner {
     /// As that run has described itself.
     pub run: String,
     /// The process on the node that holds it, if that has shown no sign of life.
@@ -191,7 +191,7 @@ pub struct Holder {
 
 /// Where a node serves its artifacts, and how both ends know each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offer {
+pub struct ArtifactServer {
     pub address: SocketAddr,
     pub ca: String,
     pub token: Secret,
@@ -199,7 +199,7 @@ pub struct Offer {
 
 /// The parts of etcd's upkeep.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Chore {
+pub enum EtcdMaintenance {
     Compact,
     Defragment,
     /// Clears the alarms for space, and tries a write.
@@ -210,12 +210,12 @@ pub enum Chore {
 pub struct Staging {
     pub etcd: Release,
     /// Absent for a trial.
-    pub seat: Option<Seat>,
+    pub seat: Option<RestoredMember>,
 }
 
 /// A member's place in a restored etcd.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct RestoredMember {
     pub name: String,
     /// Peer URLs by name.
     pub members: BTreeMap<String, String>,
@@ -225,17 +225,17 @@ pub struct Seat {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct ImageWrite {
     /// As it was when it was chosen. It is written only if it still is.
     pub disk: Disk,
     /// Of the image as it is sent.
     pub digest: String,
-    pub seed: Seed,
+    pub seed: FirstBootFiles,
 }
 
 /// A probe's datagram that arrived.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Heard {
+pub struct ReceivedProbe {
     pub from: String,
     pub port: u16,
     /// As large as its sender's MTU.
@@ -249,7 +249,7 @@ pub const PROBE_IMAGE: &str = "ironkeel.invalid/probe:1";
 pub const PROBE_PORT: u16 = 8080;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum FrameKind {
     Heartbeat,
     /// JSON: a [`Request`] one way, a [`Reply`] the other.
     Message,
@@ -259,7 +259,7 @@ pub enum Kind {
 /// Goes before each payload. `id` ties replies and chunks to their request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Header {
-    pub kind: Kind,
+    pub kind: FrameKind,
     pub id: u32,
     pub length: usize,
 }
@@ -270,7 +270,7 @@ impl Header {
     pub fn decode(bytes: [u8; Self::SIZE]) -> std::io::Result<Self> {
         let [kind, a, b, c, d, length @ ..] = bytes;
         let length = u32::from_be_bytes(length) as usize;
-        match [Kind::Heartbeat, Kind::Message, Kind::Chunk].get(usize::from(kind)) {
+        match [FrameKind::Heartbeat, FrameKind::Message, FrameKind::Chunk].get(usize::from(kind)) {
             Some(&kind) if length <= MAX_PAYLOAD => {
                 Ok(Self { kind, id: u32::from_be_bytes([a, b, c, d]), length })
             }
@@ -286,7 +286,7 @@ pub fn widen_pipe(pipe: impl std::os::fd::AsFd) {
     let _ = nix::fcntl::fcntl(pipe, nix::fcntl::F_SETPIPE_SZ(1024 * 1024));
 }
 
-pub fn frame(kind: Kind, id: u32, payload: &[u8]) -> Vec<u8> {
+pub fn frame(kind: FrameKind, id: u32, payload: &[u8]) -> Vec<u8> {
     let length = u32::try_from(payload.len()).unwrap_or(u32::MAX);
     [&[kind as u8][..], &id.to_be_bytes(), &length.to_be_bytes(), payload].concat()
 }
@@ -303,8 +303,8 @@ mod tests {
     fn a_frame_reads_back_and_stray_text_does_not() {
         let header = |bytes: &[u8]| Header::decode(*bytes.first_chunk().unwrap());
         assert_eq!(
-            header(&frame(Kind::Chunk, 7, b"abc")).unwrap(),
-            Header { kind: Kind::Chunk, id: 7, length: 3 }
+            header(&frame(FrameKind::Chunk, 7, b"abc")).unwrap(),
+            Header { kind: FrameKind::Chunk, id: 7, length: 3 }
         );
         assert!(header(b"Welcome to this host").is_err());
     }

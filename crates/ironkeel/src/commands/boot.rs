@@ -9,7 +9,7 @@ use ironkeel_boot::site::Discovery;
 use ironkeel_boot::watch::Seen;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::boot::Dhcp;
-use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::install::stage::BootStage;
 use serde_json::json;
 
 use crate::downloads::Downloads;
@@ -68,7 +68,7 @@ fn tell(output: &Output, before: &Seen, seen: &Seen) {
         {
             continue;
         }
-        let falls_through = (now.stage == Stage::Rebooting)
+        let falls_through = (now.stage == BootStage::Rebooting)
             .then_some("no install is armed, so it boots from its disk");
         let detail = now.trouble.as_deref().or(falls_through).unwrap_or_default();
         if output.is_json() {

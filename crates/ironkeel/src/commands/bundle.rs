@@ -9,28 +9,28 @@ use ironkeel_core::base::json::items;
 use ironkeel_core::base::text::{count, list, size};
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Mirror;
-use ironkeel_core::model::addons::{Chart, Source};
+use ironkeel_core::model::addons::{AddonSource, Chart};
 use ironkeel_core::model::artifact::{Artifact, Program, Release};
-use ironkeel_core::model::outbound::Reference;
+use ironkeel_core::model::outbound::ImageReference;
 use ironkeel_core::plan::addons::manifests;
 use serde_json::{Value, json};
 
 use crate::downloads::Downloads;
 use crate::engine::{addons, snapshots};
 use crate::failure::{Failure, Outcome};
-use crate::files::{self, Local};
+use crate::files::{self, LocalFile};
 use crate::output::Output;
 use crate::project::{Project, air_gap};
 
 /// It goes on after a failure, so that one run names all that is missing.
-struct Haul<'a> {
+struct Collector<'a> {
     output: &'a Output,
-    files: BTreeMap<String, Local>,
+    files: BTreeMap<String, LocalFile>,
     missing: Vec<Finding>,
 }
 
-impl Haul<'_> {
-    fn note(&mut self, what: &str, fetched: Result<Local>) -> Option<Local> {
+impl Collector<'_> {
+    fn note(&mut self, what: &str, fetched: Result<LocalFile>) -> Option<LocalFile> {
         let lacks = |error| {
             Finding::error("bundle-incomplete", format!("cannot get {what}"))
                 .cause(format!("{error:#}"))
@@ -40,7 +40,7 @@ impl Haul<'_> {
         Some(local)
     }
 
-    fn add(&mut self, name: String, what: &str, fetched: Result<Local>) {
+    fn add(&mut self, name: String, what: &str, fetched: Result<LocalFile>) {
         let local = self.note(what, fetched);
         self.files.extend(local.map(|local| (name, local)));
     }
@@ -57,7 +57,7 @@ pub async fn create(
     let project = &with_source(project, &path, from)?;
     let (site, downloads, file) =
         (&project.cluster.site, Downloads::new(project), files::beside(&path)?);
-    let mut haul = Haul {
+    let mut haul = Collector {
         output,
         files: BTreeMap::new(),
         missing: site.unreadable().chain(addons::unreadable(project)).collect(),
@@ -88,7 +88,7 @@ pub async fn create(
     output.findings(&findings);
     let (architectures, images) = (
         &site.bundle.architectures,
-        Vec::from_iter(site.bundle.images.iter().map(Reference::to_string)),
+        Vec::from_iter(site.bundle.images.iter().map(ImageReference::to_string)),
     );
     output.result(&json!({"file": path, "bytes": bytes, "architectures": architectures, "files": names, "images": images, "findings": findings}), || {
         let held = count(names.len() + images.len(), "file");
@@ -126,11 +126,11 @@ fn with_source(project: &Project, path: &Path, from: Option<String>) -> Outcome<
     Ok(project)
 }
 
-async fn gather(project: &Project, downloads: &Downloads, haul: &mut Haul<'_>) {
+async fn gather(project: &Project, downloads: &Downloads, haul: &mut Collector<'_>) {
     let (cluster, site) = (&project.cluster, &project.cluster.site);
     let charts = site.addons.iter().filter_map(|addon| match &addon.source {
-        Source::Chart { chart, .. } => Some(chart),
-        Source::Manifests(_) => None,
+        AddonSource::Chart { chart, .. } => Some(chart),
+        AddonSource::Manifests(_) => None,
     });
     let versions = cluster.pins.resolve(None);
     let release = |program: Program| match program {
@@ -171,11 +171,15 @@ async fn gather(project: &Project, downloads: &Downloads, haul: &mut Haul<'_>) {
         haul.add(
             air_gap::chart_name(chart),
             &format!("the chart {chart}"),
-            downloads.chart(chart).await.and_then(Local::hashed),
+            downloads.chart(chart).await.and_then(LocalFile::hashed),
         );
     }
     for written in &cluster.images {
-        haul.add(air_gap::local_name(written), written, Local::hashed(project.carried(written)));
+        haul.add(
+            air_gap::local_name(written),
+            written,
+            LocalFile::hashed(project.carried(written)),
+        );
     }
 }
 
@@ -185,7 +189,7 @@ fn unlisted_images(project: &Project) -> Option<Finding> {
     for order in addons::local(project).iter().flatten() {
         order.objects().iter().for_each(|object| manifests::images(&object.body, &mut named));
     }
-    named.extend(cluster.site.dns_image.iter().filter_map(|image| Reference::parse(image)));
+    named.extend(cluster.site.dns_image.iter().filter_map(|image| ImageReference::parse(image)));
     let archived = cluster
         .images
         .iter()
@@ -204,7 +208,7 @@ fn unlisted_images(project: &Project) -> Option<Finding> {
 }
 
 /// The images of an archive, in OCI's format or Docker's.
-fn names_in(path: &Path) -> Result<Vec<Reference>> {
+fn names_in(path: &Path) -> Result<Vec<ImageReference>> {
     let (mut archive, mut names) = (tar::Archive::new(std::fs::File::open(path)?), Vec::new());
     for entry in archive.entries_with_seek()? {
         let entry = entry?;
@@ -216,7 +220,8 @@ fn names_in(path: &Path) -> Result<Vec<Reference>> {
             let oci =
                 items(&list["manifests"]).map(|it| &it["annotations"]["io.containerd.image.name"]);
             let docker = items(&list).flat_map(|it| items(&it["RepoTags"]));
-            names.extend(oci.chain(docker).filter_map(|name| Reference::parse(name.as_str()?)));
+            names
+                .extend(oci.chain(docker).filter_map(|name| ImageReference::parse(name.as_str()?)));
         }
     }
     Ok(names)

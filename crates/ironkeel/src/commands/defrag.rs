@@ -11,7 +11,7 @@ use ironkeel_core::plan::rollout::defrag;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_core::report::diagnosis::evidence::EtcdStore;
-use ironkeel_wire::protocol::{Chore, Request};
+use ironkeel_wire::protocol::{EtcdMaintenance, Request};
 use serde_json::json;
 
 use crate::cli::Consent;
@@ -53,12 +53,12 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
     for (node, before) in members.iter().zip(sizes) {
         // Otherwise the API servers compact, and their watches count on what they have kept.
         if alarmed {
-            chore(node, Chore::Compact).await.context("cannot compact etcd")?;
+            chore(node, EtcdMaintenance::Compact).await.context("cannot compact etcd")?;
         }
         let [away, back] = await_turn(&fleet, output, node, alarmed).await?;
         let defragmented = async {
             perform(&fleet, node, away).await?;
-            chore(node, Chore::Defragment).await
+            chore(node, EtcdMaintenance::Defragment).await
         };
         let defragmented =
             defragmented.await.with_context(|| format!("cannot defragment etcd on {}", node.name));
@@ -68,7 +68,7 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
         results.push(json!({"node": node.name, "bytesBefore": before, "bytesAfter": after}));
     }
     for node in &members {
-        chore(node, Chore::Disarm).await.map_err(|error| {
+        chore(node, EtcdMaintenance::Disarm).await.map_err(|error| {
             Finding::error("etcd-out-of-space", format!("etcd on {} still takes no writes", node.name))
                 .cause(format!("{error:#}"))
                 .fix("delete what fills it; or raise `quota-backend-bytes` in `etcd.extraArgs` and `apply`; then run this again")

@@ -137,7 +137,7 @@ async fn issue(
             cluster.site.unreadable().next().map_or(Ok(()), Err)?;
             // Given any CA, kubelogin ignores the machine's own roots, so `trustedCAs` stay out.
             let ca = oidc.ca.as_ref().map(|path| {
-                cluster.site.text(ironkeel_core::model::site::Form::Certificates, path)
+                cluster.site.text(ironkeel_core::model::site::FileKind::Certificates, path)
             });
             ("oidc", kubeconfig::signing_in(oidc, &data(ca.unwrap_or_default())))
         }

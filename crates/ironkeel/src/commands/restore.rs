@@ -13,11 +13,11 @@ use ironkeel_core::observed::World;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{Intent, Options, Survey, restore};
 use ironkeel_core::render;
-use ironkeel_core::state::backup::{self, Manifest, Snapshot};
+use ironkeel_core::state::backup::{self, ArchiveManifest, Snapshot};
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_core::state::record::{self, Membership, Record};
 use ironkeel_wire::archive::{self, Archive, Contents};
-use ironkeel_wire::protocol::{Request, Seat, Staging};
+use ironkeel_wire::protocol::{Request, RestoredMember, Staging};
 use serde_json::json;
 
 use crate::cli::{Consent, Identities};
@@ -26,7 +26,7 @@ use crate::engine::{connect, converge};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::project::Project;
-use crate::remote::courier;
+use crate::remote::delivery;
 use crate::remote::fleet::Fleet;
 
 struct Restore<'a> {
@@ -84,7 +84,7 @@ async fn with_held_keys(fleet: &Fleet, world: &World, path: &Path) -> Outcome<Ar
     restore::keys_refusal(&survey).map_or(Ok(()), |it| Err(Failure::from(it).unchanged()))?;
     let record = survey.record.ok_or_else(|| survey.not_installed())?;
     let bytes = path.metadata().map_err(anyhow::Error::from)?.len();
-    let manifest = Manifest {
+    let manifest = ArchiveManifest {
         format: backup::FORMAT,
         cluster: record.name.clone(),
         cluster_id: record.cluster_id.clone(),
@@ -235,12 +235,12 @@ impl Restore<'_> {
             }
         });
         try_join_all(enrolments).await?;
-        courier::provide(&self.fleet, &self.world, &self.members(), self.etcd()).await
+        delivery::provide(&self.fleet, &self.world, &self.members(), self.etcd()).await
     }
 
     async fn stage(&self, snapshot: Snapshot, source: Source<'_>) -> Result<()> {
         self.output.note("Unpacking the data beside the old.");
-        let seat = Seat {
+        let seat = RestoredMember {
             name: String::new(),
             members: self
                 .cluster()
@@ -252,7 +252,7 @@ impl Restore<'_> {
         };
         let order = |name: &str| Staging {
             etcd: self.etcd(),
-            seat: Some(Seat { name: name.to_owned(), ..seat.clone() }),
+            seat: Some(RestoredMember { name: name.to_owned(), ..seat.clone() }),
         };
         snapshots::stage(
             &self.fleet,

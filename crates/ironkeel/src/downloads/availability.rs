@@ -8,7 +8,7 @@ use ironkeel_core::base::text::list;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
-use ironkeel_core::plan::supplies::{self, Supply};
+use ironkeel_core::plan::downloads::{self, NeededDownload};
 
 use super::{AT_ONCE, Downloads, Origin, noted_digest};
 use crate::files::SHA256_DIGITS;
@@ -18,7 +18,7 @@ const SHOWN_CAUSES: usize = 3;
 /// The refusal of `plan`, if one of its downloads cannot be had. What is in a folder, a bundle or
 /// the cache needs no network, and of the rest only the answer's head is read.
 pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> Option<Finding> {
-    let needed = supplies::of(&downloads.project.cluster, world, plan);
+    let needed = downloads::of(&downloads.project.cluster, world, plan);
     let looks =
         needed.iter().map(async |supply| Some((supply, downloads.look(supply).await.err()?)));
     let looks = futures_util::stream::iter(looks).buffered(4 * AT_ONCE).collect::<Vec<_>>().await;
@@ -33,10 +33,10 @@ pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> O
 }
 
 impl Downloads {
-    async fn look(&self, supply: &Supply<'_>) -> Result<()> {
+    async fn look(&self, supply: &NeededDownload<'_>) -> Result<()> {
         let origin = match supply {
-            Supply::Program(release, arch) => self.locate(&release.download(*arch)).await?,
-            Supply::Os { source, .. } => self.locate_source(source).await?,
+            NeededDownload::Program(release, arch) => self.locate(&release.download(*arch)).await?,
+            NeededDownload::Os { source, .. } => self.locate_source(source).await?,
         };
         let Origin::Remote { path, url, digest, .. } = origin else { return Ok(()) };
         // The cache notes SHA-256, whatever the vendor publishes.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use ironkeel_core::base::json::items;
 use ironkeel_core::base::yaml;
 use ironkeel_core::model::addons::Chart;
-use ironkeel_core::model::outbound::Reference;
+use ironkeel_core::model::outbound::ImageReference;
 use serde::Deserialize;
 
 use super::{Downloads, Offer, read};
@@ -48,7 +48,7 @@ impl Downloads {
         Ok(local?.path)
     }
 
-    async fn in_registry(&self, reference: &Reference) -> Result<Offer> {
+    async fn in_registry(&self, reference: &ImageReference) -> Result<Offer> {
         let (source, manifest) = self.find(reference).await?;
         let is_chart = |layer: &&serde_json::Value| {
             layer["mediaType"] == "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
@@ -79,7 +79,7 @@ impl Downloads {
             .ok_or_else(|| anyhow!("{place} has no version {version} of it; it has {newest}"))?;
         let address =
             entry.urls.first().with_context(|| format!("{place} does not say where it is"))?;
-        if let Some(reference) = address.strip_prefix("oci://").and_then(Reference::parse) {
+        if let Some(reference) = address.strip_prefix("oci://").and_then(ImageReference::parse) {
             return self.in_registry(&reference).await;
         }
         let response =

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use ironkeel_core::model::outbound::Registry;
 use ironkeel_wire::https;
 use ironkeel_wire::protocol::VERSION;
-use ironkeel_wire::registry::Caller;
+use ironkeel_wire::registry::RegistryClient;
 use reqwest::Response;
 
 use super::Downloads;
@@ -48,8 +48,10 @@ impl Downloads {
         let login = registry
             .and_then(|it| it.login.as_ref())
             .map(|it| Ok((it.user.clone(), self.project.secret(&it.password)?)));
-        let caller =
-            Caller { client, login: login.transpose().map_err(anyhow::Error::msg::<String>)? };
+        let caller = RegistryClient {
+            client,
+            login: login.transpose().map_err(anyhow::Error::msg::<String>)?,
+        };
         let failed = |error: anyhow::Error| {
             anyhow!(
                 "cannot fetch {url}: {}",

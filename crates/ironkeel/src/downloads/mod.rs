@@ -16,13 +16,13 @@ use ironkeel_core::base::digest;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Mirror;
 use ironkeel_core::model::artifact::{Arch, Artifact, Download};
-use ironkeel_core::model::checksums::{self, Known};
+use ironkeel_core::model::checksums::{self, TrustedChecksum};
 use ironkeel_wire::hash::Hasher;
 use ironkeel_wire::system::held;
 use reqwest::Response;
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::files::{self, Local, SHA256_DIGITS, cache};
+use crate::files::{self, LocalFile, SHA256_DIGITS, cache};
 use crate::project::Project;
 use crate::project::air_gap::{self, Unpacked};
 pub use availability::unavailable;
@@ -33,7 +33,7 @@ const NOTE: &str = "verified";
 const AT_ONCE: usize = 4;
 const LARGEST_CHECKSUM_FILE: usize = 1024 * 1024;
 
-type Slot = Arc<OnceCell<Result<Local, String>>>;
+type Slot = Arc<OnceCell<Result<LocalFile, String>>>;
 
 pub struct Downloads {
     project: Project,
@@ -50,7 +50,7 @@ enum Root {
 
 /// Where one file is.
 enum Origin {
-    Here(Local),
+    Here(LocalFile),
     /// At `url`, unless it is in the cache at `path`. `witness` says where `digest` is from.
     Remote {
         path: PathBuf,
@@ -75,7 +75,11 @@ impl Downloads {
     }
 
     /// Does `work` once, however many nodes ask.
-    async fn once(&self, key: &str, work: impl Future<Output = Result<Local>>) -> Result<Local> {
+    async fn once(
+        &self,
+        key: &str,
+        work: impl Future<Output = Result<LocalFile>>,
+    ) -> Result<LocalFile> {
         let slot = held(&self.slots).entry(key.to_owned()).or_default().clone();
         slot.get_or_init(|| async { work.await.map_err(|error| format!("{error:#}")) })
             .await
@@ -83,14 +87,14 @@ impl Downloads {
             .map_err(anyhow::Error::msg)
     }
 
-    pub async fn artifact(&self, artifact: &Artifact, arch: Arch) -> Result<Local> {
+    pub async fn artifact(&self, artifact: &Artifact, arch: Arch) -> Result<LocalFile> {
         match artifact {
             Artifact::Release(release) => self.fetch(&release.download(arch)).await,
             Artifact::Images { path: name, digest } => {
                 let named =
                     self.project.cluster.images.iter().filter(|written| written.ends_with(name));
-                let own =
-                    named.filter_map(|written| Local::hashed(self.project.carried(written)).ok());
+                let own = named
+                    .filter_map(|written| LocalFile::hashed(self.project.carried(written)).ok());
                 let bundled = self
                     .project
                     .bundle()?
@@ -111,7 +115,7 @@ impl Downloads {
         node: &str,
         arch: Arch,
         own_refused: Option<&str>,
-    ) -> Result<Local, Finding> {
+    ) -> Result<LocalFile, Finding> {
         let (name, file) = (format!("ironkeel-linux-{arch}"), air_gap::agent_name(arch));
         let own = cfg!(target_os = "linux")
             && Arch::from_machine(std::env::consts::ARCH) == Some(arch)
@@ -122,8 +126,10 @@ impl Downloads {
             .ok()
             .filter(|path| path.exists());
         let found = match beside {
-            _ if own => self.once("self", async { Local::hashed("/proc/self/exe".into()) }).await,
-            Some(path) => self.once(&name, async { Local::hashed(path) }).await,
+            _ if own => {
+                self.once("self", async { LocalFile::hashed("/proc/self/exe".into()) }).await
+            }
+            Some(path) => self.once(&name, async { LocalFile::hashed(path) }).await,
             None if self.project.cluster.mirror.is_some() => {
                 self.fetch(&Download { checksums: format!("{file}.sha256"), file: file.clone() })
                     .await
@@ -138,7 +144,7 @@ impl Downloads {
         })
     }
 
-    async fn fetch(&self, download: &Download) -> Result<Local> {
+    async fn fetch(&self, download: &Download) -> Result<LocalFile> {
         let work = async { self.obtain(self.locate(download).await?).await };
         self.once(&download.file, work).await
     }
@@ -154,25 +160,26 @@ impl Downloads {
             let digest = download.digest_in(&text);
             anyhow::Ok((digest.with_context(|| format!("{place} has no checksum for it"))?, place))
         };
-        let expected = async |known: Option<Known>| match known {
-            Some(Known { digest, witness }) => Ok((digest, witness.to_owned())),
+        let expected = async |known: Option<TrustedChecksum>| match known {
+            Some(TrustedChecksum { digest, witness }) => Ok((digest, witness.to_owned())),
             None => published().await,
         };
         let base = match self.root() {
             Root::Folder(folder) => {
                 let (digest, _) = expected(known).await?;
-                return Local::new(folder.join(&download.file), digest).map(Origin::Here);
+                return LocalFile::new(folder.join(&download.file), digest).map(Origin::Here);
             }
             Root::Url(base) => base,
         };
         let (path, url) = (self.place(&base, &download.file)?, format!("{base}{}", download.file));
         // A cached file needs no network, not even for its checksum.
-        let noted = noted_digest(&path).map(|digest| Known { digest, witness: "the cache" });
+        let noted =
+            noted_digest(&path).map(|digest| TrustedChecksum { digest, witness: "the cache" });
         let (digest, witness) = expected(known.or(noted)).await?;
         Ok(Origin::Remote { path, url, digest, witness })
     }
 
-    async fn obtain(&self, origin: Origin) -> Result<Local> {
+    async fn obtain(&self, origin: Origin) -> Result<LocalFile> {
         match origin {
             Origin::Here(local) => Ok(local),
             Origin::Remote { path, url, digest, witness } => {
@@ -190,7 +197,7 @@ impl Downloads {
     }
 
     /// See [`checksums::known`].
-    fn known(&self, file: &str) -> Result<Option<Known>> {
+    fn known(&self, file: &str) -> Result<Option<TrustedChecksum>> {
         let cluster = &self.project.cluster;
         let read = |written: &String| {
             let text = self.project.text(written)?;
@@ -208,7 +215,13 @@ impl Downloads {
     }
 
     /// Fetches `url` to `path`, unless it is there and sound. `witness` says where `digest` is from.
-    async fn cached(&self, path: &Path, url: &str, digest: &str, witness: &str) -> Result<Local> {
+    async fn cached(
+        &self,
+        path: &Path,
+        url: &str,
+        digest: &str,
+        witness: &str,
+    ) -> Result<LocalFile> {
         let offer = async {
             let expected = Some((digest.to_owned(), witness.to_owned()));
             Ok(Offer { response: self.get(url, "*/*").await?, expected })
@@ -223,12 +236,12 @@ impl Downloads {
         path: &Path,
         digest: Option<&str>,
         offer: impl Future<Output = Result<Offer>>,
-    ) -> Result<Local> {
+    ) -> Result<LocalFile> {
         let note = path.with_added_extension(NOTE);
         let _turn = self.running.acquire().await?;
         if let Some(noted) = noted_digest(path)
             && let digest = digest.map_or(noted, str::to_owned)
-            && let Ok(local) = Local::verified(path.to_owned(), Some(digest)).await
+            && let Ok(local) = LocalFile::verified(path.to_owned(), Some(digest)).await
         {
             return Ok(local);
         }
@@ -252,8 +265,8 @@ impl Downloads {
         }
         file.persist(path)?;
         let local = match actual.len() {
-            SHA256_DIGITS => Local::new(path.to_owned(), actual)?,
-            _ => Local::verified(path.to_owned(), None).await?,
+            SHA256_DIGITS => LocalFile::new(path.to_owned(), actual)?,
+            _ => LocalFile::verified(path.to_owned(), None).await?,
         };
         std::fs::write(note, &local.digest)?;
         Ok(local)
@@ -278,7 +291,7 @@ impl Downloads {
             }
         };
         // A list that came over plain HTTP counts only if its own checksum is known.
-        if let Some(Known { digest, witness }) = self.known(name)? {
+        if let Some(TrustedChecksum { digest, witness }) = self.known(name)? {
             let mut hasher = Hasher::default();
             hasher.update(&bytes);
             let actual = hasher.finish();

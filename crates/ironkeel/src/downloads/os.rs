@@ -1,19 +1,19 @@
 //! Kernels, initrds and disk images. Each is verified here, before any disk is touched.
 
 use anyhow::{Context, Result};
-use ironkeel_core::model::boot::Source;
-use ironkeel_core::model::boot::vendor::{Part, Release};
+use ironkeel_core::model::boot::BootFile;
+use ironkeel_core::model::boot::vendor::{OsRelease, Part};
 
 use super::{Downloads, Origin, Root};
-use crate::files::Local;
+use crate::files::LocalFile;
 use crate::project::air_gap;
 
 impl Downloads {
-    pub async fn source(&self, source: &Source) -> Result<Local> {
+    pub async fn source(&self, source: &BootFile) -> Result<LocalFile> {
         let work = async {
             match self.locate_source(source).await? {
-                Origin::Here(Local { path, digest, .. }) => {
-                    Local::verified(path, Some(digest).filter(|it| !it.is_empty())).await
+                Origin::Here(LocalFile { path, digest, .. }) => {
+                    LocalFile::verified(path, Some(digest).filter(|it| !it.is_empty())).await
                 }
                 remote => self.obtain(remote).await,
             }
@@ -22,33 +22,33 @@ impl Downloads {
     }
 
     /// A file of the user's that has no `sha256` gets an empty digest.
-    pub(super) async fn locate_source(&self, source: &Source) -> Result<Origin> {
+    pub(super) async fn locate_source(&self, source: &BootFile) -> Result<Origin> {
         match source {
-            Source::File { path, sha256 } => {
+            BootFile::File { path, sha256 } => {
                 let digest = sha256.clone().unwrap_or_default();
-                Local::new(self.project.carried(path), digest).map(Origin::Here)
+                LocalFile::new(self.project.carried(path), digest).map(Origin::Here)
             }
             _ if let Some(bundle) = self.project.bundle()? => {
                 bundle.file(&air_gap::source_name(source)).map(Origin::Here)
             }
-            Source::Url { url, sha256 } => Ok(Origin::Remote {
+            BootFile::Url { url, sha256 } => Ok(Origin::Remote {
                 path: self.place("os", sha256)?,
                 url: url.clone(),
                 digest: sha256.clone(),
                 witness: "`sha256`".to_owned(),
             }),
-            Source::Vendor(release, part) => self.vendors(release, *part).await,
+            BootFile::Vendor(release, part) => self.vendors(release, *part).await,
         }
     }
 
-    async fn vendors(&self, release: &Release, part: Part) -> Result<Origin> {
+    async fn vendors(&self, release: &OsRelease, part: Part) -> Result<Origin> {
         let (text, witness) = self.read_list(&release.index(part)).await?;
         let (download, digest) = release
             .find(part, &text)
             .with_context(|| format!("{witness} has no checksum for it"))?;
         match self.root() {
             Root::Folder(folder) => {
-                Local::new(folder.join(download.file), digest).map(Origin::Here)
+                LocalFile::new(folder.join(download.file), digest).map(Origin::Here)
             }
             Root::Url(base) => Ok(Origin::Remote {
                 path: self.place(&base, &download.file)?,

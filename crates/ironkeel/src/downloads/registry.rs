@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use ironkeel_core::base::digest;
 use ironkeel_core::base::json::items;
 use ironkeel_core::model::artifact::Arch;
-use ironkeel_core::model::outbound::{Reference, Registry};
+use ironkeel_core::model::outbound::{ImageReference, Registry};
 use serde_json::{Value, json};
 
 use super::{Downloads, Offer, read};
-use crate::files::{Local, cache};
+use crate::files::{LocalFile, cache};
 use crate::project::air_gap;
 
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -38,7 +38,7 @@ fn hex_of(descriptor: &Value) -> Result<&str> {
 
 impl Downloads {
     /// On its mirrors first, as a node would.
-    pub(super) async fn find(&self, reference: &Reference) -> Result<(Source, Manifest)> {
+    pub(super) async fn find(&self, reference: &ImageReference) -> Result<(Source, Manifest)> {
         let listed =
             self.project.cluster.site.registries.iter().find(|it| it.host == reference.host);
         let (registry, mut errors) =
@@ -85,9 +85,9 @@ impl Downloads {
     /// `architectures` are in it.
     pub async fn image(
         &self,
-        reference: &Reference,
+        reference: &ImageReference,
         architectures: &BTreeSet<Arch>,
-    ) -> Result<Local> {
+    ) -> Result<LocalFile> {
         let (source, top) = self.find(reference).await?;
         let (mut manifests, is_index) = (Vec::new(), top.tree["manifests"].is_array());
         for arch in architectures.iter().filter(|_| is_index) {
@@ -153,6 +153,6 @@ impl Downloads {
         let path =
             cache()?.join("blobs").join(digest::of(reference.to_string())).with_extension("tar");
         tar.into_inner()?.persist(&path)?;
-        Local::verified(path, None).await
+        LocalFile::verified(path, None).await
     }
 }

@@ -8,7 +8,7 @@ use super::addons;
 use crate::cli::Consent;
 use crate::failure::Outcome;
 use crate::output::Output;
-use crate::output::plan::{Digest, describe};
+use crate::output::plan::{PlanOutline, describe};
 use crate::project::Project;
 use crate::remote::ssh;
 
@@ -19,7 +19,7 @@ pub async fn ask(project: &Project, output: &Output, plan: &Plan, consent: Conse
     let mut plan = plan.clone();
     plan.host_keys = ssh::newcomer_keys(project, &plan).await;
     if output.is_relayed {
-        output.json_line(&json!({"event": "plan", "plan": Digest::of(&plan, false)}));
+        output.json_line(&json!({"event": "plan", "plan": PlanOutline::of(&plan, false)}));
     } else {
         output.note(&describe(&plan, false));
     }
@@ -28,7 +28,7 @@ pub async fn ask(project: &Project, output: &Output, plan: &Plan, consent: Conse
 }
 
 /// What the operator has said yes to so far.
-pub struct Agreed {
+pub struct Confirmed {
     /// Absent under `--yes`, which covers whatever comes.
     pub approval: Option<Approval>,
     /// Absent under `--yes` too.
@@ -37,7 +37,7 @@ pub struct Agreed {
     pub(super) is_asked: bool,
 }
 
-impl From<Consent> for Agreed {
+impl From<Consent> for Confirmed {
     fn from(consent: Consent) -> Self {
         Self {
             approval: (!consent.yes).then(Approval::default),
@@ -47,7 +47,7 @@ impl From<Consent> for Agreed {
     }
 }
 
-impl Agreed {
+impl Confirmed {
     /// Asks the first question, unless that is over.
     pub async fn ask(&mut self, project: &Project, output: &Output, plan: &Plan) -> Outcome<()> {
         if !std::mem::replace(&mut self.is_asked, true) {

@@ -8,13 +8,13 @@ use ironkeel_core::finding::{Finding, Severity, catalog};
 use ironkeel_core::model::Backend;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::addons::removal;
-use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::{self, Intent, Options, Plan, Standing, Survey};
 use ironkeel_core::report::{diagnosis, status};
 use ironkeel_core::run::approval::Approval;
 use serde_json::json;
 
-use super::approval::Agreed;
+use super::approval::Confirmed;
 use super::rounds::{Ended, Rounds};
 use super::{addons, examination, provision};
 use crate::cli::Consent;
@@ -30,7 +30,7 @@ pub async fn install_and_carry_out(
     mut fleet: Fleet,
     hosts: World,
     options: Options,
-    mut agreed: Agreed,
+    mut agreed: Confirmed,
 ) -> Outcome {
     let jobs = provision::survey(project, &fleet, &hosts, &options).await?;
     provision::disarm_others(project, &jobs)?;
@@ -41,8 +41,8 @@ pub async fn install_and_carry_out(
     let (world, mut plan) = fleet
         .plan(Intent { cluster: &project.cluster, images: &images, options: &options }, hosts)
         .await;
-    jobs.foretell(project, &mut plan);
-    let shown = addons::foretell(&fleet, &world, &options, &mut plan).await;
+    jobs.add_to_plan(project, &mut plan);
+    let shown = addons::add_to_plan(&fleet, &world, &options, &mut plan).await;
     plan.refusals.extend(crate::downloads::unavailable(&fleet.downloads, &world, &plan).await);
     if !plan.refusals.is_empty() {
         return Err(Failure::from(plan.refusals).unchanged());
@@ -123,10 +123,10 @@ async fn agree(
     world: &World,
     first: &Plan,
     options: &mut Options,
-    agreed: &mut Agreed,
+    agreed: &mut Confirmed,
 ) -> Outcome<bool> {
     let (mut shown, consent) = (first.clone(), Consent { yes: false });
-    agreed.addons = Some(addons::foretell(fleet, world, options, &mut shown).await);
+    agreed.addons = Some(addons::add_to_plan(fleet, world, options, &mut shown).await);
     if !shown.steps.is_empty() {
         agreed.ask(project, output, &shown).await?;
     }
@@ -150,7 +150,7 @@ async fn with_addons(
     progress: &mut Progress,
     intent: Intent<'_>,
     mut ended: Ended,
-    agreed: &mut Agreed,
+    agreed: &mut Confirmed,
 ) -> Outcome<Ended> {
     let Intent { cluster, images, options } = intent;
     let report = addons::run(fleet, &ended.world, options, progress, agreed.addons.take()).await?;
@@ -188,7 +188,7 @@ async fn conclude(
     mut fleet: Fleet,
     hosts: World,
     options: Options,
-    mut agreed: Agreed,
+    mut agreed: Confirmed,
     installed: &[String],
 ) -> Outcome {
     let (cluster, images) = (&project.cluster, project.images()?);
@@ -239,7 +239,7 @@ async fn conclude(
     installed
         .iter()
         .filter(|_| ended.is_ok())
-        .for_each(|name| progress.stage(name, Stage::Joined, "", true));
+        .for_each(|name| progress.stage(name, BootStage::Joined, "", true));
     let seconds = progress.seconds();
     drop(progress);
     let Ended { performed, findings, world } = ended?;

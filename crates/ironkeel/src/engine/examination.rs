@@ -7,10 +7,10 @@ use futures_util::future::join_all;
 use ironkeel_core::model::layout;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::{self, Intent, Survey};
+use ironkeel_core::report::diagnosis::endpoints::{self, EndpointKind, EndpointProbe, ProbeResult};
 use ironkeel_core::report::diagnosis::evidence::{self, Evidence, Exam, Path, Reach};
-use ironkeel_core::report::diagnosis::site::{self, Call, Errand, Visit};
 use ironkeel_core::report::diagnosis::{self, Brief};
-use ironkeel_wire::protocol::{Heard, Request};
+use ironkeel_wire::protocol::{ReceivedProbe, Request};
 use ironkeel_wire::system::now_millis;
 use serde::de::DeserializeOwned;
 
@@ -40,7 +40,7 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: boo
         ask::<Exam>(fleet, &briefs, Request::Examine),
         ask::<Vec<Reach>>(fleet, &briefs, Request::TryPaths)
     );
-    let heard = ask::<BTreeSet<Heard>>(fleet, &briefs, |_| Request::StopListening).await;
+    let heard = ask::<BTreeSet<ReceivedProbe>>(fleet, &briefs, |_| Request::StopListening).await;
 
     let mut paths = Vec::new();
     for (name, reaches) in &tried {
@@ -74,12 +74,12 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: boo
 }
 
 /// With the logins that this operator can read, since the nodes may not have them yet.
-async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<Visit> {
+async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<ProbeResult> {
     let secrets = &own_keys::secrets(&fleet.project);
-    let one = async |(node, call): (String, Call)| {
+    let one = async |(node, call): (String, EndpointProbe)| {
         let needs = |path: &str| match path {
-            layout::EXTERNAL_ETCD_LOGIN => call.errand == Errand::Etcd,
-            layout::REGISTRY_LOGINS => matches!(call.errand, Errand::Registry(_)),
+            layout::EXTERNAL_ETCD_LOGIN => call.errand == EndpointKind::Etcd,
+            layout::REGISTRY_LOGINS => matches!(call.errand, EndpointKind::Registry(_)),
             _ => path == layout::PROXY_LOGIN && call.proxy.is_some(),
         };
         let given = secrets
@@ -91,9 +91,9 @@ async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<Visit> {
         // A node that has gone has its own finding.
         let failure =
             fleet.link(&node).ok()?.call(Request::Visit(Box::new(call), given)).await.ok()?;
-        Some(Visit { node, errand, url, failure })
+        Some(ProbeResult { node, errand, url, failure })
     };
-    join_all(site::calls(survey).into_iter().map(one)).await.into_iter().flatten().collect()
+    join_all(endpoints::calls(survey).into_iter().map(one)).await.into_iter().flatten().collect()
 }
 
 async fn ask<T: DeserializeOwned>(
@@ -116,10 +116,10 @@ async fn offset(fleet: &Fleet, name: &str) -> Result<i64> {
 }
 
 /// Only its receiver knows what became of a datagram.
-fn outcome(path: &Path, reach: &Reach, heard: Option<&BTreeSet<Heard>>) -> Reach {
+fn outcome(path: &Path, reach: &Reach, heard: Option<&BTreeSet<ReceivedProbe>>) -> Reach {
     let Some(heard) = heard else { return Reach::Unknown };
     let arrived = |large| {
-        heard.contains(&Heard { from: path.from.clone(), port: path.address.port(), large })
+        heard.contains(&ReceivedProbe { from: path.from.clone(), port: path.address.port(), large })
     };
     match reach {
         Reach::Unknown if arrived(true) => Reach::Open,

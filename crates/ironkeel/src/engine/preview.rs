@@ -14,8 +14,8 @@ pub async fn foresee(fleet: &mut Fleet, options: &Options) -> Outcome<Plan> {
     let jobs = provision::survey(project, fleet, &world, options).await?;
     let (world, mut plan) =
         fleet.plan(Intent { cluster: &project.cluster, images: &images, options }, world).await;
-    jobs.foretell(project, &mut plan);
-    super::addons::foretell(fleet, &world, options, &mut plan).await;
+    jobs.add_to_plan(project, &mut plan);
+    super::addons::add_to_plan(fleet, &world, options, &mut plan).await;
     plan.refusals.extend(crate::downloads::unavailable(&fleet.downloads, &world, &plan).await);
     plan.host_keys = crate::remote::ssh::newcomer_keys(project, &plan).await;
     if !jobs.due.is_empty() {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 /// A plan as a person reads it, in a terminal or on the web page.
 #[derive(Serialize)]
-pub struct Digest<'a> {
+pub struct PlanOutline<'a> {
     /// Nodes with the same steps share them.
     blocks: Vec<(Vec<&'a str>, Vec<Line<'a>>)>,
     remarks: Vec<String>,
@@ -22,7 +22,7 @@ struct Line<'a> {
     diffs: Vec<&'a String>,
 }
 
-impl<'a> Digest<'a> {
+impl<'a> PlanOutline<'a> {
     /// New files are only counted unless `full`, since an install has hundreds of lines of them.
     pub fn of(plan: &'a Plan, full: bool) -> Self {
         let mut by_node: BTreeMap<(bool, &str), Vec<Line>> = BTreeMap::new();
@@ -72,7 +72,7 @@ impl<'a> Digest<'a> {
 }
 
 pub fn describe(plan: &Plan, full: bool) -> String {
-    let Digest { blocks, remarks, summary } = Digest::of(plan, full);
+    let PlanOutline { blocks, remarks, summary } = PlanOutline::of(plan, full);
     let mut text = Vec::new();
     for (nodes, lines) in blocks {
         text.push(nodes.join(", "));

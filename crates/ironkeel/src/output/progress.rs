@@ -6,10 +6,10 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use ironkeel_core::observed::World;
-use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::step::Step;
 use ironkeel_core::plan::{Plan, Wait};
-use ironkeel_core::run::spread::Receipt;
+use ironkeel_core::run::spread::Delivered;
 use serde_json::{Value, json};
 
 use super::board::{self, Board};
@@ -146,7 +146,7 @@ impl Progress {
         }
     }
 
-    pub fn finished(&mut self, step: &Step, receipt: Option<&Receipt>) {
+    pub fn finished(&mut self, step: &Step, receipt: Option<&Delivered>) {
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.finished(step));
         let text = step.action.runs_in_background().then(|| format!("{}: done", step.summary));
         let mut fields = json!({"kind": step.kind, "summary": step.summary});
@@ -161,12 +161,12 @@ impl Progress {
     }
 
     /// How far a blank machine has come. Plain lines and JSON get it only if it is `news`.
-    pub fn stage(&self, node: &str, stage: Stage, detail: &str, news: bool) {
+    pub fn stage(&self, node: &str, stage: BootStage, detail: &str, news: bool) {
         let text =
             format!("{}{}{detail}", stage.describe(), if detail.is_empty() { "" } else { ": " });
         self.show(|name| (name == node).then(|| text.clone()));
         if news {
-            if self.output.is_relayed && stage != Stage::Joined {
+            if self.output.is_relayed && stage != BootStage::Joined {
                 self.output.json_line(
                     &json!({"event": "state", "node": node, "phase": "booting", "text": text}),
                 );

@@ -10,15 +10,15 @@ use ironkeel_core::base::digest;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::addons::Chart;
 use ironkeel_core::model::artifact::Arch;
-use ironkeel_core::model::boot::Source;
-use ironkeel_core::model::outbound::Reference;
+use ironkeel_core::model::boot::BootFile;
+use ironkeel_core::model::outbound::ImageReference;
 use ironkeel_core::state::stored::read_versioned;
 use ironkeel_wire::hash::Hasher;
 use ironkeel_wire::protocol::VERSION;
 use ironkeel_wire::system::CHUNK;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{self, Local};
+use crate::files::{self, LocalFile};
 
 const FORMAT: u32 = 1;
 const INDEX: &str = "bundle.json";
@@ -50,11 +50,11 @@ pub fn local_name(written: &str) -> String {
     format!("local/{}", short(written))
 }
 
-pub fn source_name(source: &Source) -> String {
+pub fn source_name(source: &BootFile) -> String {
     match source {
-        Source::File { path, .. } => local_name(path),
-        Source::Url { sha256, .. } => format!("os/{sha256}"),
-        Source::Vendor(release, part) => format!("os/{}.{}", release.index(*part), part.name()),
+        BootFile::File { path, .. } => local_name(path),
+        BootFile::Url { sha256, .. } => format!("os/{sha256}"),
+        BootFile::Vendor(release, part) => format!("os/{}.{}", release.index(*part), part.name()),
     }
 }
 
@@ -83,8 +83,8 @@ pub fn append(
 /// Then reads it all back, as the other side will.
 pub fn write(
     file: &tempfile::NamedTempFile,
-    mut files: BTreeMap<String, Local>,
-    pulled: Vec<(&Reference, Local)>,
+    mut files: BTreeMap<String, LocalFile>,
+    pulled: Vec<(&ImageReference, LocalFile)>,
 ) -> Result<()> {
     let mut images = BTreeMap::new();
     for (reference, local) in pulled {
@@ -158,15 +158,15 @@ pub struct Unpacked {
 }
 
 impl Unpacked {
-    pub fn file(&self, name: &str) -> Result<Local> {
+    pub fn file(&self, name: &str) -> Result<LocalFile> {
         let digest = self.index.files.get(name).with_context(|| {
             format!("the bundle lacks {name}: make it again with this cluster.yaml")
         })?;
-        Local::new(self.folder.join(name), digest.clone())
+        LocalFile::new(self.folder.join(name), digest.clone())
     }
 
     /// Each with the image's name.
-    pub fn images(&self) -> impl Iterator<Item = (String, Local)> {
+    pub fn images(&self) -> impl Iterator<Item = (String, LocalFile)> {
         self.index
             .images
             .iter()
@@ -235,8 +235,8 @@ fn format_1_keeps_its_names_and_no_damage_goes_unnoticed() {
 
     let [content, bundle, copy] = [(); 3].map(|()| tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&content, [7; 3000]).unwrap();
-    let local = Local::hashed(content.path().to_owned()).unwrap();
-    let forged = Local { digest: "0".repeat(64), ..local.clone() };
+    let local = LocalFile::hashed(content.path().to_owned()).unwrap();
+    let forged = LocalFile { digest: "0".repeat(64), ..local.clone() };
     assert!(write(&copy, [("a".to_owned(), forged)].into(), Vec::new()).is_err());
     write(&bundle, ["a/b", "c"].map(|name| (name.to_owned(), local.clone())).into(), Vec::new())
         .unwrap();

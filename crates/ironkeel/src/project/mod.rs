@@ -24,6 +24,7 @@ use crate::failure::{Failure, Outcome, USAGE};
 use crate::files;
 use crate::output::Output;
 
+/// The cluster's file, parsed, with access to the files that it names.
 #[derive(Clone)]
 pub struct Project {
     pub cluster: Cluster,

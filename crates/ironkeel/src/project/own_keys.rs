@@ -9,9 +9,9 @@ use ironkeel_core::base::secret::Secret;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::boot::Login;
 use ironkeel_core::model::cert::Authority;
-use ironkeel_core::model::{KeyFiles, SecretSource, Supply, layout};
+use ironkeel_core::model::{KeyFiles, SecretSource, SuppliedSecret, layout};
 use ironkeel_core::state::keyring::{KeyringInfo, Signer};
-use ironkeel_wire::archive::Lock;
+use ironkeel_wire::archive::Encryption;
 
 use super::Project;
 use crate::failure::{Failure, Outcome};
@@ -69,15 +69,21 @@ pub fn differing(project: &Project, held: &KeyringInfo) -> Vec<Finding> {
     project.cluster.authorities.iter().filter_map(differs).collect()
 }
 
-fn line(project: &Project, key: &str, source: &SecretSource) -> Result<Secret, Supply> {
+fn line(project: &Project, key: &str, source: &SecretSource) -> Result<Secret, SuppliedSecret> {
     let filled = |secret: Secret| {
         if secret.expose().trim().is_empty() { Err("it is empty".to_owned()) } else { Ok(secret) }
     };
-    project.secret(source).and_then(filled).map_err(|why| Supply::Absent(unusable(key, why)))
+    project
+        .secret(source)
+        .and_then(filled)
+        .map_err(|why| SuppliedSecret::Absent(unusable(key, why)))
 }
 
 /// In Docker's format, which the kubelet reads.
-fn registry_logins(project: &Project, logins: &[(&String, &Login)]) -> Result<Secret, Supply> {
+fn registry_logins(
+    project: &Project,
+    logins: &[(&String, &Login)],
+) -> Result<Secret, SuppliedSecret> {
     let mut auths = serde_json::Map::new();
     for (host, login) in logins {
         let password = line(project, &format!("registries: {host}: password"), &login.password)?;
@@ -88,15 +94,15 @@ fn registry_logins(project: &Project, logins: &[(&String, &Login)]) -> Result<Se
 }
 
 /// By the path that each gets on the controllers.
-fn for_nodes(project: &Project) -> BTreeMap<String, Result<Secret, Supply>> {
+fn for_nodes(project: &Project) -> BTreeMap<String, Result<Secret, SuppliedSecret>> {
     let mut all = BTreeMap::new();
     if let Some(own) = &project.cluster.api.certificate {
         let key = "api.certificate";
         let adopted = read(project, &own.files)
-            .map_err(|why| Supply::Absent(unusable(key, why)))
+            .map_err(|why| SuppliedSecret::Absent(unusable(key, why)))
             .and_then(|(cert, secret)| {
                 ironkeel_pki::adopt_certificate(&cert, &secret, &own.name)
-                    .map_err(|why| Supply::Unfit(unusable(key, why)))
+                    .map_err(|why| SuppliedSecret::Unfit(unusable(key, why)))
             });
         all.insert(layout::API_CERTIFICATE.to_owned(), adopted);
     }
@@ -112,10 +118,10 @@ fn for_nodes(project: &Project) -> BTreeMap<String, Result<Secret, Supply>> {
     let site = &project.cluster.site;
     if let Some(etcd) = &site.etcd {
         let pair = read(project, &etcd.client)
-            .map_err(|why| Supply::Absent(unusable("etcd.external", why)));
+            .map_err(|why| SuppliedSecret::Absent(unusable("etcd.external", why)));
         let adopt = |(cert, key): (String, Secret)| {
             ironkeel_pki::adopt_pair(&cert, &key)
-                .map_err(|why| Supply::Unfit(unusable("etcd.external", why)))
+                .map_err(|why| SuppliedSecret::Unfit(unusable("etcd.external", why)))
         };
         all.insert(layout::EXTERNAL_ETCD_LOGIN.to_owned(), pair.and_then(adopt));
     }
@@ -135,8 +141,8 @@ fn for_nodes(project: &Project) -> BTreeMap<String, Result<Secret, Supply>> {
     all
 }
 
-pub fn supplies(project: &Project) -> BTreeMap<String, Supply> {
-    let describe = |secret: Secret| Supply::Read { digest: digest::of(secret.expose()) };
+pub fn supplies(project: &Project) -> BTreeMap<String, SuppliedSecret> {
+    let describe = |secret: Secret| SuppliedSecret::Read { digest: digest::of(secret.expose()) };
     for_nodes(project)
         .into_iter()
         .map(|(path, read)| (path, read.map_or_else(|lack| lack, describe)))
@@ -152,7 +158,7 @@ pub fn secrets(project: &Project) -> BTreeMap<String, Option<Secret>> {
 pub fn check_recipients(project: &Project) -> Outcome<()> {
     match &project.cluster.backup.recipients[..] {
         [] => Ok(()),
-        keys => Lock::recipients(keys)
+        keys => Encryption::recipients(keys)
             .map(drop)
             .map_err(|error| Failure::usage(unusable("backup.recipients", error.to_string()))),
     }
@@ -161,8 +167,8 @@ pub fn check_recipients(project: &Project) -> Outcome<()> {
 /// All that would stop a first install.
 pub fn problems(project: &Project) -> Vec<Finding> {
     let lacking = project.cluster.supplies.values().filter_map(|supply| match supply {
-        Supply::Read { .. } => None,
-        Supply::Absent(finding) | Supply::Unfit(finding) => Some(finding.clone()),
+        SuppliedSecret::Read { .. } => None,
+        SuppliedSecret::Absent(finding) | SuppliedSecret::Unfit(finding) => Some(finding.clone()),
     });
     authorities(project, &Authority::ALL, None)
         .err()

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use ironkeel_core::base::yaml;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::model::site::Form;
+use ironkeel_core::model::site::FileKind;
 
 use super::Project;
 
 /// An observation reads no more of a file.
 const LARGEST: u64 = 512 * 1024;
 
-pub fn texts(project: &Project) -> BTreeMap<(Form, String), Result<String, Finding>> {
-    let read = |(key, form, path): (&str, Form, &String)| {
+pub fn texts(project: &Project) -> BTreeMap<(FileKind, String), Result<String, Finding>> {
+    let read = |(key, form, path): (&str, FileKind, &String)| {
         let unusable = |why| {
             Finding::error("site-file", format!("cannot use {path}, which `{key}` names"))
                 .cause(why)
@@ -23,7 +23,7 @@ pub fn texts(project: &Project) -> BTreeMap<(Form, String), Result<String, Findi
     project.cluster.site.sources().into_iter().map(read).collect()
 }
 
-fn text(project: &Project, form: Form, written: &str) -> Result<String, String> {
+fn text(project: &Project, form: FileKind, written: &str) -> Result<String, String> {
     let path = project.path(written);
     let meta =
         path.metadata().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
@@ -31,15 +31,15 @@ fn text(project: &Project, form: Form, written: &str) -> Result<String, String> 
         return Err(format!("it is not a file of at most {} KiB", LARGEST / 1024));
     }
     match form {
-        Form::Certificates => Ok(certificates(&project.text(written)?)?.concat()),
-        Form::Object(kind) => {
+        FileKind::Certificates => Ok(certificates(&project.text(written)?)?.concat()),
+        FileKind::Object(kind) => {
             let text = project.text(written)?;
             match &yaml::documents(&text)?[..] {
                 [only] if only["kind"] == kind => Ok(text),
                 _ => Err(format!("it is not one YAML document with `kind: {kind}`")),
             }
         }
-        Form::Text => project.text(written),
+        FileKind::Text => project.text(written),
     }
 }
 

@@ -10,25 +10,26 @@ use ironkeel_core::finding::Finding;
 use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Node, Role};
-use ironkeel_core::observed::kube::Deprecated;
+use ironkeel_core::observed::kube::DeprecatedApi;
 use ironkeel_core::observed::{Observation, World};
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{self, Intent, Plan};
 use ironkeel_core::render::objects;
-use ironkeel_core::rules::drain::Denial;
-use ironkeel_wire::protocol::{Holder, Request};
+use ironkeel_core::rules::drain::ReplacementRefused;
+use ironkeel_wire::protocol::{LockOwner, Request};
 
-use super::courier::Courier;
+use super::delivery::ArtifactDelivery;
 use super::ssh::{Dialer, Link};
 use crate::downloads::Downloads;
 use crate::project::{Project, own_keys};
 
+/// The connections to all nodes of a cluster.
 #[derive(Clone)]
 pub struct Fleet {
     pub downloads: Arc<Downloads>,
     pub project: Arc<Project>,
     pub dialer: Arc<Dialer>,
-    pub courier: Arc<Courier>,
+    pub delivery: Arc<ArtifactDelivery>,
     /// The API has just been restored, so what it says of pods may be as old as the backup.
     pub doubts_pods: bool,
     links: BTreeMap<String, Result<Arc<Link>, Finding>>,
@@ -37,7 +38,7 @@ pub struct Fleet {
     holder: Option<String>,
     /// Whether a plan has asked for the costly parts of an observation.
     detail: bool,
-    deprecated: Option<BTreeSet<Deprecated>>,
+    deprecated: Option<BTreeSet<DeprecatedApi>>,
 }
 
 impl Fleet {
@@ -49,7 +50,7 @@ impl Fleet {
             downloads,
             project: Arc::new(project.clone()),
             dialer,
-            courier: Arc::default(),
+            delivery: Arc::default(),
             links: BTreeMap::new(),
             controllers: BTreeSet::new(),
             holder: None,
@@ -173,19 +174,19 @@ impl Fleet {
         for name in &self.controllers {
             let Some(link) = self.link(name).ok().filter(|link| link.is_open()) else { continue };
             let finding = match link
-                .call::<Option<Holder>>(Request::Lock { holder: holder.clone() })
+                .call::<Option<LockOwner>>(Request::Lock { holder: holder.clone() })
                 .await
             {
                 Ok(None) => continue,
                 // It has just gone, and the next observation says so.
                 Err(_) if !link.is_open() => continue,
-                Ok(Some(Holder { run, silent_process: Some(pid) })) => Finding::error(
+                Ok(Some(LockOwner { run, silent_process: Some(pid) })) => Finding::error(
                     "locked",
                     format!("process {pid} on {name} holds the cluster's lock, and shows no sign of life"),
                 )
                 .cause(format!("it was taken for {run}"))
                 .fix(format!("wait if that is unattended work; otherwise run `kill -9 {pid}` on {name}, which is safe")),
-                Ok(Some(Holder { run, .. })) => Finding::error(
+                Ok(Some(LockOwner { run, .. })) => Finding::error(
                     "locked",
                     format!("another run holds the cluster's lock on {name}"),
                 )
@@ -269,7 +270,7 @@ impl Fleet {
         let asked =
             async { self.link(host)?.call(Request::DryRun { pods, service_account }).await };
         match asked.await {
-            Ok(denial) => Option::<Denial>::map(denial, |denial| denial.finding()),
+            Ok(denial) => Option::<ReplacementRefused>::map(denial, |denial| denial.finding()),
             Err(error) => Some(
                 Finding::error("admission-refuses", "a dry run does not show that evicted pods can be made again")
                     .cause(format!("{error:#}"))
@@ -311,7 +312,7 @@ impl Fleet {
         self.detail = true;
         let servers = self.names().filter(|name| world.is_healthy(name, Unit::KubeApiserver));
         let answers = join_all(servers.map(async |name| {
-            self.link(name)?.call::<BTreeSet<Deprecated>>(Request::DeprecatedApis).await
+            self.link(name)?.call::<BTreeSet<DeprecatedApi>>(Request::DeprecatedApis).await
         }))
         .await;
         // A failed query is not "none in use": it is asked again in the next round.

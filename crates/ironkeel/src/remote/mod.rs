@@ -1,5 +1,5 @@
 //! The connections to a cluster's nodes.
 
-pub mod courier;
+pub mod delivery;
 pub mod fleet;
 pub mod ssh;

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{App, refusal};
-use crate::engine::provision::serving::{Eyes, failed};
+use crate::engine::provision::serving::{BootMonitor, failed};
 use crate::failure::Outcome;
 
 /// The ports are given back once the page has not asked for so long.
@@ -53,7 +53,7 @@ pub async fn list(app: &Rc<App>, Wish { interface, port }: Wish) -> Outcome<Valu
     app.discovery.close().await;
     let (net, http_port) =
         (ironkeel_boot::address_of(&interface).map_err(failed)?, port.unwrap_or(HTTP_PORT));
-    if let Ok(seen) = Eyes::other(net.addr(), http_port)?.seen().await {
+    if let Ok(seen) = BootMonitor::other(net.addr(), http_port)?.seen().await {
         return Ok(json!(seen.discovered));
     } else if app.runs.is_active() {
         return Err(refusal("a run is under way, and may need the boot server's ports"));

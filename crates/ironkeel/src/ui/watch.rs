@@ -155,7 +155,9 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
         let mut options = Options::new();
         options.addons = true;
         let drift = match preview::foresee(&mut fleet, &options).await {
-            Ok(plan) => json!({"plan": plan::Digest::of(&plan, false), "refusals": plan.refusals}),
+            Ok(plan) => {
+                json!({"plan": plan::PlanOutline::of(&plan, false), "refusals": plan.refusals})
+            }
             Err(failure) => json!({"refusals": failure.findings}),
         };
         let until = Instant::now() + if is_ailing { CLOSE_LOOK_IF_AILING } else { CLOSE_LOOK };

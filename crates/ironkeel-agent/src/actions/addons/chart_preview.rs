@@ -2,29 +2,31 @@
 
 use anyhow::Result;
 use ironkeel_core::plan::addons::loss::{Impact, Loss};
-use ironkeel_core::plan::addons::{Change, Id, Order, Package, Preview, Snag, difference};
+use ironkeel_core::plan::addons::{
+    AddonError, Change, ChartPackage, LoadedAddon, ObjectId, Preview, difference,
+};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::release::{History, Revision, is_kept};
-use super::{Cluster, helm, stakes};
+use super::{ObjectClient, data_objects, helm};
 use crate::state;
 
 /// A preview that is being put together.
 struct Forecast<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a ObjectClient,
     namespace: &'a str,
     preview: Preview,
     impacts: Vec<Impact>,
 }
 
 impl<'a> Forecast<'a> {
-    fn new(cluster: &'a Cluster, namespace: &'a str) -> Self {
+    fn new(cluster: &'a ObjectClient, namespace: &'a str) -> Self {
         Self { cluster, namespace, preview: Preview::default(), impacts: Vec::new() }
     }
 
-    fn id(&self, body: &Value) -> Id {
-        Id::of(body, self.namespace)
+    fn id(&self, body: &Value) -> ObjectId {
+        ObjectId::of(body, self.namespace)
     }
 
     /// The objects `new`, in the place of the revision with the objects `old`.
@@ -98,7 +100,7 @@ impl<'a> Forecast<'a> {
     }
 
     async fn finish(mut self, reason: &str) -> Preview {
-        self.preview.losses.extend(stakes::losses(self.cluster, &self.impacts).await);
+        self.preview.losses.extend(data_objects::losses(self.cluster, &self.impacts).await);
         Preview { reason: Some(reason.to_owned()), ..self.preview }
     }
 }
@@ -109,14 +111,21 @@ fn partial(reason: &str, why: String) -> Preview {
 
 const NO_HELM: &str = "no controller has `helm` yet";
 
-async fn dry_run(order: &Order, package: &Package) -> Result<Result<Revision, Snag>> {
+async fn dry_run(
+    order: &LoadedAddon,
+    package: &ChartPackage,
+) -> Result<Result<Revision, AddonError>> {
     Ok(match helm::upgrade(order, package, &["--dry-run=server", "--output=json"]).await? {
         Ok(text) => Ok(Revision(serde_json::from_str(&text)?)),
-        Err(snag) => Err(snag),
+        Err(failure) => Err(failure),
     })
 }
 
-async fn of_install(cluster: &Cluster, order: &Order, package: &Package) -> Result<Preview> {
+async fn of_install(
+    cluster: &ObjectClient,
+    order: &LoadedAddon,
+    package: &ChartPackage,
+) -> Result<Preview> {
     if !helm::is_here(package) {
         return Ok(partial("new", NO_HELM.to_owned()));
     }
@@ -124,12 +133,15 @@ async fn of_install(cluster: &Cluster, order: &Order, package: &Package) -> Resu
     let next = match dry_run(order, package).await? {
         Ok(next) => next,
         // A dry run fails on the kinds that the chart itself brings.
-        Err(snag) => {
+        Err(failure) => {
             let version = state::require_record()?.versions.kubernetes;
             match helm::template(order, package, version).await? {
                 Ok(text) => as_revision(text),
                 Err(_) => {
-                    return Ok(partial("new", format!("Helm cannot render it yet: {}", snag.why)));
+                    return Ok(partial(
+                        "new",
+                        format!("Helm cannot render it yet: {}", failure.why),
+                    ));
                 }
             }
         }
@@ -137,7 +149,7 @@ async fn of_install(cluster: &Cluster, order: &Order, package: &Package) -> Resu
     let mut forecast = Forecast::new(cluster, &order.namespace);
     // Helm makes those that are missing, and leaves the others alone.
     for body in as_revision(helm::definitions(order, package).await?).objects() {
-        let id = Id { namespace: None, ..forecast.id(&body) };
+        let id = ObjectId { namespace: None, ..forecast.id(&body) };
         if cluster.get(&id).await?.is_null() {
             forecast.preview.changes.push(Change::making(id));
         }
@@ -148,10 +160,10 @@ async fn of_install(cluster: &Cluster, order: &Order, package: &Package) -> Resu
 }
 
 pub async fn of(
-    cluster: &Cluster,
-    order: &Order,
-    package: &Package,
-) -> Result<Result<Preview, Snag>> {
+    cluster: &ObjectClient,
+    order: &LoadedAddon,
+    package: &ChartPackage,
+) -> Result<Result<Preview, AddonError>> {
     let Some(history) = History::read(cluster, &order.name, &order.namespace).await? else {
         return of_install(cluster, order, package).await.map(Ok);
     };
@@ -176,7 +188,7 @@ pub async fn of(
     // Also for drift: what a template gives may depend on the cluster.
     let next = match dry_run(order, package).await? {
         Ok(next) => next,
-        Err(snag) => return Ok(Err(snag)),
+        Err(failure) => return Ok(Err(failure)),
     };
     let (mut forecast, new) = (Forecast::new(cluster, &order.namespace), next.objects());
     forecast.write(&old, &new).await?;
@@ -191,7 +203,7 @@ pub async fn of(
     Ok(Ok(forecast.finish(reason).await))
 }
 
-pub async fn of_uninstall(cluster: &Cluster, name: &str, namespace: &str) -> Result<Preview> {
+pub async fn of_uninstall(cluster: &ObjectClient, name: &str, namespace: &str) -> Result<Preview> {
     let mut forecast = Forecast::new(cluster, namespace);
     if let Some(History { newest, .. }) = History::read(cluster, name, namespace).await? {
         for body in newest.objects().iter().filter(|body| !is_kept(body)) {

@@ -7,11 +7,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::version::Version;
 use ironkeel_core::model::artifact::Release;
 use ironkeel_core::model::layout;
-use ironkeel_core::plan::addons::{self, Id, Order, Package, Snag};
+use ironkeel_core::plan::addons::{self, AddonError, ChartPackage, LoadedAddon, ObjectId};
 use reqwest::Method;
 use tempfile::TempDir;
 
-use super::Cluster;
+use super::ObjectClient;
 use super::release::{History, Revision, is_kept};
 use crate::os::process;
 
@@ -34,12 +34,12 @@ async fn helm(helm: Release, folder: &TempDir, args: &[&str], seconds: u64) -> R
     process::finish(command, 2 * seconds + 60).await
 }
 
-pub fn is_here(package: &Package) -> bool {
+pub fn is_here(package: &ChartPackage) -> bool {
     std::path::Path::new(&package.helm.executable()).exists()
 }
 
-/// A folder with the chart in it, at [`Package::ROOT`].
-fn unpack(package: &Package) -> Result<TempDir> {
+/// A folder with the chart in it, at [`ChartPackage::ROOT`].
+fn unpack(package: &ChartPackage) -> Result<TempDir> {
     let folder = workshop()?;
     for (name, content) in &package.files {
         let path = folder.path().join(name);
@@ -50,8 +50,8 @@ fn unpack(package: &Package) -> Result<TempDir> {
 }
 
 /// The chart's `crds/` folder, and those of its dependencies.
-pub async fn definitions(order: &Order, package: &Package) -> Result<String> {
-    let chart = format!("./{}", Package::ROOT);
+pub async fn definitions(order: &LoadedAddon, package: &ChartPackage) -> Result<String> {
+    let chart = format!("./{}", ChartPackage::ROOT);
     let shown =
         helm(package.helm, &unpack(package)?, &["show", "crds", &chart], order.seconds).await;
     // A chart that Helm cannot load fails the install, which says why.
@@ -60,19 +60,19 @@ pub async fn definitions(order: &Order, package: &Package) -> Result<String> {
 
 /// Renders the chart without asking the API which kinds it knows.
 pub async fn template(
-    order: &Order,
-    package: &Package,
+    order: &LoadedAddon,
+    package: &ChartPackage,
     kubernetes: Version,
-) -> Result<Result<String, Snag>> {
+) -> Result<Result<String, AddonError>> {
     let version = format!("--kube-version={kubernetes}");
     with_values(order, package, &["template", "--skip-tests", &version]).await
 }
 
 pub async fn upgrade(
-    order: &Order,
-    package: &Package,
+    order: &LoadedAddon,
+    package: &ChartPackage,
     more: &[&str],
-) -> Result<Result<String, Snag>> {
+) -> Result<Result<String, AddonError>> {
     let timeout = format!("--timeout={}s", order.seconds);
     let mut args = vec!["upgrade", "--install", "--create-namespace", "--reset-values", &timeout];
     // Helm 4 applies on the server's side, where an edit by hand would otherwise win.
@@ -82,14 +82,14 @@ pub async fn upgrade(
 
 /// Runs `command` on the release, its chart and its values.
 async fn with_values(
-    order: &Order,
-    package: &Package,
+    order: &LoadedAddon,
+    package: &ChartPackage,
     command: &[&str],
-) -> Result<Result<String, Snag>> {
+) -> Result<Result<String, AddonError>> {
     let folder = unpack(package)?;
     let mut options = vec![
         order.name.clone(),
-        format!("./{}", Package::ROOT),
+        format!("./{}", ChartPackage::ROOT),
         format!("--namespace={}", order.namespace),
     ];
     for (index, text) in package.values.iter().enumerate() {
@@ -101,7 +101,7 @@ async fn with_values(
         let text = error.to_string();
         let why = text.split_once("Error: ").map_or(text.as_str(), |(_, said)| said).to_owned();
         let patience = if why.contains("failed calling webhook") { u64::MAX } else { 0 };
-        Snag { place: package.origin.clone(), why, patience }
+        AddonError { place: package.origin.clone(), why, patience }
     }))
 }
 
@@ -117,22 +117,26 @@ pub async fn uninstall(program: Release, name: &str, namespace: &str) -> Result<
 }
 
 /// Those that an uninstall deletes.
-async fn owned(cluster: &Cluster, order: &Order, revision: &Revision) -> Result<BTreeSet<Id>> {
+async fn owned(
+    cluster: &ObjectClient,
+    order: &LoadedAddon,
+    revision: &Revision,
+) -> Result<BTreeSet<ObjectId>> {
     let mut ids = BTreeSet::new();
     for body in revision.objects().iter().filter(|body| !is_kept(body)) {
-        ids.extend(cluster.resolve(&Id::of(body, &order.namespace)).await?.map(|(id, _)| id));
+        ids.extend(cluster.resolve(&ObjectId::of(body, &order.namespace)).await?.map(|(id, _)| id));
     }
     Ok(ids)
 }
 
 /// With the revision, so that an upgrade or a rollback by hand is a difference.
-pub fn stamp(package: &Package, revision: &Revision) -> String {
+pub fn stamp(package: &ChartPackage, revision: &Revision) -> String {
     format!("{}:{}", package.digest(), revision.0["version"])
 }
 
 /// Drops what a killed run left pending, for which Helm would refuse for ever. This run holds the lock.
 pub async fn unblock(name: &str) -> Result<()> {
-    let cluster = Cluster::new()?;
+    let cluster = ObjectClient::new()?;
     let Some(release) = cluster.inventory(name).await?.release else { return Ok(()) };
     while let Some(history) = History::read(&cluster, name, &release.namespace).await?
         && history.newest.is_pending()
@@ -142,11 +146,11 @@ pub async fn unblock(name: &str) -> Result<()> {
     Ok(())
 }
 
-pub async fn apply(order: &Order, package: &Package) -> Result<Option<Snag>> {
-    let cluster = Cluster::new()?;
+pub async fn apply(order: &LoadedAddon, package: &ChartPackage) -> Result<Option<AddonError>> {
+    let cluster = ObjectClient::new()?;
     let mut inventory = cluster.inventory(&order.name).await?;
     let before = History::read(&cluster, &order.name, &order.namespace).await?;
-    let fresh = addons::Release {
+    let fresh = addons::HelmRelease {
         namespace: order.namespace.clone(),
         digest: String::new(),
         made: before.is_none(),
@@ -155,15 +159,15 @@ pub async fn apply(order: &Order, package: &Package) -> Result<Option<Snag>> {
     let mut release = inventory.release.get_or_insert(fresh).clone();
     cluster.keep(&inventory).await?;
 
-    let snag = upgrade(order, package, &["--history-max=10"]).await?.err();
+    let failure = upgrade(order, package, &["--history-max=10"]).await?.err();
     // The first one's credential may have run out.
-    let cluster = Cluster::new()?;
+    let cluster = ObjectClient::new()?;
     if let Some(History { newest: now, .. }) =
         History::read(&cluster, &order.name, &order.namespace).await?
     {
         release.objects = owned(&cluster, order, &now).await?;
-        release.digest = if snag.is_none() { stamp(package, &now) } else { String::new() };
+        release.digest = if failure.is_none() { stamp(package, &now) } else { String::new() };
     }
     inventory.release = Some(release);
-    cluster.keep(&inventory).await.map(|()| snag)
+    cluster.keep(&inventory).await.map(|()| failure)
 }

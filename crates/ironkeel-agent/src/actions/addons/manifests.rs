@@ -5,27 +5,33 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use ironkeel_core::plan::addons::loss::Impact;
-use ironkeel_core::plan::addons::{Change, Id, MARK, Object, Order, Preview, Snag, difference};
+use ironkeel_core::plan::addons::{
+    AddonError, Change, LoadedAddon, MARK, Object, ObjectId, Preview, difference,
+};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{AT_ONCE, Cluster, stakes};
+use super::{AT_ONCE, ObjectClient, data_objects};
 
 /// An object as it is sent.
 struct Ready {
-    id: Id,
+    id: ObjectId,
     path: String,
     body: Value,
     live: Value,
     is_own: bool,
 }
 
-fn snag(object: &Object, id: &Id, error: &anyhow::Error) -> Snag {
-    Snag::of(format!("{}, {id}", object.origin), format!("{error:#}"))
+fn failure(object: &Object, id: &ObjectId, error: &anyhow::Error) -> AddonError {
+    AddonError::of(format!("{}, {id}", object.origin), format!("{error:#}"))
 }
 
-async fn prepare(cluster: &Cluster, order: &Order, object: &Object) -> Result<Ready, Snag> {
-    let written = Id::of(&object.body, &order.namespace);
+async fn prepare(
+    cluster: &ObjectClient,
+    order: &LoadedAddon,
+    object: &Object,
+) -> Result<Ready, AddonError> {
+    let written = ObjectId::of(&object.body, &order.namespace);
     let work = async {
         let unknown = || {
             anyhow::anyhow!("the cluster has no kind {} in {}", written.kind, written.api_version)
@@ -52,27 +58,27 @@ async fn prepare(cluster: &Cluster, order: &Order, object: &Object) -> Result<Re
         }
         Ok(Ready { id, path, body, live, is_own })
     };
-    work.await.map_err(|error| snag(object, &written, &error))
+    work.await.map_err(|error| failure(object, &written, &error))
 }
 
 /// What applying one object would change. One that must wait may be waiting for another of them.
 async fn compare(
-    cluster: &Cluster,
-    order: &Order,
-    listed: &BTreeSet<Id>,
+    cluster: &ObjectClient,
+    order: &LoadedAddon,
+    listed: &BTreeSet<ObjectId>,
     object: &Object,
-) -> Result<(Option<Change>, Option<Impact>), Snag> {
+) -> Result<(Option<Change>, Option<Impact>), AddonError> {
     let Ready { id, path, body, live, is_own } = match prepare(cluster, order, object).await {
         Ok(ready) => ready,
-        Err(snag) if snag.patience > 0 => {
-            return Ok((Some(Change::making(Id::of(&object.body, &order.namespace))), None));
+        Err(failure) if failure.patience > 0 => {
+            return Ok((Some(Change::making(ObjectId::of(&object.body, &order.namespace))), None));
         }
-        Err(snag) => return Err(snag),
+        Err(failure) => return Err(failure),
     };
     let tried = cluster.api.call(Method::PATCH, &format!("{path}?dryRun=All"), Some(&body)).await;
-    let (diff, next) = match tried.map_err(|error| snag(object, &id, &error)) {
+    let (diff, next) = match tried.map_err(|error| failure(object, &id, &error)) {
         Ok(next) => (difference::of(&id, &live, &next), next),
-        Err(snag) if snag.patience == 0 => return Err(snag),
+        Err(failure) if failure.patience == 0 => return Err(failure),
         Err(_) if live.is_null() => return Ok((Some(Change::making(id)), None)),
         Err(_) => {
             (Some(format!("{id}: the API cannot try it yet\n")), difference::overlaid(&live, &body))
@@ -85,7 +91,10 @@ async fn compare(
     Ok((change, is_hit.then_some(Impact { id, live, next })))
 }
 
-pub async fn preview(cluster: &Cluster, order: &Order) -> Result<Result<Preview, Snag>> {
+pub async fn preview(
+    cluster: &ObjectClient,
+    order: &LoadedAddon,
+) -> Result<Result<Preview, AddonError>> {
     let listed = &cluster.inventory(&order.name).await?.objects;
     let each = |object: Object| async move { compare(cluster, order, listed, &object).await };
     let compared: Vec<_> =
@@ -97,20 +106,24 @@ pub async fn preview(cluster: &Cluster, order: &Order) -> Result<Result<Preview,
                 changes.extend(change);
                 impacts.extend(impact);
             }
-            Err(snag) => return Ok(Err(snag)),
+            Err(failure) => return Ok(Err(failure)),
         }
     }
     let reason = if listed.is_empty() { "new" } else { "changed" };
     Ok(Ok(Preview {
         reason: (!changes.is_empty()).then(|| reason.to_owned()),
         changes,
-        losses: stakes::losses(cluster, &impacts).await,
+        losses: data_objects::losses(cluster, &impacts).await,
         partial: None,
     }))
 }
 
 /// What deleting those of `ids` that Ironkeel made for the add-on `name` would do.
-pub async fn preview_removal(cluster: &Cluster, name: &str, ids: &[Id]) -> Result<Preview> {
+pub async fn preview_removal(
+    cluster: &ObjectClient,
+    name: &str,
+    ids: &[ObjectId],
+) -> Result<Preview> {
     let mut impacts = Vec::new();
     for id in ids {
         let doomed = cluster.deletion(id).await?;
@@ -118,20 +131,21 @@ pub async fn preview_removal(cluster: &Cluster, name: &str, ids: &[Id]) -> Resul
     }
     Ok(Preview {
         changes: impacts.iter().map(|it| Change::deleting(it.id.clone())).collect(),
-        losses: stakes::losses(cluster, &impacts).await,
+        losses: data_objects::losses(cluster, &impacts).await,
         ..Preview::default()
     })
 }
 
 /// An object that must wait does not keep the rest back, since it may be waiting for one of them.
-pub async fn apply(cluster: &Cluster, order: &Order) -> Result<Option<Snag>> {
+pub async fn apply(cluster: &ObjectClient, order: &LoadedAddon) -> Result<Option<AddonError>> {
     let (mut inventory, mut snags) = (cluster.inventory(&order.name).await?, Vec::new());
     for wave in BTreeSet::from_iter(order.ids().map(|id| id.wave())) {
         let mut due = Vec::new();
-        for object in order.objects().iter().filter(|it| Id::of(&it.body, "").wave() == wave) {
+        for object in order.objects().iter().filter(|it| ObjectId::of(&it.body, "").wave() == wave)
+        {
             match prepare(cluster, order, object).await {
                 Ok(ready) => due.push((object, ready)),
-                Err(snag) => snags.push(snag),
+                Err(failure) => snags.push(failure),
             }
         }
         for (_, Ready { id, .. }) in due.iter().filter(|(_, ready)| ready.is_own) {
@@ -142,12 +156,12 @@ pub async fn apply(cluster: &Cluster, order: &Order) -> Result<Option<Snag>> {
         cluster.keep(&inventory).await?;
         for (object, Ready { id, path, body, .. }) in due {
             let applied = cluster.api.apply(&path, &body).await;
-            snags.extend(applied.err().map(|error| snag(object, &id, &error)));
+            snags.extend(applied.err().map(|error| failure(object, &id, &error)));
         }
-        if snags.iter().any(|snag| snag.patience == 0) {
+        if snags.iter().any(|failure| failure.patience == 0) {
             break;
         }
         cluster.forget_kinds().await;
     }
-    Ok(snags.into_iter().min_by_key(|snag| snag.patience))
+    Ok(snags.into_iter().min_by_key(|failure| failure.patience))
 }

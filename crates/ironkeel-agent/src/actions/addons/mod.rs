@@ -1,26 +1,26 @@
 //! A controller's part in add-ons: previews, applies, health and pruning.
 
 mod chart_preview;
-mod cluster;
+mod data_objects;
 mod helm;
 mod manifests;
+mod objects;
 mod release;
-mod stakes;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ironkeel_core::model::artifact::Release;
 use ironkeel_core::observed::kube::{NodeView, PodView};
 use ironkeel_core::plan::addons::removal::Removal;
-use ironkeel_core::plan::addons::{Content, Id, Order, Preview, Snag, health};
+use ironkeel_core::plan::addons::{AddonError, Content, LoadedAddon, ObjectId, Preview, health};
 use serde_json::Value;
 
-pub use cluster::Cluster;
+pub use objects::ObjectClient;
 
 const AT_ONCE: usize = 8;
 
-pub async fn preview(order: &Order) -> Result<Result<Preview, Snag>> {
-    let cluster = Cluster::new()?;
+pub async fn preview(order: &LoadedAddon) -> Result<Result<Preview, AddonError>> {
+    let cluster = ObjectClient::new()?;
     match &order.content {
         Content::Objects(_) => manifests::preview(&cluster, order).await,
         Content::Chart(package) => chart_preview::of(&cluster, order, package).await,
@@ -28,26 +28,26 @@ pub async fn preview(order: &Order) -> Result<Result<Preview, Snag>> {
 }
 
 async fn preview_removal(removal: &Removal) -> Result<Preview> {
-    let (cluster, name) = (Cluster::new()?, &removal.name);
+    let (cluster, name) = (ObjectClient::new()?, &removal.name);
     match cluster.inventory(name).await?.release.filter(|it| removal.release && it.made) {
         Some(release) => chart_preview::of_uninstall(&cluster, name, &release.namespace).await,
         None => manifests::preview_removal(&cluster, name, &removal.objects).await,
     }
 }
 
-pub async fn apply(order: &Order) -> Result<Option<Snag>> {
+pub async fn apply(order: &LoadedAddon) -> Result<Option<AddonError>> {
     match &order.content {
-        Content::Objects(_) => manifests::apply(&Cluster::new()?, order).await,
+        Content::Objects(_) => manifests::apply(&ObjectClient::new()?, order).await,
         Content::Chart(package) => helm::apply(order, package).await,
     }
 }
 
 pub async fn prune(removal: &Removal, helm: Release) -> Result<()> {
-    let mut inventory = Cluster::new()?.inventory(&removal.name).await?;
+    let mut inventory = ObjectClient::new()?.inventory(&removal.name).await?;
     if let Some(release) = inventory.release.take_if(|_| removal.release).filter(|it| it.made) {
         helm::uninstall(helm, &removal.name, &release.namespace).await?;
     }
-    let cluster = Cluster::new()?;
+    let cluster = ObjectClient::new()?;
     for id in &removal.objects {
         cluster.delete_own(id, &removal.name).await?;
     }
@@ -57,14 +57,14 @@ pub async fn prune(removal: &Removal, helm: Release) -> Result<()> {
 
 /// The first of its objects that is not well, and why.
 pub async fn problem(name: &str) -> Result<Option<String>> {
-    let cluster = &Cluster::new()?;
+    let cluster = &ObjectClient::new()?;
     let inventory = cluster.inventory(name).await?;
     // A node that only lacks a network may be waiting for this very add-on.
     let is_down = |node: &Value| {
         NodeView::read(node).error.filter(|why| !why.contains("NetworkPluginNotReady"))
     };
     let absent = cluster.api.list("/api/v1/nodes?", is_down).await?.len() as u64;
-    let judge = |id: Id| async move {
+    let judge = |id: ObjectId| async move {
         let object = cluster.get(&id).await?;
         // It may have deleted itself when it was done.
         let problem =
@@ -103,7 +103,7 @@ pub async fn problem(name: &str) -> Result<Option<String>> {
 pub async fn answer(request: ironkeel_wire::protocol::AddonRequest) -> Result<serde_json::Value> {
     use ironkeel_wire::protocol::{AddonRequest, value};
     match request {
-        AddonRequest::Inventories => value(Cluster::new()?.inventories().await),
+        AddonRequest::Inventories => value(ObjectClient::new()?.inventories().await),
         AddonRequest::Preview(order) => value(preview(&order).await),
         AddonRequest::PreviewRemoval(removal) => value(preview_removal(&removal).await),
         AddonRequest::Unblock(name) => value(helm::unblock(&name).await),

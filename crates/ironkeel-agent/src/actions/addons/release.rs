@@ -8,7 +8,7 @@ use ironkeel_core::base::json::items;
 use ironkeel_core::plan::addons::manifests;
 use serde_json::Value;
 
-use super::Cluster;
+use super::ObjectClient;
 
 /// One revision, as Helm stores it or as a dry run prints it.
 pub struct Revision(pub Value);
@@ -24,7 +24,7 @@ pub struct History {
 
 impl History {
     /// `None` if there is no such release.
-    pub async fn read(cluster: &Cluster, name: &str, namespace: &str) -> Result<Option<Self>> {
+    pub async fn read(cluster: &ObjectClient, name: &str, namespace: &str) -> Result<Option<Self>> {
         let secrets = format!("/api/v1/namespaces/{namespace}/secrets");
         let query = format!("{secrets}?labelSelector=owner%3Dhelm,name%3D{name}&");
         let numbered = |secret: &Value| {

@@ -8,16 +8,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use ironkeel_core::model::layout;
 use ironkeel_core::rules::local_backups::Disk;
-use ironkeel_core::state::backup::Stored;
+use ironkeel_core::state::backup::StoredBackup;
 
 use crate::os::disk;
 
 /// NFS, SMB, CIFS, SMB2 and CephFS, by the kernel's numbers for them.
 const NETWORK_FILESYSTEMS: [u32; 5] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400];
 
-pub fn list(folder: &str) -> Result<Vec<Stored>> {
-    let describe =
-        |path: PathBuf| Stored::read(path.file_name()?.to_str()?, path.metadata().ok()?.len());
+pub fn list(folder: &str) -> Result<Vec<StoredBackup>> {
+    let describe = |path: PathBuf| {
+        StoredBackup::read(path.file_name()?.to_str()?, path.metadata().ok()?.len())
+    };
     Ok(disk::children(folder)?.into_iter().filter_map(describe).collect())
 }
 

@@ -11,11 +11,11 @@ use flate2::write::GzEncoder;
 use ironkeel_core::base::text::size;
 use ironkeel_core::model::unit::ROOT;
 use ironkeel_core::rules::local_backups::{self, EVERY_SECONDS, FOLDER};
-use ironkeel_core::state::backup::{self, Kind, Outcome, Stored};
+use ironkeel_core::state::backup::{self, BackupKind, BackupOutcome, StoredBackup};
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_wire::archive;
 
-use super::taking::{self, Taking};
+use super::new_backup::{self, NewBackup};
 use super::{FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS, folder};
 use crate::os::disk;
 use crate::state::{self, lock};
@@ -23,16 +23,17 @@ use crate::state::{self, lock};
 /// Why the last try failed.
 const ERROR: &str = "/run/ironkeel/backup-error";
 
-pub fn list() -> Result<Vec<Stored>> {
-    Ok(folder::list(FOLDER)?.into_iter().filter(|it| it.kind != Kind::Scheduled).collect())
+pub fn list() -> Result<Vec<StoredBackup>> {
+    Ok(folder::list(FOLDER)?.into_iter().filter(|it| it.kind != BackupKind::Scheduled).collect())
 }
 
-pub fn outcome() -> Outcome {
+pub fn outcome() -> BackupOutcome {
     match list().and_then(|stored| Ok((stored, disk::read(ERROR)?))) {
-        Ok((stored, error)) => {
-            Outcome { last_good: backup::newest(&stored, ironkeel_wire::system::now()), error }
-        }
-        Err(error) => Outcome { last_good: None, error: Some(format!("{error:#}")) },
+        Ok((stored, error)) => BackupOutcome {
+            last_good: backup::newest(&stored, ironkeel_wire::system::now()),
+            error,
+        },
+        Err(error) => BackupOutcome { last_good: None, error: Some(format!("{error:#}")) },
     }
 }
 
@@ -59,7 +60,7 @@ impl Write for Bounded<'_> {
     }
 }
 
-fn remove(backup: &Stored) -> Result<()> {
+fn remove(backup: &StoredBackup) -> Result<()> {
     disk::remove(Path::new(FOLDER).join(&backup.name))
 }
 
@@ -77,7 +78,7 @@ fn make_room(snapshot_bytes: u64) -> Result<u64> {
     }
 }
 
-async fn add(mut taking: Taking, kind: Kind) -> Result<()> {
+async fn add(mut taking: NewBackup, kind: BackupKind) -> Result<()> {
     folder::make(FOLDER)?;
     // By its kind, since the node service may be writing one when an upgrade begins.
     let draft = folder::Draft::new(FOLDER, &kind.to_string())?;
@@ -94,13 +95,13 @@ async fn add(mut taking: Taking, kind: Kind) -> Result<()> {
 
 /// Backs the cluster up on this controller, before an upgrade restarts anything.
 pub async fn before_upgrade() -> Result<()> {
-    let etcd = taking::source().await?;
-    let mut taking = Taking::begin(&etcd, String::new()).await?;
+    let etcd = new_backup::source().await?;
+    let mut taking = NewBackup::begin(&etcd, String::new()).await?;
     let mut versions = local_backups::versions_before_upgrade(&taking.contents.record);
     // An earlier run may have upgraded etcd already.
     versions.etcd = etcd.version().await?;
     (taking.contents.record.versions, taking.contents.manifest.versions) = (versions, versions);
-    add(taking, Kind::BeforeUpgrade).await
+    add(taking, BackupKind::BeforeUpgrade).await
 }
 
 fn is_due(keyring: &Keyring) -> Result<bool> {
@@ -135,8 +136,9 @@ impl Routine {
             return Ok(());
         }
         // An etcd that is down is a finding of its own, and is waited for.
-        let etcd = taking::source().await?;
-        let made = async { add(Taking::begin(&etcd, String::new()).await?, Kind::Local).await };
+        let etcd = new_backup::source().await?;
+        let made =
+            async { add(NewBackup::begin(&etcd, String::new()).await?, BackupKind::Local).await };
         let Err(error) = made.await else { return disk::remove(ERROR) };
         let pause = self.failed.map_or(FIRST_RETRY_SECONDS, |(_, pause)| 2 * pause);
         self.failed = Some((std::time::Instant::now(), pause.min(LAST_RETRY_SECONDS)));

@@ -2,18 +2,18 @@
 
 mod folder;
 mod local;
+mod new_backup;
 mod scheduled;
-mod taking;
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ironkeel_core::model::backup::Place;
+use ironkeel_core::model::backup::BackupLocation;
 use ironkeel_core::model::layout;
 use ironkeel_core::rules::local_backups::FOLDER;
-use ironkeel_core::state::backup::{FORMAT, Kind, Report, Stored};
+use ironkeel_core::state::backup::{BackupKind, BackupReport, FORMAT, StoredBackup};
 use ironkeel_wire::archive::s3::{Bucket, Download};
 use ironkeel_wire::protocol::{BackupRequest, Listing, SILENCE, value};
 use serde::{Deserialize, Serialize};
@@ -51,8 +51,8 @@ fn note_copy(taken: i64) -> Result<()> {
 }
 
 /// `None` unless this is a controller. A damaged file must not keep the node from being observed.
-pub fn report() -> Option<Report> {
-    Path::new(layout::KEYRING).exists().then(|| Report {
+pub fn report() -> Option<BackupReport> {
+    Path::new(layout::KEYRING).exists().then(|| BackupReport {
         places: scheduled::outcomes(),
         local: local::outcome(),
         last_copy: last_copy(),
@@ -77,18 +77,18 @@ pub async fn keep_scheduled() {
     repeat("backup", async || timetable.round().await).await;
 }
 
-fn bucket(place: &Place) -> Result<Bucket> {
+fn bucket(place: &BackupLocation) -> Result<Bucket> {
     let login = disk::read(layout::S3_LOGIN)?;
     let login = login.with_context(|| format!("{} is missing", layout::S3_LOGIN))?;
     Bucket::new(place, &login, &disk::read(layout::SITE_TRUST)?.unwrap_or_default())
 }
 
 /// The backups in `place` whose names begin with `start`.
-async fn list(place: &Place, start: &str) -> Result<Vec<Stored>> {
+async fn list(place: &BackupLocation, start: &str) -> Result<Vec<StoredBackup>> {
     let mut stored = match place {
-        Place::Folder(path) if path == FOLDER => local::list()?,
-        Place::Folder(path) => {
-            folder::list(path)?.into_iter().filter(|it| it.kind == Kind::Scheduled).collect()
+        BackupLocation::Folder(path) if path == FOLDER => local::list()?,
+        BackupLocation::Folder(path) => {
+            folder::list(path)?.into_iter().filter(|it| it.kind == BackupKind::Scheduled).collect()
         }
         place => bucket(place)?.list(start).await?,
     };
@@ -97,10 +97,10 @@ async fn list(place: &Place, start: &str) -> Result<Vec<Stored>> {
 }
 
 /// A bucket is left out by a host that has no login, as one that was wiped.
-async fn list_all(start: &str, places: Vec<Place>) -> Listing {
+async fn list_all(start: &str, places: Vec<BackupLocation>) -> Listing {
     let mut all = Vec::new();
-    for place in [Place::Folder(FOLDER.to_owned())].into_iter().chain(places) {
-        if matches!(place, Place::Folder(_)) || Path::new(layout::S3_LOGIN).exists() {
+    for place in [BackupLocation::Folder(FOLDER.to_owned())].into_iter().chain(places) {
+        if matches!(place, BackupLocation::Folder(_)) || Path::new(layout::S3_LOGIN).exists() {
             let listed = list(&place, start).await.map_err(|error| format!("{error:#}"));
             all.push((place, listed));
         }
@@ -116,10 +116,10 @@ enum Opened {
 /// The backup that the operator is reading. An agent serves one operator.
 static OPENED: Mutex<Option<Opened>> = Mutex::const_new(None);
 
-async fn open(place: &Place, name: &str) -> Result<()> {
-    Stored::read(name, 0).with_context(|| format!("{name} is not the name of a backup"))?;
+async fn open(place: &BackupLocation, name: &str) -> Result<()> {
+    StoredBackup::read(name, 0).with_context(|| format!("{name} is not the name of a backup"))?;
     *OPENED.lock().await = Some(match place {
-        Place::Folder(path) => Opened::File(
+        BackupLocation::Folder(path) => Opened::File(
             std::fs::File::open(Path::new(path).join(name))
                 .with_context(|| format!("cannot read {place}{name}"))?,
         ),

@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, anyhow, bail};
 use ironkeel_core::base::text::size;
 use ironkeel_core::base::yaml;
-use ironkeel_core::model::backup::{Place, Schedule};
+use ironkeel_core::model::backup::{BackupLocation, Schedule};
 use ironkeel_core::model::layout;
-use ironkeel_core::state::backup::{self, FORMAT, Kind, Outcome, Stored};
+use ironkeel_core::state::backup::{self, BackupKind, BackupOutcome, FORMAT, StoredBackup};
 use ironkeel_core::state::stored::read_versioned;
-use ironkeel_wire::archive::Lock;
+use ironkeel_wire::archive::Encryption;
 use serde::{Deserialize, Serialize};
 
-use super::taking::{self, Taking};
+use super::new_backup::{self, NewBackup};
 use super::{FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS, bucket, folder, note_copy};
 use crate::os::disk;
 use crate::os::service_files::log_change;
@@ -31,18 +31,18 @@ fn schedule() -> Result<Option<Schedule>> {
 #[derive(Serialize, Deserialize)]
 struct Outcomes {
     format: u32,
-    places: BTreeMap<String, Outcome>,
+    places: BTreeMap<String, BackupOutcome>,
 }
 
 /// By place. A damaged file counts as empty, and the next round writes it again.
-pub fn outcomes() -> BTreeMap<String, Outcome> {
+pub fn outcomes() -> BTreeMap<String, BackupOutcome> {
     let stored = stored::load::<Outcomes>(layout::BACKUP_REPORT, FORMAT);
     stored.ok().flatten().map(|it| it.places).unwrap_or_default()
 }
 
 /// This controller's view of one place.
-struct Shelf<'a> {
-    place: &'a Place,
+struct Destination<'a> {
+    place: &'a BackupLocation,
     start: String,
     node: String,
     /// Among the controllers that share it.
@@ -51,8 +51,8 @@ struct Shelf<'a> {
     spoilt: &'a mut BTreeSet<String>,
 }
 
-impl<'a> Shelf<'a> {
-    fn new(place: &'a Place, spoilt: &'a mut BTreeSet<String>) -> Result<Self> {
+impl<'a> Destination<'a> {
+    fn new(place: &'a BackupLocation, spoilt: &'a mut BTreeSet<String>) -> Result<Self> {
         let (record, node) = (
             state::require_record()?,
             state::membership()?.context("this node has not joined")?.node,
@@ -62,7 +62,7 @@ impl<'a> Shelf<'a> {
             .iter()
             .filter(|(name, member)| member.has_say() && **name < node)
             .count();
-        let rank = if matches!(place, Place::Folder(_)) { 0 } else { before };
+        let rank = if matches!(place, BackupLocation::Folder(_)) { 0 } else { before };
         Ok(Self {
             place,
             start: backup::name_start(&record.name, &record.cluster_id),
@@ -72,46 +72,49 @@ impl<'a> Shelf<'a> {
         })
     }
 
-    async fn list(&self) -> Result<Vec<Stored>> {
+    async fn list(&self) -> Result<Vec<StoredBackup>> {
         let mut stored = super::list(self.place, &self.start).await?;
         // A folder may be a share that all controllers have mounted.
-        stored.retain(|it| it.node == self.node || !matches!(self.place, Place::Folder(_)));
+        stored
+            .retain(|it| it.node == self.node || !matches!(self.place, BackupLocation::Folder(_)));
         stored.retain(|it| !self.spoilt.contains(&it.name));
         Ok(stored)
     }
 
     async fn remove(&self, name: &str) -> Result<()> {
         match self.place {
-            Place::Folder(path) => disk::remove(format!("{path}/{name}")),
+            BackupLocation::Folder(path) => disk::remove(format!("{path}/{name}")),
             place => bucket(place)?.delete(name).await,
         }
     }
 
     /// The name appears only once the whole archive is there. Gives that name, and the size.
     async fn add(&self, schedule: &Schedule) -> Result<(String, u64)> {
-        let (etcd, config) = (taking::source().await?, yaml::to_string(&schedule.config));
-        let mut taking = Taking::begin(&etcd, config).await?;
-        let workshop = if let Place::Folder(path) = self.place { path } else { layout::STATE };
+        let (etcd, config) = (new_backup::source().await?, yaml::to_string(&schedule.config));
+        let mut taking = NewBackup::begin(&etcd, config).await?;
+        let workshop =
+            if let BackupLocation::Folder(path) = self.place { path } else { layout::STATE };
         let (room, needed) = (folder::room(workshop)?, taking.contents.manifest.snapshot.bytes);
         if room <= needed {
             bail!("{workshop} has room for {}, and the backup needs {}", size(room), size(needed));
         }
 
         let draft = folder::Draft::new(workshop, &self.node)?;
-        let output = Lock::recipients(&schedule.recipients)?.wrap(&draft.file)?;
+        let output = Encryption::recipients(&schedule.recipients)?.wrap(&draft.file)?;
         taking.pack(output).await?.finish()?.sync_all()?;
-        let (name, bytes) = (taking.name(Kind::Scheduled), draft.file.metadata()?.len());
+        let (name, bytes) = (taking.name(BackupKind::Scheduled), draft.file.metadata()?.len());
         match self.place {
-            Place::Folder(_) => draft.keep(&name)?,
+            BackupLocation::Folder(_) => draft.keep(&name)?,
             place => bucket(place)?.put(&name, &draft.path).await?,
         }
         Ok((name, bytes))
     }
 
     /// Counts the backup of this time as the last good one.
-    fn note(&self, taken: Option<i64>, outcome: &mut Outcome) -> Result<()> {
+    fn note(&self, taken: Option<i64>, outcome: &mut BackupOutcome) -> Result<()> {
         outcome.last_good = taken;
-        let is_here = matches!(self.place, Place::Folder(path) if !folder::is_remote(path));
+        let is_here =
+            matches!(self.place, BackupLocation::Folder(path) if !folder::is_remote(path));
         taken.filter(|_| !is_here).map_or(Ok(()), note_copy)
     }
 
@@ -120,7 +123,7 @@ impl<'a> Shelf<'a> {
         &mut self,
         schedule: &Schedule,
         since: i64,
-        outcome: &mut Outcome,
+        outcome: &mut BackupOutcome,
     ) -> Result<i64> {
         let delay = schedule.delay(self.rank);
         let after =
@@ -178,8 +181,9 @@ impl Timetable {
                 || *next > ironkeel_wire::system::now() + 3 * schedule.every_seconds
             {
                 let spoilt = self.spoilt.entry(place.to_string()).or_default();
-                let tended =
-                    Shelf::new(place, spoilt)?.tend(&schedule, self.since, &mut outcome).await;
+                let tended = Destination::new(place, spoilt)?
+                    .tend(&schedule, self.since, &mut outcome)
+                    .await;
                 let longest = LAST_RETRY_SECONDS.min(schedule.every_seconds / 4);
                 *pause = if tended.is_ok() {
                     0

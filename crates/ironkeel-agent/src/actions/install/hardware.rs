@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ironkeel_core::model::artifact::Arch;
-use ironkeel_core::plan::install::disk::{Content, Disk, Hardware};
+use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware};
 use ironkeel_core::state::boot::MARKER;
 use nix::libc::{EBUSY, O_EXCL};
 use serde_json::Value;
@@ -108,15 +108,15 @@ pub(super) fn claim(path: &str, write: bool) -> std::io::Result<File> {
     open()
 }
 
-pub fn content(path: &str) -> Content {
+pub fn content(path: &str) -> DiskContent {
     match claim(path, false).and_then(|file| edges(&file)) {
         Ok(content) => content,
-        Err(error) if error.raw_os_error() == Some(EBUSY) => Content::InUse,
-        Err(_) => Content::Unreadable,
+        Err(error) if error.raw_os_error() == Some(EBUSY) => DiskContent::InUse,
+        Err(_) => DiskContent::Unreadable,
     }
 }
 
-pub(super) fn edges(mut file: &File) -> std::io::Result<Content> {
+pub(super) fn edges(mut file: &File) -> std::io::Result<DiskContent> {
     let (mut head, mut tail) = (vec![0; EDGE], vec![0; EDGE]);
     file.read_exact_at(&mut head, 0)?;
     let length = file.seek(SeekFrom::End(0))?;
@@ -124,9 +124,9 @@ pub(super) fn edges(mut file: &File) -> std::io::Result<Content> {
     let is_zero = |bytes: &[u8]| bytes.iter().all(|byte| *byte == 0);
     // Some programs make a filesystem or a partition table and leave the first bytes as they are.
     Ok(match head.strip_prefix(UNFINISHED) {
-        Some(rest) if is_zero(rest) => Content::Unfinished,
-        None if is_zero(&head) && is_zero(&tail) => Content::Empty,
-        _ => Content::Data,
+        Some(rest) if is_zero(rest) => DiskContent::Unfinished,
+        None if is_zero(&head) && is_zero(&tail) => DiskContent::Empty,
+        _ => DiskContent::Data,
     })
 }
 

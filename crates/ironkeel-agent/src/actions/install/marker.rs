@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_core::plan::install::disk::{Content, Disk};
-use ironkeel_core::state::boot::{FORMAT, MARKER, Marker};
+use ironkeel_core::plan::install::disk::{Disk, DiskContent};
+use ironkeel_core::state::boot::{FORMAT, InstallMarker, MARKER};
 use ironkeel_core::state::stored::read_versioned;
 
 use super::table::{self, Partition};
@@ -22,8 +22,8 @@ const SMALLEST_ROOT: u64 = 256 << 20;
 const NOTHING_FOUND: i32 = 2;
 
 /// Looks into each partition, and writes nothing.
-pub fn marker_on(disk: &Disk) -> Result<Option<Marker>> {
-    if matches!(disk.content, Content::Empty | Content::Unfinished) {
+pub fn marker_on(disk: &Disk) -> Result<Option<InstallMarker>> {
+    if matches!(disk.content, DiskContent::Empty | DiskContent::Unfinished) {
         return Ok(None);
     }
     let mut head = Vec::new();
@@ -70,6 +70,6 @@ fn signature(disk: &Disk, offset: u64, bytes: u64) -> Result<Option<String>> {
     Ok(Some(process::checked("blkid", output)?.trim().to_owned()).filter(|it| !it.is_empty()))
 }
 
-pub fn parse(text: String) -> Result<Marker> {
+pub fn parse(text: String) -> Result<InstallMarker> {
     read_versioned(&text, FORMAT).map_err(|why| anyhow!("cannot use the disk's {MARKER}: {why}"))
 }

@@ -11,7 +11,7 @@ mod write;
 use std::sync::mpsc::Receiver;
 
 use anyhow::{Result, ensure};
-use ironkeel_wire::protocol::Order;
+use ironkeel_wire::protocol::ImageWrite;
 
 use crate::os::process;
 pub use hardware::{content, hardware};
@@ -19,7 +19,7 @@ pub use marker::marker_on;
 pub use write::write;
 
 /// The operator has checked all this. It is checked again since a mistake would lose a disk.
-pub fn install(order: &Order, chunks: Receiver<Vec<u8>>) -> Result<()> {
+pub fn install(order: &ImageWrite, chunks: Receiver<Vec<u8>>) -> Result<()> {
     let found = hardware()?;
     ensure!(found.live, "this system runs from a disk, and is never overwritten");
     ensure!(

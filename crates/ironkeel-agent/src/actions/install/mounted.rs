@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ironkeel_core::plan::install::disk::Disk;
-use ironkeel_core::render::first_boot::{Place, Seed};
+use ironkeel_core::render::first_boot::{FirstBootFiles, Place};
 use nix::mount::{MsFlags, mount, umount};
 use nix::sched::{CloneFlags, unshare};
 
@@ -60,7 +60,7 @@ pub fn look<T: Send>(
         .or_else(|_| inside(disk, partition, "ro", |root| Ok(work(root))))?
 }
 
-pub fn plant(disk: &Disk, partitions: &[Partition], seed: &Seed) -> Result<()> {
+pub fn plant(disk: &Disk, partitions: &[Partition], seed: &FirstBootFiles) -> Result<()> {
     let partition = find(disk, partitions, &seed.place)?;
     let write = |root: &Path| {
         seed.files.iter().try_for_each(|(path, text)| {

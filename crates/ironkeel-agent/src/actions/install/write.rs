@@ -8,7 +8,7 @@ use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result, ensure};
 use ironkeel_core::plan::install::disk::Disk;
-use ironkeel_wire::protocol::Order;
+use ironkeel_wire::protocol::ImageWrite;
 
 use super::table::{self, Partition};
 use super::{hardware, mounted, unpack};
@@ -19,7 +19,7 @@ pub const UNFINISHED: &[u8] =
     b"Ironkeel has begun to install on this disk, and has not finished.\n";
 
 /// Returns the partitions that the disk has now.
-pub fn write(order: &Order, chunks: Receiver<Vec<u8>>) -> Result<Vec<Partition>> {
+pub fn write(order: &ImageWrite, chunks: Receiver<Vec<u8>>) -> Result<Vec<Partition>> {
     let disk = &order.disk;
     let file = hardware::claim(&disk.path, true);
     let file = file.with_context(|| format!("cannot have {} to itself", disk.path))?;

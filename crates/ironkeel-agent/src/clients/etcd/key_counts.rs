@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::json::items;
-use ironkeel_core::state::backup::{self, Inventory, Sample};
+use ironkeel_core::state::backup::{self, SecretSample, SnapshotContents};
 use ironkeel_wire::protocol::Inspection;
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ pub struct Secrets {
     /// How many each key has encrypted, by its name.
     pub by_key: BTreeMap<String, u64>,
     /// The first and the last that each key wrote. They differ if the key changed under its name.
-    pub samples: Vec<Sample>,
+    pub samples: Vec<SecretSample>,
 }
 
 impl Store<'_> {
@@ -93,12 +93,12 @@ impl Store<'_> {
 
     pub async fn secrets(&self) -> Result<Secrets> {
         let mut secrets = Secrets::default();
-        let mut ends: BTreeMap<String, [(u64, Sample); 2]> = BTreeMap::new();
+        let mut ends: BTreeMap<String, [(u64, SecretSample); 2]> = BTreeMap::new();
         self.walk("/registry/secrets", true, |path, entry| {
             let value = decode(&entry["value"]);
             let key = backup::encrypted_by(&value).map_or("none", |(name, _)| name);
             *secrets.by_key.entry(key.to_owned()).or_default() += 1;
-            let sample = Sample {
+            let sample = SecretSample {
                 secret: path.trim_start_matches("/registry/secrets/").to_owned(),
                 value: entry["value"].as_str().unwrap_or_default().to_owned(),
             };
@@ -126,6 +126,6 @@ impl Store<'_> {
         };
         let revision = self.walk("/registry", false, count).await?;
         let Secrets { by_key, samples } = self.secrets().await?;
-        Ok((Inventory { revision, objects, secrets_by_key: by_key }, samples))
+        Ok((SnapshotContents { revision, objects, secrets_by_key: by_key }, samples))
     }
 }

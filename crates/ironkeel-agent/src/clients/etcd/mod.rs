@@ -16,7 +16,7 @@ use ironkeel_core::model::layout::{self, port};
 use ironkeel_core::observed::{EtcdMember, EtcdView};
 use ironkeel_core::report::diagnosis::evidence::EtcdStore;
 use ironkeel_wire::https;
-use ironkeel_wire::protocol::Chore;
+use ironkeel_wire::protocol::EtcdMaintenance;
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
@@ -177,19 +177,21 @@ pub fn used_members() -> Result<Vec<IpAddr>> {
         .collect())
 }
 
-pub async fn perform(chore: Chore) -> Result<()> {
+pub async fn perform(chore: EtcdMaintenance) -> Result<()> {
     let etcd = Etcd::local(Duration::from_secs(900))?;
     let store = etcd.store().await?;
     match chore {
-        Chore::Compact => {
+        EtcdMaintenance::Compact => {
             let to = json!({"revision": store.revision.to_string(), "physical": true});
             match etcd.call("/v3/kv/compaction", to).await {
                 Err(error) if !error.to_string().contains("has been compacted") => Err(error),
                 _ => Ok(()),
             }
         }
-        Chore::Defragment => etcd.call("/v3/maintenance/defragment", json!({})).await.map(drop),
-        Chore::Disarm => {
+        EtcdMaintenance::Defragment => {
+            etcd.call("/v3/maintenance/defragment", json!({})).await.map(drop)
+        }
+        EtcdMaintenance::Disarm => {
             for (alarm, id) in store.alarms.iter().filter(|(alarm, _)| alarm == "NOSPACE") {
                 let order =
                     json!({"action": "DEACTIVATE", "alarm": alarm, "memberID": id.to_string()});

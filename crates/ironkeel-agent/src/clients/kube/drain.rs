@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, stream};
-use ironkeel_core::observed::pods::{Cordon, Tenant};
-use ironkeel_core::rules::drain::{self, Denial};
+use ironkeel_core::observed::pods::{Cordon, EvictablePod};
+use ironkeel_core::rules::drain::{self, ReplacementRefused};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -25,11 +25,12 @@ impl Api {
     }
 
     /// The pods that a drain must move: those of one node, or of all.
-    pub async fn tenants(&self, node: Option<&str>) -> Result<Vec<Tenant>> {
+    pub async fn tenants(&self, node: Option<&str>) -> Result<Vec<EvictablePod>> {
         let budgets = self.get("/apis/policy/v1/poddisruptionbudgets").await?;
         let selector =
             node.map(|node| format!("fieldSelector=spec.nodeName%3D{node}&")).unwrap_or_default();
-        self.list(&format!("/api/v1/pods?{selector}"), |pod| Tenant::read(pod, &budgets)).await
+        self.list(&format!("/api/v1/pods?{selector}"), |pod| EvictablePod::read(pod, &budgets))
+            .await
     }
 
     /// Why the API would not make `object` in `collection`, by a server-side dry run.
@@ -42,7 +43,7 @@ impl Api {
         }))
     }
 
-    async fn denial_of(&self, tenant: Tenant) -> Result<Option<Denial>> {
+    async fn denial_of(&self, tenant: EvictablePod) -> Result<Option<ReplacementRefused>> {
         let pods = format!("/api/v1/namespaces/{}/pods", tenant.namespace);
         let pod = self.get(&format!("{pods}/{}", tenant.name)).await?;
         if pod.is_null() {
@@ -54,16 +55,20 @@ impl Api {
         };
         if drain::is_on_last_try(&controller) {
             let reason = "its Job has no retry left under `backoffLimit`, and would fail for good";
-            return Ok(Some(Denial { pod: Some(tenant), reason: reason.to_owned() }));
+            return Ok(Some(ReplacementRefused { pod: Some(tenant), reason: reason.to_owned() }));
         }
         let refused = self.refusal(&pods, &drain::replacement(&pod, &controller)).await?;
         // A copy of a pod has been through the webhooks once, and may be refused for only that.
         let refused = refused.filter(|it| controller.is_object() || it.status.is_server_error());
-        Ok(refused.map(|refused| Denial { pod: Some(tenant), reason: refused.message }))
+        Ok(refused.map(|refused| ReplacementRefused { pod: Some(tenant), reason: refused.message }))
     }
 
     /// The first of `pods` that its controller could not make again, or a service account if asked.
-    pub async fn denial(&self, pods: &[Tenant], service_account: bool) -> Result<Option<Denial>> {
+    pub async fn denial(
+        &self,
+        pods: &[EvictablePod],
+        service_account: bool,
+    ) -> Result<Option<ReplacementRefused>> {
         let mut owners = BTreeSet::new();
         let samples = pods.iter().filter(|pod| !pod.bare && owners.insert(pod.owner.clone()));
         let mut denials = stream::iter(Vec::from_iter(samples.cloned()))
@@ -80,20 +85,22 @@ impl Api {
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "ironkeel-dry-run-controller"}});
         let refused =
             self.refusal("/api/v1/namespaces/kube-system/serviceaccounts", &account).await?;
-        Ok(refused.map(|refused| Denial { pod: None, reason: refused.message }))
+        Ok(refused.map(|refused| ReplacementRefused { pod: None, reason: refused.message }))
     }
 
     /// Like [`Self::evict_anyway`], but it evicts nothing unless all can be made again.
-    pub async fn evict(&self, pods: &[Tenant]) -> Result<()> {
-        if let Some(Denial { pod: Some(pod), reason }) = self.denial(pods, false).await? {
+    pub async fn evict(&self, pods: &[EvictablePod]) -> Result<()> {
+        if let Some(ReplacementRefused { pod: Some(pod), reason }) =
+            self.denial(pods, false).await?
+        {
             bail!("pod {} could not be made again: {reason}", pod.title());
         }
         self.evict_anyway(pods).await
     }
 
     /// Asks once for each. The error names the pods that were refused, and their budgets.
-    pub async fn evict_anyway(&self, pods: &[Tenant]) -> Result<()> {
-        let evict = |pod: Tenant| async move {
+    pub async fn evict_anyway(&self, pods: &[EvictablePod]) -> Result<()> {
+        let evict = |pod: EvictablePod| async move {
             let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}});
             let error = self

@@ -12,12 +12,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use ironkeel_core::base::json::items;
 use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Subject, Usage};
-use ironkeel_core::model::{self, Shape, layout};
-use ironkeel_core::observed::kube::{self, ApiView, Deprecated, NodeView, PodView};
+use ironkeel_core::model::{self, LabelsAndTaints, layout};
+use ironkeel_core::observed::kube::{self, ApiView, DeprecatedApi, NodeView, PodView};
 use ironkeel_core::observed::volumes::LocalVolume;
 use ironkeel_core::render::objects;
-use ironkeel_core::report::diagnosis::site::Policies;
-use ironkeel_core::state::record::Carried;
+use ironkeel_core::report::diagnosis::endpoints::Policies;
+use ironkeel_core::state::record::ManualNodeSettings;
 use ironkeel_wire::https;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, StatusCode};
@@ -28,6 +28,7 @@ use crate::state::{self, certs};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// A client of this controller's own API server.
 pub struct Api {
     client: Client,
     base: String,
@@ -212,16 +213,16 @@ impl Api {
         }))
     }
 
-    pub async fn deprecated(&self) -> Result<BTreeSet<Deprecated>> {
-        Ok(Deprecated::read(self.get("/metrics").await?.as_str().unwrap_or_default()))
+    pub async fn deprecated(&self) -> Result<BTreeSet<DeprecatedApi>> {
+        Ok(DeprecatedApi::read(self.get("/metrics").await?.as_str().unwrap_or_default()))
     }
 
     /// Reads, changes and writes back, so that a change by someone else meanwhile is a conflict.
     pub async fn shape_node(
         &self,
         name: &str,
-        shape: &Shape,
-        carried: Option<&Carried>,
+        shape: &LabelsAndTaints,
+        carried: Option<&ManualNodeSettings>,
     ) -> Result<()> {
         let path = format!("/api/v1/nodes/{name}");
         let (method, path, mut node) = match self.get(&path).await? {

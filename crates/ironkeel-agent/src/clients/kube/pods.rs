@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ironkeel_core::observed::pods::Holder;
+use ironkeel_core::observed::pods::CredentialPod;
 
 use super::Api;
 
@@ -12,15 +12,15 @@ const POLLS: u32 = 240;
 
 impl Api {
     /// In one namespace, or with none in all.
-    pub async fn holders(&self, namespace: &str) -> Result<Vec<Holder>> {
+    pub async fn holders(&self, namespace: &str) -> Result<Vec<CredentialPod>> {
         let scope =
             if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        self.list(&format!("/api/v1{scope}/pods?"), Holder::read).await
+        self.list(&format!("/api/v1{scope}/pods?"), CredentialPod::read).await
     }
 
     /// Until its successor exists, a workload that lacks a pod looks as if all of it were ready,
     /// and the planner would take the next.
-    pub async fn restart_pod(&self, holder: &Holder) -> Result<()> {
+    pub async fn restart_pod(&self, holder: &CredentialPod) -> Result<()> {
         let siblings = async || -> Result<Vec<(String, i64)>> {
             let all = self.holders(&holder.pod.namespace).await?;
             Ok(all

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ironkeel_core::base::json::items;
 use ironkeel_core::model::layout;
-use ironkeel_core::model::reboots::Settings;
+use ironkeel_core::model::reboots::RebootSettings;
 use ironkeel_core::observed::kube::REBOOT_LEASE;
-use ironkeel_core::rules::reboot::{self, Marks, Move, NodeState, Situation};
+use ironkeel_core::rules::reboot::{self, Move, NodeState, RebootAnnotations, Situation};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -46,7 +46,7 @@ pub async fn keep() {
     }
 }
 
-async fn look(settings: Option<&Settings>) -> Result<Found> {
+async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
     let api = Api::local()?;
     let lease = api.get(REBOOT_LEASE).await?;
     let holder = lease["spec"]["holderIdentity"].as_str().filter(|name| !name.is_empty());
@@ -103,7 +103,8 @@ async fn look(settings: Option<&Settings>) -> Result<Found> {
                     }
                     None => {
                         let waiting = Some(lock::HELD.to_owned());
-                        let marks = Marks { waiting, ..seen.nodes[&name].marks.clone() };
+                        let marks =
+                            RebootAnnotations { waiting, ..seen.nodes[&name].marks.clone() };
                         if marks != seen.nodes[&name].marks {
                             mark(&api, &name, &nodes[&name], &marks).await?;
                         }
@@ -138,7 +139,7 @@ async fn set_holder(api: &Api, found: &Value, holder: Option<&str>) -> Result<bo
     api.swap(method, path, &lease).await
 }
 
-async fn mark(api: &Api, name: &str, found: &Value, marks: &Marks) -> Result<()> {
+async fn mark(api: &Api, name: &str, found: &Value, marks: &RebootAnnotations) -> Result<()> {
     let mut node = found.clone();
     marks.impose(&mut node);
     api.swap(Method::PUT, &format!("{NODES}/{name}"), &node).await.map(drop)

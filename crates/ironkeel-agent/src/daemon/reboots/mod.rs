@@ -9,7 +9,7 @@ mod requester;
 
 use anyhow::{Result, anyhow};
 use ironkeel_core::model::layout;
-use ironkeel_core::model::reboots::{FORMAT, Settings};
+use ironkeel_core::model::reboots::{FORMAT, RebootSettings};
 use ironkeel_core::state::stored;
 
 use crate::actions::updaters;
@@ -27,7 +27,7 @@ pub async fn keep() {
 }
 
 /// `None` while reboots are off.
-fn settings() -> Result<Option<Settings>> {
+fn settings() -> Result<Option<RebootSettings>> {
     let path = layout::REBOOT_SETTINGS;
     let parse = |text: String| {
         stored::read_versioned(&text, FORMAT).map_err(|why| anyhow!("cannot use {path}: {why}"))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ironkeel_core::rules::reboot::Marks;
+use ironkeel_core::rules::reboot::RebootAnnotations;
 use reqwest::Client;
 use serde_json::Value;
 
@@ -25,12 +25,12 @@ impl OwnNode {
         Ok(Self { client, url, object })
     }
 
-    pub fn marks(&self) -> Marks {
-        Marks::read(&self.object)
+    pub fn marks(&self) -> RebootAnnotations {
+        RebootAnnotations::read(&self.object)
     }
 
     /// Fails if the Node has changed since it was fetched.
-    pub async fn mark(mut self, marks: &Marks) -> Result<()> {
+    pub async fn mark(mut self, marks: &RebootAnnotations) -> Result<()> {
         marks.impose(&mut self.object);
         let request = self.client.put(&self.url).json(&self.object);
         send(request, TIMEOUT).await.map(drop).context("cannot write its Node")

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ironkeel_core::model::layout;
-use ironkeel_core::rules::reboot::{Marks, PATIENCE_SECONDS, Stage};
+use ironkeel_core::rules::reboot::{PATIENCE_SECONDS, RebootAnnotations, TurnStage};
 use tokio::sync::mpsc::Receiver;
 
 use super::fleet_lock::{Call, Operation};
@@ -107,16 +107,16 @@ impl Requester {
         self.waiting.state(waiting.map(|why| format!("this node's reboot waits: {why}")));
 
         let stage = found.stage(&boot_id);
-        let starts = wants && ready && stage == Some(Stage::Granted);
+        let starts = wants && ready && stage == Some(TurnStage::Granted);
         let marks = match stage {
-            _ if starts => found.at(Stage::Started),
+            _ if starts => found.at(TurnStage::Started),
             // It was called off, or the reply to the write that started it was lost.
-            Some(Stage::Started) => {
+            Some(TurnStage::Started) => {
                 found.given_up(ironkeel_wire::system::now(), "it did not reboot".to_owned())
             }
             _ => found.clone(),
         };
-        let marks = Marks { wanted: wants.then_some(boot_id), ..marks };
+        let marks = RebootAnnotations { wanted: wants.then_some(boot_id), ..marks };
         if marks != found {
             node.mark(&marks).await?;
         }

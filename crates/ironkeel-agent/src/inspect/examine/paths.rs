@@ -14,7 +14,7 @@ use ironkeel_core::model::cert::Leaf;
 use ironkeel_core::report::diagnosis::evidence::{Path, Purpose, Reach};
 use ironkeel_core::report::diagnosis::{Brief, PROBE_MARK};
 use ironkeel_wire::https;
-use ironkeel_wire::protocol::Heard;
+use ironkeel_wire::protocol::ReceivedProbe;
 use reqwest::StatusCode;
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -28,13 +28,13 @@ const COPIES: usize = 3;
 const PAUSE: Duration = Duration::from_millis(80);
 
 /// Listens until it is closed or dropped.
-pub struct Ears {
+pub struct ProbeListeners {
     _stand_ins: JoinSet<()>,
     stop: oneshot::Sender<()>,
-    heard: JoinHandle<BTreeSet<Heard>>,
+    heard: JoinHandle<BTreeSet<ReceivedProbe>>,
 }
 
-impl Ears {
+impl ProbeListeners {
     pub async fn open(brief: &Brief) -> Result<Self> {
         let mut stand_ins = JoinSet::new();
         for port in &brief.stand_in {
@@ -61,7 +61,7 @@ impl Ears {
         Ok(Self { _stand_ins: stand_ins, stop, heard })
     }
 
-    pub async fn close(self) -> Result<BTreeSet<Heard>> {
+    pub async fn close(self) -> Result<BTreeSet<ReceivedProbe>> {
         drop(self.stop);
         Ok(self.heard.await?)
     }
@@ -95,12 +95,12 @@ fn datagram(from: &str, large: bool, length: usize) -> Vec<u8> {
     bytes
 }
 
-fn parse(packet: &[u8], ipv6: bool) -> Option<Heard> {
+fn parse(packet: &[u8], ipv6: bool) -> Option<ReceivedProbe> {
     let header = if ipv6 { 0 } else { usize::from(packet.first()? & 0xf) * 4 };
     let (&[_, _, high, low, ..], payload) = packet.get(header..)?.split_first_chunk::<8>()?;
     let (large, name) = payload.strip_prefix(PROBE_MARK)?.split_first()?;
     let name = name.split(|byte| *byte == 0).next().filter(|name| name.len() < 64)?;
-    Some(Heard {
+    Some(ReceivedProbe {
         from: String::from_utf8_lossy(name).into_owned(),
         port: u16::from_be_bytes([high, low]),
         large: *large == 1,
@@ -187,7 +187,7 @@ fn a_probe_reads_back_from_its_packet() {
     let packet = [headers.clone(), datagram("w1", true, 1472)].concat();
     assert_eq!(
         (packet.len(), parse(&packet, false)),
-        (1500, Some(Heard { from: "w1".to_owned(), port: 4789, large: true }))
+        (1500, Some(ReceivedProbe { from: "w1".to_owned(), port: 4789, large: true }))
     );
     assert_eq!(parse(&[headers, vec![8; 40]].concat(), false), None);
 }

@@ -13,7 +13,7 @@ use ironkeel_core::observed::{Activity, Facts};
 use nix::sys::socket::SockaddrStorage;
 
 use crate::actions::{load, updaters};
-use crate::os::systemd::Shown;
+use crate::os::systemd::UnitProperties;
 use crate::os::{disk, kernel, process};
 
 const CAP_SYS_RESOURCE: u32 = 24;
@@ -130,7 +130,7 @@ fn suits_pods(resolv_conf: &str) -> bool {
 }
 
 /// What an install would collide with, and a later `reset` would delete.
-pub fn leftovers(units: &BTreeMap<Unit, Shown>) -> Result<Vec<String>> {
+pub fn leftovers(units: &BTreeMap<Unit, UnitProperties>) -> Result<Vec<String>> {
     let mut found = Vec::new();
     for (unit, shown) in units {
         if shown.state.activity != Activity::Stopped

@@ -24,19 +24,19 @@ pub use facts::{ip, name_servers};
 /// What one connection remembers between observations, to keep them cheap.
 #[derive(Default)]
 pub struct Cache {
-    memory: Mutex<Memory>,
-    pub systemd: tokio::sync::Mutex<crate::os::systemd::Recall>,
+    memory: Mutex<HealthCache>,
+    pub systemd: tokio::sync::Mutex<crate::os::systemd::UnitCache>,
 }
 
 impl Cache {
-    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+    pub fn memory(&self) -> MutexGuard<'_, HealthCache> {
         ironkeel_wire::system::held(&self.memory)
     }
 }
 
 /// The part of the [`Cache`] that health checks use.
 #[derive(Default)]
-pub struct Memory {
+pub struct HealthCache {
     /// Units that this connection started, and has not yet seen healthy.
     starting: BTreeMap<Unit, Instant>,
     /// The images of one run of containerd.
@@ -47,7 +47,7 @@ pub struct Memory {
     clients: BTreeMap<Unit, (String, reqwest::Client)>,
 }
 
-impl Memory {
+impl HealthCache {
     pub fn expect_start(&mut self, unit: Unit) {
         self.starting.insert(unit, Instant::now());
     }

@@ -2,7 +2,7 @@
 
 use crate::config::report::Report;
 use crate::config::site;
-use crate::model::addons::{self, Addon, Chart, Source};
+use crate::model::addons::{self, Addon, AddonSource, Chart};
 use crate::model::boot::Boot;
 use crate::model::site::Bundle;
 use crate::model::values::{self, Parsed, wrong};
@@ -51,7 +51,7 @@ fn source(
     addon: &site::Addon,
     path: &dyn Fn(&str) -> String,
     report: &mut Report,
-) -> Option<Source> {
+) -> Option<AddonSource> {
     let refuse = |keys: &[&str], why: &str, report: &mut Report| {
         if let Some(key) = keys.iter().find(|key| report.is_written(&path(key))) {
             report.key_error(&path(key), format!("`{key}` does not go with {why}"), "remove it");
@@ -62,7 +62,7 @@ fn source(
             report.missing(&path("manifests"), "addons/app.yaml");
         }
         refuse(&["repo", "version", "values"], "`manifests`", report);
-        return Some(Source::Manifests(report.each(
+        return Some(AddonSource::Manifests(report.each(
             &path("manifests"),
             &addon.manifests,
             values::local_path,
@@ -89,7 +89,7 @@ fn source(
         refuse(&["version"], "a local chart; one from a repository needs `repo`", report);
         Chart::Local(report.value(&path("chart"), values::local_path(chart))?)
     };
-    Some(Source::Chart { chart, values })
+    Some(AddonSource::Chart { chart, values })
 }
 
 fn word(text: &str) -> Parsed<String> {

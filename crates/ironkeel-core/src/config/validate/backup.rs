@@ -5,12 +5,12 @@ use serde_json::Value;
 use super::nodes::required_secret;
 use crate::config::report::Report;
 use crate::config::types;
-use crate::model::backup::{Place, Policy, Schedule};
+use crate::model::backup::{BackupLocation, BackupPolicy, Schedule};
 use crate::model::layout;
 use crate::model::values::{self, Parsed, wrong};
 use crate::state::backup::FORMAT;
 
-pub fn policy(written: &types::Backup, file: &Value, report: &mut Report) -> Policy {
+pub fn policy(written: &types::Backup, file: &Value, report: &mut Report) -> BackupPolicy {
     let recipients = report.each("backup.recipients", &written.recipients, recipient);
     let every =
         report.optional("backup.every", &written.every, |text| match values::duration(text)? {
@@ -52,7 +52,7 @@ pub fn policy(written: &types::Backup, file: &Value, report: &mut Report) -> Pol
         places,
         config: without_ssh(file.clone()),
     });
-    Policy { recipients, schedule, s3_login }
+    BackupPolicy { recipients, schedule, s3_login }
 }
 
 fn without_ssh(mut file: Value) -> Value {
@@ -63,7 +63,7 @@ fn without_ssh(mut file: Value) -> Value {
     file
 }
 
-fn s3(written: &types::S3, report: &mut Report) -> Option<Place> {
+fn s3(written: &types::S3, report: &mut Report) -> Option<BackupLocation> {
     let endpoint = report.required(
         "backup.s3.endpoint",
         &written.endpoint,
@@ -75,7 +75,7 @@ fn s3(written: &types::S3, report: &mut Report) -> Option<Place> {
     let prefix = report
         .optional("backup.s3.prefix", &written.prefix, |text| plain(text.trim_matches('/'), "/"));
     let region = report.optional("backup.s3.region", &written.region, |text| plain(text, ""));
-    Some(Place::S3 {
+    Some(BackupLocation::S3 {
         endpoint: endpoint?,
         region: region.unwrap_or("us-east-1".to_owned()),
         bucket: bucket?,
@@ -95,7 +95,7 @@ fn plain(text: &str, more: &str) -> Parsed<String> {
     )
 }
 
-fn folder(text: &str) -> Parsed<Place> {
+fn folder(text: &str) -> Parsed<BackupLocation> {
     let path = text.trim_end_matches('/');
     let within = |folder: &&str| std::path::Path::new(path).starts_with(folder);
     if !path.starts_with('/')
@@ -114,7 +114,7 @@ fn folder(text: &str) -> Parsed<Place> {
             "use another folder, as in /var/backups/ironkeel",
         )
     } else {
-        Ok(Place::Folder(path.to_owned()))
+        Ok(BackupLocation::Folder(path.to_owned()))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::config::machines;
 use crate::config::report::Report;
 use crate::config::types::{self, Config};
 use crate::model::Node;
-use crate::model::boot::selector::{Selector, Size};
+use crate::model::boot::selector::{DiskSelector, Size};
 use crate::model::boot::{Boot, Link, Machine, Os};
 use crate::model::values::{self, Parsed, wrong};
 
@@ -118,7 +118,7 @@ fn machine(
     };
     let is_custom = profile.os == Some(Os::Custom);
     let disk = selector(&key("disk"), &written.disk, report);
-    if disk == Selector::default() && !is_custom && !report.was_dropped(&key("disk")) {
+    if disk == DiskSelector::default() && !is_custom && !report.was_dropped(&key("disk")) {
         let message = format!("nothing says which disk of {} is for the OS", node.name);
         report.error(
             &key("disk"),
@@ -220,7 +220,7 @@ fn judge_link(path: &str, link: &Link, node: &Node, is_custom: bool, report: &mu
     }
 }
 
-fn selector(path: &str, written: &machines::Disk, report: &mut Report) -> Selector {
+fn selector(path: &str, written: &machines::Disk, report: &mut Report) -> DiskSelector {
     let key = |key: &str| format!("{path}.{key}");
     let size = |text: &str| {
         Size::parse(text).map_or_else(
@@ -233,7 +233,7 @@ fn selector(path: &str, written: &machines::Disk, report: &mut Report) -> Select
             Ok,
         )
     };
-    let selector = Selector {
+    let selector = DiskSelector {
         serial: report.optional(&key("serial"), &written.serial, values::filled),
         wwn: report.optional(&key("wwn"), &written.wwn, values::filled),
         id: report.optional(&key("id"), &written.id, disk_id),

@@ -11,7 +11,7 @@ use crate::config::site;
 use crate::config::types::{self, Config};
 use crate::model::layout::port;
 use crate::model::site::Firewall;
-use crate::model::{Api, Network, Role, Stack, values};
+use crate::model::{Api, FamilyRanges, Network, Role, values};
 
 const PODS: &str = "network.podSubnet";
 const SERVICES: &str = "network.serviceSubnet";
@@ -88,7 +88,7 @@ pub fn network(
         stack(config, pick(&pods), pick(&services), &placed, report)
     };
     let (first, second) = (stack(0), stack(1));
-    let Stack { pod_subnet, service_subnet, node_prefix } = first?;
+    let FamilyRanges { pod_subnet, service_subnet, node_prefix } = first?;
     Some(Network {
         pod_subnet,
         service_subnet,
@@ -190,7 +190,7 @@ fn stack(
     services: Option<IpNet>,
     placed: &[&Placed],
     report: &mut Report,
-) -> Option<Stack> {
+) -> Option<FamilyRanges> {
     for (path, range) in [(PODS, pods), (SERVICES, services)] {
         let Some(range) = range else { continue };
         // One is enough to show that the range must move.
@@ -240,7 +240,7 @@ fn stack(
             report,
         );
     }
-    Some(Stack { pod_subnet, service_subnet: services?, node_prefix })
+    Some(FamilyRanges { pod_subnet, service_subnet: services?, node_prefix })
 }
 
 pub fn firewall(written: &site::Firewall, report: &mut Report) -> Option<Firewall> {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::config::machines;
 use crate::config::report::Report;
 use crate::model::artifact::Arch;
-use crate::model::boot::vendor::{Part, Release};
-use crate::model::boot::{Os, Profile, Source, Vendor, blanks};
+use crate::model::boot::vendor::{OsRelease, Part};
+use crate::model::boot::{BootFile, Os, Profile, Vendor, placeholders};
 use crate::model::values::{self, Parsed, wrong};
 
 pub fn profiles(written: &[machines::Profile], report: &mut Report) -> BTreeMap<String, Profile> {
@@ -51,7 +51,7 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
     let image = source(&key("image"), &written.image, report);
     let kernel = source(&key("kernel"), &written.kernel, report);
     let initrds = written.initrd.iter().enumerate();
-    let initrds: Vec<Source> = initrds
+    let initrds: Vec<BootFile> = initrds
         .filter_map(|(index, it)| source(&key(&format!("initrd.{index}")), it, report))
         .collect();
     let (has_image, has_kernel) =
@@ -77,12 +77,12 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
             report.required(&key("version"), &written.version, vendor.example(), |text| {
                 version(vendor, text)
             })?;
-        Some(Release { vendor, channel: channel.unwrap_or("stable".to_owned()), version, arch })
+        Some(OsRelease { vendor, channel: channel.unwrap_or("stable".to_owned()), version, arch })
     });
-    let part = |part| release.clone().map(|release| Source::Vendor(release, part));
+    let part = |part| release.clone().map(|release| BootFile::Vendor(release, part));
     let is_vendors = kernel.is_none();
     let args = report.each(&key("args"), &written.args, argument).concat();
-    if written.answers.is_none() && args.iter().any(|arg| arg.contains(blanks::ANSWERS)) {
+    if written.answers.is_none() && args.iter().any(|arg| arg.contains(placeholders::ANSWERS)) {
         report.missing(&key("answers"), "preseed.cfg");
     }
     let usual_user = if has_kernel || vendor.is_some() { "core" } else { "root" };
@@ -102,20 +102,20 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
     })
 }
 
-fn source(path: &str, written: &machines::Source, report: &mut Report) -> Option<Source> {
+fn source(path: &str, written: &machines::Source, report: &mut Report) -> Option<BootFile> {
     if !report.is_written(path) || report.was_dropped(path) {
         return None;
     }
     let key = |key: &str| format!("{path}.{key}");
     match (&written.file, &written.url) {
-        (Some(_), None) => Some(Source::File {
+        (Some(_), None) => Some(BootFile::File {
             sha256: report.optional(&key("sha256"), &written.sha256, values::sha256),
             path: report.optional(&key("file"), &written.file, values::local_path)?,
         }),
         (None, Some(_)) => {
             let url = report.optional(&key("url"), &written.url, values::url);
             let sha256 = report.required(&key("sha256"), &written.sha256, "DIGEST", values::sha256);
-            Some(Source::Url { url: url?, sha256: sha256? })
+            Some(BootFile::Url { url: url?, sha256: sha256? })
         }
         _ => {
             report.error(path, "this takes exactly one of `file` and `url`", "keep or add one");
@@ -168,10 +168,10 @@ fn argument(text: &str) -> Parsed<Vec<String>> {
             "remove it; for a machine's own values, write @name@, @address@ or @mac@",
         );
     }
-    if let Some(blank) = blanks::misfit(text) {
+    if let Some(blank) = placeholders::misfit(text) {
         return wrong(
             format!("{blank} cannot stand in a kernel argument"),
-            format!("choose from {}", blanks::IN_ARGUMENTS.join(", ")),
+            format!("choose from {}", placeholders::IN_ARGUMENTS.join(", ")),
         );
     }
     Ok(text.split_whitespace().map(str::to_owned).collect())

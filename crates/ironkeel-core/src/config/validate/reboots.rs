@@ -3,7 +3,7 @@
 use crate::base::text::list;
 use crate::config::report::Report;
 use crate::config::types;
-use crate::model::reboots::{Day, FORMAT, Settings, Window};
+use crate::model::reboots::{Day, FORMAT, RebootSettings, Window};
 use crate::model::values::{self, Parsed};
 use crate::model::{Node, Rollout};
 
@@ -12,7 +12,7 @@ pub fn reboots(
     rollout: Rollout,
     nodes: &[Node],
     report: &mut Report,
-) -> Option<Settings> {
+) -> Option<RebootSettings> {
     let window = window(&written.window, report);
     if !written.automatic {
         return None;
@@ -31,7 +31,7 @@ pub fn reboots(
             "when `status` says that one waits for a reboot, run `node reboot`",
         );
     }
-    Some(Settings {
+    Some(RebootSettings {
         format: FORMAT,
         window,
         allow_empty_dir_loss: written.allow_empty_dir_loss,

@@ -1,6 +1,6 @@
 //! Blank machines as the file describes them: which OS each gets, on which disk, and how it is powered.
 
-pub mod blanks;
+pub mod placeholders;
 pub mod selector;
 pub mod vendor;
 
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::SecretSource;
 use super::artifact::Arch;
 
-/// Paths are as written.
+/// The `boot` section, with each node's OS and BMC. Paths are as written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Boot {
     pub interface: Option<String>,
@@ -84,17 +84,18 @@ pub enum Vendor {
     Fcos,
 }
 
+/// An OS, and the files from which it is booted and installed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     pub os: Os,
     pub arch: Arch,
     /// Absent for [`Os::Custom`].
-    pub image: Option<Source>,
+    pub image: Option<BootFile>,
     /// Absent if the image is only ever written from a rescue system.
-    pub kernel: Option<Source>,
-    pub initrds: Vec<Source>,
+    pub kernel: Option<BootFile>,
+    pub initrds: Vec<BootFile>,
     /// The third file of Fedora CoreOS's live system.
-    pub rootfs: Option<Source>,
+    pub rootfs: Option<BootFile>,
     /// With their [`blanks`].
     pub args: Vec<String>,
     pub live_user: String,
@@ -102,18 +103,20 @@ pub struct Profile {
     pub answers: Option<String>,
 }
 
+/// Where a kernel, an initrd or a disk image comes from.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum BootFile {
     File { path: String, sha256: Option<String> },
     Url { url: String, sha256: String },
-    Vendor(vendor::Release, vendor::Part),
+    Vendor(vendor::OsRelease, vendor::Part),
 }
 
+/// A node whose OS Ironkeel installs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Machine {
     pub profile: String,
     pub user: String,
-    pub disk: selector::Selector,
+    pub disk: selector::DiskSelector,
     pub erase: bool,
     pub boot_address: IpAddr,
     pub link: Link,
@@ -139,6 +142,7 @@ pub enum Bond {
     ActiveBackup,
 }
 
+/// How a machine's power is switched.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Bmc {
     Redfish { url: String, fingerprint: Option<String>, login: Login },

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+/// What a disk must match. Every field that is set counts.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selector {
+pub struct DiskSelector {
     pub serial: Option<String>,
     pub wwn: Option<String>,
     pub id: Option<String>,
@@ -11,7 +12,7 @@ pub struct Selector {
     pub model: Option<String>,
 }
 
-impl fmt::Display for Selector {
+impl fmt::Display for DiskSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = self.size.as_ref().map(|size| size.written.clone());
         let all = [

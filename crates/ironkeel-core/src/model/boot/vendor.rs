@@ -6,7 +6,7 @@ use super::Vendor;
 use crate::model::artifact::{Arch, Download};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Release {
+pub struct OsRelease {
     pub vendor: Vendor,
     pub channel: String,
     pub version: String,
@@ -48,7 +48,7 @@ impl Vendor {
     }
 }
 
-impl Release {
+impl OsRelease {
     fn folder(&self) -> String {
         let Self { channel, version, arch, .. } = self;
         match self.vendor {

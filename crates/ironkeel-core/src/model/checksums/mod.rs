@@ -30,7 +30,7 @@ pub fn check(list: &str) -> Result<(), String> {
 
 /// A checksum that did not come from where the file comes from.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Known {
+pub struct TrustedChecksum {
     pub digest: String,
     /// Completes "and … says".
     pub witness: &'static str,
@@ -41,12 +41,18 @@ pub struct Known {
 ///
 /// A folder or an https mirror may hold its owner's builds under upstream's names, so no pin
 /// applies to it. Over plain HTTP, whoever can replace a file can replace its checksum too.
-pub fn known(file: &str, mirror: Option<&Mirror>, own: &str) -> Result<Option<Known>, String> {
+pub fn known(
+    file: &str,
+    mirror: Option<&Mirror>,
+    own: &str,
+) -> Result<Option<TrustedChecksum>, String> {
     let is_plain = matches!(mirror, Some(Mirror::Url(url)) if url.starts_with("http://"));
     let pinned = listed(PINNED, file).filter(|_| is_plain || mirror.is_none());
     let found = listed(own, file).map(|digest| (digest, "`artifacts.checksums`"));
     match found.or(pinned.map(|digest| (digest, "Ironkeel's list of upstream's builds"))) {
-        Some((digest, witness)) => Ok(Some(Known { digest: digest.to_ascii_lowercase(), witness })),
+        Some((digest, witness)) => {
+            Ok(Some(TrustedChecksum { digest: digest.to_ascii_lowercase(), witness }))
+        }
         None if is_plain => Err(format!(
             "{file} has no checksum that can be trusted over plain HTTP: list it in `artifacts.checksums`, or use https"
         )),

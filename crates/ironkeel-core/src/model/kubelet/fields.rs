@@ -78,7 +78,7 @@ fn keys(place: &str) -> Option<&'static str> {
 
 /// A name that the kubelet would ignore or refuse.
 #[derive(Debug, PartialEq)]
-pub struct Unknown {
+pub struct UnknownField {
     /// Its keys and indexes, from the top of the config.
     pub path: String,
     pub message: String,
@@ -88,14 +88,14 @@ pub struct Unknown {
 }
 
 /// Every such name, for a kubelet of the Kubernetes minor `minor`.
-pub fn unknown(config: &Fields, minor: u32) -> Vec<Unknown> {
+pub fn unknown(config: &Fields, minor: u32) -> Vec<UnknownField> {
     let mut found = Vec::new();
     check(config, "", "", minor, &mut found);
     found
 }
 
 /// `place` is `path` without its indexes.
-fn check(map: &Fields, place: &str, path: &str, minor: u32, found: &mut Vec<Unknown>) {
+fn check(map: &Fields, place: &str, path: &str, minor: u32, found: &mut Vec<UnknownField>) {
     let Some(listed) = keys(place) else { return };
     let added = || ADDED.iter().copied().filter(|_| place.is_empty());
     let known = || {
@@ -136,6 +136,6 @@ fn check(map: &Fields, place: &str, path: &str, minor: u32, found: &mut Vec<Unkn
             true => format!("the kubelet of Kubernetes 1.{minor} has no `{inner}`"),
             false => format!("Ironkeel knows no `{inner}` in the kubelet of Kubernetes 1.{minor}"),
         };
-        found.push(Unknown { path, message, hint, is_certain });
+        found.push(UnknownField { path, message, hint, is_certain });
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Id;
+use super::ObjectId;
 use crate::base::{redact, yaml};
 use crate::plan::diff;
 
@@ -27,7 +27,7 @@ fn essence(object: &Value) -> Value {
 }
 
 /// `None` if they are the same. No secret of either is in it.
-pub fn of(id: &Id, live: &Value, next: &Value) -> Option<String> {
+pub fn of(id: &ObjectId, live: &Value, next: &Value) -> Option<String> {
     if live.is_null() {
         return Some(format!("+ {id}\n"));
     }
@@ -77,7 +77,7 @@ fn no_secret_is_shown_and_no_change_is_hidden() {
     use serde_json::json;
     let secret = |word: &str| json!({"kind": "Secret", "data": {"a": word}, "metadata": {"resourceVersion": word}});
     let pod = |word: &str, image: &str| json!({"env": [{"name": "DB_PASSWORD", "value": word}], "apiKey": word, "image": image});
-    let id = Id::of(&secret(""), "default");
+    let id = ObjectId::of(&secret(""), "default");
     assert_eq!(of(&id, &secret("one"), &secret("one")), None);
     assert!(
         of(&id, &secret("one"), &secret("two"))

@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Id;
+use super::ObjectId;
 use crate::base::json::items;
 
 /// Kubernetes' own, none of which deletes data.
@@ -25,22 +25,22 @@ const HARMLESS_FINALIZERS: [&str; 6] = [
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Loss {
     /// The object whose deletion or change causes it.
-    pub by: Id,
+    pub by: ObjectId,
     /// Completes "would delete".
     pub what: String,
 }
 
 /// What a step does to an object that exists.
 pub struct Impact {
-    pub id: Id,
+    pub id: ObjectId,
     pub live: Value,
     /// Null if it is deleted.
     pub next: Value,
 }
 
 /// An object of the cluster that holds data, or whose finalizer may delete some.
-pub struct Stake {
-    pub id: Id,
+pub struct DataObject {
+    pub id: ObjectId,
     pub metadata: Value,
     /// The uids of its owners, of their owners, and so on.
     pub owners: BTreeSet<String>,
@@ -107,7 +107,7 @@ impl Impact {
             && shrinks(&self.live["spec"], &self.next["spec"])
     }
 
-    /// Whether other objects may go, so that the cluster's [`Stake`]s are needed to judge it.
+    /// Whether other objects may go, so that the cluster's [`DataObject`]s are needed to judge it.
     pub fn reaches_others(&self) -> bool {
         self.is_deletion()
             || self.asks_for_less()
@@ -132,7 +132,7 @@ impl Impact {
     }
 
     /// How `stake` is lost with it, if it is.
-    fn takes(&self, stake: &Stake) -> Option<String> {
+    fn takes(&self, stake: &DataObject) -> Option<String> {
         let (id, other) = (&self.id, &stake.id);
         let is_owner =
             self.live["metadata"]["uid"].as_str().is_some_and(|it| stake.owners.contains(it));
@@ -169,7 +169,7 @@ impl Impact {
 }
 
 /// `stakes` are those of the cluster, or why they could not all be listed.
-pub fn of(impacts: &[Impact], stakes: &Result<Vec<Stake>, String>) -> Vec<Loss> {
+pub fn of(impacts: &[Impact], stakes: &Result<Vec<DataObject>, String>) -> Vec<Loss> {
     let mut losses = Vec::new();
     for impact in impacts {
         let mut all = impact.own_losses();
@@ -195,13 +195,18 @@ mod tests {
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "db", "uid": "db"}, "spec": spec})
     }
 
-    fn claim(name: &str, owner: &str) -> Stake {
+    fn claim(name: &str, owner: &str) -> DataObject {
         let body = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}});
-        Stake { id: Id::of(&body, "ns"), metadata: json!({}), owners: [owner.to_owned()].into() }
+        DataObject {
+            id: ObjectId::of(&body, "ns"),
+            metadata: json!({}),
+            owners: [owner.to_owned()].into(),
+        }
     }
 
-    fn lost(live: &Value, next: &Value, stakes: Result<Vec<Stake>, String>) -> String {
-        let impact = Impact { id: Id::of(live, "ns"), live: live.clone(), next: next.clone() };
+    fn lost(live: &Value, next: &Value, stakes: Result<Vec<DataObject>, String>) -> String {
+        let impact =
+            Impact { id: ObjectId::of(live, "ns"), live: live.clone(), next: next.clone() };
         let losses = of(&[impact], &stakes).into_iter().map(|loss| loss.what);
         Vec::from_iter(losses)
             .join("; ")
@@ -220,7 +225,7 @@ mod tests {
         assert_eq!(gone(&database, Ok(vec![claim("b", "other")])), "");
         assert!(gone(&database, Err("503".into())).ends_with("which is unknown: 503"));
         let labelled =
-            || Stake { metadata: json!({"labels": {"cluster": "db"}}), ..claim("c", "") };
+            || DataObject { metadata: json!({"labels": {"cluster": "db"}}), ..claim("c", "") };
         assert!(gone(&database, Ok(vec![labelled()])).starts_with("c, if the operator"));
         assert_eq!(gone(&object("v1", "Service", json!({})), Ok(vec![labelled()])), "");
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Id, Object, Order, broken};
+use super::{LoadedAddon, Object, ObjectId, broken};
 use crate::base::json::items;
 use crate::base::yaml::documents;
 use crate::finding::Finding;
 use crate::model::Cluster;
-use crate::model::outbound::Reference;
+use crate::model::outbound::ImageReference;
 use crate::render::objects;
 
 pub fn read(origin: &str, text: &str) -> Result<Vec<Object>, String> {
@@ -20,7 +20,7 @@ pub fn read(origin: &str, text: &str) -> Result<Vec<Object>, String> {
         for body in
             if is_list { items(&document["items"]).cloned().collect() } else { vec![document] }
         {
-            let id = Id::of(&body, "default");
+            let id = ObjectId::of(&body, "default");
             let parts =
                 [("apiVersion", &id.api_version), ("kind", &id.kind), ("metadata.name", &id.name)];
             if let Some((key, _)) = parts.iter().find(|(_, text)| text.is_empty()) {
@@ -53,15 +53,15 @@ pub fn read(origin: &str, text: &str) -> Result<Vec<Object>, String> {
 /// If one of its objects is also Ironkeel's own, an `earlier` add-on's, or there twice: each
 /// `apply` would undo the other.
 pub fn rivalry<'a>(
-    order: &Order,
-    earlier: impl Iterator<Item = &'a Order>,
+    order: &LoadedAddon,
+    earlier: impl Iterator<Item = &'a LoadedAddon>,
     cluster: &Cluster,
 ) -> Option<Finding> {
     let own = objects::all(cluster, &cluster.pins.resolve(None), true);
     let mut taken = Vec::from_iter(own.iter().map(|object| {
-        let id = Id::of(object, "");
+        let id = ObjectId::of(object, "");
         (
-            Id { namespace: id.namespace.filter(|name| !name.is_empty()), ..id },
+            ObjectId { namespace: id.namespace.filter(|name| !name.is_empty()), ..id },
             "Ironkeel itself".to_owned(),
         )
     }));
@@ -83,14 +83,15 @@ pub fn rivalry<'a>(
 }
 
 /// The images of every container in `tree`.
-pub fn images(tree: &Value, found: &mut BTreeSet<Reference>) {
+pub fn images(tree: &Value, found: &mut BTreeSet<ImageReference>) {
     match tree {
         Value::Array(all) => all.iter().for_each(|inner| images(inner, found)),
         Value::Object(fields) => {
             let containers =
                 ["containers", "initContainers"].into_iter().flat_map(|key| items(&tree[key]));
             found.extend(
-                containers.filter_map(|container| Reference::parse(container["image"].as_str()?)),
+                containers
+                    .filter_map(|container| ImageReference::parse(container["image"].as_str()?)),
             );
             fields.values().for_each(|inner| images(inner, found));
         }

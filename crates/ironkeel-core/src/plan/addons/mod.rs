@@ -28,7 +28,7 @@ pub const MARK: &str = "ironkeel/addon";
 
 /// An add-on with its files read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct LoadedAddon {
     pub name: String,
     pub namespace: String,
     pub seconds: u64,
@@ -38,7 +38,7 @@ pub struct Order {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Content {
     Objects(Vec<Object>),
-    Chart(Package),
+    Chart(ChartPackage),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,8 +48,9 @@ pub struct Object {
     pub body: Value,
 }
 
+/// A chart's files and values, as they are sent to a controller.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Package {
+pub struct ChartPackage {
     pub origin: String,
     pub helm: crate::model::artifact::Release,
     /// In base64, by path. The chart is [`Self::ROOT`] or lies below it.
@@ -57,7 +58,7 @@ pub struct Package {
     pub values: Vec<String>,
 }
 
-impl Package {
+impl ChartPackage {
     pub const ROOT: &str = "chart";
 
     pub fn digest(&self) -> String {
@@ -65,9 +66,10 @@ impl Package {
     }
 }
 
+/// The kind, namespace and name of a Kubernetes object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Id {
+pub struct ObjectId {
     pub api_version: String,
     pub kind: String,
     /// Until the API has been asked, it is set for every kind.
@@ -75,7 +77,7 @@ pub struct Id {
     pub name: String,
 }
 
-impl Id {
+impl ObjectId {
     pub fn of(object: &Value, namespace: &str) -> Self {
         let (meta, text) =
             (&object["metadata"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
@@ -125,31 +127,33 @@ impl Id {
     }
 }
 
-impl fmt::Display for Id {
+impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind, self.name)?;
         self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
     }
 }
 
-/// Kept in a ConfigMap. An object is listed before it is made, and until it is gone.
+/// The objects and the Helm release that belong to an add-on. It is stored in a ConfigMap. An
+/// object is listed before it is made, and until it is gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
     pub format: u32,
     pub name: String,
-    pub objects: BTreeSet<Id>,
-    pub release: Option<Release>,
+    pub objects: BTreeSet<ObjectId>,
+    pub release: Option<HelmRelease>,
 }
 
+/// The Helm release of an add-on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Release {
+pub struct HelmRelease {
     pub namespace: String,
-    /// Of the [`Package`] that Helm last took.
+    /// Of the [`ChartPackage`] that Helm last took.
     pub digest: String,
     /// False if somebody had installed it before, and then it is never uninstalled.
     pub made: bool,
     /// Those that an uninstall deletes.
-    pub objects: BTreeSet<Id>,
+    pub objects: BTreeSet<ObjectId>,
 }
 
 /// What applying or pruning an add-on would do.
@@ -165,24 +169,24 @@ pub struct Preview {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
-    pub id: Id,
+    pub id: ObjectId,
     pub diff: String,
     pub deletes: bool,
 }
 
 impl Change {
-    pub fn making(id: Id) -> Self {
+    pub fn making(id: ObjectId) -> Self {
         Self { diff: format!("+ {id}\n"), id, deletes: false }
     }
 
-    pub fn deleting(id: Id) -> Self {
+    pub fn deleting(id: ObjectId) -> Self {
         Self { diff: format!("- {id}\n"), id, deletes: true }
     }
 }
 
 /// Why an add-on was not applied.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Snag {
+pub struct AddonError {
     /// The file, and the object if it is known.
     pub place: String,
     pub why: String,
@@ -190,7 +194,7 @@ pub struct Snag {
     pub patience: u64,
 }
 
-impl Snag {
+impl AddonError {
     /// `why` is what the API said, with its status first.
     pub fn of(place: String, why: String) -> Self {
         let starts = |codes: &[&str]| codes.iter().any(|code| why.starts_with(code));
@@ -213,7 +217,7 @@ pub fn broken(name: &str, place: &str, why: &str) -> Finding {
         .fix("correct that, then run `apply` again")
 }
 
-impl Order {
+impl LoadedAddon {
     pub fn objects(&self) -> &[Object] {
         match &self.content {
             Content::Objects(objects) => objects,
@@ -221,8 +225,8 @@ impl Order {
         }
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = Id> {
-        self.objects().iter().map(|object| Id::of(&object.body, &self.namespace))
+    pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
+        self.objects().iter().map(|object| ObjectId::of(&object.body, &self.namespace))
     }
 
     /// One that knows this add-on's secrets, which an error or a diff may quote.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::loss::Loss;
-use super::{Id, Inventory, Order};
+use super::{Inventory, LoadedAddon, ObjectId};
 use crate::finding::Finding;
 use crate::model::addons::SIGN_IN;
 use crate::plan::Options;
@@ -14,9 +14,9 @@ pub const DATA_KEPT: &str = "addon-data-kept";
 pub struct Removal {
     pub name: String,
     /// In order. Each is deleted only if it still carries this add-on's mark.
-    pub objects: Vec<Id>,
+    pub objects: Vec<ObjectId>,
     /// Another add-on has these now, so they only leave the inventory.
-    pub moved: Vec<Id>,
+    pub moved: Vec<ObjectId>,
     /// Its release goes.
     pub release: bool,
     /// The add-on itself has left the file.
@@ -43,7 +43,7 @@ pub fn data_kept(name: &str, losses: &[Loss]) -> Finding {
 /// `orders` are the add-ons of the file. Unless those are `complete`, an object may only have moved
 /// to one that is broken, so nothing goes but people's rights.
 pub fn plan(
-    orders: &[&Order],
+    orders: &[&LoadedAddon],
     complete: bool,
     held: &[Inventory],
     options: &Options,
@@ -62,11 +62,12 @@ pub fn plan(
             findings.push(finding.fix("put it back, or remove it with `apply --prune`"));
             continue;
         }
-        let is_wanted = |id: &Id, by_itself: bool| {
+        let is_wanted = |id: &ObjectId, by_itself: bool| {
             wanted.iter().any(|(owner, it)| it.is(id) && (*owner == name) == by_itself)
         };
         let left = inventory.objects.iter().filter(|id| !is_wanted(id, true)).cloned();
-        let (moved, mut objects): (Vec<Id>, Vec<Id>) = left.partition(|id| is_wanted(id, false));
+        let (moved, mut objects): (Vec<ObjectId>, Vec<ObjectId>) =
+            left.partition(|id| is_wanted(id, false));
         objects.sort_by_key(|id| std::cmp::Reverse(id.wave()));
         let release = whole && inventory.release.is_some();
         if whole || !objects.is_empty() || !moved.is_empty() {
@@ -88,13 +89,13 @@ fn only_what_nobody_wants_goes_and_data_only_when_allowed() {
         let content = Content::Objects(
             titles.iter().map(|it| Object { origin: String::new(), body: body(it) }).collect(),
         );
-        Order { name: name.into(), namespace: "ns".into(), seconds: 1, content }
+        LoadedAddon { name: name.into(), namespace: "ns".into(), seconds: 1, content }
     };
     let had = order("a", &["Namespace/n", "ConfigMap/stays", "ConfigMap/moves", "ConfigMap/goes"]);
     let held =
         [Inventory { name: "a".into(), objects: had.ids().collect(), ..Inventory::default() }];
     let (a, b) = (order("a", &["ConfigMap/stays"]), order("b", &["ConfigMap/moves"]));
-    let outcome = |orders: &[&Order], complete, prune, data: bool| {
+    let outcome = |orders: &[&LoadedAddon], complete, prune, data: bool| {
         let mut options = Options::new();
         options.prune = prune;
         let (mut removals, findings) = plan(orders, complete, &held, &options);

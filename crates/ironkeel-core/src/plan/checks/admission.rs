@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::fitness;
 use crate::base::text::list;
 use crate::finding::Finding;
-use crate::model::{Node, Role, Stack, Supply};
+use crate::model::{FamilyRanges, Node, Role, SuppliedSecret};
 use crate::observed::Observation;
 use crate::plan::membership::{copies, recovery};
 use crate::plan::rollout::upgrade;
 use crate::plan::{Plan, Standing, Survey};
 use crate::rules::quorum;
-use crate::state::record::{Footing, Record};
+use crate::state::record::{FixedSettings, Record};
 
 pub fn judge(survey: &Survey, plan: &mut Plan) {
     let hold = survey.intent.options.hold;
@@ -81,13 +81,13 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
 
 fn supplies<'s>(survey: &'s Survey) -> impl Iterator<Item = Finding> + 's {
     survey.cluster.supplies.iter().filter_map(|(path, supply)| match supply {
-        Supply::Read { .. } => None,
-        Supply::Absent(_)
+        SuppliedSecret::Read { .. } => None,
+        SuppliedSecret::Absent(_)
             if survey.keyring.is_some_and(|(_, keys)| keys.supplied.contains(path)) =>
         {
             None
         }
-        Supply::Absent(finding) | Supply::Unfit(finding) => Some(finding.clone()),
+        SuppliedSecret::Absent(finding) | SuppliedSecret::Unfit(finding) => Some(finding.clone()),
     })
 }
 
@@ -316,8 +316,8 @@ fn members(survey: &Survey) -> Vec<Finding> {
 pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
     let (was, now) = (&record.network, &cluster.network);
     let held = "every pod, Service and certificate carries it";
-    let footings = [&record.footing, &Footing::of(cluster)];
-    let ranges = |pick: fn(Stack) -> String| [was, now].map(|network| network.joined(pick));
+    let footings = [&record.footing, &FixedSettings::of(cluster)];
+    let ranges = |pick: fn(FamilyRanges) -> String| [was, now].map(|network| network.joined(pick));
     let [pods, prefixes, services] = [
         ranges(|it| it.pod_subnet.to_string()),
         ranges(|it| it.node_prefix.to_string()),

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::finding::Finding;
 use crate::model::artifact::Arch;
 use crate::model::boot::Machine;
-use crate::model::boot::selector::Selector;
-use crate::state::boot::Marker;
+use crate::model::boot::selector::DiskSelector;
+use crate::state::boot::InstallMarker;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,7 +19,7 @@ pub struct Hardware {
     pub macs: Vec<String>,
     pub disks: Vec<Disk>,
     /// That of the running system, if Ironkeel installed it.
-    pub marker: Option<Marker>,
+    pub marker: Option<InstallMarker>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,12 +33,12 @@ pub struct Disk {
     pub wwn: String,
     pub model: String,
     pub ids: Vec<String>,
-    pub content: Content,
+    pub content: DiskContent,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Content {
+pub enum DiskContent {
     /// Its first and last MiB are zero, where partition tables, filesystems and arrays have their marks.
     Empty,
     /// Ironkeel began to write it.
@@ -50,7 +50,7 @@ pub enum Content {
     Unreadable,
 }
 
-impl Selector {
+impl DiskSelector {
     fn matches(&self, disk: &Disk) -> bool {
         // Tools differ in case, in `_` for a space, and in the prefix of a WWN.
         let fold = |text: &str| {
@@ -83,11 +83,11 @@ impl fmt::Display for Disk {
             }
         }
         f.write_str(match self.content {
-            Content::Empty => ", empty",
-            Content::Unfinished => ", an unfinished install",
-            Content::Data => ", holds data",
-            Content::InUse => ", in use",
-            Content::Unreadable => ", unreadable",
+            DiskContent::Empty => ", empty",
+            DiskContent::Unfinished => ", an unfinished install",
+            DiskContent::Data => ", holds data",
+            DiskContent::InUse => ", in use",
+            DiskContent::Unreadable => ", unreadable",
         })
     }
 }
@@ -101,7 +101,7 @@ impl Hardware {
     }
 
     /// The one disk that matches.
-    pub fn choose(&self, node: &str, selector: &Selector) -> Result<&Disk, Finding> {
+    pub fn choose(&self, node: &str, selector: &DiskSelector) -> Result<&Disk, Finding> {
         match Vec::from_iter(self.disks.iter().filter(|disk| selector.matches(disk)))[..] {
             [disk] => Ok(disk),
             [] => Err(self
@@ -128,14 +128,14 @@ impl Hardware {
             self.refusal(node, id, format!("the disk {} of {node} {what}", disk.path))
         };
         match disk.content {
-            Content::Empty | Content::Unfinished => Ok(()),
-            Content::Data if machine.erase || ordered => Ok(()),
+            DiskContent::Empty | DiskContent::Unfinished => Ok(()),
+            DiskContent::Data if machine.erase || ordered => Ok(()),
             // The system that uses it is the one that makes way.
-            Content::InUse if !self.live && (machine.erase || ordered) => Ok(()),
-            Content::InUse if self.live => Err(refuse("disk-in-use", "is in use")
+            DiskContent::InUse if !self.live && (machine.erase || ordered) => Ok(()),
+            DiskContent::InUse if self.live => Err(refuse("disk-in-use", "is in use")
                 .fix("unmount it, or stop the array or volume group on it, with `mdadm --stop` or `vgchange -an`")),
-            Content::Unreadable => Err(refuse("disk-in-use", "cannot be read").fix("see the machine's `dmesg`")),
-            Content::Data | Content::InUse => Err(refuse("disk-not-empty", "holds data")
+            DiskContent::Unreadable => Err(refuse("disk-in-use", "cannot be read").fix("see the machine's `dmesg`")),
+            DiskContent::Data | DiskContent::InUse => Err(refuse("disk-not-empty", "holds data")
                 .fix("choose another; or, if all that is on it may go, add `erase: true` to its `disk`")),
         }
     }

@@ -6,7 +6,7 @@ pub mod stage;
 use crate::finding::Finding;
 use crate::model::Cluster;
 use crate::model::boot::Os;
-use crate::state::boot::{Entry, Phase};
+use crate::state::boot::{Install, InstallPhase};
 
 /// What is at a node's address.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub enum Task {
 pub fn task(
     cluster: &Cluster,
     name: &str,
-    entry: Option<&Entry>,
+    entry: Option<&Install>,
     contact: Contact,
     is_member: bool,
 ) -> Option<Task> {
@@ -42,9 +42,9 @@ pub fn task(
 
     match (entry.map(|entry| (entry.phase, entry.reinstall)), contact) {
         (_, Contact::Live) if !is_custom => Some(Task::Write),
-        (Some((Phase::Armed, false)), Contact::Running) => None,
-        (Some((Phase::Armed, _)), _) => Some(Task::Boot),
-        (Some((Phase::Written, _)), _) => Some(Task::Await),
+        (Some((InstallPhase::Armed, false)), Contact::Running) => None,
+        (Some((InstallPhase::Armed, _)), _) => Some(Task::Boot),
+        (Some((InstallPhase::Written, _)), _) => Some(Task::Await),
         (None, Contact::Silent) => (cluster.boot.serves(name) && !is_custom).then_some(Task::Boot),
         _ => None,
     }

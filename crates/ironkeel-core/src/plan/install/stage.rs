@@ -6,7 +6,7 @@ use crate::model::boot::Dhcp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Stage {
+pub enum BootStage {
     Powered,
     Dhcp,
     Loader,
@@ -23,8 +23,8 @@ pub enum Stage {
 /// What the boot server has seen of a machine's latest boot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sighting {
-    pub stage: Stage,
+pub struct BootProgress {
+    pub stage: BootStage,
     /// Counts every event of this machine, so that a reader can tell what is new.
     pub serial: u64,
     /// From where it last fetched something.
@@ -38,7 +38,7 @@ pub struct Sighting {
 /// Some firmware fetches each file twice, and a card's own iPXE may come first.
 const LOOP: u32 = 6;
 
-impl Stage {
+impl BootStage {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Powered => "powered",
@@ -67,7 +67,7 @@ impl Stage {
     }
 
     /// The likely cause of a stall here, and its fix.
-    pub fn stall(self, dhcp: Dhcp, sighting: Option<&Sighting>) -> (String, &'static str) {
+    pub fn stall(self, dhcp: Dhcp, sighting: Option<&BootProgress>) -> (String, &'static str) {
         if let Some(trouble) = sighting.and_then(|it| it.trouble.clone()) {
             return (trouble, "mend that, and restart the machine");
         }

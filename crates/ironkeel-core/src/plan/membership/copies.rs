@@ -14,10 +14,10 @@ use crate::plan::{Plan, Survey};
 use crate::rules::quorum;
 use crate::state::keyring::KeyringInfo;
 use crate::state::record::{FORMAT, Membership, Record};
-use crate::state::stored::Condition;
+use crate::state::stored::CopyCondition;
 
 /// One node's copy of the keyring or of the record.
-pub(in crate::plan) struct Held<'a, T> {
+pub(in crate::plan) struct NodeCopy<'a, T> {
     pub node: &'a str,
     pub content: &'a T,
     checked: bool,
@@ -28,11 +28,11 @@ fn newest<'a, T>(
     world: &'a World,
     path: &str,
     read: impl Fn(&'a Observation) -> Option<(u64, &'a T)>,
-) -> Vec<Held<'a, T>> {
+) -> Vec<NodeCopy<'a, T>> {
     let highest = world.all_seen().filter_map(|(_, found)| Some(read(found)?.0)).max();
     let held = |(node, found): (&'a str, &'a Observation)| {
         let (_, content) = read(found).filter(|(generation, _)| Some(*generation) == highest)?;
-        Some(Held { node, content, checked: !found.is_unchecked(path) })
+        Some(NodeCopy { node, content, checked: !found.is_unchecked(path) })
     };
     let mut copies: Vec<_> = world.all_seen().filter_map(held).collect();
     let best = copies.iter().any(|copy| copy.checked);
@@ -40,11 +40,11 @@ fn newest<'a, T>(
     copies
 }
 
-fn votes<T: PartialEq>(copies: &[Held<T>], content: &T) -> usize {
+fn votes<T: PartialEq>(copies: &[NodeCopy<T>], content: &T) -> usize {
     copies.iter().filter(|copy| copy.content == content).count()
 }
 
-fn records<'a>(world: &'a World, cluster_id: &str) -> Vec<Held<'a, Record>> {
+fn records<'a>(world: &'a World, cluster_id: &str) -> Vec<NodeCopy<'a, Record>> {
     newest(world, RECORD, |found| {
         let record = found.record.as_ref().filter(|record| record.cluster_id == cluster_id)?;
         Some((record.generation, record))
@@ -60,7 +60,7 @@ pub(in crate::plan) fn record<'a>(world: &'a World, cluster_id: &str) -> Option<
 
 fn record_dispute(survey: &Survey) -> Option<Finding> {
     let (copies, chosen) = (records(survey.world, survey.cluster_id?), survey.record?);
-    let is_rival = |copy: &Held<Record>| {
+    let is_rival = |copy: &NodeCopy<Record>| {
         !copy.checked
             && copy.content != chosen
             && votes(&copies, copy.content) == votes(&copies, chosen)
@@ -68,7 +68,7 @@ fn record_dispute(survey: &Survey) -> Option<Finding> {
     copies.iter().any(is_rival).then(|| undecided(RECORD, &copies))
 }
 
-fn undecided<T>(path: &str, copies: &[Held<T>]) -> Finding {
+fn undecided<T>(path: &str, copies: &[NodeCopy<T>]) -> Finding {
     let nodes = list(copies.iter().map(|copy| copy.node));
     Finding::error("state-differs", format!("{path} differs between {nodes}, at one generation"))
         .cause("nothing shows which copy is right, so none is written over another")
@@ -80,7 +80,7 @@ fn undecided<T>(path: &str, copies: &[Held<T>]) -> Finding {
 }
 
 /// The key file that a keyring with no checksum would replace on every controller that has it.
-fn contradiction(world: &World, copy: &Held<KeyringInfo>) -> Option<&'static str> {
+fn contradiction(world: &World, copy: &NodeCopy<KeyringInfo>) -> Option<&'static str> {
     let differs = |path: &&str| {
         let mut used = world.all_seen().filter_map(|(_, found)| found.files.get(*path)).peekable();
         used.peek().is_some()
@@ -97,7 +97,7 @@ pub(in crate::plan) fn keyring<'a>(
     world: &'a World,
     cluster_id: &str,
     record: Option<&Record>,
-) -> Result<Vec<Held<'a, KeyringInfo>>, Finding> {
+) -> Result<Vec<NodeCopy<'a, KeyringInfo>>, Finding> {
     let mut copies = newest(world, KEYRING, |found| {
         let keys = found.keyring.as_ref().filter(|keys| keys.cluster_id == cluster_id)?;
         Some((keys.generation, keys))
@@ -158,11 +158,11 @@ pub(in crate::plan) fn recognise(cluster_name: &str, world: &mut World) {
     for (name, membership) in mended {
         let Some(Ok(found)) = world.hosts.get_mut(&name) else { continue };
         let why = match (found.membership.replace(membership), found.state.remove(MEMBERSHIP)) {
-            (_, Some(Condition::Lost(why))) => why,
+            (_, Some(CopyCondition::Lost(why))) => why,
             (None, _) => "it is missing".to_owned(),
             (Some(_), _) => "it differs from what the record says of this machine".to_owned(),
         };
-        found.state.insert(MEMBERSHIP.to_owned(), Condition::Lost(why));
+        found.state.insert(MEMBERSHIP.to_owned(), CopyCondition::Lost(why));
     }
 }
 
@@ -179,7 +179,7 @@ fn counts(survey: &Survey, found: &Observation, path: &str) -> bool {
 /// Has each node write again the state files of which it has a sound copy.
 pub(in crate::plan) fn mend(survey: &Survey, plan: &mut Plan) {
     for (node, found) in survey.active() {
-        let is_lost = |path: &str| matches!(found.state.get(path), Some(Condition::Lost(_)));
+        let is_lost = |path: &str| matches!(found.state.get(path), Some(CopyCondition::Lost(_)));
         let membership = found.membership.clone().filter(|_| is_lost(MEMBERSHIP));
         let is_mended = |path: &&String| match is_lost(path) {
             true => *path == MEMBERSHIP && membership.is_some(),
@@ -187,8 +187,8 @@ pub(in crate::plan) fn mend(survey: &Survey, plan: &mut Plan) {
         };
         let paths = Vec::from_iter(found.state.keys().filter(is_mended).cloned());
         let damage = paths.iter().find_map(|path| match &found.state[path] {
-            Condition::Mendable(why) | Condition::Lost(why) => Some(why.as_str()),
-            Condition::Unchecked | Condition::NoSpare => None,
+            CopyCondition::Mendable(why) | CopyCondition::Lost(why) => Some(why.as_str()),
+            CopyCondition::Unchecked | CopyCondition::NoSpare => None,
         });
         if !paths.is_empty() {
             let reason = damage.unwrap_or("each gets a checksum and a spare copy").to_owned();
@@ -209,11 +209,11 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
         };
         for (path, condition) in &found.state {
             findings.extend(match condition {
-                Condition::Mendable(why) => Some(Finding {
+                CopyCondition::Mendable(why) => Some(Finding {
                     severity: crate::finding::Severity::Warning,
                     ..damaged(path, &format!("{why}; the spare copy is read instead")).fix(APPLY)
                 }),
-                Condition::Lost(why) => Some(damaged(path, why).fix(match path.as_str() {
+                CopyCondition::Lost(why) => Some(damaged(path, why).fix(match path.as_str() {
                     KEYRING if survey.keyring.is_some() => APPLY.to_owned(),
                     RECORD if survey.record.is_some() => APPLY.to_owned(),
                     MEMBERSHIP if found.membership.is_some() => APPLY.to_owned(),
@@ -226,7 +226,7 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
                         layout::SPARES
                     ),
                 })),
-                Condition::Unchecked | Condition::NoSpare => None,
+                CopyCondition::Unchecked | CopyCondition::NoSpare => None,
             });
         }
         let keys = found.keyring.as_ref().zip(survey.keyring.map(|(_, keys)| keys));

@@ -11,7 +11,7 @@ use crate::observed::pods::Cordon;
 use crate::plan::rollout::{cordons, upgrade};
 use crate::plan::step::{Action, Step};
 use crate::plan::{Chain, Gate, Plan, Standing, Survey, gate, safety};
-use crate::state::record::Carried;
+use crate::state::record::ManualNodeSettings;
 
 /// Its removal has begun, or it is a burden on the others as it is.
 fn is_urgent(survey: &Survey, node: &Node) -> bool {
@@ -126,10 +126,10 @@ fn depart(survey: &Survey, ledger: &Ledger, node: &Node, mut chain: Chain, plan:
             cordons::drain(survey, &mut chain, Cordon::Change, reason, plan);
         }
         let returns = survey.cluster.node(name).is_some_and(Node::has_kubelet);
-        let carried = survey.view(name).filter(|_| returns).map(Carried::of);
+        let carried = survey.view(name).filter(|_| returns).map(ManualNodeSettings::of);
         let mark = |record: &mut crate::state::record::Record| {
             record.members.entry(name.clone()).and_modify(|member| member.departing = true);
-            let carried = carried.filter(|carried| *carried != Carried::default());
+            let carried = carried.filter(|carried| *carried != ManualNodeSettings::default());
             record.carried.extend(carried.map(|carried| (name.clone(), carried)));
         };
         ledger.amend(survey, &mut chain, &format!("{name} is leaving"), mark, plan);

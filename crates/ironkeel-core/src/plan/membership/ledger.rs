@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use super::copies;
 use crate::base::version::Versions;
-use crate::model::{Node, Role, Supply};
+use crate::model::{Node, Role, SuppliedSecret};
 use crate::observed::Observation;
 use crate::plan::step::Action;
 use crate::plan::{Chain, Gate, Plan, Standing, Survey, gate};
 use crate::render;
-use crate::state::record::{FORMAT, Footing, Issuance, Member, Membership, Record};
+use crate::state::record::{CertSettings, FORMAT, FixedSettings, Member, Membership, Record};
 
 pub struct Ledger {
     /// Closed until every controller that answers holds the keys and a record that lists each
@@ -111,7 +111,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
 fn needs_supplies(survey: &Survey) -> bool {
     let wanted = &survey.cluster.supplies;
     let Some((_, keys)) = survey.keyring else { return !wanted.is_empty() };
-    let differs = |(path, supply): (&String, &Supply)| matches!(supply, Supply::Read { digest } if keys.digests.get(path) != Some(digest));
+    let differs = |(path, supply): (&String, &SuppliedSecret)| matches!(supply, SuppliedSecret::Read { digest } if keys.digests.get(path) != Some(digest));
     wanted.iter().any(differs) || keys.supplied.iter().any(|path| !wanted.contains_key(path))
 }
 
@@ -198,8 +198,8 @@ fn wanted(survey: &Survey) -> Record {
         versions: survey.versions,
         members,
         founders,
-        issuance: Issuance::of(cluster),
-        footing: Footing::of(cluster),
+        issuance: CertSettings::of(cluster),
+        footing: FixedSettings::of(cluster),
         ghosts,
         carried,
     };

@@ -6,7 +6,7 @@ use crate::base::text::count;
 use crate::finding::Finding;
 use crate::model::{Node, layout};
 use crate::observed::kube::ApiView;
-use crate::observed::pods::Tenant;
+use crate::observed::pods::EvictablePod;
 use crate::observed::volumes::LocalVolume;
 use crate::plan::{Gate, Plan, Survey};
 
@@ -32,7 +32,12 @@ fn is_only_on(survey: &Survey, api: &ApiView, volume: &LocalVolume, name: &str) 
 }
 
 /// Refuses a drain that would start a pod elsewhere, on an empty folder in place of its volume.
-pub(in crate::plan) fn judge_drain(survey: &Survey, name: &str, pods: &[&Tenant], plan: &mut Plan) {
+pub(in crate::plan) fn judge_drain(
+    survey: &Survey,
+    name: &str,
+    pods: &[&EvictablePod],
+    plan: &mut Plan,
+) {
     let Ok(api) = &survey.world.api else { return };
     if survey.intent.options.allow.local_volume_loss || api.nodes.len() < 2 {
         return;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::membership::ledger::Ledger;
 use super::step::Action;
-use super::{Gate, Memory, Plan, Survey, diff, gate};
+use super::{Gate, Plan, RenderCache, Survey, diff, gate};
 use crate::base::text::list;
 use crate::model::cert::Leaf;
 use crate::model::unit::Unit;
@@ -51,7 +51,7 @@ pub fn prepare<'a>(
     node: &'a Node,
     found: &'a Observation,
     ledger: &Ledger,
-    memory: &mut Memory,
+    memory: &mut RenderCache,
     plan: &mut Plan,
 ) -> Prepared<'a> {
     let spec = memory.node(survey, node, &found.facts, join(survey, found, ledger));

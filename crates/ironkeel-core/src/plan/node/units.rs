@@ -11,7 +11,7 @@ use crate::plan::membership::departure;
 use crate::plan::membership::ledger::Ledger;
 use crate::plan::rollout::upgrade;
 use crate::plan::step::Action;
-use crate::plan::{Gate, Plan, Survey, Witness, diff, gate, safety};
+use crate::plan::{Gate, LogSource, Plan, Survey, diff, gate, safety};
 use crate::render;
 use crate::render::spec::{File, UnitSpec};
 
@@ -215,7 +215,7 @@ fn look_after(
                 && !survey.is_voter(node);
             if needs.is_none() && !learning {
                 let wait = plan.wait(Some(&node.name), unit.name(), error, START_SECONDS);
-                (wait.witness, wait.crashes) = (Some(Witness::Unit(unit)), state.crashes);
+                (wait.log_source, wait.crashes) = (Some(LogSource::Unit(unit)), state.crashes);
                 wait.undo = (state.on_trial && upgrade::may_roll_back(survey, node, unit))
                     .then_some(Action::RollBack(unit));
             }

@@ -6,7 +6,7 @@ use crate::finding::Finding;
 use crate::model::Node;
 use crate::model::unit::Unit;
 use crate::observed::Observation;
-use crate::observed::pods::{Cordon, Tenant};
+use crate::observed::pods::{Cordon, EvictablePod};
 use crate::plan::membership::storage;
 use crate::plan::node::units;
 use crate::plan::step::Action;
@@ -51,7 +51,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
         plan.wants_detail = true;
         return chain.require(Some("its pods are listed".to_owned()));
     };
-    let (leaving, staying): (Vec<&Tenant>, Vec<&Tenant>) =
+    let (leaving, staying): (Vec<&EvictablePod>, Vec<&EvictablePod>) =
         tenants.iter().partition(|pod| pod.terminating);
     if !staying.is_empty() {
         judge(survey, name, &staying, plan);
@@ -76,14 +76,14 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
     }
 }
 
-pub fn titles(pods: &[&Tenant]) -> String {
+pub fn titles(pods: &[&EvictablePod]) -> String {
     let more = if pods.len() > 3 { format!(" and {} more", pods.len() - 3) } else { String::new() };
     list(pods.iter().take(3).map(|pod| pod.title())) + &more
 }
 
-fn judge(survey: &Survey, name: &str, pods: &[&Tenant], plan: &mut Plan) {
+fn judge(survey: &Survey, name: &str, pods: &[&EvictablePod], plan: &mut Plan) {
     let allow = survey.intent.options.allow;
-    let those = |test: fn(&Tenant) -> bool| {
+    let those = |test: fn(&EvictablePod) -> bool| {
         titles(&pods.iter().copied().filter(|pod| test(pod)).collect::<Vec<_>>())
     };
     let risks = [

@@ -4,7 +4,7 @@ use crate::base::text::count;
 use crate::model::unit::Unit;
 use crate::observed::{Activity, Observation, UnitState};
 use crate::plan::step::Action;
-use crate::plan::{Gate, Plan, Survey, Witness};
+use crate::plan::{Gate, LogSource, Plan, Survey};
 
 /// Longer than a controller manager needs to take over the lead, and then to give up on a fault.
 const STEADY_SECONDS: u64 = 60;
@@ -24,9 +24,9 @@ fn instances<'a>(survey: &Survey<'a>, unit: Unit) -> Vec<Instance<'a>> {
 fn wait_for(unit: Unit, instances: &[Instance], error: String, plan: &mut Plan) {
     let subject = format!("a working {unit}");
     if plan.waits.iter().all(|wait| wait.subject != subject) {
-        let witness = instances.iter().min_by_key(|(.., state)| state.crashes == 0);
-        let wait = plan.wait(witness.map(|(name, ..)| *name), subject, error, DEADLINE_SECONDS);
-        wait.witness = Some(Witness::Unit(unit));
+        let log_source = instances.iter().min_by_key(|(.., state)| state.crashes == 0);
+        let wait = plan.wait(log_source.map(|(name, ..)| *name), subject, error, DEADLINE_SECONDS);
+        wait.log_source = Some(LogSource::Unit(unit));
         wait.crashes = instances.iter().map(|(.., state)| state.crashes).sum();
     }
 }

@@ -12,12 +12,13 @@ use crate::finding::Finding;
 use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 use crate::observed::kube::NodeView;
-use crate::observed::pods::Tenant;
+use crate::observed::pods::EvictablePod;
 use crate::observed::{EtcdView, Observation, World};
 use crate::render::Shared;
 use crate::state::keyring::KeyringInfo;
 use crate::state::record::{Member, Record};
 
+/// The wanted cluster beside the observed one, with the keys and the record that count.
 pub struct Survey<'a> {
     pub intent: Intent<'a>,
     /// As in the file.
@@ -44,7 +45,7 @@ pub struct Survey<'a> {
     /// These three are asked for by each node, and so are found once.
     controllers: Vec<IpAddr>,
     first_controller: String,
-    tenants: Option<BTreeMap<&'a str, Vec<&'a Tenant>>>,
+    tenants: Option<BTreeMap<&'a str, Vec<&'a EvictablePod>>>,
 }
 
 /// Of two clusters with one name, the one with more of these hosts is taken to be meant.
@@ -91,7 +92,7 @@ pub fn forget_strangers(cluster: &Cluster, world: &mut World) {
     world.hosts.extend(listed.hosts);
 }
 
-fn tenants_by_node(world: &World) -> Option<BTreeMap<&str, Vec<&Tenant>>> {
+fn tenants_by_node(world: &World) -> Option<BTreeMap<&str, Vec<&EvictablePod>>> {
     let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for pod in world.api.as_ref().ok()?.tenants.as_ref()? {
         by_node.entry(pod.node.as_str()).or_default().push(pod);
@@ -280,7 +281,7 @@ impl<'a> Survey<'a> {
     }
 
     /// The pods that a drain would move, if they are listed.
-    pub(super) fn tenants(&self, name: &str) -> Option<&[&'a Tenant]> {
+    pub(super) fn tenants(&self, name: &str) -> Option<&[&'a EvictablePod]> {
         Some(self.tenants.as_ref()?.get(name).map_or(&[], Vec::as_slice))
     }
 

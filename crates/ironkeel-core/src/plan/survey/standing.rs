@@ -6,6 +6,7 @@ use crate::observed::{EtcdView, Observation};
 use crate::plan::Options;
 use crate::state::record::Member;
 
+/// Where a node stands between the file, the record and its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     /// It is made to match the file.

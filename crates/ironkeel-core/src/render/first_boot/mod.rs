@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::base::secret::Secret;
 use crate::model::Node;
 use crate::model::boot::{Link, Os};
-use crate::state::boot::{MARKER, Marker};
+use crate::state::boot::{InstallMarker, MARKER};
 
 pub struct Settings<'a> {
     pub node: &'a Node,
@@ -24,13 +24,13 @@ pub struct Settings<'a> {
     pub holds_reboots: bool,
     /// The private half of the marker's host key.
     pub host_key: &'a Secret,
-    pub marker: &'a Marker,
+    pub marker: &'a InstallMarker,
     /// From [`read_own`].
     pub own: Option<&'a Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seed {
+pub struct FirstBootFiles {
     pub place: Place,
     /// By their paths inside that partition. They are for root alone.
     pub files: Vec<(String, Secret)>,
@@ -44,7 +44,7 @@ pub enum Place {
     Holding(String),
 }
 
-pub fn seed(os: Os, settings: &Settings) -> Seed {
+pub fn seed(os: Os, settings: &Settings) -> FirstBootFiles {
     let ignition =
         |path: &str| vec![(path.to_owned(), ignition::installed(os, settings).to_string())];
     let (place, mut files) = match os {
@@ -55,7 +55,10 @@ pub fn seed(os: Os, settings: &Settings) -> Seed {
         }
     };
     files.push((MARKER.to_owned(), serde_json::json!(settings.marker).to_string()));
-    Seed { place, files: files.into_iter().map(|(path, text)| (path, Secret::new(text))).collect() }
+    FirstBootFiles {
+        place,
+        files: files.into_iter().map(|(path, text)| (path, Secret::new(text))).collect(),
+    }
 }
 
 /// Reads the user's own config. An error never quotes it, since it may hold secrets.

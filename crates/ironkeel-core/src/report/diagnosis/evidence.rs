@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::site::{Policies, Visit};
+use super::endpoints::{Policies, ProbeResult};
 use crate::base::redact::Redactor;
 use crate::finding::Finding;
 use crate::model::cert::{CertInfo, CertSpec, Leaf};
@@ -33,7 +33,7 @@ pub struct Evidence {
     #[serde(default)]
     pub objects: BTreeMap<String, Option<String>>,
     #[serde(default)]
-    pub visits: Vec<Visit>,
+    pub visits: Vec<ProbeResult>,
     /// Worked out when the evidence is taken, since that takes the add-ons' files.
     #[serde(default)]
     pub addons: Vec<Finding>,

@@ -4,6 +4,7 @@
 mod brief;
 mod certs;
 mod disks;
+pub mod endpoints;
 pub mod evidence;
 mod files;
 mod fold;
@@ -13,7 +14,6 @@ mod objects;
 mod paths;
 mod pods;
 mod services;
-pub mod site;
 
 use std::collections::BTreeMap;
 
@@ -111,7 +111,7 @@ impl<'a> Case<'a> {
         disks::judge(self, faults);
         network::judge(self, faults);
         paths::judge(self, faults);
-        site::judge(self, faults);
+        endpoints::judge(self, faults);
     }
 
     /// What the planner refuses by itself.
@@ -157,7 +157,7 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
         certs::judge(&case, &mut faults);
         paths::judge_trust(&case, &mut faults);
         services::judge(&case, &mut faults);
-        site::judge_inside(&case, &mut faults);
+        endpoints::judge_inside(&case, &mut faults);
     } else if inside && evidence.world.all_seen().next().is_some() {
         faults.add(survey.not_installed());
     }

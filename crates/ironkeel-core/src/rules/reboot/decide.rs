@@ -1,21 +1,21 @@
 //! The next safe writes, given what a controller sees.
 
-use super::{Marks, NodeState, PATIENCE_SECONDS, Situation, Stage, Turn};
+use super::{NodeState, PATIENCE_SECONDS, RebootAnnotations, Situation, Turn, TurnStage};
 use crate::base::text::list;
-use crate::model::reboots::Settings;
-use crate::observed::pods::Tenant;
+use crate::model::reboots::RebootSettings;
+use crate::observed::pods::EvictablePod;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Move {
     /// Make this node the Lease's holder, unless an operator holds the lock.
     Take(String),
     Free,
-    Mark(String, Marks),
-    Evict(Vec<Tenant>),
+    Mark(String, RebootAnnotations),
+    Evict(Vec<EvictablePod>),
 }
 
 /// With no settings, reboots are off, and all that is left is to undo what they began.
-pub fn decide(settings: Option<&Settings>, seen: &Situation) -> Vec<Move> {
+pub fn decide(settings: Option<&RebootSettings>, seen: &Situation) -> Vec<Move> {
     let mut moves = Vec::new();
     let next = settings.filter(|_| seen.holder.is_none()).and_then(|on| next_in_line(on, seen));
     moves.extend(next.map(|name| Move::Take(name.to_owned())));
@@ -36,7 +36,7 @@ pub fn decide(settings: Option<&Settings>, seen: &Situation) -> Vec<Move> {
 }
 
 /// By name, except that a node whose turn failed goes behind the others.
-fn next_in_line<'a>(settings: &Settings, seen: &'a Situation) -> Option<&'a str> {
+fn next_in_line<'a>(settings: &RebootSettings, seen: &'a Situation) -> Option<&'a str> {
     // An old turn's mark goes first, or it would be taken for the new turn's.
     let asking =
         seen.nodes.iter().filter(|(_, node)| node.wants_reboot() && node.marks.turn.is_none());
@@ -46,71 +46,80 @@ fn next_in_line<'a>(settings: &Settings, seen: &'a Situation) -> Option<&'a str>
         .map(|(name, _)| name.as_str())
 }
 
-fn hindrance(on: &Settings, seen: &Situation, name: &str, node: &NodeState) -> Option<String> {
+fn hindrance(
+    on: &RebootSettings,
+    seen: &Situation,
+    name: &str,
+    node: &NodeState,
+) -> Option<String> {
     seen.objection(on, name, node).or_else(|| seen.fault_against(name))
 }
 
 fn out_of_turn(
-    settings: Option<&Settings>,
+    settings: Option<&RebootSettings>,
     seen: &Situation,
     name: &str,
     node: &NodeState,
     ahead: Option<&str>,
-) -> Marks {
-    let bare = Marks { wanted: node.marks.wanted.clone(), ..Marks::default() };
+) -> RebootAnnotations {
+    let bare =
+        RebootAnnotations { wanted: node.marks.wanted.clone(), ..RebootAnnotations::default() };
     let Some(settings) = settings.filter(|_| node.wants_reboot()) else { return bare };
     let waiting = (seen.objection(settings, name, node))
         .or_else(|| ahead.map(|ahead| format!("it is {ahead}'s turn")))
         .or_else(|| seen.fault_against(name));
-    Marks { waiting, setback: node.marks.setback.clone(), ..bare }
+    RebootAnnotations { waiting, setback: node.marks.setback.clone(), ..bare }
 }
 
 fn in_turn(
-    settings: Option<&Settings>,
+    settings: Option<&RebootSettings>,
     seen: &Situation,
     name: &str,
     node: &NodeState,
     moves: &mut Vec<Move>,
-) -> Marks {
+) -> RebootAnnotations {
     let fresh = |stage| Turn { boot_id: node.boot_id.clone(), stage, since: seen.now };
-    let turn = node.marks.turn.clone().unwrap_or_else(|| fresh(Stage::Draining));
-    let marks = Marks { turn: Some(turn.clone()), ..node.marks.clone() };
-    let waiting = |stage, why| Marks { waiting: Some(why), ..marks.at(stage) };
-    if turn.stage == Stage::Over {
+    let turn = node.marks.turn.clone().unwrap_or_else(|| fresh(TurnStage::Draining));
+    let marks = RebootAnnotations { turn: Some(turn.clone()), ..node.marks.clone() };
+    let waiting = |stage, why| RebootAnnotations { waiting: Some(why), ..marks.at(stage) };
+    if turn.stage == TurnStage::Over {
         moves.push(Move::Free);
         return marks;
     }
     let Some(settings) = settings.filter(|_| !node.in_maintenance()) else {
-        return marks.at(Stage::Over);
+        return marks.at(TurnStage::Over);
     };
     if turn.boot_id != node.boot_id {
         return match seen.fault(|other, _| other == name) {
-            Some(fault) => waiting(Stage::Started, format!("it has rebooted, but {fault}")),
-            None => Marks { setback: None, ..marks.at(Stage::Over) },
+            Some(fault) => waiting(TurnStage::Started, format!("it has rebooted, but {fault}")),
+            None => RebootAnnotations { setback: None, ..marks.at(TurnStage::Over) },
         };
     }
-    if turn.stage == Stage::Started {
+    if turn.stage == TurnStage::Started {
         // With no deadline: whatever kept this node down might do the same to the next.
-        return waiting(Stage::Started, "it has not come back yet".to_owned());
+        return waiting(TurnStage::Started, "it has not come back yet".to_owned());
     }
     if !node.wants_reboot() || seen.objection(settings, name, node).is_some() {
-        return marks.at(Stage::Over);
+        return marks.at(TurnStage::Over);
     }
     let untouched = node.marks.turn.is_none();
     if let Some(why) = seen.tenants.iter().find_map(|pod| obstacle(settings, pod, untouched)) {
         return marks.given_up(seen.now, why);
     }
     if untouched || marks.cordon(node.cordon) != node.cordon {
-        return marks.at(Stage::Draining);
+        return marks.at(TurnStage::Draining);
     }
     let fault = seen.fault_against(name);
     let remaining = (!seen.tenants.is_empty()).then(|| {
-        format!("pods have not left: {}", list(seen.tenants.iter().take(3).map(Tenant::title)))
+        format!(
+            "pods have not left: {}",
+            list(seen.tenants.iter().take(3).map(EvictablePod::title))
+        )
     });
     let age = seen.now - turn.since;
     match (fault.clone().or(remaining), turn.stage) {
-        (None, Stage::Draining) => {
-            Marks { turn: Some(fresh(Stage::Granted)), waiting: None, ..marks }
+        (None, TurnStage::Draining) => {
+            RebootAnnotations { turn: Some(fresh(TurnStage::Granted)), waiting: None, ..marks }
         }
         (None, _) if age < PATIENCE_SECONDS => marks,
         (None, _) => marks.given_up(seen.now, "it did not take up its grant".to_owned()),
@@ -123,13 +132,13 @@ fn in_turn(
             if fault.is_none() && !staying.is_empty() {
                 moves.push(Move::Evict(staying));
             }
-            waiting(Stage::Draining, why)
+            waiting(TurnStage::Draining, why)
         }
     }
 }
 
 /// A budget counts only before the drain: just after an eviction, its status is half updated.
-fn obstacle(settings: &Settings, pod: &Tenant, before_drain: bool) -> Option<String> {
+fn obstacle(settings: &RebootSettings, pod: &EvictablePod, before_drain: bool) -> Option<String> {
     let why = match &pod.immovable_by {
         _ if pod.terminating => return None,
         _ if pod.bare && !settings.allow_bare_pods => {

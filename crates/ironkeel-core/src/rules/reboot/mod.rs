@@ -1,17 +1,17 @@
 //! Unattended reboots: who may go down, and when.
 //!
-//! A node asks through the [`Marks`] on its Node. The holder of [`crate::observed::kube::REBOOT_LEASE`] has
+//! A node asks through the [`RebootAnnotations`] on its Node. The holder of [`crate::observed::kube::REBOOT_LEASE`] has
 //! the turn. Every controller shows a [`Situation`] to [`decide`], and writes the outcome by
 //! compare-and-swap, so none of them leads and none keeps state.
 
+mod annotations;
 pub mod decide;
-mod marks;
 mod situation;
 #[cfg(test)]
 mod tests;
 
+pub use annotations::{FailedTurn, LABEL, RebootAnnotations, Turn, TurnStage};
 pub use decide::{Move, decide};
-pub use marks::{LABEL, Marks, Setback, Stage, Turn};
 pub use situation::{NodeState, Part, Situation};
 
 /// How long a granted or started reboot may take to happen. Zincati asks every five minutes, and

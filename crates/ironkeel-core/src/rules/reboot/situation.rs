@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Marks, RETRY_SECONDS};
+use super::{RETRY_SECONDS, RebootAnnotations};
 use crate::model::Role;
-use crate::model::reboots::Settings;
+use crate::model::reboots::RebootSettings;
 use crate::observed::kube::NodeView;
-use crate::observed::pods::{Cordon, Tenant};
+use crate::observed::pods::{Cordon, EvictablePod};
 use crate::rules::quorum;
 
+/// What a controller sees when it decides who may reboot.
 #[derive(Clone, Debug, Default)]
 pub struct Situation {
     pub now: i64,
@@ -23,7 +24,7 @@ pub struct Situation {
     /// What answered as healthy just now. What was not asked counts as down.
     pub well: BTreeSet<(String, Part)>,
     /// The holder's.
-    pub tenants: Vec<Tenant>,
+    pub tenants: Vec<EvictablePod>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,7 +33,7 @@ pub struct NodeState {
     pub boot_id: String,
     pub ready: bool,
     pub cordon: Option<Cordon>,
-    pub marks: Marks,
+    pub marks: RebootAnnotations,
 }
 
 /// Something that is asked directly, since Ready lags most of a minute behind a power loss.
@@ -49,7 +50,7 @@ impl NodeState {
             boot_id: node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default().to_owned(),
             ready: NodeView::read(node).error.is_none(),
             cordon: Cordon::of(node),
-            marks: Marks::read(node),
+            marks: RebootAnnotations::read(node),
         }
     }
 
@@ -109,7 +110,7 @@ impl Situation {
     /// Why `name` may not go down now, however healthy the cluster is.
     pub(super) fn objection(
         &self,
-        settings: &Settings,
+        settings: &RebootSettings,
         name: &str,
         node: &NodeState,
     ) -> Option<String> {

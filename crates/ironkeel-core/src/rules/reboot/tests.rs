@@ -4,15 +4,15 @@ use serde_json::json;
 
 use super::*;
 use crate::model::Role;
-use crate::model::reboots::{Day, Settings, Window};
-use crate::observed::pods::{Cordon, Tenant};
+use crate::model::reboots::{Day, RebootSettings, Window};
+use crate::observed::pods::{Cordon, EvictablePod};
 
 /// 2024-01-01 at 00:00.
 const MONDAY: i64 = 1_704_067_200;
 const HOUR: i64 = 3600;
 
 struct Play {
-    settings: Option<Settings>,
+    settings: Option<RebootSettings>,
     seen: Situation,
     evictions: usize,
 }
@@ -26,11 +26,11 @@ impl Play {
         seen.members.extend(["w1", "w2"].map(|name| (name.to_owned(), [Role::Worker].into())));
         for name in seen.members.keys() {
             let wanted = asking.contains(&name.as_str()).then(|| "old".to_owned());
-            let marks = Marks { wanted, ..Marks::default() };
+            let marks = RebootAnnotations { wanted, ..RebootAnnotations::default() };
             let node = NodeState { boot_id: "old".to_owned(), ready: true, cordon: None, marks };
             seen.nodes.insert(name.clone(), node);
         }
-        let settings = Some(Settings { drain_seconds: 300, ..Settings::default() });
+        let settings = Some(RebootSettings { drain_seconds: 300, ..RebootSettings::default() });
         let mut play = Self { settings, seen, evictions: 0 };
         play.mend();
         play
@@ -48,12 +48,12 @@ impl Play {
         self.seen.nodes.get_mut(name).unwrap()
     }
 
-    fn settings(&mut self) -> &mut Settings {
+    fn settings(&mut self) -> &mut RebootSettings {
         self.settings.as_mut().unwrap()
     }
 
     /// Makes moves until there are no more, and returns the holder and its stage.
-    fn settle(&mut self) -> Option<(&str, Stage)> {
+    fn settle(&mut self) -> Option<(&str, TurnStage)> {
         for _ in 0..12 {
             let mut seen = self.seen.clone();
             seen.tenants.retain(|pod| Some(&pod.node) == seen.holder.as_ref());
@@ -78,7 +78,7 @@ impl Play {
     }
 
     fn go_down(&mut self, name: &str) {
-        self.node(name).marks = self.node(name).marks.at(Stage::Started);
+        self.node(name).marks = self.node(name).marks.at(TurnStage::Started);
         self.power_off(name);
     }
 
@@ -89,8 +89,13 @@ impl Play {
     }
 }
 
-fn pod() -> Tenant {
-    Tenant { namespace: "shop".into(), name: "db".into(), node: "w1".into(), ..Tenant::default() }
+fn pod() -> EvictablePod {
+    EvictablePod {
+        namespace: "shop".into(),
+        name: "db".into(),
+        node: "w1".into(),
+        ..EvictablePod::default()
+    }
 }
 
 #[test]
@@ -110,7 +115,7 @@ fn nothing_starts_outside_the_window() {
     assert_eq!(play.settle(), None);
     play.waits("w1", "the window is closed");
     play.seen.now += HOUR;
-    assert_eq!(play.settle(), Some(("w1", Stage::Granted)));
+    assert_eq!(play.settle(), Some(("w1", TurnStage::Granted)));
     play.seen.now += 60;
     assert_eq!(play.settle(), None);
 }
@@ -118,18 +123,18 @@ fn nothing_starts_outside_the_window() {
 #[test]
 fn the_next_node_waits_until_the_last_is_back_and_well() {
     let mut play = Play::new(3, &["cp2", "w1"]);
-    assert_eq!(play.settle(), Some(("cp2", Stage::Granted)));
+    assert_eq!(play.settle(), Some(("cp2", TurnStage::Granted)));
     assert_eq!(play.node("cp2").cordon, Some(Cordon::Reboot));
     play.waits("w1", "cp2's turn");
     play.go_down("cp2");
     play.seen.now += Window::WEEK;
-    assert_eq!(play.settle(), Some(("cp2", Stage::Started)));
+    assert_eq!(play.settle(), Some(("cp2", TurnStage::Started)));
     play.node("cp2").boot_id = "new".to_owned();
     play.mend();
     play.seen.well.remove(&("cp2".to_owned(), Part::Etcd));
-    assert_eq!(play.settle(), Some(("cp2", Stage::Started)));
+    assert_eq!(play.settle(), Some(("cp2", TurnStage::Started)));
     play.mend();
-    assert_eq!(play.settle(), Some(("w1", Stage::Granted)));
+    assert_eq!(play.settle(), Some(("w1", TurnStage::Granted)));
 }
 
 #[test]
@@ -140,9 +145,9 @@ fn any_fault_holds_every_turn_and_takes_a_grant_back() {
         assert_eq!(play.settle(), None);
         play.waits("w1", "cp3");
         play.mend();
-        assert_eq!(play.settle(), Some(("w1", Stage::Granted)));
+        assert_eq!(play.settle(), Some(("w1", TurnStage::Granted)));
         play.node("w2").ready = false;
-        assert_eq!(play.settle(), Some(("w1", Stage::Draining)));
+        assert_eq!(play.settle(), Some(("w1", TurnStage::Draining)));
         play.waits("w1", "w2 is not Ready");
     }
 }
@@ -152,7 +157,7 @@ fn a_controller_in_maintenance_holds_only_controllers() {
     let mut play = Play::new(3, &["cp1", "cp3", "w1"]);
     play.node("cp3").cordon = Some(Cordon::Maintenance);
     play.power_off("cp3");
-    assert_eq!(play.settle(), Some(("w1", Stage::Granted)));
+    assert_eq!(play.settle(), Some(("w1", TurnStage::Granted)));
     play.node("w1").marks.wanted = None;
     assert_eq!(play.settle(), None);
     play.waits("cp1", "on cp3");
@@ -166,7 +171,7 @@ fn a_controller_that_cannot_be_spared_needs_the_override() {
         assert_eq!(play.settle(), None);
         play.waits("cp1", "allowDowntime");
         play.settings().allow_downtime = true;
-        assert_eq!(play.settle(), Some(("cp1", Stage::Granted)));
+        assert_eq!(play.settle(), Some(("cp1", TurnStage::Granted)));
     }
 }
 
@@ -174,23 +179,23 @@ fn a_controller_that_cannot_be_spared_needs_the_override() {
 fn a_drain_that_runs_out_of_time_lets_others_go_first() {
     let mut play = Play::new(3, &["w1", "w2"]);
     play.seen.tenants = vec![pod()];
-    assert_eq!(play.settle(), Some(("w1", Stage::Draining)));
+    assert_eq!(play.settle(), Some(("w1", TurnStage::Draining)));
     assert!(play.evictions > 0);
     play.seen.now += 300;
-    assert_eq!(play.settle(), Some(("w2", Stage::Granted)));
+    assert_eq!(play.settle(), Some(("w2", TurnStage::Granted)));
     play.waits("w1", "shop/db");
     // w2 lets its grant lapse, by which time w1 has rested.
     play.seen.now += PATIENCE_SECONDS.max(RETRY_SECONDS);
-    assert_eq!(play.settle(), Some(("w1", Stage::Draining)));
+    assert_eq!(play.settle(), Some(("w1", TurnStage::Draining)));
     play.waits("w2", "did not take up");
 }
 
 #[test]
 fn a_pod_that_may_not_go_ends_the_turn_before_any_eviction() {
     for (held, text, allowed) in [
-        (Tenant { bare: true, ..pod() }, "allowBarePods", true),
-        (Tenant { has_empty_dir: true, ..pod() }, "allowEmptyDirLoss", true),
-        (Tenant { immovable_by: Some("keep".into()), ..pod() }, "budget keep", false),
+        (EvictablePod { bare: true, ..pod() }, "allowBarePods", true),
+        (EvictablePod { has_empty_dir: true, ..pod() }, "allowEmptyDirLoss", true),
+        (EvictablePod { immovable_by: Some("keep".into()), ..pod() }, "budget keep", false),
     ] {
         let mut play = Play::new(3, &["w1"]);
         play.seen.tenants = vec![pod(), held];
@@ -219,14 +224,21 @@ fn a_deleted_node_or_turning_reboots_off_frees_the_turn() {
 
 #[test]
 fn marks_come_off_whole_and_leave_a_persons_cordon() {
-    let turn = Turn { boot_id: "old".to_owned(), stage: Stage::Granted, since: MONDAY };
-    let marks = Marks { wanted: Some("old".to_owned()), turn: Some(turn), ..Marks::default() };
+    let turn = Turn { boot_id: "old".to_owned(), stage: TurnStage::Granted, since: MONDAY };
+    let marks = RebootAnnotations {
+        wanted: Some("old".to_owned()),
+        turn: Some(turn),
+        ..RebootAnnotations::default()
+    };
     for (cordoned, during) in [(false, Cordon::Reboot), (true, Cordon::Foreign)] {
         let blank = json!({"metadata": {"labels": {}, "annotations": {}}, "spec": {"unschedulable": cordoned}});
         let mut node = blank.clone();
         marks.impose(&mut node);
-        assert_eq!((Marks::read(&node), Cordon::of(&node)), (marks.clone(), Some(during)));
-        Marks::default().impose(&mut node);
+        assert_eq!(
+            (RebootAnnotations::read(&node), Cordon::of(&node)),
+            (marks.clone(), Some(during))
+        );
+        RebootAnnotations::default().impose(&mut node);
         assert_eq!(node, blank);
     }
 }

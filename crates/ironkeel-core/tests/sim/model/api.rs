@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ironkeel_core::model::Shape;
+use ironkeel_core::model::LabelsAndTaints;
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::kube::{self, Deprecated, NodeView};
-use ironkeel_core::observed::pods::{Cordon, Tenant};
+use ironkeel_core::observed::kube::{self, DeprecatedApi, NodeView};
+use ironkeel_core::observed::pods::{Cordon, EvictablePod};
 use ironkeel_core::observed::volumes::LocalVolume;
 use serde_json::Value;
 
@@ -19,14 +19,14 @@ pub struct Api {
     /// Changes whenever the objects do.
     pub revision: u64,
     /// A pod with no node is pending. Each namespace has a budget of one terminating pod.
-    pub pods: Vec<Tenant>,
+    pub pods: Vec<EvictablePod>,
     pub volumes: Vec<LocalVolume>,
-    pub deprecated: BTreeSet<Deprecated>,
+    pub deprecated: BTreeSet<DeprecatedApi>,
 }
 
-pub fn pod(namespace: &str, name: &str, node: &str) -> Tenant {
+pub fn pod(namespace: &str, name: &str, node: &str) -> EvictablePod {
     let [namespace, name, node] = [namespace, name, node].map(str::to_owned);
-    Tenant { namespace, name, node, ..Tenant::default() }
+    EvictablePod { namespace, name, node, ..EvictablePod::default() }
 }
 
 impl Sim {
@@ -84,7 +84,7 @@ impl Sim {
         }
     }
 
-    pub(super) fn evict(&mut self, wanted: &[Tenant]) -> Done {
+    pub(super) fn evict(&mut self, wanted: &[EvictablePod]) -> Done {
         let mut outcome = Ok(());
         for asked in wanted {
             let (pods, nodes) = (&mut self.api.pods, &self.api.nodes);
@@ -105,7 +105,7 @@ impl Sim {
         outcome
     }
 
-    pub(super) fn shape_node(&mut self, name: &str, shape: &Shape) {
+    pub(super) fn shape_node(&mut self, name: &str, shape: &LabelsAndTaints) {
         let unreported = Some("its kubelet has not reported yet".to_owned());
         let new = NodeView { error: unreported, has_pod_range: true, ..NodeView::default() };
         let view = self.api.nodes.entry(name.to_owned()).or_insert(new);

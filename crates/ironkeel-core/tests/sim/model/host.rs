@@ -7,7 +7,7 @@ use ironkeel_core::base::version::Version;
 use ironkeel_core::model::cert::Leaf;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::{FileState, Observation, Stamp};
+use ironkeel_core::observed::{FileState, Observation, StartedWith};
 
 #[derive(Clone, Default)]
 pub struct Host {
@@ -51,7 +51,7 @@ pub struct Disk {
 pub struct Process {
     pub state: State,
     pub version: Option<Version>,
-    pub stamp: Stamp,
+    pub stamp: StartedWith,
     pub since: u64,
     pub ready_at: u64,
     pub crashes: u32,
@@ -123,7 +123,7 @@ impl Host {
         };
         let inputs = between(text, "sha256sum ", ";")?.split_whitespace();
         let inputs: Vec<&str> = inputs.filter(|word| *word != "\\").collect();
-        let stamp = Stamp {
+        let stamp = StartedWith {
             definition: between(text, "{ echo ", ";")?.to_owned(),
             inputs: inputs
                 .iter()

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use ironkeel_core::model::Cluster;
 use ironkeel_core::observed::Observation;
-use ironkeel_core::plan::{Memory, Options};
+use ironkeel_core::plan::{Options, RenderCache};
 use ironkeel_core::state::record::Record;
 
 use file::{File, MACHINES};
@@ -50,7 +50,7 @@ pub struct Sim {
     pub counts: BTreeMap<&'static str, u64>,
     /// Kept only if it is `Some` to begin with.
     pub trace: Option<String>,
-    memory: Memory,
+    memory: RenderCache,
     serial: u64,
 }
 
@@ -68,7 +68,7 @@ impl Sim {
             checker: check::Checker::default(),
             counts: BTreeMap::new(),
             trace: None,
-            memory: Memory::default(),
+            memory: RenderCache::default(),
             serial: 0,
         };
         sim.rack();

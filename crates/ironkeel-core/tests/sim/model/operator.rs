@@ -8,7 +8,7 @@ use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{self, Intent, Options, Plan};
 use ironkeel_core::run::approval::Approval;
-use ironkeel_core::run::deadlines::{self, Patience};
+use ironkeel_core::run::deadlines::{self, Deadlines};
 
 use super::Sim;
 use super::faults::Fault;
@@ -53,7 +53,7 @@ struct Run<'a> {
     sim: &'a mut Sim,
     fleet: Fleet,
     options: Options,
-    patience: Patience,
+    patience: Deadlines,
     retrying: BTreeMap<Key, &'static str>,
     repeats: BTreeMap<Key, u32>,
     notices: Vec<Finding>,
@@ -96,7 +96,7 @@ impl Sim {
             last_activity: self.now,
             sim: self,
             options,
-            patience: Patience::default(),
+            patience: Deadlines::default(),
             retrying: BTreeMap::new(),
             repeats: BTreeMap::new(),
             notices: Vec::new(),
@@ -159,7 +159,7 @@ impl Run<'_> {
                     self.sim.say(|| format!("winding down: {first:?}"));
                     self.options.wind_down();
                     (reasons, self.stopping, self.idle) = (first, true, 0);
-                    (self.patience, self.last_activity) = (Patience::default(), self.sim.now);
+                    (self.patience, self.last_activity) = (Deadlines::default(), self.sim.now);
                 }
             }
         }

@@ -9,8 +9,8 @@ use ironkeel_core::finding::Finding;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_core::state::backup::{self, Manifest, Sample};
-use ironkeel_wire::archive::{Contents, Lock, Packer, check_pairs, try_keys};
+use ironkeel_core::state::backup::{self, ArchiveManifest, SecretSample};
+use ironkeel_wire::archive::{Contents, Encryption, Packer, check_pairs, try_keys};
 use ironkeel_wire::protocol::{BackupRequest, Request};
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -54,9 +54,9 @@ async fn write(
     fleet: &Fleet,
     world: &World,
     output: &Output,
-    lock: &Lock,
+    lock: &Encryption,
     file: &NamedTempFile,
-) -> Outcome<Manifest> {
+) -> Outcome<ArchiveManifest> {
     let project = &fleet.project;
     let survey = Survey::new(Intent::of(&project.cluster), world);
     let record = survey.record.ok_or_else(|| survey.not_installed())?;
@@ -80,7 +80,7 @@ async fn write(
     let (link, taken) = (fleet.link(node)?, ironkeel_wire::system::now());
     let keyring = fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?;
     let samples = BackupRequest::Samples { external: project.cluster.site.etcd.is_some() };
-    let samples: Vec<Sample> = link.call(Request::Backups(samples)).await?;
+    let samples: Vec<SecretSample> = link.call(Request::Backups(samples)).await?;
     let closed = check_pairs(&keyring).and_then(|()| try_keys(&keyring, &samples));
     let closed = closed.map_err(|error| {
         let message = format!("the keys on {} would not restore this cluster", survey.key_holder());
@@ -92,7 +92,7 @@ async fn write(
         let message = "the cluster holds a Secret that its keys do not decrypt";
         output.findings(&[Finding::warning("backup-keys-wrong", message).cause(closed.join("; "))]);
     }
-    let manifest = Manifest {
+    let manifest = ArchiveManifest {
         format: backup::FORMAT,
         cluster: record.name.clone(),
         cluster_id: record.cluster_id.clone(),
@@ -109,7 +109,7 @@ async fn write(
 
 pub async fn pack(
     file: &NamedTempFile,
-    lock: &Lock,
+    lock: &Encryption,
     contents: &Contents,
     mut snapshot: Source<'_>,
 ) -> Outcome<()> {

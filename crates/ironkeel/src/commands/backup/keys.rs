@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use ironkeel_core::finding::Finding;
-use ironkeel_wire::archive::{self, Lock};
+use ironkeel_wire::archive::{self, Encryption};
 use serde_json::json;
 
 use crate::engine::snapshots;
@@ -29,9 +29,9 @@ pub fn keygen(output: &Output, path: &Path) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn lock(project: &Project, named: &[String]) -> Outcome<Lock> {
+pub fn lock(project: &Project, named: &[String]) -> Outcome<Encryption> {
     match (named, snapshots::passphrase(), &project.cluster.backup.recipients[..]) {
-        ([], Some(passphrase), _) => Ok(Lock::passphrase(&passphrase)),
+        ([], Some(passphrase), _) => Ok(Encryption::passphrase(&passphrase)),
         ([], None, []) => {
             let finding = Finding::error(
                 "no-backup-key",
@@ -40,7 +40,7 @@ pub fn lock(project: &Project, named: &[String]) -> Outcome<Lock> {
             let fix = "make a key with `ironkeel backup keygen`, and give its public key with `--recipient` or in `backup.recipients`; or set IRONKEEL_BACKUP_PASSPHRASE";
             Err(Failure::usage(finding.cause("there is no passphrase and no recipient").fix(fix)))
         }
-        ([], None, keys) | (keys, ..) => Lock::recipients(keys).map_err(|error| {
+        ([], None, keys) | (keys, ..) => Encryption::recipients(keys).map_err(|error| {
             let finding = Finding::error("no-backup-key", "a recipient is not a public key of age")
                 .cause(error.to_string());
             let fix = "give the public key, which is in the key's file and begins with age1";

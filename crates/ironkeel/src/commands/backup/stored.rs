@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ironkeel_core::base::text::{date, size, span};
-use ironkeel_core::state::backup::{Kind, Stored};
+use ironkeel_core::state::backup::{BackupKind, StoredBackup};
 use ironkeel_wire::archive::{Archive, Keys};
 use serde_json::json;
 
@@ -19,11 +19,11 @@ use crate::project::Project;
 pub async fn list(project: &Project, output: &Output) -> Outcome {
     let Catalog { entries, findings, .. } = Catalog::read(project).await;
     let describe = |entry: &Entry| {
-        let Stored { taken, node, name, bytes, kind } = &entry.stored;
+        let StoredBackup { taken, node, name, bytes, kind } = &entry.stored;
         json!({"taken": taken, "node": node, "bytes": bytes, "location": entry.location(), "name": name, "kind": kind})
     };
     let row = |entry: &Entry| {
-        let Stored { taken, node, bytes, kind, .. } = &entry.stored;
+        let StoredBackup { taken, node, bytes, kind, .. } = &entry.stored;
         let age = span(ironkeel_wire::system::now() - taken);
         vec![age, node.clone(), kind.to_string(), size(*bytes), entry.location()]
     };
@@ -56,7 +56,7 @@ pub async fn fetch(
     let (stored, location) = (&entry.stored, entry.location());
     let path = to.unwrap_or_else(|| stored.name.replace(".tar.gz", ".tar.age").into());
     let mut file = draft(&path)?;
-    if stored.kind == Kind::Scheduled {
+    if stored.kind == BackupKind::Scheduled {
         require_room(&file, stored.bytes)?;
         catalog.copy(entry, |piece| Ok(file.write_all(piece)?)).await?;
     } else {
@@ -73,7 +73,7 @@ pub async fn fetch(
     if name.is_none() && !catalog.findings.is_empty() {
         output.note("Some places could not be listed, and may hold a newer one: see `ironkeel backup list`.");
     }
-    if stored.kind == Kind::Scheduled && !recipients.is_empty() {
+    if stored.kind == BackupKind::Scheduled && !recipients.is_empty() {
         output.note(
             "A scheduled backup stays encrypted to `backup.recipients`, not to `--recipient`.",
         );

@@ -6,7 +6,7 @@ use ironkeel_core::base::text::list;
 use ironkeel_core::finding::{Finding, Severity};
 use ironkeel_core::model::Role;
 use ironkeel_core::observed::World;
-use ironkeel_core::observed::pods::Holder;
+use ironkeel_core::observed::pods::CredentialPod;
 use ironkeel_core::plan::{Allow, Intent, Options, Survey, rotation};
 use ironkeel_core::state::rotation::{Phase, Target};
 use ironkeel_wire::protocol::Request;
@@ -106,7 +106,7 @@ async fn judge_pods(
     else {
         return Ok(());
     };
-    let holders: Vec<Holder> = fleet.link(host)?.call(Request::Holders).await?;
+    let holders: Vec<CredentialPod> = fleet.link(host)?.call(Request::Holders).await?;
     match rotation::precious_pods(&holders, allow) {
         Some(finding) if finding.severity == Severity::Error => {
             Err(Failure::from(finding).unchanged())

@@ -127,8 +127,9 @@ pub async fn support_bundle(project: &Project, output: &Output, path: Option<Pat
     archive.add("findings.txt", &(describe(&findings, "Nothing is wrong.") + "\n"))?;
 
     let collect = async |name: &str| {
-        let answer =
-            async { fleet.link(name)?.call::<BTreeMap<String, String>>(Request::Dossier).await };
+        let answer = async {
+            fleet.link(name)?.call::<BTreeMap<String, String>>(Request::SupportFiles).await
+        };
         (name.to_owned(), answer.await)
     };
     let (mut dossiers, mut absent) =

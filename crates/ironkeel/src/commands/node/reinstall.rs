@@ -2,7 +2,7 @@
 
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::boot::Os;
-use ironkeel_core::plan::install::disk::Content;
+use ironkeel_core::plan::install::disk::DiskContent;
 use ironkeel_core::plan::{Allow, Intent, Options, Plan, newest_record};
 
 use crate::cli::Consent;
@@ -46,7 +46,7 @@ pub async fn run(
     if !shown.refusals.is_empty() {
         return Err(Failure::from(shown.refusals).unchanged());
     }
-    let mut agreed = approval::Agreed::from(consent);
+    let mut agreed = approval::Confirmed::from(consent);
     output.findings(&shown.notices);
     agreed.ask(project, output, &shown).await?;
 
@@ -82,7 +82,7 @@ async fn rehearse<'a>(
     let assets = Assets::read(project)?;
     assets.image(project, &fleet.downloads, name).await?;
     if boot.serves(name) {
-        provision::serving::Eyes::open(project, output, &assets, &fleet.downloads, &[name])
+        provision::serving::BootMonitor::open(project, output, &assets, &fleet.downloads, &[name])
             .await?
             .close()
             .await;
@@ -97,7 +97,7 @@ async fn rehearse<'a>(
         let found = provision::hardware(name, link).await?;
         let is_ours = found.marker.as_ref().is_some_and(|it| it.is_of(&project.cluster.name, name));
         let disk = found.choose(name, &machine.disk)?;
-        let runs_from_it = disk.content == Content::InUse;
+        let runs_from_it = disk.content == DiskContent::InUse;
         found.permit(name, machine, disk, found.live || (is_ours && runs_from_it))?;
     }
     Ok((&machine.profile, format!("erasing the disk with {}", machine.disk)))

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::yaml;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::model::addons::{Addon, Chart, Source};
+use ironkeel_core::model::addons::{Addon, AddonSource, Chart};
 use ironkeel_core::model::artifact::{Program, Release};
-use ironkeel_core::plan::addons::{Content, Object, Order, Package, broken, manifests};
+use ironkeel_core::plan::addons::{ChartPackage, Content, LoadedAddon, Object, broken, manifests};
 
 use crate::downloads::Downloads;
 use crate::files;
@@ -19,7 +19,7 @@ use crate::project::Project;
 const LARGEST: usize = 50_000_000;
 const DEEPEST: usize = 20;
 
-pub type Loaded = Result<Order, Finding>;
+pub type Loaded = Result<LoadedAddon, Finding>;
 
 pub fn helm(project: &Project) -> Release {
     Release { program: Program::Helm, version: project.cluster.site.helm }
@@ -30,12 +30,12 @@ pub async fn all(project: &Project, downloads: &Downloads) -> Vec<Loaded> {
     let mut all: Vec<Loaded> = Vec::new();
     for addon in &project.cluster.site.addons {
         let fetched = match &addon.source {
-            Source::Chart { chart, .. } => Some(downloads.chart(chart).await),
-            Source::Manifests(_) => None,
+            AddonSource::Chart { chart, .. } => Some(downloads.chart(chart).await),
+            AddonSource::Manifests(_) => None,
         };
         all.push(one(project, addon, fetched, &all));
     }
-    all.extend(project.cluster.site.oidc.as_ref().and_then(Order::sign_in).map(Ok));
+    all.extend(project.cluster.site.oidc.as_ref().and_then(LoadedAddon::sign_in).map(Ok));
     all
 }
 
@@ -44,11 +44,11 @@ pub fn local(project: &Project) -> Vec<Loaded> {
     let mut all = Vec::new();
     for addon in &project.cluster.site.addons {
         match &addon.source {
-            Source::Manifests(_) => all.push(one(project, addon, None, &all)),
-            Source::Chart { chart: Chart::Local(path), .. } => {
+            AddonSource::Manifests(_) => all.push(one(project, addon, None, &all)),
+            AddonSource::Chart { chart: Chart::Local(path), .. } => {
                 all.push(one(project, addon, Some(Ok(project.path(path))), &all))
             }
-            Source::Chart { .. } => {}
+            AddonSource::Chart { .. } => {}
         }
     }
     all
@@ -62,23 +62,23 @@ fn one(
 ) -> Loaded {
     let name = &addon.name;
     let content = match &addon.source {
-        Source::Manifests(paths) => {
+        AddonSource::Manifests(paths) => {
             let each = paths.iter().map(|path| objects(project, name, path));
             Content::Objects(each.collect::<Result<Vec<_>, _>>()?.concat())
         }
-        Source::Chart { chart, values } => {
+        AddonSource::Chart { chart, values } => {
             let (origin, mut files) = (chart.to_string(), BTreeMap::new());
             let packed = fetched
                 .context("it was not fetched")
                 .flatten()
-                .and_then(|path| pack(&path, Package::ROOT, &mut files));
+                .and_then(|path| pack(&path, ChartPackage::ROOT, &mut files));
             packed.map_err(|error| broken(name, &origin, &format!("{error:#}")))?;
             let read = |path: &String| {
                 let checked =
                     project.text(path).and_then(|text| yaml::documents(&text).map(|_| text));
                 checked.map_err(|why| broken(name, path, &why))
             };
-            Content::Chart(Package {
+            Content::Chart(ChartPackage {
                 origin,
                 helm: helm(project),
                 files,
@@ -86,7 +86,7 @@ fn one(
             })
         }
     };
-    let order = Order {
+    let order = LoadedAddon {
         name: name.clone(),
         namespace: addon.namespace.clone(),
         seconds: addon.seconds,
@@ -134,7 +134,10 @@ fn pack(path: &Path, name: &str, files: &mut BTreeMap<String, String>) -> Result
     let unreadable = || format!("cannot read {}", path.display());
     if path.is_dir() {
         ensure!(name.matches('/').count() < DEEPEST, "its folders go round in a circle");
-        ensure!(name != Package::ROOT || path.join("Chart.yaml").exists(), "it has no Chart.yaml");
+        ensure!(
+            name != ChartPackage::ROOT || path.join("Chart.yaml").exists(),
+            "it has no Chart.yaml"
+        );
         let inner = names_in(path).with_context(unreadable)?;
         return inner
             .iter()

@@ -11,7 +11,9 @@ use ironkeel_core::model::artifact::Artifact;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::addons::removal::{self, Removal};
-use ironkeel_core::plan::addons::{Change, Content, Inventory, Order, Preview, Snag, broken};
+use ironkeel_core::plan::addons::{
+    AddonError, Change, Content, Inventory, LoadedAddon, Preview, broken,
+};
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{Options, Plan};
 use ironkeel_wire::protocol::{AddonRequest, Request};
@@ -29,13 +31,13 @@ pub fn unreadable(project: &Project) -> impl Iterator<Item = Finding> + use<> {
 }
 
 /// A controller whose API server answers, and what the cluster holds.
-struct Desk<'a> {
+struct AddonController<'a> {
     host: &'a str,
     link: &'a Link,
     held: Vec<Inventory>,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> AddonController<'a> {
     /// On a controller that has `helm` already, if there is one.
     async fn open(fleet: &'a Fleet, world: &'a World) -> Result<Self> {
         let helm = Artifact::Release(load::helm(&fleet.project));
@@ -50,12 +52,13 @@ impl<'a> Desk<'a> {
         Ok(Self { host, link, held: link.call(Request::Addons(AddonRequest::Inventories)).await? })
     }
 
-    async fn preview(&self, order: &Order) -> Result<Preview, Finding> {
+    async fn preview(&self, order: &LoadedAddon) -> Result<Preview, Finding> {
         order.clash(&self.held).map_or(Ok(()), Err)?;
         let request = AddonRequest::Preview(Box::new(order.clone()));
-        let asked = self.link.call::<Result<Preview, Snag>>(Request::Addons(request)).await;
-        let mut preview =
-            asked.map_err(|error| failed(order, &error))?.map_err(|snag| snagged(order, &snag))?;
+        let asked = self.link.call::<Result<Preview, AddonError>>(Request::Addons(request)).await;
+        let mut preview = asked
+            .map_err(|error| failed(order, &error))?
+            .map_err(|failure| apply_failed(order, &failure))?;
         let redactor = order.redactor();
         let diffs = preview.changes.iter_mut().map(|change| &mut change.diff);
         diffs.chain(&mut preview.partial).for_each(|text| *text = redactor.text(text));
@@ -94,17 +97,17 @@ fn spare(removal: Removal, preview: &Preview) -> Option<(Removal, Preview)> {
 }
 
 /// An add-on is applied whole or not at all, so a loss that is not allowed stops it.
-fn held_back(order: &Order, preview: &Preview) -> Finding {
+fn held_back(order: &LoadedAddon, preview: &Preview) -> Finding {
     Finding { severity: Severity::Error, ..removal::data_kept(&order.name, &preview.losses) }
 }
 
-fn partial(order: &Order, preview: &Preview) -> Option<String> {
+fn partial(order: &LoadedAddon, preview: &Preview) -> Option<String> {
     let why = preview.partial.as_ref()?;
     Some(format!("the objects of the add-on {} cannot be listed: {why}", order.name))
 }
 
 /// All that is known of an add-on while the API cannot be asked.
-fn unseen(order: &Order, is_first_install: bool, why: &anyhow::Error) -> Preview {
+fn unseen(order: &LoadedAddon, is_first_install: bool, why: &anyhow::Error) -> Preview {
     let (reason, is_listed) = match &order.content {
         Content::Objects(objects) => (count(objects.len(), "object"), is_first_install),
         Content::Chart(package) => (format!("the chart {}", package.origin), false),
@@ -117,11 +120,11 @@ fn unseen(order: &Order, is_first_install: bool, why: &anyhow::Error) -> Preview
     }
 }
 
-fn snagged(order: &Order, snag: &Snag) -> Finding {
-    broken(&order.name, &snag.place, &order.redactor().text(&snag.why))
+fn apply_failed(order: &LoadedAddon, failure: &AddonError) -> Finding {
+    broken(&order.name, &failure.place, &order.redactor().text(&failure.why))
 }
 
-fn failed(order: &Order, error: &anyhow::Error) -> Finding {
+fn failed(order: &LoadedAddon, error: &anyhow::Error) -> Finding {
     let finding =
         Finding::error("step-failed", format!("cannot look after the add-on {}", order.name));
     finding
@@ -137,13 +140,20 @@ fn unhealthy(name: &str, why: String) -> Finding {
 }
 
 /// Adds to a plan what [`run`] would do after it.
-pub async fn foretell(fleet: &Fleet, world: &World, options: &Options, plan: &mut Plan) -> Shown {
+pub async fn add_to_plan(
+    fleet: &Fleet,
+    world: &World,
+    options: &Options,
+    plan: &mut Plan,
+) -> Shown {
     let mut shown = Shown::default();
     if !options.addons || !plan.refusals.is_empty() {
         return shown;
     }
-    let (loaded, desk) =
-        (load::all(&fleet.project, &fleet.downloads).await, Desk::open(fleet, world).await);
+    let (loaded, desk) = (
+        load::all(&fleet.project, &fleet.downloads).await,
+        AddonController::open(fleet, world).await,
+    );
     let host = desk.as_ref().map_or("", |desk| desk.host);
     let is_first_install = world.all_seen().all(|(_, found)| found.keyring.is_none());
     let (mut steps, mut complete) = (Vec::new(), true);
@@ -200,7 +210,7 @@ pub async fn foretell(fleet: &Fleet, world: &World, options: &Options, plan: &mu
 
 /// By their inventories, which needs none of their files.
 pub async fn ailing(fleet: &Fleet, world: &World) -> Vec<Finding> {
-    let Ok(desk) = Desk::open(fleet, world).await else { return Vec::new() };
+    let Ok(desk) = AddonController::open(fleet, world).await else { return Vec::new() };
     let mut findings = Vec::new();
     for Inventory { name, .. } in &desk.held {
         findings.extend(desk.problem(name).await.map(|why| unhealthy(name, why)));
@@ -212,7 +222,7 @@ pub async fn ailing(fleet: &Fleet, world: &World) -> Vec<Finding> {
 pub async fn diagnose(fleet: &Fleet, world: &World) -> Vec<Finding> {
     let (mut plan, mut options) = (Plan::default(), Options::new());
     options.addons = true;
-    foretell(fleet, world, &options, &mut plan).await;
+    add_to_plan(fleet, world, &options, &mut plan).await;
     let differing = plan.steps.iter().map(|step| {
         let cause = Vec::from_iter(
             step.diffs

@@ -8,17 +8,19 @@ use ironkeel_core::model::addons::SIGN_IN;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::addons::loss::Loss;
 use ironkeel_core::plan::addons::removal::{self, Removal};
-use ironkeel_core::plan::addons::{Content, Order, Preview, Snag};
+use ironkeel_core::plan::addons::{AddonError, Content, LoadedAddon, Preview};
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{Options, Plan, Wait};
 use ironkeel_wire::protocol::{AddonRequest, Request};
 
-use super::{Desk, Shown, failed, held_back, load, partial, snagged, spare, step, unhealthy};
+use super::{
+    AddonController, Shown, apply_failed, failed, held_back, load, partial, spare, step, unhealthy,
+};
 use crate::cli::Consent;
 use crate::engine::approval;
 use crate::failure::{Failure, Outcome};
 use crate::output::Progress;
-use crate::remote::courier;
+use crate::remote::delivery;
 use crate::remote::fleet::Fleet;
 
 #[derive(Default)]
@@ -31,7 +33,7 @@ pub struct Report {
 
 struct Run<'a> {
     fleet: &'a Fleet,
-    desk: Desk<'a>,
+    desk: AddonController<'a>,
     /// Absent under `--yes`, which covers whatever comes.
     shown: Option<Shown>,
     options: &'a Options,
@@ -68,7 +70,7 @@ async fn all(
         Some(loaded) => loaded,
         None => load::all(&fleet.project, &fleet.downloads).await,
     };
-    let desk = match Desk::open(fleet, world).await {
+    let desk = match AddonController::open(fleet, world).await {
         // The rounds have said why.
         Err(_) if loaded.is_empty() => return Ok(Report::default()),
         desk => desk?,
@@ -93,7 +95,7 @@ async fn all(
             }
             Ok(order) => {
                 if matches!(order.content, Content::Chart(_)) && delivered.is_none() {
-                    delivered = Some(courier::provide(fleet, world, &hosts, helm).await);
+                    delivered = Some(delivery::provide(fleet, world, &hosts, helm).await);
                 }
                 match (&order.content, &delivered) {
                     (Content::Chart(_), Some(Err(error))) => Err(failed(order, error)),
@@ -121,7 +123,7 @@ async fn all(
     );
     run.report.findings.extend(left);
     if delivered.is_none() && removals.iter().any(|removal| removal.release) {
-        courier::provide(fleet, world, &hosts, helm).await?;
+        delivery::provide(fleet, world, &hosts, helm).await?;
     }
     for removal in removals {
         let Some((removal, step)) = run.admit(removal).await? else { continue };
@@ -223,7 +225,7 @@ impl Run<'_> {
     }
 
     /// The step that the add-on needs, if it needs one and may have it.
-    async fn next_step(&mut self, order: &Order) -> Result<Option<Step>, Finding> {
+    async fn next_step(&mut self, order: &LoadedAddon) -> Result<Option<Step>, Finding> {
         loop {
             let (answers, preview) = (self.answers(), self.desk.preview(order).await?);
             let action = Action::ApplyAddon(order.name.clone());
@@ -238,7 +240,7 @@ impl Run<'_> {
         }
     }
 
-    async fn converge(&mut self, order: &Order) -> Result<(), Finding> {
+    async fn converge(&mut self, order: &LoadedAddon) -> Result<(), Finding> {
         let link = self.desk.link;
         if matches!(order.content, Content::Chart(_)) {
             let unblock = Request::Addons(AddonRequest::Unblock(order.name.clone()));
@@ -249,13 +251,15 @@ impl Run<'_> {
         if let Some(step) = first {
             self.progress.started(&step);
             let request = || Request::Addons(AddonRequest::Apply(Box::new(order.clone())));
-            while let Some(snag) =
-                link.call::<Option<Snag>>(request()).await.map_err(|error| failed(order, &error))?
+            while let Some(failure) = link
+                .call::<Option<AddonError>>(request())
+                .await
+                .map_err(|error| failed(order, &error))?
             {
-                if started.elapsed() >= limit.min(Duration::from_secs(snag.patience)) {
-                    return Err(snagged(order, &snag));
+                if started.elapsed() >= limit.min(Duration::from_secs(failure.patience)) {
+                    return Err(apply_failed(order, &failure));
                 }
-                self.wait(order, format!("{}: {}", snag.place, snag.why), started).await;
+                self.wait(order, format!("{}: {}", failure.place, failure.why), started).await;
                 // What could not be tried before may show a loss now.
                 self.next_step(order).await?;
             }
@@ -274,7 +278,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn wait(&mut self, order: &Order, why: String, started: Instant) {
+    async fn wait(&mut self, order: &LoadedAddon, why: String, started: Instant) {
         let mut plan = Plan::default();
         plan.waits.push(Wait::new(
             None,

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use ironkeel_boot::site::{Payload, Served};
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Node;
-use ironkeel_core::model::boot::{Os, Source, blanks};
+use ironkeel_core::model::boot::{BootFile, Os, placeholders};
 use ironkeel_core::render::first_boot::{self, ignition};
 use serde_json::Value;
 
 use crate::downloads::Downloads;
-use crate::files::{self, Local};
+use crate::files::{self, LocalFile};
 use crate::project::Project;
 use crate::project::site_files::certificates;
 
@@ -43,8 +43,8 @@ async fn fetch(
     downloads: &Downloads,
     what: &str,
     profile: &str,
-    source: &Source,
-) -> Result<Local, Finding> {
+    source: &BootFile,
+) -> Result<LocalFile, Finding> {
     let key = format!("the {what} of the profile {profile}");
     downloads.source(source).await.map_err(|error| unusable(&key, format!("{error:#}")))
 }
@@ -90,7 +90,7 @@ impl Assets {
         project: &Project,
         downloads: &Downloads,
         name: &str,
-    ) -> Result<Option<Local>, Finding> {
+    ) -> Result<Option<LocalFile>, Finding> {
         let Some((machine, profile)) = project.cluster.boot.machine(name) else { return Ok(None) };
         let Some(image) = &profile.image else { return Ok(None) };
         fetch(downloads, "image", &machine.profile, image).await.map(Some)
@@ -116,10 +116,10 @@ impl Assets {
         if let Some(source) = &profile.rootfs {
             rootfs = Some(path("root file system", source).await?);
         }
-        let values = blanks::values(boot, node, machine, &self.keys);
+        let values = placeholders::values(boot, node, machine, &self.keys);
         let fill = |text: &String| {
             let lacks = |blank| format!("it uses {blank}, and {} has no value for that", node.name);
-            blanks::fill(text, &values).map_err(|blank| {
+            placeholders::fill(text, &values).map_err(|blank| {
                 unusable(&format!("the profile {}", machine.profile), lacks(blank))
             })
         };

@@ -2,12 +2,12 @@
 
 use ironkeel_core::base::text::list;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::plan::install::disk::{Content, Disk, Hardware};
-use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware};
+use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::render::first_boot::{self, Settings};
-use ironkeel_core::state::boot::{Entry, FORMAT, Marker, Phase};
-use ironkeel_wire::protocol::{Order, Request};
+use ironkeel_core::state::boot::{FORMAT, Install, InstallMarker, InstallPhase};
+use ironkeel_wire::protocol::{ImageWrite, Request};
 
 use super::job::Job;
 use super::{arm, hardware, update};
@@ -22,8 +22,8 @@ impl Job<'_> {
         self.recognize(&found)?;
         let disk = found.choose(name, &self.machine.disk)?;
         let entry = arm(self.project, name, false)?;
-        let marker: Option<Marker> = match disk.content {
-            Content::Data => match link.call(Request::ReadMarker(disk.clone())).await {
+        let marker: Option<InstallMarker> = match disk.content {
+            DiskContent::Data => match link.call(Request::ReadMarker(disk.clone())).await {
                 Ok(marker) => marker,
                 // With an order, `erase: true` decides, as for any disk with data.
                 Err(_) if entry.reinstall => None,
@@ -34,7 +34,7 @@ impl Job<'_> {
         let host_key = match marker.filter(|marker| marker.is_of(cluster, name)) {
             Some(marker) if marker.fulfils(&entry) => {
                 self.reach(
-                    Stage::Live,
+                    BootStage::Live,
                     &format!("{} is installed already, and stays as it is", disk.path),
                 );
                 marker.host_key
@@ -45,7 +45,9 @@ impl Job<'_> {
             }
         };
         // In this order, so that no later boot or login depends on this run going on.
-        update(self.project, |state| state.advance(name, Phase::Written, Some(host_key.clone())))?;
+        update(self.project, |state| {
+            state.advance(name, InstallPhase::Written, Some(host_key.clone()))
+        })?;
         self.repin(Some(&host_key)).await?;
         link.call(Request::Perform(Box::new(Action::Reboot)))
             .await
@@ -93,14 +95,14 @@ impl Job<'_> {
     }
 
     /// Returns the public host key of the new system.
-    async fn write(&self, link: &Link, disk: &Disk, entry: &Entry) -> Result<String, Finding> {
+    async fn write(&self, link: &Link, disk: &Disk, entry: &Install) -> Result<String, Finding> {
         let (name, cluster, assets) = (&self.node.name, &self.project.cluster, self.assets);
         let image = assets.image(self.project, &self.fleet.downloads, name).await?;
         let image =
             image.ok_or_else(|| self.failed(disk, &anyhow::anyhow!("its profile has no image")))?;
         let (private, host_key) =
             ironkeel_pki::new_host_key().map_err(|error| self.failed(disk, &error.into()))?;
-        let marker = Marker {
+        let marker = InstallMarker {
             format: FORMAT,
             cluster: cluster.name.clone(),
             node: name.clone(),
@@ -119,12 +121,12 @@ impl Job<'_> {
             marker: &marker,
             own: assets.own.get(&self.machine.profile),
         };
-        let order = Order {
+        let order = ImageWrite {
             disk: disk.clone(),
             digest: image.digest,
             seed: first_boot::seed(self.profile.os, &settings),
         };
-        self.reach(Stage::Writing, &disk.to_string());
+        self.reach(BootStage::Writing, &disk.to_string());
         let mut told = 0;
         let show = |sent: u64| {
             let percent = (100 * sent / image.size.max(1)).min(100);
@@ -134,7 +136,7 @@ impl Job<'_> {
                 width = BAR as usize
             );
             let is_news = percent / 25 > std::mem::replace(&mut told, percent / 25);
-            self.progress.stage(name, Stage::Writing, &bar, is_news);
+            self.progress.stage(name, BootStage::Writing, &bar, is_news);
         };
         link.upload(Request::WriteImage(Box::new(order)), &image.path, show)
             .await

@@ -9,10 +9,10 @@ use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Node;
 use ironkeel_core::model::boot::{Machine, Os, Profile};
 use ironkeel_core::plan::install::Task;
-use ironkeel_core::plan::install::stage::Stage;
-use ironkeel_core::state::boot::Phase;
+use ironkeel_core::plan::install::stage::BootStage;
+use ironkeel_core::state::boot::InstallPhase;
 
-use super::serving::Eyes;
+use super::serving::BootMonitor;
 use super::{Assets, hardware, state_error, store, update, with_switch};
 use crate::output::Progress;
 use crate::project::Project;
@@ -25,18 +25,18 @@ pub struct Job<'a> {
     pub project: &'a Project,
     pub fleet: &'a Fleet,
     pub assets: &'a Assets,
-    pub eyes: &'a Eyes,
+    pub eyes: &'a BootMonitor,
     pub progress: &'a Progress,
     pub node: &'a Node,
     pub machine: &'a Machine,
     pub profile: &'a Profile,
     /// The last that it has reached.
-    pub stage: Cell<Stage>,
+    pub stage: Cell<BootStage>,
 }
 
 /// The furthest stage so far. A machine that goes round in a loop is not making progress.
 pub struct Clock {
-    pub stage: Stage,
+    pub stage: BootStage,
     since: Instant,
     warned: bool,
 }
@@ -76,10 +76,10 @@ impl Job<'_> {
             self.install(&link).await?;
         }
         self.await_login().await?;
-        update(self.project, |state| state.advance(name, Phase::Done, None))
+        update(self.project, |state| state.advance(name, InstallPhase::Done, None))
     }
 
-    pub fn reach(&self, stage: Stage, detail: &str) -> Clock {
+    pub fn reach(&self, stage: BootStage, detail: &str) -> Clock {
         self.stage.set(stage);
         self.progress.stage(&self.node.name, stage, detail, true);
         Clock { stage, since: Instant::now(), warned: false }
@@ -104,7 +104,7 @@ impl Job<'_> {
         }
     }
 
-    pub fn stalled(&self, stage: Stage, cause: String, fix: &str) -> Finding {
+    pub fn stalled(&self, stage: BootStage, cause: String, fix: &str) -> Finding {
         let name = &self.node.name;
         Finding::error(
             "boot-stalled",
@@ -130,7 +130,7 @@ impl Job<'_> {
         let key = state.machines.get(name).and_then(|entry| entry.host_key.as_deref());
         self.repin(key).await?;
         let mut clock =
-            self.reach(if is_custom { Stage::Installing } else { Stage::Rebooting }, "");
+            self.reach(if is_custom { BootStage::Installing } else { BootStage::Rebooting }, "");
         loop {
             tokio::time::sleep(2 * POLL).await;
             let found = async {
@@ -151,7 +151,7 @@ impl Job<'_> {
             let likely = clock.stage.stall(self.project.cluster.boot.dhcp, None);
             self.check(&mut clock, likely, &last)?;
         }
-        self.reach(Stage::Ssh, "");
+        self.reach(BootStage::Ssh, "");
         Ok(())
     }
 }

@@ -16,10 +16,10 @@ use ironkeel_core::model::boot::Os;
 use ironkeel_core::model::{Node, Ssh};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::install::disk::Hardware;
-use ironkeel_core::plan::install::stage::Stage;
+use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::install::{Contact, Task};
 use ironkeel_core::plan::{self, Options, Plan};
-use ironkeel_core::state::boot::{self, Phase, State};
+use ironkeel_core::state::boot::{self, BootState, InstallPhase};
 use ironkeel_wire::protocol::Request;
 
 use crate::failure::{Failure, Outcome};
@@ -29,7 +29,7 @@ use crate::remote::fleet::Fleet;
 use crate::remote::ssh::Link;
 pub use assets::Assets;
 use job::Job;
-use serving::Eyes;
+use serving::BootMonitor;
 
 pub struct Due {
     node: Node,
@@ -62,11 +62,14 @@ fn state_error(error: anyhow::Error) -> Finding {
         .fix("mend it or delete it; without it, an installed disk is still known by its marker")
 }
 
-pub fn update<T>(project: &Project, change: impl FnOnce(&mut State) -> T) -> Result<T, Finding> {
+pub fn update<T>(
+    project: &Project,
+    change: impl FnOnce(&mut BootState) -> T,
+) -> Result<T, Finding> {
     store(project).update(change).map_err(state_error)
 }
 
-pub fn arm(project: &Project, name: &str, reinstall: bool) -> Result<boot::Entry, Finding> {
+pub fn arm(project: &Project, name: &str, reinstall: bool) -> Result<boot::Install, Finding> {
     let ticket =
         ironkeel_pki::new_token().map_err(|error| Finding::error("failed", error.to_string()))?;
     update(project, |state| state.arm(name, ticket, reinstall))
@@ -137,7 +140,7 @@ pub async fn survey(
         }
         let is_settled = task.is_none()
             && contact == Contact::Running
-            && entry.is_some_and(|it| it.phase != Phase::Done);
+            && entry.is_some_and(|it| it.phase != InstallPhase::Done);
         Ok::<_, Finding>((
             task.map(|task| Due {
                 node: node.clone(),
@@ -200,11 +203,11 @@ async fn contact(
 pub fn disarm_others(project: &Project, jobs: &Jobs) -> Result<(), Finding> {
     jobs.settled
         .iter()
-        .try_for_each(|name| update(project, |state| state.advance(name, Phase::Done, None)))
+        .try_for_each(|name| update(project, |state| state.advance(name, InstallPhase::Done, None)))
 }
 
 impl Jobs {
-    pub fn foretell(&self, project: &Project, plan: &mut Plan) {
+    pub fn add_to_plan(&self, project: &Project, plan: &mut Plan) {
         let boot = &project.cluster.boot;
         for Due { node: Node { name, .. }, task, is_ordered, .. } in &self.due {
             let Some((machine, profile)) = boot.machine(name) else { continue };
@@ -249,7 +252,7 @@ pub async fn run(
         .iter()
         .filter(|it| it.task != Task::Write && project.cluster.boot.serves(&it.node.name));
     let booting = Vec::from_iter(booting.map(|it| it.node.name.as_str()));
-    let eyes = Eyes::open(project, output, &assets, &fleet.downloads, &booting)
+    let eyes = BootMonitor::open(project, output, &assets, &fleet.downloads, &booting)
         .await
         .map_err(unchanged)?;
 
@@ -267,7 +270,7 @@ pub async fn run(
             node: &due.node,
             machine,
             profile,
-            stage: Stage::Powered.into(),
+            stage: BootStage::Powered.into(),
         };
         Some(async move { job.run(due.task, due.link.clone()).await })
     });

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use ironkeel_boot::site::{Discovery, Known, Lease, Site};
-use ironkeel_boot::watch::{Seen, Stranger};
+use ironkeel_boot::watch::{Seen, UnknownMachine};
 use ironkeel_boot::{Server, handoff, loader};
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::boot::{Boot, Dhcp};
@@ -137,7 +137,7 @@ pub fn settings(site: &Site) -> String {
 }
 
 /// A line to paste under `nodes`.
-pub fn entry(stranger: &Stranger) -> String {
+pub fn entry(stranger: &UnknownMachine) -> String {
     let facts = [
         ("", &stranger.architecture),
         ("", &stranger.vendor),
@@ -155,14 +155,14 @@ pub fn entry(stranger: &Stranger) -> String {
     )
 }
 
-pub enum Eyes {
+pub enum BootMonitor {
     /// No machine boots from the network.
     Shut,
     Own(RefCell<Server>),
     Other(reqwest::Client, String),
 }
 
-impl Eyes {
+impl BootMonitor {
     pub async fn open(
         project: &Project,
         output: &Output,

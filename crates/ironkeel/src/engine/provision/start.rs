@@ -7,7 +7,7 @@ use ironkeel_core::base::text::list;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::Ssh;
 use ironkeel_core::model::boot::Os;
-use ironkeel_core::plan::install::stage::{Sighting, Stage};
+use ironkeel_core::plan::install::stage::{BootProgress, BootStage};
 use ironkeel_core::plan::step::Action;
 use ironkeel_wire::protocol::Request;
 
@@ -26,43 +26,43 @@ impl Job<'_> {
         if running.is_none()
             && let Ok(link) = self.try_live(before.as_ref().and_then(|it| it.address)).await?
         {
-            self.reach(Stage::Live, "");
+            self.reach(BootStage::Live, "");
             return Ok(Some(link));
         }
         if !is_ordered && boot.serves(name) {
             require_off(self.project, name).await?;
         }
         let request = self.switch_on(running).await?;
-        let (mut clock, mut last) = (self.reach(Stage::Powered, &request), String::new());
+        let (mut clock, mut last) = (self.reach(BootStage::Powered, &request), String::new());
         loop {
             tokio::time::sleep(POLL).await;
             let mut seen = self.eyes.seen().await?;
-            let is_news = |it: &Sighting| {
-                it.stage <= Stage::Installing
+            let is_news = |it: &BootProgress| {
+                it.stage <= BootStage::Installing
                     && before.as_ref().is_none_or(|old| it.serial > old.serial)
             };
             let sighting = seen.nodes.remove(name).filter(is_news);
-            let stage = sighting.as_ref().map_or(Stage::Powered, |it| it.stage);
+            let stage = sighting.as_ref().map_or(BootStage::Powered, |it| it.stage);
             let mut likely = stage.max(clock.stage).stall(boot.dhcp, sighting.as_ref());
             if sighting.as_ref().is_some_and(|it| it.trouble.is_some()) {
                 return Err(self.stalled(stage, likely.0, likely.1));
-            } else if stage == Stage::Installing {
+            } else if stage == BootStage::Installing {
                 return Ok(None);
             } else if stage > clock.stage {
                 clock = self.reach(stage, "");
             }
-            if stage >= Stage::Kernel || !boot.serves(name) {
+            if stage >= BootStage::Kernel || !boot.serves(name) {
                 match self.try_live(sighting.and_then(|it| it.address)).await? {
                     Ok(link) => return Ok(Some(link)),
                     Err(error) => last = error,
                 }
-            } else if stage == Stage::Powered && !seen.discovered.is_empty() {
+            } else if stage == BootStage::Powered && !seen.discovered.is_empty() {
                 let entries = String::from_iter(
                     seen.discovered.iter().take(20).map(|it| format!("\n{}", serving::entry(it))),
                 );
                 last = format!("these asked, and are not in the file:{entries}");
             }
-            if let Some(caller) = seen.turned_away.get(name).filter(|_| stage < Stage::Kernel) {
+            if let Some(caller) = seen.turned_away.get(name).filter(|_| stage < BootStage::Kernel) {
                 likely = (
                     format!(
                         "{caller} asked in its name, and is not the address that it is held to"

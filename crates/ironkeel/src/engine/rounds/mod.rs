@@ -3,7 +3,7 @@
 //! A run that fails or is interrupted does not just end. It goes on in hold, which undoes its
 //! cordons and starts what it stopped.
 
-mod crew;
+mod runner;
 mod steps;
 
 use std::sync::Arc;
@@ -16,9 +16,9 @@ use ironkeel_core::model::Cluster;
 use ironkeel_core::model::artifact::Artifact;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::step::Action;
-use ironkeel_core::plan::{Intent, Memory, Options, Plan, Witness, replan};
+use ironkeel_core::plan::{Intent, LogSource, Options, Plan, RenderCache, replan};
 use ironkeel_core::run::approval::Approval;
-use ironkeel_core::run::deadlines::Patience;
+use ironkeel_core::run::deadlines::Deadlines;
 use ironkeel_wire::protocol::Request;
 
 use super::approval;
@@ -26,19 +26,20 @@ use crate::cli::Consent;
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::output::{Output, Progress};
 use crate::remote::fleet::Fleet;
-use crew::Crew;
+use runner::StepRunner;
 
 /// How long nothing may be ready and nothing awaited before the remaining steps count as blocked.
 const STALL: Duration = Duration::from_secs(10);
 
+/// One run of the round loop.
 pub struct Rounds<'a> {
     fleet: &'a mut Fleet,
     progress: &'a mut Progress,
     options: Options,
     started: Instant,
     last_activity: Instant,
-    patience: Patience,
-    crew: Crew,
+    deadlines: Deadlines,
+    runner: StepRunner,
     notices: Vec<Finding>,
     /// Why the run is winding down, once it is.
     stopping: Option<Vec<Finding>>,
@@ -65,8 +66,8 @@ impl<'a> Rounds<'a> {
             options,
             started: now,
             last_activity: now,
-            patience: Patience::default(),
-            crew: Crew::default(),
+            deadlines: Deadlines::default(),
+            runner: StepRunner::default(),
             notices: Vec::new(),
             stopping: None,
             approval: None,
@@ -97,7 +98,7 @@ impl<'a> Rounds<'a> {
             return Err(vec![finding.fix("run this again, and confirm it or pass --yes")]);
         }
         approval.add(plan);
-        (self.patience, self.last_activity) = (Patience::default(), Instant::now());
+        (self.deadlines, self.last_activity) = (Deadlines::default(), Instant::now());
         Ok(true)
     }
 
@@ -108,7 +109,7 @@ impl<'a> Rounds<'a> {
         mut world: World,
         mut plan: Plan,
     ) -> Outcome<Ended> {
-        let (interrupted, mut memory) = (on_interrupt(), Memory::default());
+        let (interrupted, mut memory) = (on_interrupt(), RenderCache::default());
         loop {
             let round = match self.stopping {
                 None if interrupted.load(Ordering::Relaxed) => {
@@ -122,10 +123,10 @@ impl<'a> Rounds<'a> {
                     let findings = self
                         .notices
                         .into_iter()
-                        .chain(self.crew.detour.take())
+                        .chain(self.runner.detour.take())
                         .chain(plan.findings)
                         .collect();
-                    return Ok(Ended { performed: self.crew.performed(), findings, world });
+                    return Ok(Ended { performed: self.runner.performed(), findings, world });
                 }
                 (Ok(true), Some(reasons)) => {
                     return Err(self.stopped(
@@ -134,7 +135,7 @@ impl<'a> Rounds<'a> {
                     ));
                 }
                 (Err(reasons), None)
-                    if self.crew.has_disrupted()
+                    if self.runner.has_disrupted()
                         || reasons.iter().any(|reason| reason.id == "interrupted") =>
                 {
                     self.wind_down(reasons)
@@ -169,9 +170,9 @@ impl<'a> Rounds<'a> {
             "Stopping at a safe point: {first}. Ctrl-C stops at once, and the next run tidies up."
         ));
         self.options.wind_down();
-        self.crew.drop_background();
-        (self.patience, self.last_activity, self.stopping) =
-            (Patience::default(), Instant::now(), Some(reasons));
+        self.runner.drop_background();
+        (self.deadlines, self.last_activity, self.stopping) =
+            (Deadlines::default(), Instant::now(), Some(reasons));
     }
 
     fn stopped(self, reasons: Vec<Finding>, closing: &str) -> Failure {
@@ -193,13 +194,13 @@ impl<'a> Rounds<'a> {
             .cloned()
             .collect();
         self.notices.extend(new);
-        self.crew.add_retries(plan);
+        self.runner.add_retries(plan);
         self.progress.round(plan, Some(world));
         self.check_waits(plan, world).await?;
         if self.ask_if_grown(plan).await? {
             return Ok(false);
         }
-        self.crew.start(plan, world, self.fleet, self.progress)?;
+        self.runner.start(plan, world, self.fleet, self.progress)?;
 
         // A rotation waits for nodes that are off.
         let awaited = plan.waits.iter().filter_map(|wait| wait.node.as_ref());
@@ -216,7 +217,7 @@ impl<'a> Rounds<'a> {
             .collect();
         if self.stopping.is_some() && plan.is_safe_point() && self.options.reboot.is_empty() {
             return Ok(true);
-        } else if self.crew.is_busy() || !plan.waits.is_empty() {
+        } else if self.runner.is_busy() || !plan.waits.is_empty() {
             self.last_activity = Instant::now();
         } else if plan.steps.is_empty() {
             return Ok(true);
@@ -224,8 +225,8 @@ impl<'a> Rounds<'a> {
             return Self::blocked(plan);
         }
 
-        let pause = self.patience.pause(self.started.elapsed());
-        let (done, failed) = self.crew.settle(pause, self.progress).await;
+        let pause = self.deadlines.pause(self.started.elapsed());
+        let (done, failed) = self.runner.settle(pause, self.progress).await;
         done.iter().for_each(|step| self.options.note(step));
         let reset =
             done.iter().filter(|step| step.action == Action::Reset).map(|step| step.on.clone());
@@ -249,14 +250,15 @@ impl<'a> Rounds<'a> {
 
     async fn check_waits(&mut self, plan: &Plan, world: &World) -> Result<(), Vec<Finding>> {
         let mut failures = Vec::new();
-        for (wait, mut finding) in self.patience.exhausted(&plan.waits, self.started.elapsed()) {
-            let source = if matches!(wait.witness, Some(Witness::Pod { .. })) {
+        for (wait, mut finding) in self.deadlines.exhausted(&plan.waits, self.started.elapsed()) {
+            let source = if matches!(wait.log_source, Some(LogSource::Pod { .. })) {
                 world.api_host()
             } else {
                 wait.node.as_deref()
             };
-            if let Some((node, witness)) = source.zip(wait.witness.as_ref()) {
-                finding.log = steps::log(self.fleet, node, witness, finding.id == "crashing").await;
+            if let Some((node, log_source)) = source.zip(wait.log_source.as_ref()) {
+                finding.log =
+                    steps::log(self.fleet, node, log_source, finding.id == "crashing").await;
             }
             failures.push(
                 self.undo(wait.node.as_deref().unwrap_or_default(), wait.undo.clone(), finding)
@@ -269,7 +271,7 @@ impl<'a> Rounds<'a> {
     /// Performs `undo` if there is one, and adds to the finding how that went.
     async fn undo(&mut self, node: &str, undo: Option<Action>, mut finding: Finding) -> Finding {
         let Some(Action::RollBack(unit)) = undo else { return finding };
-        self.crew.note_disruption();
+        self.runner.note_disruption();
         let asked = async {
             self.fleet.link(node)?.call::<Option<Vec<String>>>(Request::RollBack(unit)).await
         };

@@ -10,15 +10,15 @@ use ironkeel_core::finding::Finding;
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::cert::{Authority, Leaf};
 use ironkeel_core::model::{Role, layout};
-use ironkeel_core::plan::Witness;
+use ironkeel_core::plan::LogSource;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::render::spec::File;
 use ironkeel_core::run::deadlines;
-use ironkeel_core::run::spread::Receipt;
+use ironkeel_core::run::spread::Delivered;
 use ironkeel_wire::protocol::Request;
 
 use crate::project::own_keys;
-use crate::remote::courier;
+use crate::remote::delivery;
 use crate::remote::fleet::Fleet;
 
 /// A delivery waits until `turn` is over, and has a receipt.
@@ -27,10 +27,10 @@ pub async fn perform(
     step: &Step,
     arch: Arch,
     turn: impl Future,
-) -> Result<Option<Receipt>> {
+) -> Result<Option<Delivered>> {
     match &step.action {
         Action::Deliver(artifact) => {
-            courier::deliver(fleet, &step.on, artifact, arch, turn).await.map(Some)
+            delivery::deliver(fleet, &step.on, artifact, arch, turn).await.map(Some)
         }
         _ => instruct(fleet, step).await.map(|()| None),
     }
@@ -108,7 +108,7 @@ pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Findi
     finding.node = step.node.clone();
     match &step.action {
         Action::Start { unit, .. } | Action::Restart { unit, .. } => {
-            finding.log = log(fleet, &step.on, &Witness::Unit(*unit), true).await;
+            finding.log = log(fleet, &step.on, &LogSource::Unit(*unit), true).await;
             finding.fix(deadlines::unit_fix(*unit))
         }
         Action::CheckFlags { unit, .. } => {
@@ -123,12 +123,12 @@ pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Findi
 }
 
 /// The last lines of a unit on `node`, or of a pod through the API on `node`.
-pub async fn log(fleet: &Fleet, node: &str, witness: &Witness, exited: bool) -> Vec<String> {
+pub async fn log(fleet: &Fleet, node: &str, log_source: &LogSource, exited: bool) -> Vec<String> {
     let read = async {
         let link = fleet.link(node)?;
-        match witness {
-            Witness::Unit(unit) => link.call(Request::Log { unit: *unit, exited }).await,
-            Witness::Pod { namespace, name } => {
+        match log_source {
+            LogSource::Unit(unit) => link.call(Request::Log { unit: *unit, exited }).await,
+            LogSource::Pod { namespace, name } => {
                 let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/log?tailLines=6");
                 let text: String =
                     link.call(Request::Api { method: "GET".to_owned(), path, body: None }).await?;

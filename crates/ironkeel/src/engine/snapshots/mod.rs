@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::base::text::size;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::state::backup::Stored;
+use ironkeel_core::state::backup::StoredBackup;
 use ironkeel_wire::archive::{self, Archive, Keys};
 use ironkeel_wire::protocol::{Request, Staging};
 use ironkeel_wire::system::CHUNK;
@@ -36,7 +36,7 @@ pub fn passphrase() -> Option<Secret> {
 /// Whether `path` names a backup that the cluster stores, and no file here.
 pub fn is_stored(path: &Path) -> bool {
     let name = path.file_name().and_then(|name| name.to_str());
-    !path.exists() && name.is_some_and(|name| Stored::read(name, 0).is_some())
+    !path.exists() && name.is_some_and(|name| StoredBackup::read(name, 0).is_some())
 }
 
 /// A file on this machine, or else a stored backup by its name or location.

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::model::backup::Place;
+use ironkeel_core::model::backup::BackupLocation;
 use ironkeel_core::model::{Role, layout};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_core::state::backup::{self, Stored};
+use ironkeel_core::state::backup::{self, StoredBackup};
 use ironkeel_wire::archive::s3::Bucket;
 use ironkeel_wire::archive::{Spool, Stream};
 use ironkeel_wire::protocol::{BackupRequest, Listing, Request};
@@ -20,8 +20,8 @@ use crate::project::{Project, own_keys};
 use crate::remote::fleet::Fleet;
 
 pub struct Entry {
-    pub stored: Stored,
-    place: Place,
+    pub stored: StoredBackup,
+    place: BackupLocation,
     /// The controller that reads it. Without one, this machine reads it from the bucket.
     holder: Option<String>,
 }
@@ -42,7 +42,7 @@ pub struct Catalog {
     pub findings: Vec<Finding>,
 }
 
-fn bucket(project: &Project, place: &Place) -> Result<Bucket> {
+fn bucket(project: &Project, place: &BackupLocation) -> Result<Bucket> {
     let login = own_keys::secrets(project).remove(layout::S3_LOGIN).flatten();
     let login = login.context("`backup.s3.accessKey` or `secretKey` cannot be read here")?;
     Bucket::new(place, login.expose(), &project.cluster.site.trust(None))
@@ -71,7 +71,7 @@ impl Catalog {
                 Err(error) => findings.extend(Failure::from(error).findings),
             }
         }
-        for place in places.iter().filter(|place| matches!(place, Place::S3 { .. })) {
+        for place in places.iter().filter(|place| matches!(place, BackupLocation::S3 { .. })) {
             if !listings.iter().any(|(_, (it, listed))| it == place && listed.is_ok()) {
                 let listed = async { bucket(project, place)?.list(&start).await }.await;
                 listings.push((None, (place.clone(), listed.map_err(|why| format!("{why:#}")))));

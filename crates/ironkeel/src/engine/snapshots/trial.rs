@@ -5,13 +5,13 @@ use ironkeel_core::model::artifact::Release;
 use ironkeel_core::model::{Node, Role, layout};
 use ironkeel_core::observed::{Observation, World};
 use ironkeel_core::plan::restore;
-use ironkeel_core::state::backup::{self, Inventory};
+use ironkeel_core::state::backup::{self, SnapshotContents};
 use ironkeel_wire::archive::{Archive, try_keys};
 use ironkeel_wire::protocol::{Inspection, Request, Staging};
 
 use super::Source;
 use crate::failure::Outcome;
-use crate::remote::courier;
+use crate::remote::delivery;
 use crate::remote::fleet::Fleet;
 
 /// Lowest for a member that is up to date and has least to do.
@@ -44,10 +44,10 @@ pub async fn run(
     node: &str,
     etcd: Release,
     archive: &mut Archive,
-) -> Outcome<(Inventory, Vec<String>)> {
+) -> Outcome<(SnapshotContents, Vec<String>)> {
     let needed = backup::room_needed(archive.contents.manifest.snapshot.bytes);
     super::require_room(fleet, node, layout::SCRATCH, needed).await?;
-    courier::provide(fleet, world, &[node], etcd).await?;
+    delivery::provide(fleet, world, &[node], etcd).await?;
     let source = Source::Archive(Box::new(archive.snapshot()?));
     super::stage(fleet, vec![(node, Staging { etcd, seat: None })], source).await?;
     let inspected = fleet.link(node)?.call::<Inspection>(Request::Inspect(etcd)).await;

@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, mpsc};
 use super::link::Link;
 use super::{command, diagnose};
 use crate::downloads::Downloads;
-use crate::files::Local;
+use crate::files::LocalFile;
 use crate::project::Project;
 
 /// Below sshd's default `MaxStartups`, which a shared jump host applies to all of them together.
@@ -186,7 +186,7 @@ impl Dialer {
                             "use amd64 or arm64 machines",
                         )
                     })?;
-                    let local: &Local = agent.insert(
+                    let local: &LocalFile = agent.insert(
                         self.downloads.agent(node, arch, own_refused).await.map_err(Stop::from)?,
                     );
                     talk.write(
@@ -313,7 +313,7 @@ impl Talk {
         }
     }
 
-    async fn upload(&mut self, agent: Option<&Local>) -> Result<(), Stop> {
+    async fn upload(&mut self, agent: Option<&LocalFile>) -> Result<(), Stop> {
         let unreadable = |why: String| {
             Stop::from(Finding::error("agent-unreadable", format!("cannot read the agent: {why}")))
         };

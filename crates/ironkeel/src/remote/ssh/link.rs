@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_wire::protocol::{HEARTBEAT, Header, Kind, Reply, Request, SILENCE, frame};
+use ironkeel_wire::protocol::{FrameKind, HEARTBEAT, Header, Reply, Request, SILENCE, frame};
 use ironkeel_wire::system::{CHUNK, held};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
@@ -119,7 +119,8 @@ impl Link {
         if let Ok(pending) = held(&self.pending).as_mut() {
             pending.insert(id, sender);
         }
-        let _ = self.frames.send(frame(Kind::Message, id, &serde_json::to_vec(request)?)).await;
+        let _ =
+            self.frames.send(frame(FrameKind::Message, id, &serde_json::to_vec(request)?)).await;
         Ok((id, reply))
     }
 
@@ -145,14 +146,14 @@ pub struct Upload<'a> {
 impl Upload<'_> {
     /// False once it has failed: a reply that comes early is one that says why.
     pub async fn add(&self, chunk: &[u8]) -> bool {
-        let sent = self.link.frames.send(frame(Kind::Chunk, self.id, chunk));
+        let sent = self.link.frames.send(frame(FrameKind::Chunk, self.id, chunk));
         self.reply.is_empty() && matches!(self.link.within(self.deadline, sent).await, Ok(Ok(())))
     }
 
     pub async fn finish(self) -> Result<()> {
         let ending = async {
             // If this fails the link is closed, which the reply will say.
-            let _ = self.link.frames.send(frame(Kind::Chunk, self.id, &[])).await;
+            let _ = self.link.frames.send(frame(FrameKind::Chunk, self.id, &[])).await;
             self.link.receive(self.reply).await
         };
         self.link.within(self.deadline, ending).await?
@@ -162,7 +163,7 @@ impl Upload<'_> {
 async fn write(mut stdin: ChildStdin, mut queue: mpsc::Receiver<Vec<u8>>) {
     while let Some(bytes) = timeout(HEARTBEAT, queue.recv())
         .await
-        .unwrap_or_else(|_| Some(frame(Kind::Heartbeat, 0, &[])))
+        .unwrap_or_else(|_| Some(frame(FrameKind::Heartbeat, 0, &[])))
     {
         if stdin.write_all(&bytes).await.is_err() {
             return;
@@ -190,7 +191,7 @@ async fn read(
         let header = Header::decode(header).map_err(|error| error.to_string())?;
         let mut payload = vec![0; header.length];
         fill(&mut payload).await?;
-        if header.kind == Kind::Message {
+        if header.kind == FrameKind::Message {
             let reply = serde_json::from_slice(&payload)
                 .map_err(|_| "a reply could not be read".to_owned())?;
             let waiter = held(pending).as_mut().ok().and_then(|pending| pending.remove(&header.id));

@@ -2,8 +2,8 @@
 
 use base64::Engine;
 use ironkeel_core::model::boot::Os;
-use ironkeel_core::render::first_boot::{self, Seed, Settings, ignition};
-use ironkeel_core::state::boot::Marker;
+use ironkeel_core::render::first_boot::{self, FirstBootFiles, Settings, ignition};
+use ironkeel_core::state::boot::InstallMarker;
 use serde_json::Value;
 
 use super::tool;
@@ -17,13 +17,13 @@ const LINKS: [&str; 5] = [
     "{bond: 802.3ad, vlan: 40, mtu: 9000, mac: ['02:00:5e:00:53:02', '02:00:5e:00:53:03']}",
 ];
 
-pub fn marker(host_key: &str) -> Marker {
+pub fn marker(host_key: &str) -> InstallMarker {
     let [cluster, node, ticket, host_key] = ["prod", "w1", "0123", host_key].map(str::to_owned);
-    Marker { format: 1, cluster, node, ticket, host_key }
+    InstallMarker { format: 1, cluster, node, ticket, host_key }
 }
 
 /// With `extras`, it has all that is optional.
-pub fn seed(os: Os, link: &str, extras: bool) -> (Seed, Marker) {
+pub fn seed(os: Os, link: &str, extras: bool) -> (FirstBootFiles, InstallMarker) {
     let file = format!(
         "apiVersion: ironkeel/v1\nname: prod\nkubernetes: {{version: 1.34.3}}\nssh: {{user: admin}}\n\
          boot: {{keys: id.pub, link: {{gateway: 203.0.113.1, resolvers: [203.0.113.53]}}, \
@@ -57,7 +57,7 @@ pub fn seed(os: Os, link: &str, extras: bool) -> (Seed, Marker) {
     (first_boot::seed(os, &settings), marker)
 }
 
-fn config(seed: &Seed, name: &str) -> Value {
+fn config(seed: &FirstBootFiles, name: &str) -> Value {
     let (_, content) =
         seed.files.iter().find(|(path, _)| path.ends_with(name)).expect("the config");
     serde_json::from_str(content.expose()).expect("JSON")

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use ironkeel_agent::install;
 use ironkeel_core::model::boot::Os;
-use ironkeel_core::plan::install::disk::{Content, Disk};
+use ironkeel_core::plan::install::disk::{Disk, DiskContent};
 use ironkeel_wire::hash::Hasher;
-use ironkeel_wire::protocol::Order;
+use ironkeel_wire::protocol::ImageWrite;
 use ironkeel_wire::system::CHUNK;
 use tempfile::TempDir;
 
@@ -54,7 +54,7 @@ impl Loop {
     }
 
     /// Sends the first `length` bytes.
-    fn send(&self, order: &Order, image: &[u8], length: usize) -> Result<(), String> {
+    fn send(&self, order: &ImageWrite, image: &[u8], length: usize) -> Result<(), String> {
         let (sender, chunks) = std::sync::mpsc::channel();
         image[..length]
             .chunks(CHUNK)
@@ -63,10 +63,10 @@ impl Loop {
         install::write(order, chunks).map(drop).map_err(|error| format!("{error:#}"))
     }
 
-    fn order(&self, os: Os, image: &[u8]) -> Order {
+    fn order(&self, os: Os, image: &[u8]) -> ImageWrite {
         let mut hasher = Hasher::default();
         hasher.update(image);
-        Order { disk: self.disk(), digest: hasher.finish(), seed: seed(os, "{}", true).0 }
+        ImageWrite { disk: self.disk(), digest: hasher.finish(), seed: seed(os, "{}", true).0 }
     }
 
     /// A file's mode and text, as another system would find them.
@@ -170,7 +170,7 @@ fn each_layout_gets_its_config_from_each_compression() {
         let (raw, offsets) = image(target.folder.path(), table, layout);
         let sent = packer.map_or(raw.clone(), |program| pack(target.folder.path(), &program, &raw));
         let order = target.order(os, &sent);
-        assert_eq!(order.disk.content, Content::Empty);
+        assert_eq!(order.disk.content, DiskContent::Empty);
         target.send(&order, &sent, sent.len()).unwrap();
 
         let (_, wanted) = order.seed.files.iter().find(|(name, _)| name == path).unwrap();
@@ -186,7 +186,7 @@ fn each_layout_gets_its_config_from_each_compression() {
             written[..from] == raw[..from] && written[to..raw.len()] == raw[to..],
             "{os}: the rest differs"
         );
-        assert_eq!(target.disk().content, Content::Data);
+        assert_eq!(target.disk().content, DiskContent::Data);
         assert_eq!(install::marker_on(&target.disk()).unwrap().unwrap().ticket, "0123");
         assert!(
             fs::read(target.path("disk")).unwrap() == written,
@@ -229,14 +229,14 @@ fn a_failed_write_leaves_a_disk_that_installs_again() {
     damaged[3_000_000] ^= 1;
     let short = &raw[..5 * MIB as usize];
     for (order, image, length, reason) in [
-        (&order as &dyn Fn() -> Order, &damaged[..], raw.len(), "wrong checksum"),
+        (&order as &dyn Fn() -> ImageWrite, &damaged[..], raw.len(), "wrong checksum"),
         (&order, &raw, raw.len() / 2, "wrong checksum"),
         (&|| target.order(Os::CloudInit, short), short, short.len(), "before its last partition"),
         (&|| target.order(Os::Flatcar, &raw), &raw, raw.len(), "no partition named OEM"),
     ] {
         let error = target.send(&order(), image, length).unwrap_err();
         assert!(error.contains(reason), "{error}");
-        assert_eq!(target.disk().content, Content::Unfinished);
+        assert_eq!(target.disk().content, DiskContent::Unfinished);
         assert_eq!(install::marker_on(&target.disk()).unwrap(), None);
     }
     target.send(&order(), &raw, raw.len()).unwrap();
@@ -247,7 +247,7 @@ fn a_failed_write_leaves_a_disk_that_installs_again() {
 fn what_cannot_end_well_writes_nothing() {
     let target = Loop::new(8);
     let (raw, _) = image(target.folder.path(), "gpt", DEBIAN);
-    let attempt = |order: &Order, image: &[u8], reason: &str| {
+    let attempt = |order: &ImageWrite, image: &[u8], reason: &str| {
         let before = fs::read(&target.device).unwrap();
         let error = target.send(order, image, image.len()).unwrap_err();
         assert!(error.contains(reason), "{error}");
@@ -275,7 +275,7 @@ fn what_cannot_end_well_writes_nothing() {
         .unwrap();
     attempt(&order, &raw, "has changed since it was chosen");
     let claim = File::options().read(true).custom_flags(nix::libc::O_EXCL).open(&target.device);
-    assert_eq!((claim.is_ok(), target.disk().content), (true, Content::InUse));
+    assert_eq!((claim.is_ok(), target.disk().content), (true, DiskContent::InUse));
     attempt(&target.order(Os::CloudInit, &raw), &raw, "to itself");
 }
 
@@ -286,6 +286,6 @@ fn a_claim_that_a_starting_child_inherited_is_waited_out() {
     // As its standard input, to stretch the moment between a fork and an exec.
     let mut child =
         std::process::Command::new("sleep").arg("0.1").stdin(claim.unwrap()).spawn().unwrap();
-    assert_eq!(target.disk().content, Content::Empty);
+    assert_eq!(target.disk().content, DiskContent::Empty);
     child.wait().unwrap();
 }

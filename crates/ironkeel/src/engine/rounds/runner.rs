@@ -10,7 +10,7 @@ use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::run::deadlines;
-use ironkeel_core::run::spread::Receipt;
+use ironkeel_core::run::spread::Delivered;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
@@ -22,14 +22,15 @@ use crate::remote::fleet::Fleet;
 const REPEATS: u32 = 6;
 
 type Key = (Option<String>, String);
-type Attempt = (Step, anyhow::Result<Option<Receipt>>);
+type Attempt = (Step, anyhow::Result<Option<Delivered>>);
 
 fn key(step: &Step) -> Key {
     (step.node.clone(), step.summary.clone())
 }
 
+/// Runs the steps that are ready, and remembers how earlier ones went.
 #[derive(Default)]
-pub struct Crew {
+pub struct StepRunner {
     /// The next round waits for these.
     foreground: JoinSet<Attempt>,
     background: JoinSet<Attempt>,
@@ -47,7 +48,7 @@ pub struct Crew {
     pub detour: Option<Finding>,
 }
 
-impl Crew {
+impl StepRunner {
     pub fn performed(&self) -> usize {
         self.performed
     }

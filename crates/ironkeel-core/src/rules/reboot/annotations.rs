@@ -15,29 +15,31 @@ const TURN: &str = "ironkeel/reboot-turn";
 const SETBACK: &str = "ironkeel/reboot-setback";
 const WAITING: &str = "ironkeel/reboot-waiting";
 
+/// What a Node's annotations say about its unattended reboot.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Marks {
+pub struct RebootAnnotations {
     /// The id of the boot that the node wants to end.
     pub wanted: Option<String>,
     pub turn: Option<Turn>,
-    pub setback: Option<Setback>,
+    pub setback: Option<FailedTurn>,
     /// Why the reboot has not happened yet, for people.
     pub waiting: Option<String>,
 }
 
+/// A node's turn to reboot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Turn {
     /// The boot that the turn is to end.
     pub boot_id: String,
-    pub stage: Stage,
+    pub stage: TurnStage,
     /// When the drain began or, from the grant on, when that was given.
     pub since: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Stage {
+pub enum TurnStage {
     Draining,
     Granted,
     /// The node has taken up the grant, and may go down at any moment.
@@ -48,12 +50,12 @@ pub enum Stage {
 
 /// The last turn that ended with no reboot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct FailedTurn {
     pub at: i64,
     pub why: String,
 }
 
-impl Marks {
+impl RebootAnnotations {
     pub fn read(node: &Value) -> Self {
         let text = |key: &str| node["metadata"]["annotations"][key].as_str();
         Self {
@@ -88,22 +90,22 @@ impl Marks {
 
     /// The cordon that the Node should have. One that is there for another reason stays.
     pub fn cordon(&self, found: Option<Cordon>) -> Option<Cordon> {
-        let in_turn = self.turn.as_ref().is_some_and(|turn| turn.stage != Stage::Over);
+        let in_turn = self.turn.as_ref().is_some_and(|turn| turn.stage != TurnStage::Over);
         found.filter(|found| *found != Cordon::Reboot).or(in_turn.then_some(Cordon::Reboot))
     }
 
     /// The stage of the turn, if that is for this boot.
-    pub fn stage(&self, boot_id: &str) -> Option<Stage> {
+    pub fn stage(&self, boot_id: &str) -> Option<TurnStage> {
         self.turn.as_ref().filter(|turn| turn.boot_id == boot_id).map(|turn| turn.stage)
     }
 
-    pub fn at(&self, stage: Stage) -> Self {
+    pub fn at(&self, stage: TurnStage) -> Self {
         let turn = self.turn.clone().map(|turn| Turn { stage, ..turn });
         Self { turn, waiting: None, ..self.clone() }
     }
 
     /// Ends the turn, and lets other nodes go first.
     pub fn given_up(&self, now: i64, why: String) -> Self {
-        Self { setback: Some(Setback { at: now, why }), ..self.at(Stage::Over) }
+        Self { setback: Some(FailedTurn { at: now, why }), ..self.at(TurnStage::Over) }
     }
 }

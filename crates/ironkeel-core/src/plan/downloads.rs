@@ -6,18 +6,18 @@ use std::fmt;
 use super::step::Action;
 use super::{Intent, Plan, Survey};
 use crate::model::artifact::{Arch, Artifact, Program, Release};
-use crate::model::boot::Source;
+use crate::model::boot::BootFile;
 use crate::model::{Cluster, Role};
 use crate::observed::{Facts, World};
 use crate::render::{self, Join};
 
 #[derive(Debug, PartialEq)]
-pub enum Supply<'a> {
+pub enum NeededDownload<'a> {
     Program(Release, Arch),
-    Os { profile: &'a str, source: &'a Source },
+    Os { profile: &'a str, source: &'a BootFile },
 }
 
-impl fmt::Display for Supply<'_> {
+impl fmt::Display for NeededDownload<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Program(release, _) => Artifact::Release(*release).fmt(f),
@@ -26,7 +26,7 @@ impl fmt::Display for Supply<'_> {
     }
 }
 
-pub fn of<'a>(cluster: &'a Cluster, world: &World, plan: &Plan) -> Vec<Supply<'a>> {
+pub fn of<'a>(cluster: &'a Cluster, world: &World, plan: &Plan) -> Vec<NeededDownload<'a>> {
     let arch = |name: &str| {
         let blank = || Some(cluster.boot.machine(name)?.1.arch);
         world.seen(name).map(|found| found.facts.arch).or_else(blank)
@@ -70,12 +70,13 @@ pub fn of<'a>(cluster: &'a Cluster, world: &World, plan: &Plan) -> Vec<Supply<'a
             }
         }
     }
-    let mut all = Vec::from_iter(programs.into_iter().map(|(it, arch)| Supply::Program(it, arch)));
+    let mut all =
+        Vec::from_iter(programs.into_iter().map(|(it, arch)| NeededDownload::Program(it, arch)));
     for (name, is_served) in profiles {
         let Some(profile) = cluster.boot.profiles.get(name) else { continue };
         let live = profile.kernel.iter().chain(&profile.initrds).chain(&profile.rootfs);
         let sources = profile.image.iter().chain(live.filter(|_| is_served));
-        all.extend(sources.map(|source| Supply::Os { profile: name, source }));
+        all.extend(sources.map(|source| NeededDownload::Os { profile: name, source }));
     }
     all
 }
@@ -83,6 +84,6 @@ pub fn of<'a>(cluster: &'a Cluster, world: &World, plan: &Plan) -> Vec<Supply<'a
 fn is_chart(cluster: &Cluster, name: &str) -> bool {
     let mut addons = cluster.site.addons.iter();
     addons.any(|it| {
-        it.name == name && matches!(it.source, crate::model::addons::Source::Chart { .. })
+        it.name == name && matches!(it.source, crate::model::addons::AddonSource::Chart { .. })
     })
 }

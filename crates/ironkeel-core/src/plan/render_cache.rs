@@ -16,10 +16,10 @@ use crate::render::spec::NodeSpec;
 use crate::render::{self, Configs, Join, Shared, objects};
 use crate::state::keyring::KeyringInfo;
 
-/// A render is used again only if all that it was made from is equal, so one memory can serve any
-/// sequence of plans.
+/// Rendered node specs, kept between rounds. One is used again only if all that it was made from is
+/// unchanged.
 #[derive(Clone, Default)]
-pub struct Memory {
+pub struct RenderCache {
     shared: Option<Inputs>,
     configs: Configs,
     nodes: BTreeMap<String, (Facts, Join, Arc<NodeSpec>)>,
@@ -29,7 +29,7 @@ pub struct Memory {
 /// An owned [`Shared`].
 type Inputs = (Cluster, Versions, Option<KeyringInfo>, Vec<Artifact>, Vec<IpAddr>);
 
-impl Memory {
+impl RenderCache {
     /// Forgets the nodes' specs, unless they were made from what `survey` shares among them.
     pub(super) fn refresh(&mut self, survey: &Survey) {
         let Shared { cluster, versions, keyring, images, etcd_servers, controllers: _ } =

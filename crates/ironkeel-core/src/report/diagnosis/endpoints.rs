@@ -8,7 +8,7 @@ use super::fold::{Faults, Part};
 use super::{Case, brief};
 use crate::base::text::list;
 use crate::finding::{Finding, Severity};
-use crate::model::site::Form;
+use crate::model::site::FileKind;
 use crate::model::unit::Unit;
 use crate::model::{Backend, Node, Role};
 use crate::observed::Observation;
@@ -31,7 +31,7 @@ const ENFORCERS: [&str; 9] = [
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Errand {
+pub enum EndpointKind {
     Etcd,
     Issuer,
     Proxy,
@@ -43,8 +43,8 @@ pub enum Errand {
 
 /// A server for one node to try.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
-    pub errand: Errand,
+pub struct EndpointProbe {
+    pub errand: EndpointKind,
     pub url: String,
     /// In PEM.
     pub roots: String,
@@ -59,7 +59,7 @@ pub struct Call {
 /// How far a call got.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stage {
+pub enum ProbeStage {
     Dns,
     Tcp,
     Tls,
@@ -69,7 +69,7 @@ pub enum Stage {
     Taken,
 }
 
-impl fmt::Display for Stage {
+impl fmt::Display for ProbeStage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Dns => "DNS fails",
@@ -83,11 +83,11 @@ impl fmt::Display for Stage {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Visit {
+pub struct ProbeResult {
     pub node: String,
-    pub errand: Errand,
+    pub errand: EndpointKind,
     pub url: String,
-    pub failure: Option<(Stage, String)>,
+    pub failure: Option<(ProbeStage, String)>,
 }
 
 /// Present if the cluster has a NetworkPolicy.
@@ -100,13 +100,13 @@ pub struct Policies {
 }
 
 /// Each with the node that makes it.
-pub fn calls(survey: &Survey) -> Vec<(String, Call)> {
+pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
     let (site, subjects, mut calls) = (&survey.cluster.site, brief::subjects(survey), Vec::new());
     let call = |errand, url: &String, roots: String, (node, found): (&Node, &Observation)| {
         let route = site
             .proxy
             .as_ref()
-            .filter(|_| errand != Errand::Etcd && errand != Errand::Proxy)
+            .filter(|_| errand != EndpointKind::Etcd && errand != EndpointKind::Proxy)
             .and_then(|proxy| {
                 proxy.route(
                     url,
@@ -114,31 +114,38 @@ pub fn calls(survey: &Survey) -> Vec<(String, Call)> {
                         survey.cluster,
                         node,
                         &found.facts.addresses,
-                        errand == Errand::Issuer,
+                        errand == EndpointKind::Issuer,
                     ),
                 )
             });
         let proxy = route.map(|(variable, url)| (variable.to_owned(), url.clone()));
-        Call { errand, url: url.clone(), roots, system_roots: true, proxy, must_be_empty: false }
+        EndpointProbe {
+            errand,
+            url: url.clone(),
+            roots,
+            system_roots: true,
+            proxy,
+            must_be_empty: false,
+        }
     };
-    let own = |path: &String| site.text(Form::Certificates, path).to_owned();
+    let own = |path: &String| site.text(FileKind::Certificates, path).to_owned();
     for host in subjects.iter().copied().filter(|(node, _)| node.is(Role::Controller)) {
         let mut add = |call| calls.push((host.0.name.clone(), call));
         for (etcd, url) in
             site.etcd.iter().flat_map(|etcd| etcd.endpoints.iter().map(move |url| (etcd, url)))
         {
             let must_be_empty = survey.record.is_none() && survey.cluster_id.is_none();
-            add(Call {
+            add(EndpointProbe {
                 system_roots: false,
                 must_be_empty,
-                ..call(Errand::Etcd, url, own(&etcd.ca), host)
+                ..call(EndpointKind::Etcd, url, own(&etcd.ca), host)
             });
         }
         if let Some(oidc) = &site.oidc {
             let roots = oidc.ca.as_ref().map_or(site.trust(None), own);
-            add(Call {
+            add(EndpointProbe {
                 system_roots: oidc.ca.is_none(),
-                ..call(Errand::Issuer, &oidc.issuer, roots, host)
+                ..call(EndpointKind::Issuer, &oidc.issuer, roots, host)
             });
         }
     }
@@ -149,7 +156,10 @@ pub fn calls(survey: &Survey) -> Vec<(String, Call)> {
             .iter()
             .any(|it| it.goes_to(host.0) && it.path.starts_with(crate::model::layout::UNITS));
         if let Some(socket) = site.runtime_socket.as_ref().filter(|_| !may_come) {
-            calls.push((host.0.name.clone(), call(Errand::Runtime, socket, String::new(), host)));
+            calls.push((
+                host.0.name.clone(),
+                call(EndpointKind::Runtime, socket, String::new(), host),
+            ));
         }
     }
     let mut pullers =
@@ -160,12 +170,12 @@ pub fn calls(survey: &Survey) -> Vec<(String, Call)> {
         let mut add = |call| calls.push((host.0.name.clone(), call));
         site.proxy
             .iter()
-            .for_each(|proxy| add(call(Errand::Proxy, &proxy.https, String::new(), host)));
+            .for_each(|proxy| add(call(EndpointKind::Proxy, &proxy.https, String::new(), host)));
         for registry in &site.registries {
             // With mirrors, the registry itself may well be out of reach.
             for url in registry.sources().iter().take(registry.mirrors.len().max(1)) {
                 add(call(
-                    Errand::Registry(registry.host.clone()),
+                    EndpointKind::Registry(registry.host.clone()),
                     url,
                     site.trust(registry.ca.as_ref()),
                     host,
@@ -176,60 +186,63 @@ pub fn calls(survey: &Survey) -> Vec<(String, Call)> {
     calls
 }
 
-fn fix(errand: &Errand, stage: Stage) -> String {
+fn fix(errand: &EndpointKind, stage: ProbeStage) -> String {
     let (address, trust, login) = match errand {
-        Errand::Etcd => {
+        EndpointKind::Etcd => {
             ("`etcd.external.endpoints`", "`etcd.external.ca`", "`etcd.external.cert` and its key")
         }
-        Errand::Runtime => return "start it, or correct `runtime.socket`".to_owned(),
-        Errand::Issuer => ("`oidc.issuer`", "`oidc.ca`", "`proxy.username` and its password"),
-        Errand::Proxy => ("`proxy`", "`trustedCAs`", "`proxy.username` and its password"),
-        Errand::Registry(_) => (
+        EndpointKind::Runtime => return "start it, or correct `runtime.socket`".to_owned(),
+        EndpointKind::Issuer => ("`oidc.issuer`", "`oidc.ca`", "`proxy.username` and its password"),
+        EndpointKind::Proxy => ("`proxy`", "`trustedCAs`", "`proxy.username` and its password"),
+        EndpointKind::Registry(_) => (
             "its entry in `registries`",
             "its `ca`, or `trustedCAs`",
             "the name and password that the cause speaks of",
         ),
     };
     match stage {
-        Stage::Dns => format!("correct the name in {address}, or the node's name servers"),
-        Stage::Tcp => format!("check that it runs, the port in {address}, and the firewalls on the way"),
-        Stage::Tls => format!("correct {trust}, or the names and dates in the server's certificate"),
-        Stage::Authentication => format!("correct {login}, or what the server accepts"),
-        Stage::Answer => format!("check {address}, and the server's own log"),
-        Stage::Taken => "use an empty etcd; for the cluster that it holds, `ironkeel restore` brings back the keys".to_owned(),
+        ProbeStage::Dns => format!("correct the name in {address}, or the node's name servers"),
+        ProbeStage::Tcp => format!("check that it runs, the port in {address}, and the firewalls on the way"),
+        ProbeStage::Tls => format!("correct {trust}, or the names and dates in the server's certificate"),
+        ProbeStage::Authentication => format!("correct {login}, or what the server accepts"),
+        ProbeStage::Answer => format!("check {address}, and the server's own log"),
+        ProbeStage::Taken => "use an empty etcd; for the cluster that it holds, `ironkeel restore` brings back the keys".to_owned(),
     }
 }
 
 /// Only etcd and a runtime can make an error of it: the cluster must be mendable while the others are down.
 pub(super) fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     let visits = &case.evidence.visits;
-    let stage_of = |visit: &Visit| visit.failure.as_ref().map(|(stage, _)| *stage);
+    let stage_of = |visit: &ProbeResult| visit.failure.as_ref().map(|(stage, _)| *stage);
     for (index, visit) in visits.iter().enumerate() {
         let Some((stage, why)) = &visit.failure else { continue };
-        let is_alike = |other: &&Visit| other.url == visit.url && stage_of(other) == Some(*stage);
+        let is_alike =
+            |other: &&ProbeResult| other.url == visit.url && stage_of(other) == Some(*stage);
         if visits[..index].iter().any(|other| is_alike(&other)) {
             continue;
         }
         let nodes = Vec::from_iter(visits.iter().filter(is_alike).map(|other| other.node.as_str()));
         let (id, what) = match (&visit.errand, stage) {
-            (Errand::Etcd, Stage::Dns) => ("external-etcd-dns", "etcd"),
-            (Errand::Etcd, Stage::Tcp) => ("external-etcd-tcp", "etcd"),
-            (Errand::Etcd, Stage::Tls) => ("external-etcd-tls", "etcd"),
-            (Errand::Etcd, Stage::Authentication) => ("external-etcd-authentication", "etcd"),
-            (Errand::Etcd, Stage::Answer) => ("external-etcd-unhealthy", "etcd"),
-            (Errand::Etcd, Stage::Taken) => ("external-etcd-taken", "etcd"),
-            (Errand::Issuer, _) => ("issuer-unusable", "the identity provider"),
-            (Errand::Runtime, _) => ("runtime-unusable", "the container runtime"),
-            (Errand::Proxy, _) => ("proxy-unusable", "the proxy"),
-            (Errand::Registry(_), _) => ("registry-unusable", "the registry"),
+            (EndpointKind::Etcd, ProbeStage::Dns) => ("external-etcd-dns", "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Tcp) => ("external-etcd-tcp", "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Tls) => ("external-etcd-tls", "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Authentication) => {
+                ("external-etcd-authentication", "etcd")
+            }
+            (EndpointKind::Etcd, ProbeStage::Answer) => ("external-etcd-unhealthy", "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Taken) => ("external-etcd-taken", "etcd"),
+            (EndpointKind::Issuer, _) => ("issuer-unusable", "the identity provider"),
+            (EndpointKind::Runtime, _) => ("runtime-unusable", "the container runtime"),
+            (EndpointKind::Proxy, _) => ("proxy-unusable", "the proxy"),
+            (EndpointKind::Registry(_), _) => ("registry-unusable", "the registry"),
         };
         let has_etcd = |node: &&str| {
-            visits
-                .iter()
-                .any(|it| it.errand == Errand::Etcd && it.node == *node && it.failure.is_none())
+            visits.iter().any(|it| {
+                it.errand == EndpointKind::Etcd && it.node == *node && it.failure.is_none()
+            })
         };
-        let is_fatal = visit.errand == Errand::Etcd && !nodes.iter().all(has_etcd);
-        let is_runtime = visit.errand == Errand::Runtime;
+        let is_fatal = visit.errand == EndpointKind::Etcd && !nodes.iter().all(has_etcd);
+        let is_runtime = visit.errand == EndpointKind::Runtime;
         let how = if is_runtime { String::new() } else { format!(": {stage}") };
         let finding =
             Finding::error(id, format!("{} cannot use {what} at {}{how}", list(&nodes), visit.url));
@@ -240,9 +253,9 @@ pub(super) fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         });
         fault
             .breaks(is_fatal.then_some(Part::Quorum))
-            .breaks((visit.errand == Errand::Proxy).then_some(Part::Proxy));
+            .breaks((visit.errand == EndpointKind::Proxy).then_some(Part::Proxy));
         fault
-            .follows((visit.errand != Errand::Etcd && !is_runtime).then_some(Part::Proxy))
+            .follows((visit.errand != EndpointKind::Etcd && !is_runtime).then_some(Part::Proxy))
             .others
             .extend(nodes);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow};
 use ironkeel_core::base::json::items;
 use ironkeel_core::plan::addons::loss::Impact;
-use ironkeel_core::plan::addons::{FORMAT, Id, Inventory, MARK};
+use ironkeel_core::plan::addons::{FORMAT, Inventory, MARK, ObjectId};
 use ironkeel_core::state::stored::read_versioned;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -16,13 +16,13 @@ use crate::clients::kube::Api;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const KEY: &str = "inventory.json";
 
-pub struct Cluster {
+pub struct ObjectClient {
     pub api: Api,
     /// What the API serves, by the path of each version.
     served: Mutex<BTreeMap<String, Value>>,
 }
 
-impl Cluster {
+impl ObjectClient {
     pub fn new() -> Result<Self> {
         Ok(Self { api: Api::local()?, served: Mutex::default() })
     }
@@ -33,7 +33,7 @@ impl Cluster {
     }
 
     /// The id without a namespace if its kind has none, and its path. `None` for an unknown kind.
-    pub async fn resolve(&self, id: &Id) -> Result<Option<(Id, String)>> {
+    pub async fn resolve(&self, id: &ObjectId) -> Result<Option<(ObjectId, String)>> {
         let root = Self::root(&id.api_version);
         let mut served = self.served.lock().await;
         if !served.contains_key(&root) {
@@ -49,7 +49,7 @@ impl Cluster {
             let scope =
                 namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
             Some((
-                Id { namespace, ..id.clone() },
+                ObjectId { namespace, ..id.clone() },
                 format!("{root}{scope}/{}/{}", plural(resource)?, id.name),
             ))
         }))
@@ -61,7 +61,7 @@ impl Cluster {
     }
 
     /// Null if there is none.
-    pub async fn get(&self, id: &Id) -> Result<Value> {
+    pub async fn get(&self, id: &ObjectId) -> Result<Value> {
         match self.resolve(id).await? {
             Some((_, path)) => self.api.get(&path).await,
             None => Ok(Value::Null),
@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     /// Its deletion, unless it is gone or going already.
-    pub async fn deletion(&self, id: &Id) -> Result<Option<Impact>> {
+    pub async fn deletion(&self, id: &ObjectId) -> Result<Option<Impact>> {
         let Some((id, path)) = self.resolve(id).await? else { return Ok(None) };
         let live = self.api.get(&path).await?;
         let is_there = !live.is_null() && live["metadata"]["deletionTimestamp"].is_null();
@@ -77,7 +77,7 @@ impl Cluster {
     }
 
     /// Only if Ironkeel made it for the add-on `name`.
-    pub async fn delete_own(&self, id: &Id, name: &str) -> Result<()> {
+    pub async fn delete_own(&self, id: &ObjectId, name: &str) -> Result<()> {
         let Some((_, path)) = self.resolve(id).await? else { return Ok(()) };
         let meta = &self.api.get(&path).await?["metadata"];
         if meta["annotations"][MARK] == name {

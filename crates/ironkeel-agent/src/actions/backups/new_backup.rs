@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ironkeel_core::state::backup::{self, FORMAT, Kind, Manifest};
+use ironkeel_core::state::backup::{self, ArchiveManifest, BackupKind, FORMAT};
 use ironkeel_wire::archive::{Contents, Packer, check_pairs, try_keys};
 
 use crate::clients::etcd::key_counts::Store;
@@ -17,12 +17,12 @@ pub async fn source() -> Result<Etcd> {
 }
 
 /// A backup whose keys have been tried, and whose snapshot is open.
-pub struct Taking {
+pub struct NewBackup {
     pub contents: Contents,
     reader: snapshot::Reader,
 }
 
-impl Taking {
+impl NewBackup {
     pub async fn begin(etcd: &Etcd, config: String) -> Result<Self> {
         let (record, keyring) = (state::require_record()?, state::require_keyring()?);
         let samples = Store::Member(etcd).secrets().await?.samples;
@@ -30,7 +30,7 @@ impl Taking {
             .and_then(|()| try_keys(&keyring, &samples))
             .context("this controller's keys are damaged")?;
         let reader = snapshot::Reader::live(etcd).await?;
-        let manifest = Manifest {
+        let manifest = ArchiveManifest {
             format: FORMAT,
             cluster: record.name.clone(),
             cluster_id: record.cluster_id.clone(),
@@ -42,8 +42,8 @@ impl Taking {
         Ok(Self { contents: Contents { manifest, config, record, keyring }, reader })
     }
 
-    pub fn name(&self, kind: Kind) -> String {
-        let Manifest { cluster, cluster_id, taken, node, .. } = &self.contents.manifest;
+    pub fn name(&self, kind: BackupKind) -> String {
+        let ArchiveManifest { cluster, cluster_id, taken, node, .. } = &self.contents.manifest;
         backup::name(&backup::name_start(cluster, cluster_id), *taken, node, kind)
     }
 

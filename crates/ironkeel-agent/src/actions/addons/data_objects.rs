@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ironkeel_core::base::json::items;
-use ironkeel_core::plan::addons::Id;
-use ironkeel_core::plan::addons::loss::{self, Impact, Loss, Stake};
+use ironkeel_core::plan::addons::ObjectId;
+use ironkeel_core::plan::addons::loss::{self, DataObject, Impact, Loss};
 use serde_json::Value;
 
-use super::{AT_ONCE, Cluster};
+use super::{AT_ONCE, ObjectClient};
 
 const DEFINITIONS: [&str; 3] =
     ["apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"];
@@ -23,7 +23,7 @@ const BUILT_IN: [[&str; 3]; 3] = [
 /// A version, a kind and its plural.
 type Kind = [String; 3];
 
-pub async fn losses(cluster: &Cluster, impacts: &[Impact]) -> Vec<Loss> {
+pub async fn losses(cluster: &ObjectClient, impacts: &[Impact]) -> Vec<Loss> {
     let reaching = Vec::from_iter(impacts.iter().filter(|impact| impact.reaches_others()));
     // An object in a namespace owns nothing outside it.
     let namespaces = reaching.iter().map(|impact| impact.id.namespace.clone()).collect();
@@ -31,16 +31,16 @@ pub async fn losses(cluster: &Cluster, impacts: &[Impact]) -> Vec<Loss> {
     loss::of(impacts, &stakes.map_err(|error| format!("{error:#}")))
 }
 
-fn stake([api_version, kind, _]: &Kind, object: &Value) -> Option<Stake> {
+fn stake([api_version, kind, _]: &Kind, object: &Value) -> Option<DataObject> {
     let metadata = &object["metadata"];
-    let id = Id {
+    let id = ObjectId {
         api_version: api_version.clone(),
         kind: kind.clone(),
         namespace: metadata["namespace"].as_str().map(str::to_owned),
         name: metadata["name"].as_str()?.to_owned(),
     };
     let counts = id.is_precious() || loss::finalizers(metadata).next().is_some();
-    (counts && metadata["deletionTimestamp"].is_null()).then(|| Stake {
+    (counts && metadata["deletionTimestamp"].is_null()).then(|| DataObject {
         id,
         metadata: metadata.clone(),
         owners: BTreeSet::new(),
@@ -60,17 +60,20 @@ fn defined_kind(definition: &Value) -> Option<Kind> {
 }
 
 async fn list<T>(
-    cluster: &Cluster,
+    cluster: &ObjectClient,
     kind: &Kind,
     read: impl Fn(&Value) -> Option<T>,
 ) -> Result<Vec<T>> {
     let [api_version, _, plural] = kind;
-    let query = format!("{}/{plural}?", Cluster::root(api_version));
+    let query = format!("{}/{plural}?", ObjectClient::root(api_version));
     cluster.api.list(&query, read).await.with_context(|| format!("cannot list {plural}"))
 }
 
 /// In these namespaces, or else in the whole cluster.
-async fn all(cluster: &Cluster, namespaces: Option<BTreeSet<String>>) -> Result<Vec<Stake>> {
+async fn all(
+    cluster: &ObjectClient,
+    namespaces: Option<BTreeSet<String>>,
+) -> Result<Vec<DataObject>> {
     let own = DEFINITIONS.map(str::to_owned);
     let (definitions, custom): (Vec<_>, Vec<_>) =
         list(cluster, &own, |it| Some((stake(&own, it), defined_kind(it))))
@@ -80,7 +83,7 @@ async fn all(cluster: &Cluster, namespaces: Option<BTreeSet<String>>) -> Result<
     let kinds = BUILT_IN.map(|kind| kind.map(str::to_owned)).into_iter();
     let kinds = Vec::from_iter(kinds.chain(custom.into_iter().flatten()));
     let of_kind = |kind: Kind| async move { list(cluster, &kind, |it| stake(&kind, it)).await };
-    let mut stakes: Vec<Stake> =
+    let mut stakes: Vec<DataObject> =
         stream::iter(kinds).map(of_kind).buffered(AT_ONCE).try_concat().await?;
     stakes.extend(definitions.into_iter().flatten());
     if let Some(namespaces) = namespaces {
@@ -95,7 +98,7 @@ async fn all(cluster: &Cluster, namespaces: Option<BTreeSet<String>>) -> Result<
 
 /// Follows owner references upwards. `known` keeps the metadata of each owner by its uid.
 async fn owners(
-    cluster: &Cluster,
+    cluster: &ObjectClient,
     metadata: &Value,
     known: &mut BTreeMap<String, Value>,
 ) -> Result<BTreeSet<String>> {
@@ -107,7 +110,7 @@ async fn owners(
                 continue;
             }
             if let Entry::Vacant(place) = known.entry(text("uid")) {
-                let id = Id {
+                let id = ObjectId {
                     api_version: text("apiVersion"),
                     kind: text("kind"),
                     namespace: dependent["namespace"].as_str().map(str::to_owned),

@@ -9,17 +9,17 @@ use ironkeel_core::finding::Finding;
 use ironkeel_core::model::artifact::{Arch, Artifact, Packing, Release};
 use ironkeel_core::model::layout::port;
 use ironkeel_core::observed::World;
-use ironkeel_core::run::spread::{Receipt, Source, Spread};
+use ironkeel_core::run::spread::{Delivered, Source, Spread};
 use ironkeel_wire::protocol::Request;
 use ironkeel_wire::system::held;
 use ironkeel_wire::unpack::{self, Manifest};
 use tokio::sync::{Notify, OnceCell};
 
 use super::fleet::Fleet;
-use crate::files::{self, Local};
+use crate::files::{self, LocalFile};
 
 #[derive(Default)]
-pub struct Courier {
+pub struct ArtifactDelivery {
     spread: Mutex<Spread>,
     ended: Notify,
     /// By the download's digest.
@@ -28,7 +28,7 @@ pub struct Courier {
 
 /// Ends when it is dropped, also by a run that winds down.
 struct Claim<'a> {
-    courier: &'a Courier,
+    delivery: &'a ArtifactDelivery,
     parcel: &'a str,
     node: &'a str,
     source: Source,
@@ -37,23 +37,23 @@ struct Claim<'a> {
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        held(&self.courier.spread).end(self.parcel, self.node, &self.source, self.arrived);
-        self.courier.ended.notify_waiters();
+        held(&self.delivery.spread).end(self.parcel, self.node, &self.source, self.arrived);
+        self.delivery.ended.notify_waiters();
     }
 }
 
-impl Courier {
+impl ArtifactDelivery {
     async fn claim<'a>(&'a self, parcel: &'a str, node: &'a str) -> Claim<'a> {
         loop {
             let ended = self.ended.notified();
             if let Some(source) = held(&self.spread).claim(parcel, node) {
-                return Claim { courier: self, parcel, node, source, arrived: false };
+                return Claim { delivery: self, parcel, node, source, arrived: false };
             }
             ended.await;
         }
     }
 
-    async fn manifest(&self, artifact: &Artifact, local: &Local) -> Result<Manifest> {
+    async fn manifest(&self, artifact: &Artifact, local: &LocalFile) -> Result<Manifest> {
         let slot = held(&self.manifests).entry(local.digest.clone()).or_default().clone();
         let (local, packing) = (local.clone(), artifact.packing());
         let read = move || remembered(&local, packing);
@@ -62,7 +62,7 @@ impl Courier {
 }
 
 /// Unpacking is the costly part, and its result follows from the digest, so it is done once for good.
-fn remembered(local: &Local, packing: Packing) -> Result<Manifest> {
+fn remembered(local: &LocalFile, packing: Packing) -> Result<Manifest> {
     let folder = files::cache().ok().filter(|_| matches!(packing, Packing::Archive(_)));
     let path = folder.map(|cache| cache.join("manifests-1").join(&local.digest));
     let kept = path.as_ref().and_then(|path| serde_json::from_slice(&fs::read(path).ok()?).ok());
@@ -85,13 +85,13 @@ pub async fn deliver(
     artifact: &Artifact,
     arch: Arch,
     turn: impl Future,
-) -> Result<Receipt> {
+) -> Result<Delivered> {
     let local = fleet.downloads.artifact(artifact, arch).await?;
     turn.await;
-    let (parcel, mut receipt) = (format!("{} {arch}", artifact.dir()), Receipt::default());
+    let (parcel, mut receipt) = (format!("{} {arch}", artifact.dir()), Delivered::default());
     // After a failure between nodes the next claim is on this machine, so this ends.
     loop {
-        let mut claim = fleet.courier.claim(&parcel, node).await;
+        let mut claim = fleet.delivery.claim(&parcel, node).await;
         match &claim.source {
             Source::Operator => {
                 let digest = local.digest.clone();
@@ -117,13 +117,13 @@ async fn pass_on(
     holder: &str,
     node: &str,
     artifact: &Artifact,
-    local: &Local,
+    local: &LocalFile,
 ) -> Result<()> {
     let cluster = &fleet.project.cluster;
     ensure!(cluster.api.port != port::SHARING, "`api.port` takes that port");
     let address = cluster.node(holder).context("it is not in the file")?.address;
     let from = fleet.link(holder)?.call(Request::Share((address, port::SHARING).into())).await?;
-    let manifest = fleet.courier.manifest(artifact, local).await?;
+    let manifest = fleet.delivery.manifest(artifact, local).await?;
     fleet.link(node)?.call(Request::Fetch { artifact: artifact.clone(), manifest, from }).await
 }
 
