@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::types::{Secret, sections};
 use crate::model::Role;
 use crate::model::artifact::Arch;
-use crate::model::site::SecurityLevel;
+use crate::model::security::SecurityLevel;
 
 sections! {
     pub struct Addon {

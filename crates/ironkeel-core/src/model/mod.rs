@@ -6,14 +6,16 @@ pub mod backup;
 pub mod boot;
 pub mod cert;
 pub mod checksums;
+pub mod hosts;
 pub mod kubelet;
 pub mod layout;
 mod network;
 mod node;
 pub mod outbound;
 pub mod reboots;
-pub mod site;
+pub mod security;
 pub mod unit;
+pub mod user_files;
 pub mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,14 +23,20 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::version::Pins;
+use crate::base::version::{Pins, Version};
 use crate::finding::Finding;
+use addons::Addon;
 use boot::Boot;
 use cert::{ADMIN_GROUP, Authority, San};
+use hosts::{ExternalEtcd, HostSetup};
+pub use network::Dns;
+use outbound::{Bundle, Outbound};
+use security::Security;
+use unit::Unit;
+use user_files::UserFiles;
+
 pub use network::{Backend, FamilyRanges, Network};
 pub use node::{LabelsAndTaints, Node, Role, Ssh, Taint};
-use site::Site;
-use unit::Unit;
 
 /// The cluster that `cluster.yaml` describes, validated and with every default filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +56,9 @@ pub struct Cluster {
     pub extra_args: BTreeMap<Unit, Args>,
     /// Laid over the rendered KubeletConfiguration.
     pub kubelet_config: serde_json::Map<String, serde_json::Value>,
+    /// By node, laid over the cluster's.
+    pub kubelet_configs: BTreeMap<String, kubelet::Fields>,
+    pub feature_gates: BTreeMap<String, bool>,
     pub mirror: Option<Mirror>,
     /// The path of the user's list of checksums, as written.
     pub checksums: Option<String>,
@@ -61,7 +72,15 @@ pub struct Cluster {
     /// Present if reboots are automatic.
     pub reboots: Option<reboots::RebootSettings>,
     pub boot: Boot,
-    pub site: Site,
+    pub addons: Vec<Addon>,
+    pub helm: Version,
+    pub bundle: Bundle,
+    pub external_etcd: Option<ExternalEtcd>,
+    pub security: Security,
+    pub outbound: Outbound,
+    pub dns: Dns,
+    pub hosts: HostSetup,
+    pub user_files: UserFiles,
     /// In name order, so that the order in the file changes nothing.
     pub nodes: Vec<Node>,
 }

@@ -1,7 +1,8 @@
 //! The cluster's address ranges and its pod network.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
@@ -83,4 +84,12 @@ impl Network {
             IpAddr::V6(base) => IpAddr::V6((base.to_bits() + u128::from(offset)).into()),
         }
     }
+}
+
+/// CoreDNS's settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dns {
+    pub forwarders: Vec<SocketAddr>,
+    pub stub_zones: BTreeMap<String, Vec<SocketAddr>>,
+    pub image: Option<String>,
 }

@@ -1,10 +1,12 @@
 //! The ways out of the cluster: a proxy with its exceptions, and registries.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+use super::artifact::Arch;
 use super::boot::Login;
 use super::{Cluster, Node};
 use crate::base::secret::Secret;
@@ -180,6 +182,21 @@ impl fmt::Display for ImageReference {
         let mark = if self.digest.is_some() { '@' } else { ':' };
         write!(f, "{}/{}{mark}{}", self.host, self.repository, self.version())
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bundle {
+    pub images: Vec<ImageReference>,
+    pub architectures: BTreeSet<Arch>,
+}
+
+/// How nodes reach what is outside the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outbound {
+    pub proxy: Option<Proxy>,
+    pub registries: Vec<Registry>,
+    /// Paths of PEM files, as written.
+    pub trusted_cas: Vec<String>,
 }
 
 #[test]

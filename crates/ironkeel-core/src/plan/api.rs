@@ -164,7 +164,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
                 Some(LogSource::Unit(Unit::Kubelet));
         }
     }
-    if !unready.is_empty() && survey.cluster.site.addons.is_empty() {
+    if !unready.is_empty() && survey.cluster.addons.is_empty() {
         plan.findings.push(
             Finding::warning(
                 "no-pod-network",

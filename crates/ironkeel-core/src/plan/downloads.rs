@@ -45,7 +45,7 @@ pub fn of<'a>(cluster: &'a Cluster, world: &World, plan: &Plan) -> Vec<NeededDow
                 installed.insert(name);
             }
             Action::ApplyAddon(addon) if is_chart(cluster, addon) => {
-                let helm = Release { program: Program::Helm, version: cluster.site.helm };
+                let helm = Release { program: Program::Helm, version: cluster.helm };
                 let has_it =
                     |name| world.seen(name).is_some_and(|it| it.has(&Artifact::Release(helm)));
                 let lacking =
@@ -82,7 +82,7 @@ pub fn of<'a>(cluster: &'a Cluster, world: &World, plan: &Plan) -> Vec<NeededDow
 }
 
 fn is_chart(cluster: &Cluster, name: &str) -> bool {
-    let mut addons = cluster.site.addons.iter();
+    let mut addons = cluster.addons.iter();
     addons.any(|it| {
         it.name == name && matches!(it.source, crate::model::addons::AddonSource::Chart { .. })
     })

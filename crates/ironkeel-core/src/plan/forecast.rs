@@ -71,7 +71,7 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
     };
     let then = survey.actual.nodes.iter().filter(at_end).count();
     let mut lines = Vec::from_iter(match survey.settled() {
-        _ if survey.cluster.site.etcd.is_some() => None,
+        _ if survey.cluster.external_etcd.is_some() => None,
         None => Some(format!("etcd will have {}.", size(then))),
         Some(_) if now == then => Some(format!("etcd has {}.", size(now))),
         Some(_) => Some(format!("etcd goes from {}, to {}.", size(now), size(then))),

@@ -9,8 +9,8 @@ use crate::base::yaml;
 use crate::model::artifact::{Artifact, Program};
 use crate::model::cert::{self, Authority, Leaf};
 use crate::model::layout::{self, port};
-use crate::model::site::FileKind;
 use crate::model::unit::Unit;
+use crate::model::user_files::FileKind;
 use crate::model::{Role, https};
 
 pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
@@ -72,7 +72,7 @@ pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
         .file_flag(
             "audit-policy-file",
-            File::text(layout::AUDIT_POLICY, policies::audit_policy(&cluster.site)),
+            File::text(layout::AUDIT_POLICY, policies::audit_policy(cluster)),
         )
         .flag("audit-log-path", format!("{}/audit.log", layout::AUDIT_LOGS))
         .flag("audit-log-maxage", 30)
@@ -91,7 +91,7 @@ pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         ]);
     let service =
         outbound::fit(gated(store(service, context), context), Unit::KubeApiserver, context);
-    let service = match policies::admission(&cluster.site) {
+    let service = match policies::admission(cluster) {
         Some(text) => service
             .file_flag("admission-control-config-file", File::text(layout::ADMISSION_CONFIG, text)),
         None => service,
@@ -111,8 +111,8 @@ pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
 }
 
 fn store(service: Service, context: &RenderContext) -> Service {
-    let site = &context.cluster.site;
-    let Some(external) = &site.etcd else {
+    let cluster = context.cluster;
+    let Some(external) = &cluster.external_etcd else {
         return service
             .flag("etcd-servers", etcd_servers(context))
             .shared_flag("etcd-cafile", layout::ETCD_TRUST)
@@ -124,7 +124,7 @@ fn store(service: Service, context: &RenderContext) -> Service {
             "etcd-cafile",
             File::text(
                 layout::EXTERNAL_ETCD_TRUST,
-                site.text(FileKind::Certificates, &external.ca),
+                cluster.user_files.text(FileKind::Certificates, &external.ca),
             ),
         )
         .file_flag(
@@ -136,7 +136,7 @@ fn store(service: Service, context: &RenderContext) -> Service {
 
 pub fn gated(service: Service, context: &RenderContext) -> Service {
     let gates = Vec::from_iter(
-        context.cluster.site.feature_gates.iter().map(|(name, on)| format!("{name}={on}")),
+        context.cluster.feature_gates.iter().map(|(name, on)| format!("{name}={on}")),
     );
     if gates.is_empty() { service } else { service.flag("feature-gates", gates.join(",")) }
 }

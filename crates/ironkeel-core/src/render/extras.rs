@@ -5,8 +5,8 @@ use super::spec::{Content, File};
 use super::systemd::{HEADER, Service};
 use crate::model::cert::Leaf;
 use crate::model::layout::{self, port};
-use crate::model::site::FileKind;
 use crate::model::unit::Unit;
+use crate::model::user_files::FileKind;
 use crate::model::{Cluster, Node, Role};
 
 const DATA: [(Unit, &str); 3] = [
@@ -16,17 +16,18 @@ const DATA: [(Unit, &str); 3] = [
 ];
 
 pub(super) fn files(context: &RenderContext) -> Vec<File> {
-    let site = &context.cluster.site;
-    let own = site.extras.iter().filter(|extra| extra.goes_to(context.node)).map(|extra| {
-        let content = if extra.mode & 0o004 == 0 { Content::Private } else { Content::Text };
-        let text = site.text(FileKind::Text, &extra.source).to_owned();
-        File {
-            path: extra.path.clone(),
-            owner: extra.owner.clone(),
-            mode: extra.mode,
-            content: content(text),
-        }
-    });
+    let cluster = context.cluster;
+    let own =
+        cluster.hosts.extras.iter().filter(|extra| extra.goes_to(context.node)).map(|extra| {
+            let content = if extra.mode & 0o004 == 0 { Content::Private } else { Content::Text };
+            let text = cluster.user_files.text(FileKind::Text, &extra.source).to_owned();
+            File {
+                path: extra.path.clone(),
+                owner: extra.owner.clone(),
+                mode: extra.mode,
+                content: content(text),
+            }
+        });
     data_mounts(context.cluster, context.node)
         .into_iter()
         .chain(own)
@@ -37,7 +38,7 @@ pub(super) fn files(context: &RenderContext) -> Vec<File> {
 /// Each folder is mounted at the usual path, on which storage drivers and audit tools count.
 pub fn data_mounts(cluster: &Cluster, node: &Node) -> Vec<File> {
     let mount = |(unit, usual): (Unit, &str)| {
-        let folder = cluster.site.data_folders.get(usual).filter(|_| node.runs(unit))?;
+        let folder = cluster.hosts.data_folders.get(usual).filter(|_| node.runs(unit))?;
         let text = format!(
             "{HEADER}\n[Unit]\nRequiresMountsFor={folder}\n\n[Mount]\nWhat={folder}\nWhere={usual}\nType=none\nOptions=bind\n\n\
              [Install]\nWantedBy=multi-user.target\n"
@@ -49,10 +50,10 @@ pub fn data_mounts(cluster: &Cluster, node: &Node) -> Vec<File> {
 
 /// Ties a unit to its data's mount, and to the user's files that its flags name.
 pub(super) fn fit(mut service: Service, unit: Unit, context: &RenderContext) -> Service {
-    let (site, flags) = (&context.cluster.site, context.cluster.extra_args.get(&unit));
+    let (cluster, flags) = (context.cluster, context.cluster.extra_args.get(&unit));
     for (_, usual) in DATA
         .iter()
-        .filter(|(owner, usual)| *owner == unit && site.data_folders.contains_key(*usual))
+        .filter(|(owner, usual)| *owner == unit && cluster.hosts.data_folders.contains_key(*usual))
     {
         service = service
             .in_unit(format!("RequiresMountsFor={usual}"))
@@ -61,8 +62,11 @@ pub(super) fn fit(mut service: Service, unit: Unit, context: &RenderContext) -> 
     let is_named = |path: &String| {
         flags.iter().any(|flags| flags.values().any(|values| values.contains(path)))
     };
-    let named =
-        site.extras.iter().filter(|extra| extra.goes_to(context.node) && is_named(&extra.path));
+    let named = cluster
+        .hosts
+        .extras
+        .iter()
+        .filter(|extra| extra.goes_to(context.node) && is_named(&extra.path));
     named.fold(service, |service, extra| service.reads(&extra.path))
 }
 
@@ -80,7 +84,7 @@ fn profile(context: &RenderContext) -> Option<File> {
             ("ETCDCTL_KEY", key),
         ]);
     };
-    match &context.cluster.site.etcd {
+    match &context.cluster.external_etcd {
         _ if node.is(Role::Etcd) => {
             let local = format!("https://127.0.0.1:{}", port::ETCD_CLIENT);
             etcd(

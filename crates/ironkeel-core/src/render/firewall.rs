@@ -31,7 +31,7 @@ pub fn removal() -> String {
 }
 
 pub(super) fn file(cluster: &Cluster, node: &Node) -> Option<File> {
-    let firewall = cluster.site.firewall.as_ref()?;
+    let firewall = cluster.security.firewall.as_ref()?;
     let family = |ipv6: bool| if ipv6 { "ip6" } else { "ip" };
     let accept = |range: &IpNet| format!("{} saddr {range} accept", family(range.addr().is_ipv6()));
     let drop = |ports: &[u16]| {

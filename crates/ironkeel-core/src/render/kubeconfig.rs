@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::spec::File;
 use crate::base::yaml;
 use crate::model::cert::Leaf;
-use crate::model::site::Oidc;
+use crate::model::security::Oidc;
 use crate::model::{https, layout};
 
 /// For a program that reaches the API at `port` on loopback.

@@ -58,7 +58,7 @@ pub fn kubelet(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Confi
     let traits = Traits {
         resolver_file: context.facts.resolver_file.clone(),
         taint: role_taint(context.node),
-        singled_out: context.cluster.site.kubelet_configs.contains_key(name).then(|| name.clone()),
+        singled_out: context.cluster.kubelet_configs.contains_key(name).then(|| name.clone()),
         safeguards: safeguards.taken,
     };
     let (config, delay) = configs.kubelet.entry(traits).or_insert_with_key(|traits| {
@@ -78,7 +78,7 @@ pub fn kubelet(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Confi
         .flag("node-ip", addresses.join(","))
         .reads(layout::CLUSTER_TRUST)
         .after(&Unit::Containerd.service());
-    if context.cluster.site.registries.iter().any(|registry| registry.login.is_some()) {
+    if context.cluster.outbound.registries.iter().any(|registry| registry.login.is_some()) {
         service.file(context.secret(layout::REGISTRY_LOGINS, Unit::Kubelet))
     } else {
         service
@@ -86,7 +86,7 @@ pub fn kubelet(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Confi
 }
 
 fn config(cluster: &Cluster, traits: &Traits) -> Fields {
-    let (network, site) = (&cluster.network, &cluster.site);
+    let network = &cluster.network;
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -102,7 +102,7 @@ fn config(cluster: &Cluster, traits: &Traits) -> Fields {
         "rotateCertificates": false,
         "readOnlyPort": 0,
         "cgroupDriver": "systemd",
-        "containerRuntimeEndpoint": format!("unix://{}", site.runtime_socket.as_deref().unwrap_or(layout::CONTAINERD_SOCKET)),
+        "containerRuntimeEndpoint": format!("unix://{}", cluster.hosts.runtime_socket.as_deref().unwrap_or(layout::CONTAINERD_SOCKET)),
         "clusterDNS": [network.dns_address()],
         "clusterDomain": network.dns_domain,
         "resolvConf": traits.resolver_file.as_deref().unwrap_or_default(),
@@ -115,8 +115,8 @@ fn config(cluster: &Cluster, traits: &Traits) -> Fields {
     let bits =
         network.stacks().map(|it| it.pod_subnet.max_prefix_len() - it.node_prefix).fold(8, u8::min);
     config["maxPods"] = json!(((1_u64 << bits) - 3).min(110));
-    if !site.feature_gates.is_empty() {
-        config["featureGates"] = json!(site.feature_gates);
+    if !cluster.feature_gates.is_empty() {
+        config["featureGates"] = json!(cluster.feature_gates);
     }
     let mut config = config.as_object_mut().map(std::mem::take).unwrap_or_default();
     config.extend(kubelet::all_written(cluster, traits.singled_out.as_deref()));

@@ -141,7 +141,7 @@ fn corefile(cluster: &Cluster, versions: &Versions, forward: bool) -> String {
     let servers = |servers: &[SocketAddr]| {
         Vec::from_iter(servers.iter().map(SocketAddr::to_string)).join(" ")
     };
-    let upstream = match &cluster.site.forwarders[..] {
+    let upstream = match &cluster.dns.forwarders[..] {
         [] => forward.then(|| "/etc/resolv.conf".to_owned()),
         named => Some(servers(named)),
     };
@@ -158,7 +158,7 @@ fn corefile(cluster: &Cluster, versions: &Versions, forward: bool) -> String {
         "cache 5".to_owned()
     });
     plugins.extend(["loop", "reload", "loadbalance"].map(str::to_owned));
-    let stubs = cluster.site.stub_zones.iter().map(|(zone, named)| {
+    let stubs = cluster.dns.stub_zones.iter().map(|(zone, named)| {
         block(
             &format!("{zone}:53"),
             &["errors".to_owned(), "cache 30".to_owned(), format!("forward . {}", servers(named))],
@@ -169,7 +169,7 @@ fn corefile(cluster: &Cluster, versions: &Versions, forward: bool) -> String {
 
 /// The image, and when it is pulled.
 fn dns_image(cluster: &Cluster, versions: &Versions) -> (String, &'static str) {
-    match (&cluster.site.dns_image, &cluster.site.runtime_socket) {
+    match (&cluster.dns.image, &cluster.hosts.runtime_socket) {
         (Some(image), _) => (image.clone(), "IfNotPresent"),
         (None, Some(_)) => {
             (format!("registry.k8s.io/coredns/coredns:v{}", versions.coredns), "IfNotPresent")

@@ -5,21 +5,21 @@ use super::spec::File;
 use super::systemd::{HEADER, Service};
 use crate::model::layout;
 use crate::model::outbound::Registry;
-use crate::model::site::FileKind;
 use crate::model::unit::Unit;
+use crate::model::user_files::FileKind;
 
 /// containerd pulls images, and an API server fetches the keys of the identity provider.
 fn is_proxied(context: &RenderContext, unit: Unit) -> bool {
-    context.node.runs(unit) && (unit == Unit::Containerd || context.cluster.site.oidc.is_some())
+    context.node.runs(unit) && (unit == Unit::Containerd || context.cluster.security.oidc.is_some())
 }
 
 pub fn files(context: &RenderContext) -> Vec<File> {
-    let site = &context.cluster.site;
+    let cluster = context.cluster;
     let mut files = Vec::new();
-    if !site.trusted_cas.is_empty() {
-        files.push(File::text(layout::SITE_TRUST, site.trust(None)));
+    if !cluster.outbound.trusted_cas.is_empty() {
+        files.push(File::text(layout::SITE_TRUST, cluster.trust(None)));
     }
-    let has_login = site.proxy.as_ref().is_some_and(|proxy| proxy.login.is_some());
+    let has_login = cluster.outbound.proxy.as_ref().is_some_and(|proxy| proxy.login.is_some());
     if has_login
         && [Unit::Containerd, Unit::KubeApiserver].iter().any(|unit| is_proxied(context, *unit))
     {
@@ -27,10 +27,15 @@ pub fn files(context: &RenderContext) -> Vec<File> {
         files.push(context.secret(layout::PROXY_LOGIN, Unit::Containerd));
     }
     // containerd reads these for each pull, so a change restarts nothing.
-    for registry in site.registries.iter().filter(|_| context.node.runs(Unit::Containerd)) {
+    for registry in
+        cluster.outbound.registries.iter().filter(|_| context.node.runs(Unit::Containerd))
+    {
         let folder = format!("{}/{}", layout::REGISTRIES, registry.host);
         let ca = registry.ca.as_ref().map(|path| {
-            File::text(format!("{folder}/ca.crt"), site.text(FileKind::Certificates, path))
+            File::text(
+                format!("{folder}/ca.crt"),
+                cluster.user_files.text(FileKind::Certificates, path),
+            )
         });
         files.push(File::text(format!("{folder}/hosts.toml"), hosts(registry, ca.as_ref())));
         files.extend(ca);
@@ -54,13 +59,13 @@ fn hosts(registry: &Registry, ca: Option<&File>) -> String {
 
 /// For a program that calls servers outside the cluster.
 pub fn fit(mut service: Service, unit: Unit, context: &RenderContext) -> Service {
-    let site = &context.cluster.site;
-    if !site.trusted_cas.is_empty() {
+    let cluster = context.cluster;
+    if !cluster.outbound.trusted_cas.is_empty() {
         let (folder, _) = layout::SITE_TRUST.rsplit_once('/').unwrap_or_default();
         let folders = format!("{folder}:/etc/ssl/certs:/etc/pki/tls/certs");
         service = service.variable("SSL_CERT_DIR", &folders).reads(layout::SITE_TRUST);
     }
-    let Some(proxy) = site.proxy.as_ref().filter(|_| is_proxied(context, unit)) else {
+    let Some(proxy) = cluster.outbound.proxy.as_ref().filter(|_| is_proxied(context, unit)) else {
         return service;
     };
     let exceptions = proxy.exceptions(

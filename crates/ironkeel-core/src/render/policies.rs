@@ -4,16 +4,17 @@ use serde_json::{Value, json};
 
 use super::RenderContext;
 use crate::base::yaml;
-use crate::model::cert;
-use crate::model::site::{self, FileKind, Oidc, Site};
+use crate::model::security::Oidc;
+use crate::model::user_files::{self, FileKind};
+use crate::model::{Cluster, cert};
 
 pub fn authentication(context: &RenderContext) -> Value {
     let version = if context.versions.authentication_config_is_stable() { "v1" } else { "v1beta1" };
-    let site = &context.cluster.site;
+    let cluster = context.cluster;
     json!({
         "apiVersion": format!("apiserver.config.k8s.io/{version}"),
         "kind": "AuthenticationConfiguration",
-        "jwt": Vec::from_iter(site.oidc.iter().map(|oidc| provider(oidc, site))),
+        "jwt": Vec::from_iter(cluster.security.oidc.iter().map(|oidc| provider(oidc, cluster))),
         "anonymous": {"enabled": true, "conditions": [{"path": "/healthz"}, {"path": "/livez"}, {"path": "/readyz"}]},
     })
 }
@@ -47,17 +48,18 @@ fn users_yaml(text: &str) -> String {
     format!("{}\n{text}", super::systemd::HEADER)
 }
 
-pub fn audit_policy(site: &Site) -> String {
-    match &site.audit_policy {
-        Some(path) => users_yaml(site.text(site::AUDIT_POLICY, path)),
+pub fn audit_policy(cluster: &Cluster) -> String {
+    match &cluster.security.audit_policy {
+        Some(path) => users_yaml(cluster.user_files.text(user_files::AUDIT_POLICY, path)),
         None => yaml::to_string(&default_audit_policy()),
     }
 }
 
-fn provider(oidc: &Oidc, site: &Site) -> Value {
+fn provider(oidc: &Oidc, cluster: &Cluster) -> Value {
     let mut issuer = json!({"url": oidc.issuer, "audiences": [oidc.client_id]});
     if let Some(path) = &oidc.ca {
-        issuer["certificateAuthority"] = json!(site.text(FileKind::Certificates, path));
+        issuer["certificateAuthority"] =
+            json!(cluster.user_files.text(FileKind::Certificates, path));
     }
     // Whatever the prefix, no provider can make somebody a part of the cluster, or its admin.
     let rule = "(user.groups + [user.username]).all(name, !name.startsWith('system:') && !name.startsWith('ironkeel:'))";
@@ -72,9 +74,13 @@ fn provider(oidc: &Oidc, site: &Site) -> Value {
 }
 
 /// The user's file, in which `podSecurity` takes the place of that plugin's entry.
-pub fn admission(site: &Site) -> Option<String> {
-    let own = site.admission_config.as_ref().map(|path| site.text(site::ADMISSION, path));
-    let Some(security) = &site.pod_security else { return own.map(users_yaml) };
+pub fn admission(cluster: &Cluster) -> Option<String> {
+    let own = cluster
+        .security
+        .admission_config
+        .as_ref()
+        .map(|path| cluster.user_files.text(user_files::ADMISSION, path));
+    let Some(security) = &cluster.security.pod_security else { return own.map(users_yaml) };
     let own = yaml::documents(own.unwrap_or_default()).unwrap_or_default();
     let others = own.iter().flat_map(|config| crate::base::json::items(&config["plugins"]));
     let ours = json!({"name": "PodSecurity", "configuration": {

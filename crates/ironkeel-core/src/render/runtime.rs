@@ -22,7 +22,7 @@ pub fn containerd(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Co
     let [containerd, runc, cni] =
         [Program::Containerd, Program::Runc, Program::Cni].map(|program| context.release(program));
     spec.images = vec![Image::Sandbox];
-    if context.cluster.site.dns_image.is_none() {
+    if context.cluster.dns.image.is_none() {
         spec.images.push(Image::Coredns(context.release(Program::Coredns)));
     }
     spec.images.extend(context.images.iter().cloned().map(Image::Archive));

@@ -133,7 +133,7 @@ impl CertSettings {
         Self {
             lifetime_seconds: cluster.leaf_lifetime_seconds,
             api_names,
-            external_etcd: cluster.site.etcd.is_some(),
+            external_etcd: cluster.external_etcd.is_some(),
         }
     }
 }
@@ -150,11 +150,14 @@ pub struct FixedSettings {
 
 impl FixedSettings {
     pub fn of(cluster: &Cluster) -> Self {
-        let site = &cluster.site;
         Self {
-            etcd_endpoints: site.etcd.iter().flat_map(|etcd| etcd.endpoints.clone()).collect(),
-            runtime_socket: site.runtime_socket.clone(),
-            data_folders: site.data_folders.clone(),
+            etcd_endpoints: cluster
+                .external_etcd
+                .iter()
+                .flat_map(|etcd| etcd.endpoints.clone())
+                .collect(),
+            runtime_socket: cluster.hosts.runtime_socket.clone(),
+            data_folders: cluster.hosts.data_folders.clone(),
         }
     }
 }

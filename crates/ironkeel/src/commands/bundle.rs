@@ -55,17 +55,17 @@ pub async fn create(
     let path = path.unwrap_or_else(|| format!("{}-bundle.tar", project.cluster.name).into());
     files::require_absent(&path, "name another file")?;
     let project = &with_source(project, &path, from)?;
-    let (site, downloads, file) =
-        (&project.cluster.site, Downloads::new(project), files::beside(&path)?);
+    let (cluster, downloads, file) =
+        (&project.cluster, Downloads::new(project), files::beside(&path)?);
     let mut haul = Collector {
         output,
         files: BTreeMap::new(),
-        missing: site.unreadable().chain(addons::unreadable(project)).collect(),
+        missing: cluster.user_files.unreadable().chain(addons::unreadable(project)).collect(),
     };
     gather(project, &downloads, &mut haul).await;
     let mut pulled = Vec::new();
-    for reference in &site.bundle.images {
-        let fetched = downloads.image(reference, &site.bundle.architectures).await;
+    for reference in &cluster.bundle.images {
+        let fetched = downloads.image(reference, &cluster.bundle.architectures).await;
         pulled.extend(haul.note(&reference.to_string(), fetched).map(|local| (reference, local)));
     }
     if !haul.missing.is_empty() {
@@ -87,8 +87,8 @@ pub async fn create(
     let findings = Vec::from_iter(unlisted_images(project));
     output.findings(&findings);
     let (architectures, images) = (
-        &site.bundle.architectures,
-        Vec::from_iter(site.bundle.images.iter().map(ImageReference::to_string)),
+        &cluster.bundle.architectures,
+        Vec::from_iter(cluster.bundle.images.iter().map(ImageReference::to_string)),
     );
     output.result(&json!({"file": path, "bytes": bytes, "architectures": architectures, "files": names, "images": images, "findings": findings}), || {
         let held = count(names.len() + images.len(), "file");
@@ -127,17 +127,17 @@ fn with_source(project: &Project, path: &Path, from: Option<String>) -> Outcome<
 }
 
 async fn gather(project: &Project, downloads: &Downloads, haul: &mut Collector<'_>) {
-    let (cluster, site) = (&project.cluster, &project.cluster.site);
-    let charts = site.addons.iter().filter_map(|addon| match &addon.source {
+    let cluster = &project.cluster;
+    let charts = cluster.addons.iter().filter_map(|addon| match &addon.source {
         AddonSource::Chart { chart, .. } => Some(chart),
         AddonSource::Manifests(_) => None,
     });
     let versions = cluster.pins.resolve(None);
     let release = |program: Program| match program {
-        Program::Helm => charts.clone().next().map(|_| Release { program, version: site.helm }),
+        Program::Helm => charts.clone().next().map(|_| Release { program, version: cluster.helm }),
         _ => Some(program.of(&versions)),
     };
-    for arch in site.bundle.architectures.iter().copied() {
+    for arch in cluster.bundle.architectures.iter().copied() {
         let agent = downloads.agent(&format!("a node with {arch}"), arch, None).await;
         let agent =
             agent.map_err(|finding| anyhow::anyhow!("{}", finding.fix.unwrap_or(finding.message)));
@@ -189,13 +189,13 @@ fn unlisted_images(project: &Project) -> Option<Finding> {
     for order in addons::local(project).iter().flatten() {
         order.objects().iter().for_each(|object| manifests::images(&object.body, &mut named));
     }
-    named.extend(cluster.site.dns_image.iter().filter_map(|image| ImageReference::parse(image)));
+    named.extend(cluster.dns.image.iter().filter_map(|image| ImageReference::parse(image)));
     let archived = cluster
         .images
         .iter()
         .flat_map(|written| names_in(&project.carried(written)).unwrap_or_default());
     let held = BTreeSet::from_iter(
-        cluster.site.bundle.images.iter().cloned().chain(archived).map(|it| it.to_string()),
+        cluster.bundle.images.iter().cloned().chain(archived).map(|it| it.to_string()),
     );
     let lacking = list(named.iter().filter(|image| !held.contains(&image.to_string())));
     (!lacking.is_empty()).then(|| {

@@ -24,7 +24,7 @@ use crate::project::Project;
 use crate::remote::fleet::Fleet;
 
 pub async fn run(project: &Project, output: &Output, wish: &Kubeconfig) -> Outcome {
-    if wish.oidc && project.cluster.site.oidc.is_none() {
+    if wish.oidc && project.cluster.security.oidc.is_none() {
         return Err(Failure::usage(
             Finding::error("no-oidc", "the file names no identity provider")
                 .fix("set `oidc`, and run `ironkeel apply`"),
@@ -132,12 +132,14 @@ async fn issue(
         anyhow::ensure!(!trust.is_empty(), "`api.certificate.ca` holds no certificate in PEM");
         server["certificate-authority-data"] = json!(data(&trust));
     }
-    let (name, user) = match cluster.site.oidc.as_ref().filter(|_| wish.oidc) {
+    let (name, user) = match cluster.security.oidc.as_ref().filter(|_| wish.oidc) {
         Some(oidc) => {
-            cluster.site.unreadable().next().map_or(Ok(()), Err)?;
+            cluster.user_files.unreadable().next().map_or(Ok(()), Err)?;
             // Given any CA, kubelogin ignores the machine's own roots, so `trustedCAs` stay out.
             let ca = oidc.ca.as_ref().map(|path| {
-                cluster.site.text(ironkeel_core::model::site::FileKind::Certificates, path)
+                cluster
+                    .user_files
+                    .text(ironkeel_core::model::user_files::FileKind::Certificates, path)
             });
             ("oidc", kubeconfig::signing_in(oidc, &data(ca.unwrap_or_default())))
         }

@@ -187,7 +187,7 @@ impl Restore<'_> {
             list(self.members()),
             layout::ETCD_DATA,
         )];
-        if cluster.site.etcd.is_some() {
+        if cluster.external_etcd.is_some() {
             lines = vec![format!(
                 "This stops the API of {}, and gives its controllers the keys of {what}.\nThe external etcd's data stays as it is.",
                 cluster.name

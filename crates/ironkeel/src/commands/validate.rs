@@ -34,7 +34,7 @@ pub fn run(project: &Project, output: &Output) -> Outcome {
 pub fn describe(cluster: &Cluster) -> String {
     let [controllers, workers, members] =
         [Role::Controller, Role::Worker, Role::Etcd].map(|role| cluster.with_role(role).count());
-    let etcd = match cluster.site.etcd {
+    let etcd = match cluster.external_etcd {
         Some(_) => "is external".to_owned(),
         None => format!(
             "has {}, and survives {}",

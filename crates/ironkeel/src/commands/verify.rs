@@ -73,7 +73,7 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
         nodes,
         namespace,
         network: &cluster.network,
-        socket: cluster.site.runtime_socket.clone(),
+        socket: cluster.hosts.runtime_socket.clone(),
         output,
         checks: Vec::new(),
     };

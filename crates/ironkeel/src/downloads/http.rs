@@ -20,7 +20,7 @@ impl Downloads {
         self.get_from(
             self.project
                 .cluster
-                .site
+                .outbound
                 .registries
                 .iter()
                 .find(|it| it.host == host && it.mirrors.is_empty()),
@@ -37,7 +37,7 @@ impl Downloads {
         url: &str,
         accept: &str,
     ) -> Result<Response> {
-        let roots = self.project.cluster.site.trust(registry.and_then(|it| it.ca.as_ref()));
+        let roots = self.project.cluster.trust(registry.and_then(|it| it.ca.as_ref()));
         let client = reqwest::Client::builder()
             .tls_certs_merge(reqwest::Certificate::from_pem_bundle(roots.as_bytes())?)
             .connect_timeout(Duration::from_secs(10))

@@ -40,7 +40,7 @@ impl Downloads {
     /// On its mirrors first, as a node would.
     pub(super) async fn find(&self, reference: &ImageReference) -> Result<(Source, Manifest)> {
         let listed =
-            self.project.cluster.site.registries.iter().find(|it| it.host == reference.host);
+            self.project.cluster.outbound.registries.iter().find(|it| it.host == reference.host);
         let (registry, mut errors) =
             (listed.cloned().unwrap_or(Registry::plain(&reference.host)), Vec::new());
         for root in registry.sources() {

@@ -155,10 +155,7 @@ async fn with_addons(
     let Intent { cluster, images, options } = intent;
     let report = addons::run(fleet, &ended.world, options, progress, agreed.addons.take()).await?;
     ended.performed += report.performed;
-    if report.complete
-        && cluster.network.backend == Backend::None
-        && !cluster.site.addons.is_empty()
-    {
+    if report.complete && cluster.network.backend == Backend::None && !cluster.addons.is_empty() {
         let mut options = options.clone();
         options.expects_network = true;
         let hosts = fleet.observe_hosts().await;

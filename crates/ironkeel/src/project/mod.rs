@@ -71,7 +71,7 @@ impl Project {
         };
         own_keys::check_recipients(&project)?;
         project.cluster.supplies = own_keys::supplies(&project);
-        project.cluster.site.texts = site_files::texts(&project);
+        project.cluster.user_files.texts = site_files::texts(&project);
         Ok(project)
     }
 
@@ -143,12 +143,13 @@ impl Project {
         redactor.config(&mut config);
         let sudo = self.cluster.nodes.iter().filter_map(|node| node.ssh.sudo_password.as_ref());
         let bmcs = self.cluster.boot.bmcs.values().filter_map(Bmc::password);
-        let site = &self.cluster.site;
-        let logins = site
+        let cluster = &self.cluster;
+        let logins = cluster
+            .outbound
             .registries
             .iter()
             .flat_map(|it| &it.login)
-            .chain(site.proxy.iter().flat_map(|it| &it.login));
+            .chain(cluster.outbound.proxy.iter().flat_map(|it| &it.login));
         let passwords = sudo
             .chain(bmcs)
             .chain(logins.map(|login| &login.password))

@@ -115,8 +115,8 @@ fn for_nodes(project: &Project) -> BTreeMap<String, Result<Secret, SuppliedSecre
             login.map(|login| Secret::new(serde_json::json!(login).to_string())),
         );
     }
-    let site = &project.cluster.site;
-    if let Some(etcd) = &site.etcd {
+    let cluster = &project.cluster;
+    if let Some(etcd) = &cluster.external_etcd {
         let pair = read(project, &etcd.client)
             .map_err(|why| SuppliedSecret::Absent(unusable("etcd.external", why)));
         let adopt = |(cert, key): (String, Secret)| {
@@ -126,14 +126,14 @@ fn for_nodes(project: &Project) -> BTreeMap<String, Result<Secret, SuppliedSecre
         all.insert(layout::EXTERNAL_ETCD_LOGIN.to_owned(), pair.and_then(adopt));
     }
     if let Some((proxy, login)) =
-        site.proxy.as_ref().and_then(|proxy| Some((proxy, proxy.login.as_ref()?)))
+        cluster.outbound.proxy.as_ref().and_then(|proxy| Some((proxy, proxy.login.as_ref()?)))
     {
         let variables = line(project, "proxy.password", &login.password)
             .map(|password| proxy.with_login(&login.user, &password));
         all.insert(layout::PROXY_LOGIN.to_owned(), variables);
     }
     let logins = Vec::from_iter(
-        site.registries.iter().filter_map(|it| Some((&it.host, it.login.as_ref()?))),
+        cluster.outbound.registries.iter().filter_map(|it| Some((&it.host, it.login.as_ref()?))),
     );
     if !logins.is_empty() {
         all.insert(layout::REGISTRY_LOGINS.to_owned(), registry_logins(project, &logins));
@@ -174,6 +174,6 @@ pub fn problems(project: &Project) -> Vec<Finding> {
         .err()
         .into_iter()
         .chain(lacking)
-        .chain(project.cluster.site.unreadable())
+        .chain(project.cluster.user_files.unreadable())
         .collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ironkeel_core::base::yaml;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::model::site::FileKind;
+use ironkeel_core::model::user_files::FileKind;
 
 use super::Project;
 
@@ -20,7 +20,7 @@ pub fn texts(project: &Project) -> BTreeMap<(FileKind, String), Result<String, F
         };
         ((form, path.clone()), text(project, form, path).map_err(unusable))
     };
-    project.cluster.site.sources().into_iter().map(read).collect()
+    project.cluster.named_files().into_iter().map(read).collect()
 }
 
 fn text(project: &Project, form: FileKind, written: &str) -> Result<String, String> {

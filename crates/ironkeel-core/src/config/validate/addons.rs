@@ -4,7 +4,7 @@ use crate::config::report::Report;
 use crate::config::site;
 use crate::model::addons::{self, Addon, AddonSource, Chart};
 use crate::model::boot::Boot;
-use crate::model::site::Bundle;
+use crate::model::outbound::Bundle;
 use crate::model::values::{self, Parsed, wrong};
 
 pub fn addons(written: &[site::Addon], report: &mut Report) -> Vec<Addon> {

@@ -18,11 +18,12 @@ use super::report::Report;
 use super::types::Config;
 use crate::base::version;
 use crate::finding::catalog;
-use crate::model::boot::Boot;
-use crate::model::site::Site;
+use crate::model::hosts::HostSetup;
+use crate::model::outbound::Outbound;
+use crate::model::security::Security;
 use crate::model::unit::Unit;
 use crate::model::values::{self, Parsed};
-use crate::model::{Cluster, Node, Rollout};
+use crate::model::{Cluster, Dns, Node, Rollout};
 
 pub const API_VERSION: &str = "ironkeel/v1";
 const DAY: i64 = 86_400;
@@ -71,17 +72,28 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     let boot = boot::boot(config, &nodes, report);
     let authorities = keys::authorities(&config.pki, report);
     let backup = backup::policy(&config.backup, file, report);
-    let site = Site { kubelet_configs, ..site(config, &nodes, &boot, report) };
+    // The fields with `?` come last, so that every check before them runs.
     Some(Cluster {
-        site,
-        name: name?,
+        addons: addons::addons(&config.addons, report),
+        helm: report
+            .optional("helm.version", &config.helm.version, |text| {
+                values::version(text, version::OLDEST_HELM)
+            })
+            .unwrap_or(version::HELM),
+        bundle: addons::bundle(&config.bundle, &boot, report),
+        external_etcd: outside::etcd(config, report),
+        feature_gates: components::feature_gates(config, report),
+        security: security(config, report),
+        outbound: outbound(config, report),
+        dns: dns(config, report),
+        hosts: hosts(config, &nodes, report),
+        user_files: Default::default(),
+        kubelet_configs,
         authorities,
         backup,
         admin_generation: config.pki.admin_generation.unwrap_or(1),
         supplies: Default::default(),
-        pins: pins?,
         api,
-        network: network?,
         leaf_lifetime_seconds: lifetime.unwrap_or(365 * DAY),
         extra_args,
         kubelet_config,
@@ -98,51 +110,57 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         reboots,
         boot,
         nodes,
+        name: name?,
+        pins: pins?,
+        network: network?,
     })
 }
 
-fn site(config: &Config, nodes: &[Node], boot: &Boot, report: &mut Report) -> Site {
-    let kubernetes = &config.kubernetes;
-    Site {
-        addons: addons::addons(&config.addons, report),
-        helm: report
-            .optional("helm.version", &config.helm.version, |text| {
-                values::version(text, version::OLDEST_HELM)
-            })
-            .unwrap_or(version::HELM),
+fn security(config: &Config, report: &mut Report) -> Security {
+    Security {
         oidc: outside::oidc(&config.oidc, report),
-        etcd: outside::etcd(config, report),
+        audit_policy: report.optional(
+            "kubernetes.auditPolicy",
+            &config.kubernetes.audit_policy,
+            values::local_path,
+        ),
+        admission_config: report.optional(
+            "kubernetes.admissionConfig",
+            &config.kubernetes.admission_config,
+            values::local_path,
+        ),
+        pod_security: extending::pod_security(&config.kubernetes.pod_security, report),
+        firewall: network::firewall(&config.firewall, report),
+    }
+}
+
+fn outbound(config: &Config, report: &mut Report) -> Outbound {
+    Outbound {
         proxy: outside::proxy(&config.proxy, report),
         registries: outside::registries(config, report),
         trusted_cas: report.each("trustedCAs", &config.trusted_cas, values::local_path),
-        firewall: network::firewall(&config.firewall, report),
-        extras: extending::extras(config, nodes, report),
+    }
+}
+
+fn dns(config: &Config, report: &mut Report) -> Dns {
+    Dns {
         forwarders: report.each("dns.forwarders", &config.dns.forwarders, values::name_server),
         stub_zones: extending::stub_zones(config, report),
-        dns_image: report.optional("coredns.image", &config.coredns.image, |text| {
+        image: report.optional("coredns.image", &config.coredns.image, |text| {
             values::image(text).map(|_| text.to_owned())
         }),
+    }
+}
+
+fn hosts(config: &Config, nodes: &[Node], report: &mut Report) -> HostSetup {
+    HostSetup {
+        extras: extending::extras(config, nodes, report),
         runtime_socket: report.optional(
             "runtime.socket",
             &config.runtime.socket,
             extending::socket,
         ),
         data_folders: extending::data_folders(&config.data_folders, report),
-        feature_gates: components::feature_gates(config, report),
-        audit_policy: report.optional(
-            "kubernetes.auditPolicy",
-            &kubernetes.audit_policy,
-            values::local_path,
-        ),
-        admission_config: report.optional(
-            "kubernetes.admissionConfig",
-            &kubernetes.admission_config,
-            values::local_path,
-        ),
-        pod_security: extending::pod_security(&kubernetes.pod_security, report),
-        kubelet_configs: Default::default(),
-        bundle: addons::bundle(&config.bundle, boot, report),
-        texts: Default::default(),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::config::report::Report;
 use crate::config::site;
 use crate::config::types::{self, Config};
 use crate::model::layout::port;
-use crate::model::site::Firewall;
+use crate::model::security::Firewall;
 use crate::model::{Api, FamilyRanges, Network, Role, values};
 
 const PODS: &str = "network.podSubnet";

@@ -8,8 +8,9 @@ use crate::config::site;
 use crate::config::types::{Config, Secret};
 use crate::model::Role;
 use crate::model::boot::Login;
+use crate::model::hosts::ExternalEtcd;
 use crate::model::outbound::{Proxy, Registry};
-use crate::model::site::{ExternalEtcd, Oidc};
+use crate::model::security::Oidc;
 use crate::model::values::{self, Parsed, wrong};
 
 fn https(text: &str) -> Parsed<String> {

@@ -22,13 +22,13 @@ pub const OPEN_FILES: (u64, u64) = (65_536, 1_048_576);
 
 /// What the user wrote for a field on this node.
 pub fn written<'a>(cluster: &'a Cluster, node: &Node, field: &str) -> Option<&'a Value> {
-    let own = cluster.site.kubelet_configs.get(&node.name).and_then(|own| own.get(field));
+    let own = cluster.kubelet_configs.get(&node.name).and_then(|own| own.get(field));
     own.or(cluster.kubelet_config.get(field))
 }
 
 /// All that the user wrote for this node. Its own fields replace the cluster's.
 pub fn all_written(cluster: &Cluster, name: Option<&str>) -> Fields {
-    let own = name.and_then(|name| cluster.site.kubelet_configs.get(name)).into_iter().flatten();
+    let own = name.and_then(|name| cluster.kubelet_configs.get(name)).into_iter().flatten();
     cluster.kubelet_config.iter().chain(own).map(|(key, it)| (key.clone(), it.clone())).collect()
 }
 

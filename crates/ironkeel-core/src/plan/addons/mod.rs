@@ -18,7 +18,7 @@ use crate::base::redact::{self, Redactor};
 use crate::base::yaml;
 use crate::finding::Finding;
 use crate::model::addons::SIGN_IN;
-use crate::model::site::Oidc;
+use crate::model::security::Oidc;
 
 /// The version of [`Inventory`].
 pub const FORMAT: u32 = 1;

@@ -46,7 +46,7 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
         return;
     }
     fitness::advice(survey, plan);
-    plan.refusals.extend(supplies(survey).chain(survey.cluster.site.unreadable()));
+    plan.refusals.extend(supplies(survey).chain(survey.cluster.user_files.unreadable()));
     for findings in [&mut plan.refusals, &mut plan.findings] {
         findings.retain(|finding| !survey.cluster.skips(finding));
     }
@@ -148,8 +148,8 @@ fn reach(survey: &Survey, plan: &mut Plan) {
     let locked = answered + controllers.iter().filter(is_wiped).count();
     // Every majority includes one of any half, so a half knows the newest record too. It may go on
     // alone if the other half is being removed, and the cluster's store works without that.
-    let has_store =
-        survey.etcd.is_some() || (survey.cluster.site.etcd.is_some() && survey.world.api.is_ok());
+    let has_store = survey.etcd.is_some()
+        || (survey.cluster.external_etcd.is_some() && survey.world.api.is_ok());
     let is_last_half = has_store
         && 2 * answered == controllers.len()
         && controllers

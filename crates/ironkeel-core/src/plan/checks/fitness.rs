@@ -41,7 +41,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
             .fix(fix),
         );
     }
-    if cluster.site.firewall.is_some() && !facts.has_nft {
+    if cluster.security.firewall.is_some() && !facts.has_nft {
         let finding = Finding::error(
             "no-packet-filter",
             format!("{name} has no `nft`, which `firewall` needs"),
@@ -95,7 +95,7 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
         list(kubelets().filter(|(_, found)| test(found)).map(|(node, _)| &node.name))
     };
     let unresolving = lacking(|found| found.facts.resolver_file.is_none());
-    if !unresolving.is_empty() && survey.cluster.site.forwarders.is_empty() {
+    if !unresolving.is_empty() && survey.cluster.dns.forwarders.is_empty() {
         let message = format!("no name server that pods can reach is set on {unresolving}");
         let fix = "name one in /etc/resolv.conf, or in systemd-resolved";
         // A CoreDNS that forwards would loop on such a node, so either all nodes have one or none does.

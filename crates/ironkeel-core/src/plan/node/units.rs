@@ -341,7 +341,7 @@ fn needs(survey: &Survey, node: &Node, found: &Observation, unit: Unit) -> Gate 
         {
             local(Unit::Etcd)
         }
-        Unit::KubeApiserver if survey.cluster.site.etcd.is_some() => None,
+        Unit::KubeApiserver if survey.cluster.external_etcd.is_some() => None,
         Unit::KubeApiserver => gate(survey.etcd.is_some(), "etcd has a leader"),
         Unit::KubeControllerManager | Unit::KubeScheduler => local(Unit::KubeApiserver),
         Unit::IronkeelBalancer => gate(survey.serving.is_some(), "an API server is ready"),

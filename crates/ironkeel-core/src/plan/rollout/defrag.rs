@@ -10,7 +10,7 @@ use crate::plan::{Survey, safety};
 /// Every member, the leader last.
 pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
     survey.settled().ok_or_else(|| survey.not_installed())?;
-    if survey.cluster.site.etcd.is_some() {
+    if survey.cluster.external_etcd.is_some() {
         return Err(Finding::error("etcd-external", "etcd is external, so its upkeep is yours")
             .fix("use `etcdctl defrag` on each member"));
     }

@@ -261,7 +261,7 @@ pub fn stage(survey: &Survey, restarts: &[Restart], plan: &mut Plan) -> Gate {
     };
     if (is_first(Unit::Etcd) || is_first(Unit::KubeApiserver))
         && !options.has_done("", &Action::Snapshot)
-        && survey.cluster.site.etcd.is_none()
+        && survey.cluster.external_etcd.is_none()
     {
         let ready = after
             .replace("etcd has a snapshot".to_owned())

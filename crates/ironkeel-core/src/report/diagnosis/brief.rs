@@ -111,7 +111,7 @@ pub fn briefs(survey: &Survey, inside: bool) -> BTreeMap<String, Brief> {
             paths: Vec::new(),
             claims: vip.into_iter().chain([node.address]).collect(),
             modules: crate::rules::kernel::modules(cluster, node, &found.facts),
-            data_folders: cluster.site.data_folders.clone(),
+            data_folders: cluster.hosts.data_folders.clone(),
             times_syncs: node.is(Role::Etcd) && (inside || !found.has_etcd_data),
             inside: (inside && found.membership.is_some())
                 .then(|| look_inside(survey, node, found)),

@@ -159,7 +159,7 @@ fn suitability<'a>(case: &Case, host: Subject<'a>, disk: &Disk<'a>, faults: &mut
             layout::ETCD_DATA | layout::STATE if volatile => ("a reboot would empty it", None),
             _ => continue,
         };
-        let folder = case.cluster.site.data_folders.get(*folder).map_or(*folder, String::as_str);
+        let folder = case.cluster.hosts.data_folders.get(*folder).map_or(*folder, String::as_str);
         faults
             .add(
                 host.error("filesystem-unsuitable", format!("{folder} on {name} is on {kind}"))

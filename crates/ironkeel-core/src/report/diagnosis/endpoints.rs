@@ -8,8 +8,8 @@ use super::fold::{Faults, Part};
 use super::{Case, brief};
 use crate::base::text::list;
 use crate::finding::{Finding, Severity};
-use crate::model::site::FileKind;
 use crate::model::unit::Unit;
+use crate::model::user_files::FileKind;
 use crate::model::{Backend, Node, Role};
 use crate::observed::Observation;
 use crate::plan::Survey;
@@ -101,9 +101,10 @@ pub struct Policies {
 
 /// Each with the node that makes it.
 pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
-    let (site, subjects, mut calls) = (&survey.cluster.site, brief::subjects(survey), Vec::new());
+    let (cluster, subjects, mut calls) = (survey.cluster, brief::subjects(survey), Vec::new());
     let call = |errand, url: &String, roots: String, (node, found): (&Node, &Observation)| {
-        let route = site
+        let route = cluster
+            .outbound
             .proxy
             .as_ref()
             .filter(|_| errand != EndpointKind::Etcd && errand != EndpointKind::Proxy)
@@ -128,11 +129,13 @@ pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
             must_be_empty: false,
         }
     };
-    let own = |path: &String| site.text(FileKind::Certificates, path).to_owned();
+    let own = |path: &String| cluster.user_files.text(FileKind::Certificates, path).to_owned();
     for host in subjects.iter().copied().filter(|(node, _)| node.is(Role::Controller)) {
         let mut add = |call| calls.push((host.0.name.clone(), call));
-        for (etcd, url) in
-            site.etcd.iter().flat_map(|etcd| etcd.endpoints.iter().map(move |url| (etcd, url)))
+        for (etcd, url) in cluster
+            .external_etcd
+            .iter()
+            .flat_map(|etcd| etcd.endpoints.iter().map(move |url| (etcd, url)))
         {
             let must_be_empty = survey.record.is_none() && survey.cluster_id.is_none();
             add(EndpointProbe {
@@ -141,8 +144,8 @@ pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
                 ..call(EndpointKind::Etcd, url, own(&etcd.ca), host)
             });
         }
-        if let Some(oidc) = &site.oidc {
-            let roots = oidc.ca.as_ref().map_or(site.trust(None), own);
+        if let Some(oidc) = &cluster.security.oidc {
+            let roots = oidc.ca.as_ref().map_or(cluster.trust(None), own);
             add(EndpointProbe {
                 system_roots: oidc.ca.is_none(),
                 ..call(EndpointKind::Issuer, &oidc.issuer, roots, host)
@@ -151,11 +154,12 @@ pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
     }
     for host in subjects.iter().copied().filter(|(node, _)| node.runs(Unit::Kubelet)) {
         // One of the user's units may be what starts it.
-        let may_come = site
+        let may_come = cluster
+            .hosts
             .extras
             .iter()
             .any(|it| it.goes_to(host.0) && it.path.starts_with(crate::model::layout::UNITS));
-        if let Some(socket) = site.runtime_socket.as_ref().filter(|_| !may_come) {
+        if let Some(socket) = cluster.hosts.runtime_socket.as_ref().filter(|_| !may_come) {
             calls.push((
                 host.0.name.clone(),
                 call(EndpointKind::Runtime, socket, String::new(), host),
@@ -168,16 +172,18 @@ pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
     pullers.sort_by_key(|(node, found)| (found.membership.is_some(), !node.is(Role::Worker)));
     for host in pullers.into_iter().take(SAMPLE) {
         let mut add = |call| calls.push((host.0.name.clone(), call));
-        site.proxy
+        cluster
+            .outbound
+            .proxy
             .iter()
             .for_each(|proxy| add(call(EndpointKind::Proxy, &proxy.https, String::new(), host)));
-        for registry in &site.registries {
+        for registry in &cluster.outbound.registries {
             // With mirrors, the registry itself may well be out of reach.
             for url in registry.sources().iter().take(registry.mirrors.len().max(1)) {
                 add(call(
                     EndpointKind::Registry(registry.host.clone()),
                     url,
-                    site.trust(registry.ca.as_ref()),
+                    cluster.trust(registry.ca.as_ref()),
                     host,
                 ));
             }

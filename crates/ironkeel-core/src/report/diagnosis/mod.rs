@@ -147,7 +147,7 @@ impl<'a> Case<'a> {
 fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding> {
     let survey = Survey::new(Intent::of(cluster), &evidence.world);
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
-    cluster.site.unreadable().for_each(|finding| _ = faults.add(finding));
+    cluster.user_files.unreadable().for_each(|finding| _ = faults.add(finding));
     case.absences(&mut faults);
     case.ground(&mut faults);
     case.fitness(&mut faults);

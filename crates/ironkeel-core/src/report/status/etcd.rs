@@ -25,7 +25,7 @@ pub struct EtcdStatus {
 }
 
 pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus {
-    if survey.cluster.site.etcd.is_some() {
+    if survey.cluster.external_etcd.is_some() {
         return EtcdStatus { external: true, ..EtcdStatus::default() };
     }
     let wanted: Vec<&Node> = survey.actual.with_role(Role::Etcd).collect();

@@ -63,7 +63,7 @@ async fn write(
     let voters = survey.actual.nodes.iter().filter(|node| survey.is_voter(node));
     let members = voters.filter_map(|node| Some((burden(survey.intact(node)?), &node.name)));
     // A controller reaches an external etcd as its API server does.
-    let external = survey.keepers().filter(|_| project.cluster.site.etcd.is_some());
+    let external = survey.keepers().filter(|_| project.cluster.external_etcd.is_some());
     let external = external
         .map(|(node, found)| (u8::from(found.health(Unit::KubeApiserver).is_err()), &node.name));
     let Some((burden @ ..=2, node)) = members.chain(external).min() else {
@@ -79,7 +79,7 @@ async fn write(
     }
     let (link, taken) = (fleet.link(node)?, ironkeel_wire::system::now());
     let keyring = fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?;
-    let samples = BackupRequest::Samples { external: project.cluster.site.etcd.is_some() };
+    let samples = BackupRequest::Samples { external: project.cluster.external_etcd.is_some() };
     let samples: Vec<SecretSample> = link.call(Request::Backups(samples)).await?;
     let closed = check_pairs(&keyring).and_then(|()| try_keys(&keyring, &samples));
     let closed = closed.map_err(|error| {

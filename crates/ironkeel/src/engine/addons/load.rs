@@ -22,27 +22,27 @@ const DEEPEST: usize = 20;
 pub type Loaded = Result<LoadedAddon, Finding>;
 
 pub fn helm(project: &Project) -> Release {
-    Release { program: Program::Helm, version: project.cluster.site.helm }
+    Release { program: Program::Helm, version: project.cluster.helm }
 }
 
 /// In the file's order, and the provider's role bindings last, since their namespaces may come before.
 pub async fn all(project: &Project, downloads: &Downloads) -> Vec<Loaded> {
     let mut all: Vec<Loaded> = Vec::new();
-    for addon in &project.cluster.site.addons {
+    for addon in &project.cluster.addons {
         let fetched = match &addon.source {
             AddonSource::Chart { chart, .. } => Some(downloads.chart(chart).await),
             AddonSource::Manifests(_) => None,
         };
         all.push(one(project, addon, fetched, &all));
     }
-    all.extend(project.cluster.site.oidc.as_ref().and_then(LoadedAddon::sign_in).map(Ok));
+    all.extend(project.cluster.security.oidc.as_ref().and_then(LoadedAddon::sign_in).map(Ok));
     all
 }
 
 /// Those that need no download.
 pub fn local(project: &Project) -> Vec<Loaded> {
     let mut all = Vec::new();
-    for addon in &project.cluster.site.addons {
+    for addon in &project.cluster.addons {
         match &addon.source {
             AddonSource::Manifests(_) => all.push(one(project, addon, None, &all)),
             AddonSource::Chart { chart: Chart::Local(path), .. } => {

@@ -45,7 +45,7 @@ pub struct Catalog {
 fn bucket(project: &Project, place: &BackupLocation) -> Result<Bucket> {
     let login = own_keys::secrets(project).remove(layout::S3_LOGIN).flatten();
     let login = login.context("`backup.s3.accessKey` or `secretKey` cannot be read here")?;
-    Bucket::new(place, login.expose(), &project.cluster.site.trust(None))
+    Bucket::new(place, login.expose(), &project.cluster.trust(None))
 }
 
 impl Catalog {

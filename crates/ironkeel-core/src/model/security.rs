@@ -1,0 +1,53 @@
+//! Who may reach the cluster, and what they may do: sign-in, admission, audit and the host firewall.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Oidc {
+    pub issuer: String,
+    pub client_id: String,
+    pub ca: Option<String>,
+    pub username_claim: String,
+    pub groups_claim: String,
+    pub prefix: String,
+    pub scopes: Vec<String>,
+    /// The groups, by namespace and role.
+    pub bindings: BTreeMap<(Option<String>, String), BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Firewall {
+    pub allow: Vec<IpNet>,
+    /// Empty for all.
+    pub api_from: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SecurityLevel {
+    #[default]
+    Privileged,
+    Baseline,
+    Restricted,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSecurity {
+    pub enforce: SecurityLevel,
+    pub warn: SecurityLevel,
+    pub exempt: BTreeSet<String>,
+}
+
+/// Who may reach the cluster, and what they may do. Paths are as written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Security {
+    pub oidc: Option<Oidc>,
+    pub audit_policy: Option<String>,
+    pub admission_config: Option<String>,
+    pub pod_security: Option<PodSecurity>,
+    pub firewall: Option<Firewall>,
+}
