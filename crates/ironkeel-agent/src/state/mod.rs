@@ -35,10 +35,13 @@ pub fn store(path: &str, value: &impl Serialize) -> Result<()> {
 /// The node's state as far as it is sound, and what is wrong with the rest.
 pub fn observe() -> Result<Observation> {
     let condition = |path: String| stored::read(&path).1.map(|condition| (path, condition));
+    // Before the keyring, which is written before it.
+    let highest_keyring = stored::highest_keyring();
     let keys = stored::sound(layout::KEYRING, keyring::FORMAT)?;
     Ok(Observation {
         membership: stored::sound(layout::MEMBERSHIP, record::FORMAT)?,
         identity: identity()?,
+        highest_keyring,
         record: stored::sound(layout::RECORD, record::FORMAT)?,
         keyring: keys.as_ref().map(ironkeel_pki::describe).transpose()?,
         state: stored::all().filter_map(condition).collect(),
@@ -50,6 +53,11 @@ pub fn observe() -> Result<Observation> {
 pub fn mend(paths: &[String], membership: Option<&Membership>) -> Result<()> {
     membership.into_iter().try_for_each(|membership| store(layout::MEMBERSHIP, membership))?;
     stored::all().filter(|path| paths.contains(path)).try_for_each(|it| stored::mend(&it))
+}
+
+/// Whether Ironkeel has installed its units here, whatever has become of its state since.
+pub fn has_units() -> bool {
+    std::path::Path::new(&ironkeel_core::model::unit::Unit::IronkeelNode.path()).exists()
 }
 
 pub fn membership() -> Result<Option<Membership>> {

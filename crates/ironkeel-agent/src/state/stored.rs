@@ -161,7 +161,28 @@ pub fn write(path: &str, content: &Content) -> Result<()> {
         Content::Json(fields) => stored::seal(fields.clone(), serial + 1),
         Content::Pem(pem) => pem.clone(),
     };
-    disk::write_together(&places.each_ref().map(|it| (it.as_path(), text.as_bytes(), ROOT, 0o600)))
+    disk::write_together(
+        &places.each_ref().map(|it| (it.as_path(), text.as_bytes(), ROOT, 0o600)),
+    )?;
+    match content {
+        Content::Json(fields) if path == layout::KEYRING => note_keyring(fields),
+        _ => Ok(()),
+    }
+}
+
+/// The cluster id and the generation of the newest keyring that this node has stored.
+pub fn highest_keyring() -> Option<(String, u64)> {
+    serde_json::from_str(&disk::read(layout::KEYRING_GENERATION).ok()??).ok()
+}
+
+/// Called after the keyring is written, so that the note is never ahead of it.
+fn note_keyring(fields: &Fields) -> Result<()> {
+    let Keyring { cluster_id, generation, .. } = Keyring::deserialize(Value::from(fields.clone()))?;
+    if highest_keyring().is_some_and(|(id, noted)| id == cluster_id && noted >= generation) {
+        return Ok(());
+    }
+    let note = serde_json::to_vec(&(cluster_id, generation))?;
+    disk::write(layout::KEYRING_GENERATION, &note, ROOT, 0o644)
 }
 
 /// Writes both copies again from the one that counts.

@@ -22,6 +22,9 @@ pub const REPLACED: &str = "/var/lib/ironkeel/replaced";
 pub const RESTORING: &str = "/var/lib/ironkeel/restoring";
 pub const BACKUP_REPORT: &str = "/var/lib/ironkeel/backups.json";
 pub const BACKUP_COPY: &str = "/var/lib/ironkeel/backup-copy.json";
+/// The cluster's id and the highest generation of a keyring that this node has stored. It is outside
+/// [`STATE`], so that it shows when that whole folder is put back from an older copy.
+pub const KEYRING_GENERATION: &str = "/etc/ironkeel/keyring-generation";
 /// Lists the files that are in none of the lists here, and so must be remembered to be observed.
 pub const EXTRAS: &str = "/var/lib/ironkeel/extras.json";
 /// What those files took the place of.

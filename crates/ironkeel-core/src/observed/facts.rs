@@ -47,6 +47,8 @@ pub struct Facts {
     pub resolver_file: Option<String>,
     /// Signs of another installer, looked for only on a host that has not joined.
     pub leftovers: Vec<String>,
+    /// It has Ironkeel's units, and neither a membership nor an identity key.
+    pub state_lost: bool,
 }
 
 impl Facts {

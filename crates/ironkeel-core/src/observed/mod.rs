@@ -53,9 +53,25 @@ impl World {
     /// A node on which calls to the API can be made.
     pub fn api_host(&self) -> Option<&str> {
         let able = |found: &Observation| {
-            found.keyring.is_some() && found.health(Unit::KubeApiserver).is_ok()
+            found.keyring.is_some()
+                && found.record.is_some()
+                && found.health(Unit::KubeApiserver).is_ok()
         };
         self.all_seen().find(|(_, found)| able(found)).map(|(name, _)| name)
+    }
+
+    /// Whether any etcd member is known to have a leader.
+    pub fn etcd_has_leader(&self) -> bool {
+        self.all_seen().any(|(_, found)| found.etcd_peer_has_leader || found.etcd_has_leader())
+    }
+
+    /// The highest generation of this cluster's keyring that a node has ever stored, and that node.
+    pub fn highest_keyring(&self, cluster_id: &str) -> Option<(u64, &str)> {
+        let noted = self.all_seen().filter_map(|(name, found)| {
+            let (id, generation) = found.highest_keyring.as_ref()?;
+            (id == cluster_id).then_some((*generation, name))
+        });
+        noted.max_by_key(|(generation, _)| *generation)
     }
 
     /// etcd's members, as the leader knows them, or else a member that has a leader.
@@ -79,6 +95,8 @@ pub struct Observation {
     pub identity: Option<String>,
     pub record: Option<Record>,
     pub keyring: Option<KeyringInfo>,
+    /// The cluster id and the generation of the newest keyring that it has ever stored.
+    pub highest_keyring: Option<(String, u64)>,
     /// The state files that are not two equal, checked copies, by path.
     pub state: BTreeMap<String, CopyCondition>,
     /// The folders of the artifacts that are in place.
@@ -91,6 +109,9 @@ pub struct Observation {
     pub images: Option<BTreeSet<String>>,
     pub has_etcd_data: bool,
     pub etcd: Option<EtcdView>,
+    /// Another member said that it has a leader. A controller asks while it knows of none itself,
+    /// since members that SSH cannot reach may well be serving.
+    pub etcd_peer_has_leader: bool,
     pub balancer: Option<BalancerStatus>,
     pub service: Option<NodeStatus>,
     /// Why its last try to renew its certificates failed.
@@ -107,6 +128,11 @@ pub struct Observation {
 impl Observation {
     pub fn has(&self, artifact: &Artifact) -> bool {
         self.artifacts.contains(&artifact.dir())
+    }
+
+    /// Whether its own etcd member has a leader.
+    pub fn etcd_has_leader(&self) -> bool {
+        self.etcd.as_ref().is_some_and(|view| view.leader != 0)
     }
 
     pub fn is_enabled(&self, unit: Unit) -> bool {

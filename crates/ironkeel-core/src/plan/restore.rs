@@ -101,21 +101,34 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
                     .cause("it would go on serving the old state beside the restored one")
                     .fix("list it with the roles that it had, and change them after the restore; or switch it off"),
             ),
+            (Ok(found), _) if found.facts.state_lost => None,
             (Ok(found), node) => node.and_then(|node| plan::identity(survey, node, found)),
         };
         refusals.extend(refusal.map(|finding| finding.on(name)));
     }
+    refusals.extend(serving_outsiders(survey));
     refusals
+}
+
+/// The refusal of a restore that would leave out members which can keep a quorum by themselves.
+/// They would go on taking writes beside the restored cluster.
+fn serving_outsiders(survey: &Survey) -> Option<Finding> {
+    let voters = Vec::from_iter(survey.actual.nodes.iter().filter(|node| survey.is_voter(node)));
+    let is_outside =
+        |name: &&String| survey.cluster.node(name).is_none() && survey.world.seen(name).is_none();
+    let outside = Vec::from_iter(voters.iter().map(|node| &node.name).filter(is_outside));
+    (outside.len() > voters.len() / 2 && survey.world.etcd_has_leader()).then(|| {
+        let message = format!("{} are not in the file, and etcd still serves there", list(outside));
+        Finding::error("old-member", message)
+            .cause("they do not answer over SSH, and would go on taking writes after the restore")
+            .fix("mend their SSH and put them back in the file; or switch them off")
+    })
 }
 
 const FROM_A_BACKUP: &str = "restore a backup with `ironkeel restore FILE`; `ironkeel backup list` shows those that are still stored";
 
 fn is_survivor(found: &Observation) -> bool {
     found.has_etcd_data && found.membership.is_some()
-}
-
-fn has_leader(world: &World) -> bool {
-    world.all_seen().any(|(_, found)| found.etcd.as_ref().is_some_and(|view| view.leader != 0))
 }
 
 /// The members that may have a quorum among them for all that is known: a majority whose etcd runs
@@ -141,7 +154,7 @@ fn way_back(survey: &Survey) -> String {
     let survivors = survey.seen().filter(|(_, found)| is_survivor(found));
     let survivor = survivors.map(|(node, _)| &node.name).next();
     let has_keys = survey.keyring.is_some() && survey.record.is_some();
-    if has_keys && has_leader(survey.world) {
+    if has_keys && survey.world.etcd_has_leader() {
         "see `ironkeel status`".to_owned()
     } else if !silent.is_empty() {
         format!("bring {silent} back, and try again; see `ironkeel doctor`")
@@ -172,7 +185,7 @@ pub fn survivor_refusal(survey: &Survey, name: &str) -> Option<Finding> {
                 .fix(way_back(survey))
         }
         Ok(_) if survey.keyring.is_none() || survey.record.is_none() => keys_refusal(survey)?,
-        Ok(_) if has_leader(survey.world) => {
+        Ok(_) if survey.world.etcd_has_leader() => {
             Finding::error("has-quorum", "etcd has a leader, so there is no quorum to rebuild")
                 .fix("see `ironkeel status` for what is wrong, if anything is")
         }
@@ -192,7 +205,8 @@ pub fn record(cluster: &Cluster, world: &World, origin: &Record) -> Record {
     let versions = cluster.pins.resolve(Some(&origin.versions));
     let member = |node: &Node| {
         let known = live.unwrap_or(origin).members.get(&node.name);
-        let Some(found) = world.seen(&node.name).filter(|_| !node.maintenance) else {
+        let found = world.seen(&node.name).filter(|it| !node.maintenance && !it.facts.state_lost);
+        let Some(found) = found else {
             return Some((node.name.clone(), known?.clone()));
         };
         let member = Member {

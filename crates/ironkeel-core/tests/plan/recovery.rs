@@ -57,3 +57,13 @@ fn the_dead_one_of_two_controllers_is_pruned_if_etcd_can_spare_it() {
         "{fix}"
     );
 }
+
+#[test]
+fn members_that_a_restore_left_out_are_not_erased_while_they_serve() {
+    let mut sim = cluster(HA);
+    let record = sim.held("cp1").record.as_mut().unwrap();
+    record.members.retain(|name, _| name != "cp2" && name != "cp3");
+    record.generation += 1;
+    let refused = refusals(&mut sim, Options::new());
+    assert_eq!(refused[0].message, "cp2, cp3 are members no more, and run an etcd of their own");
+}

@@ -124,3 +124,14 @@ fn files_of_format_1_open_whole_before_and_after_they_get_a_checksum() {
     assert_eq!(keys.digest(), read_versioned::<Keyring>(old_keys, 1).unwrap().digest());
     assert_whole(old_keys, serde_json::to_value(keys).unwrap());
 }
+
+#[test]
+fn a_keyring_that_is_older_than_one_that_was_held_is_never_used() {
+    let mut sim = cluster(HA);
+    let keys = sim.held("cp2").keyring.clone().unwrap();
+    sim.held("cp2").highest_keyring = Some((keys.cluster_id.clone(), keys.generation));
+    converge(&mut sim, Options::new());
+    sim.held("cp2").highest_keyring = Some((keys.cluster_id, keys.generation + 1));
+    let refused = refusals(&mut sim, Options::new());
+    assert!(refused[0].message.ends_with("older than one that cp2 has held"), "{refused:?}");
+}

@@ -28,7 +28,7 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
             "Nothing was changed. To reset the others, take these hosts out of the file.",
         ));
     }
-    if survey.cluster_id.is_some() {
+    if survey.cluster_id.is_some() || !survey.without_state().is_empty() {
         output.note(&warning(&survey));
         output.confirm(consent, "Type the cluster's name to destroy it:", &[&cluster.name]).await?;
     }
@@ -82,7 +82,7 @@ fn warning(survey: &Survey) -> String {
         ),
         (
             "all pods with their emptyDir data and logs, all images, and Ironkeel's programs, units and files",
-            those(|found| found.cluster_id().is_some()),
+            those(|found| found.cluster_id().is_some() || found.facts.state_lost),
         ),
     ];
     let mut text = format!("This destroys the cluster {} for good:\n", survey.cluster.name);

@@ -70,6 +70,7 @@ pub async fn from_file(
         format!("the backup of {}", date(manifest.taken))
     };
     run.ask(&what, consent).await?;
+    run.admit_again(None).await?;
     let staged = async {
         run.prepare().await?;
         run.stage(snapshot, Source::Archive(Box::new(archive.snapshot()?))).await
@@ -121,6 +122,7 @@ pub async fn from_node(
     let run = Restore { project, output, fleet, world, origin, keyring, copy: None };
     run.admit(bytes).await?;
     run.ask(&format!("the data of {name}"), consent).await?;
+    run.admit_again(Some(name)).await?;
     let staged = async {
         run.prepare().await?;
         let link = run.fleet.link(name)?;
@@ -162,6 +164,15 @@ impl Restore<'_> {
         )
         .await
         .map(drop)
+    }
+
+    /// The question may have stood for a long time, in which members may have come back.
+    async fn admit_again(&self, survivor: Option<&str>) -> Outcome<()> {
+        let world = self.fleet.observe_hosts().await;
+        let survey = Survey::new(Intent::of(self.cluster()), &world);
+        let mut refusals = restore::refusals(&survey, &self.origin);
+        refusals.extend(survivor.and_then(|name| restore::survivor_refusal(&survey, name)));
+        if refusals.is_empty() { Ok(()) } else { Err(Failure::from(refusals).unchanged()) }
     }
 
     /// Proves that the data restores and that the keys open it, and learns its revision.
@@ -294,6 +305,7 @@ impl Restore<'_> {
         let record = restore::record(cluster, &world, &self.origin);
         let held =
             world.all_seen().filter_map(|(_, found)| Some(found.keyring.as_ref()?.generation));
+        let held = held.chain(world.highest_keyring(&self.origin.cluster_id).map(|(it, _)| it));
         let keyring = Keyring {
             generation: held.fold(self.keyring.generation, u64::max) + 1,
             ..self.keyring.clone()

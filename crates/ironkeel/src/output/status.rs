@@ -24,7 +24,12 @@ pub fn headline(status: &Status) -> String {
             _ if status.nodes.iter().all(|node| node.ready.is_none()) => {
                 format!("{kubelets} of unknown state")
             }
-            ready => format!("{ready} of {kubelets} Ready"),
+            ready => {
+                match status.nodes.iter().filter(|it| it.ready == Some(true)).count() - ready {
+                    0 => format!("{ready} of {kubelets} Ready"),
+                    unknown => format!("{ready} of {kubelets} Ready and {unknown} unknown"),
+                }
+            }
         };
     let EtcdStatus { healthy, unknown, members, failures_tolerated, external, .. } = status.etcd;
     let members = count(members, "member");
@@ -72,6 +77,7 @@ fn row(status: &Status, node: &NodeStatus) -> Vec<String> {
     let ailing = Vec::from_iter(ailing).join("; ");
     let components = match (node.reachable, node.components.len(), ailing.is_empty()) {
         (false, ..) => "UNREACHABLE".to_owned(),
+        _ if node.state_lost => "STATE LOST".to_owned(),
         (_, 0, _) => "not installed".to_owned(),
         (_, all, true) => format!("{all} of {all} up"),
         _ => ailing,

@@ -48,7 +48,8 @@ const SHARED_FOLDERS: &[&str] = &[
 pub async fn reset() -> Result<Vec<String>> {
     // On a host that never joined, what lies in the well-known folders is somebody else's.
     let joined = state::membership().map_or(true, |membership| membership.is_some())
-        || state::identity()?.is_some();
+        || state::identity()?.is_some()
+        || state::has_units();
     let mut kept = Vec::new();
     if joined {
         stop().await?;
@@ -75,7 +76,13 @@ pub async fn reset() -> Result<Vec<String>> {
         [layout::KEYRING, layout::RECORD, layout::IDENTITY_KEY]
             .into_iter()
             .try_for_each(crate::state::stored::remove)?;
-        nix::unistd::syncfs(std::fs::File::open(layout::STATE)?)?;
+        if let Ok(folder) = std::fs::File::open(layout::STATE) {
+            nix::unistd::syncfs(folder)?;
+        }
+    } else if Path::new(layout::KEYRING_GENERATION).exists() {
+        // The first controller makes the keys before it joins.
+        disk::remove(layout::KEYRING_GENERATION)?;
+        let _ = Path::new(layout::KEYRING_GENERATION).parent().map(std::fs::remove_dir);
     }
     let mounts = Mounts::read()?;
     for folder in [layout::STATE, layout::RUN, layout::OPT] {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use ironkeel_core::base::json::items;
 use ironkeel_core::base::version::Version;
 use ironkeel_core::model;
@@ -76,6 +77,17 @@ impl Etcd {
             }
         }
         Err(last.context("etcd"))
+    }
+
+    /// On a controller: whether any of the record's voters says within a second that it has a leader.
+    pub async fn any_has_leader(record: &ironkeel_core::state::record::Record) -> bool {
+        let Ok(client) = Self::client(Leaf::ApiserverEtcdClient) else { return false };
+        let voters = record.members.values().filter(|member| member.voter);
+        let answers = voters.map(async |member| {
+            let etcd = Self::through(client.clone(), member.address, Duration::from_secs(1));
+            etcd.view().await.is_ok_and(|view| view.leader != 0)
+        });
+        FuturesUnordered::from_iter(answers).any(std::future::ready).await
     }
 
     fn url(&self, path: &str) -> String {

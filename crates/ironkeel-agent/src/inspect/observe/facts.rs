@@ -48,6 +48,7 @@ pub async fn gather() -> Result<Facts> {
         can_lower_oom_scores: capabilities.is_none_or(|bits| bits >> CAP_SYS_RESOURCE & 1 == 1),
         resolver_file: resolver_file()?,
         leftovers: Vec::new(),
+        state_lost: false,
     })
 }
 

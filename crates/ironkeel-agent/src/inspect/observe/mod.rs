@@ -17,6 +17,7 @@ use ironkeel_core::observed::{Activity, Observation};
 
 use crate::actions::artifacts;
 use crate::actions::managed_files::files;
+use crate::clients::etcd::Etcd;
 use crate::os::disk;
 use crate::state::{self, certs};
 pub use facts::{ip, name_servers};
@@ -84,6 +85,7 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
     };
     if found.membership.is_none() && found.identity.is_none() {
         found.facts.leftovers = facts::leftovers(&shown)?;
+        found.facts.state_lost = state::has_units();
         return Ok(found);
     }
     found.files = files()?;
@@ -108,6 +110,14 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
     found.units = shown.iter().map(|(unit, shown)| (*unit, shown.state.clone())).collect();
     for ((unit, _), check) in running.into_iter().zip(checks) {
         check.record(*unit, &mut found);
+    }
+    let knows_leader = match found.has_etcd_data {
+        true => found.etcd_has_leader(),
+        false => found.health(Unit::KubeApiserver).is_ok(),
+    };
+    if let Some(record) = found.record.as_ref().filter(|it| it.founders.is_empty() && !knows_leader)
+    {
+        found.etcd_peer_has_leader = Etcd::any_has_leader(record).await;
     }
     Ok(found)
 }

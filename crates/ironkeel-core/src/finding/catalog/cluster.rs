@@ -8,7 +8,7 @@ pub const ENTRIES: &[Entry] = &[
     ("not-joined", "A node of the file has not joined", "`apply`"),
     ("not-in-file", "A member or an add-on is not in the file", "Put it back, or `apply --prune`"),
     ("maintenance", "A node is in maintenance", "Nothing"),
-    ("state-damaged", "A state file is damaged, missing or older than its spare copy", "`apply`, if a sound copy is left"),
+    ("state-damaged", "A state file is damaged, missing or older than it has been", "`apply`, if a sound copy is left"),
     ("state-differs", "Copies of the keyring or the record differ, and nothing shows which is right", "Move the wrong one away, and `apply`"),
     ("file-missing", "One of Ironkeel's files is gone", "`apply`"),
     ("file-differs", "A file was edited, or an edit of `cluster.yaml` is not applied yet", "`apply`"),

@@ -16,7 +16,7 @@ pub const ENTRIES: &[Entry] = &[
     ("backup-foreign", "An archive is of another cluster", "Choose another"),
     ("backup-version", "An archive is of another minor of Kubernetes or etcd than the file", "Set the file's version back"),
     ("no-room", "A disk lacks the room for a backup, restore or defragmentation", "Free some"),
-    ("old-member", "A host with the old data would not be part of the restore", "List it, or switch it off"),
+    ("old-member", "A host with the old data is no part of the restored cluster", "List it, or switch it off"),
     ("no-survivor", "The node named for `--from-node` has no etcd data", "Name another"),
     ("has-quorum", "`--from-node` was asked of a cluster that has its quorum", "See `status`"),
     ("quorum-unknown", "`--from-node` was asked while members run and do not answer", "Try again"),

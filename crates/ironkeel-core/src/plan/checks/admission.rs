@@ -242,6 +242,9 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
                 .cause("no controller that answered has a record of this machine")
                 .fix("list a controller of its cluster that answers; to reuse the host, `reset` it"),
         ),
+        // As a member it is lost, which `absence` says.
+        None if survey.has_lost_state(node) => None,
+        None if found.facts.state_lost => Some(state_lost(name)),
         None if !found.facts.leftovers.is_empty() => Some(
             Finding::error("leftovers", format!("{name} holds parts of another installation"))
                 .cause(list(&found.facts.leftovers))
@@ -249,6 +252,14 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
         ),
         _ => None,
     }
+}
+
+/// The finding for hosts that no record vouches for.
+pub fn state_lost(names: &str) -> Finding {
+    let folder = crate::model::layout::STATE;
+    Finding::error("state-damaged", format!("Ironkeel's units are on {names}, and {folder} is lost there"))
+        .cause("no controller that answered has a record of them; the cluster may still run")
+        .fix("put that folder back, or restore a backup with `ironkeel restore FILE`; to give up what is on them, run `ironkeel reset`")
 }
 
 /// Changes of membership that could not end well.

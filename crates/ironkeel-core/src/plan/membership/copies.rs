@@ -8,9 +8,10 @@ use crate::base::text::list;
 use crate::finding::Finding;
 use crate::model::Role;
 use crate::model::layout::{self, IDENTITY_KEY, KEYRING, MEMBERSHIP, RECORD};
+use crate::model::unit::Unit;
 use crate::observed::{Observation, World};
 use crate::plan::step::Action;
-use crate::plan::{Plan, Survey};
+use crate::plan::{Plan, Standing, Survey};
 use crate::rules::quorum;
 use crate::state::keyring::KeyringInfo;
 use crate::state::record::{FORMAT, Membership, Record};
@@ -92,6 +93,17 @@ fn contradiction(world: &World, copy: &NodeCopy<KeyringInfo>) -> Option<&'static
     vital.into_iter().filter(|_| is_judged).find(differs)
 }
 
+/// With an older keyring, `apply` would take keys away that Secrets and certificates depend on.
+fn outdated(found: u64, highest: u64, node: &str) -> Finding {
+    let message = format!("every {KEYRING} that was found is older than one that {node} has held");
+    Finding::error("state-damaged", message)
+        .cause(format!("the newest has generation {found}, and that one had {highest}"))
+        .fix(format!(
+            "bring back a controller that has the newer one, or put that back; or restore one of `ironkeel backup list`. Earlier keyrings are in {}",
+            layout::REPLACED
+        ))
+}
+
 /// The holders of the keyring that counts, or why none can be trusted.
 pub(in crate::plan) fn keyring<'a>(
     world: &'a World,
@@ -103,6 +115,10 @@ pub(in crate::plan) fn keyring<'a>(
         Some((keys.generation, keys))
     });
     let Some(first) = copies.first() else { return Ok(copies) };
+    let found = first.content.generation;
+    if let Some((highest, node)) = world.highest_keyring(cluster_id).filter(|(it, _)| *it > found) {
+        return Err(outdated(found, highest, node));
+    }
     let (node, contradicted) = (first.node, contradiction(world, first));
     copies.retain(|copy| contradiction(world, copy).is_none());
     if let Some(path) = contradicted.filter(|_| copies.is_empty()) {
@@ -127,7 +143,21 @@ pub(in crate::plan) fn keyring<'a>(
 
 /// Why the cluster's state cannot be told, if it cannot.
 pub fn dispute(survey: &Survey) -> Option<Finding> {
-    survey.keys_dispute.clone().or_else(|| record_dispute(survey))
+    survey.keys_dispute.clone().or_else(|| record_dispute(survey)).or_else(|| split(survey))
+}
+
+/// Members that a restore left out, and that came back with a quorum of their own. To let them
+/// join afresh would erase whatever they have taken since.
+fn split(survey: &Survey) -> Option<Finding> {
+    let serving = survey.actual.nodes.iter().filter(|node| {
+        survey.standing(node) == Standing::Stale && survey.world.is_healthy(&node.name, Unit::Etcd)
+    });
+    let names = list(serving.map(|node| &node.name));
+    (!names.is_empty()).then(|| {
+        Finding::error("old-member", format!("{names} are members no more, and run an etcd of their own"))
+            .cause("a restore left them out; they may hold writes that the restored cluster lacks")
+            .fix("save what you need of their data, run `systemctl stop etcd` on each, and then `ironkeel apply`, which erases them")
+    })
 }
 
 /// Gives a host whose `membership.json` is lost or wrong the membership that a record has for its
@@ -207,13 +237,20 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
                 .on(name)
                 .cause(why)
         };
-        for (path, condition) in &found.state {
+        // Only a controller must have these two, which the agent does not know.
+        let gone = CopyCondition::Lost("it is missing, and so is its spare copy".to_owned());
+        let missing = [(KEYRING, found.keyring.is_none()), (RECORD, found.record.is_none())];
+        let missing = missing.into_iter().filter(|(path, is_missing)| {
+            *is_missing && found.is_enabled(Unit::KubeApiserver) && !found.state.contains_key(*path)
+        });
+        let reported = found.state.iter().map(|(path, condition)| (path.as_str(), condition));
+        for (path, condition) in reported.chain(missing.map(|(path, _)| (path, &gone))) {
             findings.extend(match condition {
                 CopyCondition::Mendable(why) => Some(Finding {
                     severity: crate::finding::Severity::Warning,
                     ..damaged(path, &format!("{why}; the spare copy is read instead")).fix(APPLY)
                 }),
-                CopyCondition::Lost(why) => Some(damaged(path, why).fix(match path.as_str() {
+                CopyCondition::Lost(why) => Some(damaged(path, why).fix(match path {
                     KEYRING if survey.keyring.is_some() => APPLY.to_owned(),
                     RECORD if survey.record.is_some() => APPLY.to_owned(),
                     MEMBERSHIP if found.membership.is_some() => APPLY.to_owned(),
@@ -235,6 +272,10 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
         };
         if keys.is_some_and(is_same_life) && !counts(survey, found, KEYRING) {
             findings.push(damaged(KEYRING, "it differs from the other controllers'").fix(APPLY));
+        }
+        if keys.is_some_and(|(own, chosen)| own.generation < chosen.generation) {
+            let finding = damaged(KEYRING, "it is older than another controller's").fix(APPLY);
+            findings.push(Finding { severity: crate::finding::Severity::Warning, ..finding });
         }
     }
     findings

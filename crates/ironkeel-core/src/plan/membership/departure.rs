@@ -152,7 +152,7 @@ fn depart(survey: &Survey, ledger: &Ledger, node: &Node, mut chain: Chain, plan:
     }
     // A reset that was cut short has lost the identity, and keeps the membership to the last.
     let holds_ours = survey.world.seen(name).is_some_and(|found| found.membership.is_some());
-    if holds_ours {
+    if holds_ours || survey.has_lost_state(node) {
         chain.add(plan, name, Action::Reset, reason);
     } else if !survey.intent.options.has_done(name, &Action::Reset) {
         plan.notices.extend(credentials(survey, node));

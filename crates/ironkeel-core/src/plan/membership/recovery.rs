@@ -45,9 +45,7 @@ pub fn advice(survey: &Survey) -> Option<String> {
         Vec::from_iter(voters.iter().filter(|(_, it)| *it == state).map(|(name, _)| *name))
     };
     let (whole, away) = (those(Voter::Whole), those(Voter::Away));
-    let has_leader =
-        survey.world.all_seen().any(|(_, it)| it.etcd.as_ref().is_some_and(|it| it.leader != 0));
-    if has_leader
+    if survey.world.etcd_has_leader()
         || !those(Voter::Unclear).is_empty()
         || whole.len() >= quorum::majority(voters.len())
         || away.len() == voters.len()

@@ -289,7 +289,24 @@ impl<'a> Survey<'a> {
         self.keyring.map_or(&self.first_controller, |(name, _)| name)
     }
 
+    /// Whether a member is the machine that joined, by its SSH host keys, and has lost its state.
+    pub fn has_lost_state(&self, node: &Node) -> bool {
+        self.world.seen(&node.name).zip(self.member(node)).is_some_and(|(found, member)| {
+            found.facts.state_lost && found.facts.host_keys == member.host_keys
+        })
+    }
+
+    /// The nodes of the file that have Ironkeel's units and no state.
+    pub fn without_state(&self) -> Vec<&'a str> {
+        let lost = self.seen().filter(|(_, found)| found.facts.state_lost);
+        lost.map(|(node, _)| node.name.as_str()).collect()
+    }
+
+    /// Why no cluster was found.
     pub fn not_installed(&self) -> Finding {
+        if let lost @ [_, ..] = &self.without_state()[..] {
+            return super::checks::admission::state_lost(&lost.join(", "));
+        }
         let message = format!("no host that answered belongs to {}", self.cluster.name);
         Finding::error("not-installed", message).fix("run `ironkeel apply`")
     }

@@ -55,6 +55,7 @@ pub struct Inside {
 /// The nodes of the file that answered, and that serve in the cluster or are about to.
 pub fn subjects<'a>(survey: &Survey<'a>) -> Vec<(&'a Node, &'a Observation)> {
     let counts = |(node, found): &(&Node, &Observation)| match survey.standing(node) {
+        _ if found.facts.state_lost => false,
         Standing::Active | Standing::Aside => survey.foreign(&node.name, found).is_none(),
         Standing::Departing(_) | Standing::Lost(_) => found.membership.is_none(),
         _ => false,

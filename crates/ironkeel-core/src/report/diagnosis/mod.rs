@@ -158,7 +158,7 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
         paths::judge_trust(&case, &mut faults);
         services::judge(&case, &mut faults);
         endpoints::judge_inside(&case, &mut faults);
-    } else if inside && evidence.world.all_seen().next().is_some() {
+    } else if inside && evidence.world.all_seen().any(|(_, found)| !found.facts.state_lost) {
         faults.add(survey.not_installed());
     }
     case.fold(faults)

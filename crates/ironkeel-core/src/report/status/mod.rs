@@ -46,6 +46,9 @@ pub struct NodeStatus {
     pub address: IpAddr,
     pub roles: Vec<Role>,
     pub reachable: bool,
+    /// Its units were not looked at, since it has lost its state.
+    #[serde(skip)]
+    pub state_lost: bool,
     pub healthy: bool,
     /// The Node's condition. Absent if it has none, or the API did not answer.
     pub ready: Option<bool>,
@@ -99,6 +102,8 @@ pub fn assess(survey: &Survey) -> Status {
             findings.extend(missing.map(|(title, _)| missing_object(&title)));
             findings.extend(assess_dns(survey, api));
         }
+        // It serves, and no controller has the keys to ask it, which is reported above.
+        Err(_) if is_unasked(survey) => {}
         Err(error) => findings
             .push(Finding::error("api-down", "the Kubernetes API does not answer").cause(error)),
     }
@@ -122,11 +127,13 @@ pub fn assess(survey: &Survey) -> Status {
             findings.push(survey.not_installed());
         }
     }
+    let is_blank =
+        |host: &Result<Observation, _>| host.as_ref().is_ok_and(|it| !it.facts.state_lost);
     let healthy = findings.iter().all(|finding| finding.severity != Severity::Error);
     Status {
         name: cluster.name.clone(),
         healthy,
-        installed: (installed || world.hosts.values().all(Result::is_ok)).then_some(installed),
+        installed: (installed || world.hosts.values().all(is_blank)).then_some(installed),
         versions,
         wanted_versions: survey.versions,
         nodes,
@@ -135,6 +142,13 @@ pub fn assess(survey: &Survey) -> Status {
         backup: lifetime::backup_status(survey, now),
         findings,
     }
+}
+
+/// Whether every API server that is ready lacks the keyring or the record, which a call needs.
+fn is_unasked(survey: &Survey) -> bool {
+    let ready = survey.world.all_seen().filter(|(_, it)| it.health(Unit::KubeApiserver).is_ok());
+    let able = Vec::from_iter(ready.map(|(_, it)| it.keyring.is_some() && it.record.is_some()));
+    !able.is_empty() && !able.contains(&true)
 }
 
 pub fn unanswered(node: &str, unit: Unit) -> Finding {
@@ -231,6 +245,7 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
             .iter()
             .copied()
             .collect(),
+        state_lost: survey.world.seen(name).is_some_and(|found| found.facts.state_lost),
         reachable: survey.world.seen(name).is_some(),
         healthy,
         ready: view.map(|view| view.error.is_none()),

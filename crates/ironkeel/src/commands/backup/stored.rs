@@ -32,15 +32,29 @@ pub async fn list(project: &Project, output: &Output) -> Outcome {
         || {
             let mut rows = vec![table::heading(&["AGE", "NODE", "KIND", "SIZE", "LOCATION"])];
             rows.extend(entries.iter().map(row));
-            if entries.is_empty() {
-                "No backup was found.".to_owned()
-            } else {
-                table::render(&rows)
+            match (entries.is_empty(), findings.is_empty()) {
+                (true, true) => "No backup was found.".to_owned(),
+                (true, false) => "The backups are unknown: some places could not be listed, and the others hold none.".to_owned(),
+                (false, _) => table::render(&rows),
             }
         },
     );
     output.findings(&findings);
     Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The newest backup that is not a damaged local one. It names each that it passes over.
+async fn newest_sound<'c>(catalog: &'c Catalog, output: &Output) -> Option<&'c Entry> {
+    for entry in catalog.entries.iter().rev() {
+        if entry.stored.kind == BackupKind::Scheduled {
+            return Some(entry);
+        }
+        match Archive::read(catalog.spool(entry).await.ok()?, &Keys::default()) {
+            Ok(_) => return Some(entry),
+            Err(error) => output.note(&format!("Passing over {}: {error:#}.", entry.location())),
+        }
+    }
+    None
 }
 
 /// A scheduled backup is copied as it is. A local one is checked, and encrypted as by `create`.
@@ -52,7 +66,10 @@ pub async fn fetch(
     recipients: &[String],
 ) -> Outcome {
     let catalog = Catalog::read(project).await;
-    let entry = catalog.find(name)?;
+    let mut entry = catalog.find(name)?;
+    if entry.stored.kind != BackupKind::Scheduled && name.is_none() {
+        entry = newest_sound(&catalog, output).await.unwrap_or(entry);
+    }
     let (stored, location) = (&entry.stored, entry.location());
     let path = to.unwrap_or_else(|| stored.name.replace(".tar.gz", ".tar.age").into());
     let mut file = draft(&path)?;

@@ -4,6 +4,7 @@ mod addons;
 mod backups;
 mod consent;
 mod hosts;
+mod recovery;
 mod reports;
 mod scenarios;
 mod sources;
