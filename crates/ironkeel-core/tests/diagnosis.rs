@@ -189,7 +189,7 @@ fn a_skipped_check_gives_way_to_its_symptom() {
     let skipped = |scene: &mut Scene| {
         scene.exam("w1").cgroup_controllers.remove("memory");
         scene.crash("w1", Unit::Kubelet);
-        scene.cluster.skipped.insert("cgroup-controller".into());
+        scene.cluster.skipped.insert(ironkeel_core::finding::Id::CgroupController);
     };
     assert_outline(skipped, &["crashing w1 Error"]);
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ironkeel_core::config::schema;
-use ironkeel_core::finding::catalog;
+use ironkeel_core::finding::{Id, manual_page};
 
 const START: &str = "<!-- Generated: see testing.md. -->\n";
 const END: &str = "<!-- End of generated text. -->\n";
@@ -41,37 +41,24 @@ fn the_config_reference_is_current() {
 
 #[test]
 fn the_page_of_findings_is_current() {
-    assert_current("findings.md", &catalog::page());
+    assert_current("findings.md", &manual_page());
 }
 
 fn sources(folder: &Path) -> String {
     let read = |path: PathBuf| match path.file_name().and_then(|name| name.to_str()) {
-        Some("tests" | "catalog") => String::new(),
+        Some("tests") => String::new(),
         _ if path.is_dir() => sources(&path),
         _ => std::fs::read_to_string(&path).expect("a source file"),
     };
     folder.read_dir().expect("a folder").flatten().map(|entry| read(entry.path())).collect()
 }
 
-/// Ids that are passed in a variable are held to the catalog by an assertion where a finding is made.
 #[test]
-fn the_catalog_has_the_ids_of_the_source_and_no_others() {
-    let source: String = sources(&root().join("crates")).split_whitespace().collect();
-    let starts = [
-        "Finding::error(\"",
-        "Finding::warning(\"",
-        "host.error(\"",
-        "host.warning(\"",
-        "refuse(\"",
-    ];
-    let made = starts
-        .iter()
-        .flat_map(|start| source.split(start).skip(1))
-        .filter_map(|rest| rest.split('"').next());
-    assert_eq!(Vec::from_iter(made.filter(|id| !catalog::has(id))), [""; 0]);
-    assert_eq!(
-        Vec::from_iter(catalog::ids().filter(|id| !source.contains(&format!("\"{id}\"")))),
-        [""; 0]
-    );
-    assert_eq!(catalog::ids().count(), BTreeSet::from_iter(catalog::ids()).len());
+fn every_id_of_the_catalog_is_used_and_none_is_listed_twice() {
+    let source = sources(&root().join("crates"));
+    let used =
+        source.split("Id::").filter_map(|it| it.split(|c: char| !c.is_alphanumeric()).next());
+    let used = BTreeSet::from_iter(used);
+    assert_eq!(Vec::from_iter(Id::all().filter(|id| !used.contains(&*format!("{id:?}")))), []);
+    assert_eq!(Id::all().count(), BTreeSet::from_iter(Id::all()).len());
 }

@@ -138,7 +138,7 @@ fn a_disk_is_written_only_if_it_alone_matches_and_may_go() {
         {
             Ok(disk) => assert_eq!(disk.path, wanted, "{selector}"),
             Err(finding) => {
-                assert_eq!(finding.id, wanted, "{selector}");
+                assert_eq!(finding.id.as_str(), wanted, "{selector}");
                 assert!(finding.cause.unwrap().contains(
                     "/dev/sdb: 480.0GB, serial S1, wwn 0x5000s1, model Acme SSD, id ata-S1, empty"
                 ));

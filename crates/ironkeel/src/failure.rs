@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 
 pub type Outcome<T = ExitCode> = Result<T, Failure>;
 
@@ -50,7 +50,7 @@ impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         error
             .downcast::<Finding>()
-            .unwrap_or_else(|error| Finding::error("failed", format!("{error:#}")))
+            .unwrap_or_else(|error| Finding::error(Id::Failed, format!("{error:#}")))
             .into()
     }
 }

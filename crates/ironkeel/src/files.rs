@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ironkeel_core::config::MAX_BYTES;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_wire::hash::Hasher;
 use tempfile::NamedTempFile;
 
@@ -47,7 +47,7 @@ pub fn stamp() -> String {
 pub fn require_absent(path: &Path, fix: &str) -> Outcome<()> {
     match path.symlink_metadata() {
         Ok(_) => Err(Failure::usage(
-            Finding::error("file-exists", format!("{} exists already", path.display())).fix(fix),
+            Finding::error(Id::FileExists, format!("{} exists already", path.display())).fix(fix),
         )),
         Err(_) => Ok(()),
     }

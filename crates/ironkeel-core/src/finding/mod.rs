@@ -1,10 +1,14 @@
 //! Something wrong, with its cause and its fix.
 
-pub mod catalog;
+mod catalog;
+mod id;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+pub use catalog::Id;
+pub use id::manual_page;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -17,8 +21,7 @@ pub enum Severity {
 /// error type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// Stable, for scripts.
-    pub id: String,
+    pub id: Id,
     pub severity: Severity,
     pub node: Option<String>,
     pub message: String,
@@ -33,10 +36,9 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn error(id: &str, message: impl Into<String>) -> Self {
-        debug_assert!(catalog::has(id), "{id} is not in the catalog");
+    pub fn error(id: Id, message: impl Into<String>) -> Self {
         Self {
-            id: id.to_owned(),
+            id,
             severity: Severity::Error,
             node: None,
             message: message.into(),
@@ -47,7 +49,7 @@ impl Finding {
         }
     }
 
-    pub fn warning(id: &str, message: impl Into<String>) -> Self {
+    pub fn warning(id: Id, message: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::error(id, message) }
     }
 

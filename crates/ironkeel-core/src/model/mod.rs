@@ -24,7 +24,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::base::version::{Pins, Version};
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use addons::Addon;
 use boot::Boot;
 use cert::{ADMIN_GROUP, Authority, San};
@@ -66,7 +66,7 @@ pub struct Cluster {
     pub images: Vec<String>,
     pub rollout: Rollout,
     /// The ids of the checks that are skipped.
-    pub skipped: BTreeSet<String>,
+    pub skipped: BTreeSet<Id>,
     /// Whether the hosts' own updaters are kept from rebooting them.
     pub holds_reboots: bool,
     /// Present if reboots are automatic.

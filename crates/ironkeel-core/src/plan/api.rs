@@ -10,7 +10,7 @@ use super::step::Action;
 use super::{LogSource, Plan, RenderCache, Standing, Survey, diff, gate};
 use crate::base::text::{count, list};
 use crate::base::yaml;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{self, Backend, Role};
 use crate::observed::Observation;
@@ -167,7 +167,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
     if !unready.is_empty() && survey.cluster.addons.is_empty() {
         plan.findings.push(
             Finding::warning(
-                "no-pod-network",
+                Id::NoPodNetwork,
                 format!(
                     "{} will be Ready, and CoreDNS will start, once there is a pod network",
                     list(&unready)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Survey;
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 use crate::observed::{Observation, World};
@@ -31,7 +31,7 @@ pub fn bump(revision: u64, now: i64) -> u64 {
 pub fn unfinished(world: &World) -> Option<Finding> {
     let nodes = list(world.all_seen().filter(|(_, found)| found.restoring).map(|(name, _)| name));
     (!nodes.is_empty()).then(|| {
-        Finding::error("restore-unfinished", format!("a restore was cut short on {nodes}"))
+        Finding::error(Id::RestoreUnfinished, format!("a restore was cut short on {nodes}"))
             .cause("its members may hold different data, so none is started")
             .fix("run the same `ironkeel restore` again")
     })
@@ -45,7 +45,7 @@ pub fn foreign(survey: &Survey, origin: &Record) -> Option<Finding> {
             "the backup is of the cluster {} ({}), and {whose}",
             origin.name, origin.cluster_id
         );
-        Finding::error("backup-foreign", message)
+        Finding::error(Id::BackupForeign, message)
     };
     if origin.name != cluster.name {
         let finding = stranger(format!("the file is of {}", cluster.name));
@@ -79,7 +79,7 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
         if was.line() != now.line() {
             let message = format!("the backup is of {key} {was}, and the file says {now}");
             let fix = format!("set `{key}.version` to {was}, restore, and upgrade afterwards");
-            refusals.push(Finding::error("backup-version", message).fix(fix));
+            refusals.push(Finding::error(Id::BackupVersion, message).fix(fix));
         }
     }
     for (name, host) in &survey.world.hosts {
@@ -92,12 +92,12 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
             ))),
             (Err(_), _) => None,
             (Ok(_), Some(node)) if node.maintenance && is_target(node) => Some(
-                Finding::error("maintenance", format!("{name} is in maintenance"))
+                Finding::error(Id::Maintenance, format!("{name} is in maintenance"))
                     .fix("remove its `maintenance: true`, or take it out of the file"),
             ),
             (Ok(found), _) if found.membership.is_some()
                 && ((found.has_etcd_data && !has(Role::Etcd)) || (found.keyring.is_some() && !has(Role::Controller))) => Some(
-                Finding::error("old-member", format!("{name} holds the cluster's data or keys, and the file gives it no such role"))
+                Finding::error(Id::OldMember, format!("{name} holds the cluster's data or keys, and the file gives it no such role"))
                     .cause("it would go on serving the old state beside the restored one")
                     .fix("list it with the roles that it had, and change them after the restore; or switch it off"),
             ),
@@ -119,7 +119,7 @@ fn serving_outsiders(survey: &Survey) -> Option<Finding> {
     let outside = Vec::from_iter(voters.iter().map(|node| &node.name).filter(is_outside));
     (outside.len() > voters.len() / 2 && survey.world.etcd_has_leader()).then(|| {
         let message = format!("{} are not in the file, and etcd still serves there", list(outside));
-        Finding::error("old-member", message)
+        Finding::error(Id::OldMember, message)
             .cause("they do not answer over SSH, and would go on taking writes after the restore")
             .fix("mend their SSH and put them back in the file; or switch them off")
     })
@@ -139,7 +139,7 @@ fn undecided<'a>(survey: &'a Survey) -> Vec<&'a str> {
         Some(Ok(found)) => {
             is_survivor(found) && found.is_running(Unit::Etcd) && found.etcd.is_none()
         }
-        Some(Err(finding)) => finding.id == "unobservable",
+        Some(Err(finding)) => finding.id == Id::Unobservable,
         None => false,
     };
     let unknown = Vec::from_iter(voters.iter().map(|node| node.name.as_str()).filter(is_unknown));
@@ -170,7 +170,7 @@ fn way_back(survey: &Survey) -> String {
 /// Why the controllers' own keys cannot go with data that comes without any.
 pub fn keys_refusal(survey: &Survey) -> Option<Finding> {
     (survey.keyring.is_none() || survey.record.is_none()).then(|| {
-        Finding::error("keys-lost", "no controller that answered holds the cluster's keys")
+        Finding::error(Id::KeysLost, "no controller that answered holds the cluster's keys")
             .fix(way_back(survey))
     })
 }
@@ -181,16 +181,16 @@ pub fn survivor_refusal(survey: &Survey, name: &str) -> Option<Finding> {
     let finding = match survey.world.hosts.get(name)? {
         Err(finding) => finding.clone(),
         Ok(found) if !is_survivor(found) => {
-            Finding::error("no-survivor", format!("{name} holds no etcd data"))
+            Finding::error(Id::NoSurvivor, format!("{name} holds no etcd data"))
                 .fix(way_back(survey))
         }
         Ok(_) if survey.keyring.is_none() || survey.record.is_none() => keys_refusal(survey)?,
         Ok(_) if survey.world.etcd_has_leader() => {
-            Finding::error("has-quorum", "etcd has a leader, so there is no quorum to rebuild")
+            Finding::error(Id::HasQuorum, "etcd has a leader, so there is no quorum to rebuild")
                 .fix("see `ironkeel status` for what is wrong, if anything is")
         }
         Ok(_) if !undecided.is_empty() => {
-            Finding::error("quorum-unknown", "it is unknown whether etcd has a quorum")
+            Finding::error(Id::QuorumUnknown, "it is unknown whether etcd has a quorum")
                 .cause(format!("etcd on {} did not answer, and may only be slow", list(undecided)))
                 .fix("try again; if it hangs for good, first run `systemctl stop etcd` there")
         }

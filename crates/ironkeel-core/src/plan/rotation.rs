@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::step::Action;
 use super::{Allow, Plan, Standing, Survey, absence};
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::observed::pods::CredentialPod;
 use crate::state::rotation::{Phase, RotationProgress, Target};
 
@@ -109,11 +109,11 @@ pub fn precious_pods<'a>(
     } else if allow.stale_pods {
         let message =
             format!("these pods were not restarted, and may hold the old CA or token: {pods}");
-        Some(Finding::warning("stale-pods", message).fix("restart those that call the API"))
+        Some(Finding::warning(Id::StalePods, message).fix("restart those that call the API"))
     } else {
         let message =
             format!("these pods must restart, and are bare or have emptyDir data: {pods}");
-        Some(Finding::error("stale-pods", message).fix(
+        Some(Finding::error(Id::StalePods, message).fix(
             "accept the loss with `--allow-bare-pod-loss` or `--allow-emptydir-loss`, or leave them running with `--allow-stale-pods`",
         ))
     }

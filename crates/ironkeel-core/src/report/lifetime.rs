@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::base::text::{date, span};
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::Role;
 use crate::plan::Survey;
 use crate::rules::local_backups;
@@ -85,7 +85,7 @@ pub fn findings(survey: &Survey, now: i64) -> Vec<Finding> {
     findings.extend(survey.keyring.into_iter().flat_map(|(_, keys)| of_keys(keys, now)));
     for (name, found) in survey.world.all_seen() {
         findings.extend(found.renewal_error.iter().map(|error| {
-            Finding::warning("renewal-failing", format!("{name} cannot renew its certificates"))
+            Finding::warning(Id::RenewalFailing, format!("{name} cannot renew its certificates"))
                 .on(name)
                 .cause(error)
                 .fix("mend that; meanwhile `ironkeel certs renew` renews them over SSH")
@@ -100,9 +100,9 @@ fn of_keys(keys: &KeyringInfo, now: i64) -> Vec<Finding> {
     for (authority, signer) in &keys.authorities {
         let (name, end) = (authority.name(), signer.info.not_after);
         let finding = if end < now {
-            Finding::error("ca-expired", format!("{name} expired at {}", date(end)))
+            Finding::error(Id::CaExpired, format!("{name} expired at {}", date(end)))
         } else if end - now < (signer.info.lifetime() / 3).min(365 * DAY) {
-            Finding::warning("ca-expiring", format!("{name} expires at {}", date(end)))
+            Finding::warning(Id::CaExpiring, format!("{name} expires at {}", date(end)))
         } else {
             continue;
         };
@@ -113,7 +113,7 @@ fn of_keys(keys: &KeyringInfo, now: i64) -> Vec<Finding> {
         .as_ref()
         .filter(|info| info.not_after - now < (info.lifetime() / 4).min(30 * DAY))
     {
-        let (id, end) = ("api-certificate-expiring", date(info.not_after));
+        let (id, end) = (Id::ApiCertificateExpiring, date(info.not_after));
         let finding = if info.not_after < now {
             Finding::error(id, format!("`api.certificate` expired at {end}"))
         } else {
@@ -123,7 +123,7 @@ fn of_keys(keys: &KeyringInfo, now: i64) -> Vec<Finding> {
     }
     findings.extend(keys.rotation.iter().map(|progress| {
         let message = format!("a rotation stands in the phase `{}`", progress.phase);
-        Finding::warning("rotation-unfinished", message)
+        Finding::warning(Id::RotationUnfinished, message)
             .fix(format!("run:\n  {}", progress.command()))
     }));
     findings
@@ -157,7 +157,7 @@ fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
     let Some(status) = backup_status(survey, now) else { return Vec::new() };
     let failure = |name: &str, place: &str, outcome: &BackupOutcome| {
         let finding =
-            Finding::warning("backup-failing", format!("{name} cannot back up to {place}"));
+            Finding::warning(Id::BackupFailing, format!("{name} cannot back up to {place}"));
         Some(
             finding
                 .on(name)
@@ -176,7 +176,7 @@ fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
         None => ("local", status.local, local_backups::EVERY_SECONDS),
     };
     findings.extend(newest.map(|taken| status.age(taken)).filter(|age| *age > 2 * every).map(|age| {
-        Finding::warning("backup-overdue", format!("the last good {kind} backup is {} old", span(age)))
+        Finding::warning(Id::BackupOverdue, format!("the last good {kind} backup is {} old", span(age)))
             .fix("see `journalctl -u ironkeel-node` on the controllers, and run `ironkeel backup create FILE`")
     }));
     findings

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::base::json::items;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::observed::kube;
 use crate::observed::pods::EvictablePod;
 
@@ -77,10 +77,10 @@ impl ReplacementRefused {
                 let (node, title) = (&pod.node, pod.title());
                 let message =
                     format!("draining {node} would evict {title}, and it would not be made again");
-                Finding::error("admission-refuses", message).on(node)
+                Finding::error(Id::AdmissionRefuses, message).on(node)
             }
             None => Finding::error(
-                "admission-refuses",
+                Id::AdmissionRefuses,
                 "a new controller manager exits unless it can make its service accounts, and the API refuses those",
             ),
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::config::owned;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::plan::step::{Action, Step};
 use crate::plan::{LogSource, Wait};
 
@@ -41,12 +41,12 @@ impl Deadlines {
             let subject = &wait.subject;
             let finding = if opened.crashes.is_some_and(|then| wait.crashes - then >= CRASH_LIMIT) {
                 Finding::error(
-                    "crashing",
+                    Id::Crashing,
                     format!("{subject}{place} will not start: it keeps exiting"),
                 )
             } else if now - opened.at >= Duration::from_secs(wait.deadline_seconds) {
                 Finding::error(
-                    "timed-out",
+                    Id::TimedOut,
                     format!(
                         "gave up waiting for {subject}{place} after {} s",
                         wait.deadline_seconds

@@ -1,5 +1,6 @@
 //! State files of format 1, which have no checksum and no spare, and files whose spare is gone too.
 
+use ironkeel_core::finding::Id;
 use ironkeel_core::model::layout::{ENCRYPTION_CONFIG, KEYRING, MEMBERSHIP, RECORD};
 use ironkeel_core::observed::Observation;
 use ironkeel_core::plan::Options;
@@ -92,7 +93,7 @@ fn with_no_evidence_no_copy_is_written_over_another() {
         let mut sim = unchecked(names);
         damage(sim.held("cp1"));
         let refused = refusals(&mut sim, Options::new());
-        assert!(refused[0].id == "state-differs" && refused[0].fix.is_some(), "{refused:?}");
+        assert!(refused[0].id == Id::StateDiffers && refused[0].fix.is_some(), "{refused:?}");
     }
     // The API servers' own key file tells two copies apart.
     let mut sim = unchecked(two);

@@ -1,5 +1,6 @@
 //! What keeps drains and removals from costing an application its pods or its data.
 
+use ironkeel_core::finding::Id;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::observed::volumes::LocalVolume;
@@ -132,7 +133,7 @@ fn a_volume_whose_place_is_unknown_counts_as_local() {
         let mut sim = with_volume(volume("/srv/db", nodes));
         forget(&mut sim);
         edit(&mut sim, |file| file.remove("w1"));
-        assert_eq!(refusals(&mut sim, pruning())[0].id, "local-volumes");
+        assert_eq!(refusals(&mut sim, pruning())[0].id, Id::LocalVolumes);
     }
 }
 

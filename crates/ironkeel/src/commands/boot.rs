@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use ironkeel_boot::handoff;
 use ironkeel_boot::site::Discovery;
 use ironkeel_boot::watch::Seen;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::boot::Dhcp;
 use ironkeel_core::plan::install::stage::BootStage;
 use serde_json::json;
@@ -25,8 +25,10 @@ pub async fn serve(
 ) -> Outcome {
     let dhcp = project.cluster.boot.dhcp;
     if discover == Some(None) && dhcp == Dhcp::Server {
-        let finding =
-            Finding::error("boot-server", "with `dhcp: server`, discovery needs addresses to lend");
+        let finding = Finding::error(
+            Id::BootServer,
+            "with `dhcp: server`, discovery needs addresses to lend",
+        );
         return Err(Failure::usage(
             finding.fix("name a free range, as in `--discover 203.0.113.224/27`"),
         ));

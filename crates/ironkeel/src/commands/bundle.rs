@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ironkeel_core::base::json::items;
 use ironkeel_core::base::text::{count, list, size};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Mirror;
 use ironkeel_core::model::addons::{AddonSource, Chart};
 use ironkeel_core::model::artifact::{Artifact, Program, Release};
@@ -32,7 +32,7 @@ struct Collector<'a> {
 impl Collector<'_> {
     fn note(&mut self, what: &str, fetched: Result<LocalFile>) -> Option<LocalFile> {
         let lacks = |error| {
-            Finding::error("bundle-incomplete", format!("cannot get {what}"))
+            Finding::error(Id::BundleIncomplete, format!("cannot get {what}"))
                 .cause(format!("{error:#}"))
         };
         let local = fetched.map_err(|error| self.missing.push(lacks(error))).ok()?;
@@ -105,11 +105,11 @@ fn with_source(project: &Project, path: &Path, from: Option<String>) -> Outcome<
     };
     let named = from.map(|text| ironkeel_core::model::values::mirror(&text)).transpose();
     project.cluster.mirror = match named
-        .map_err(|(message, hint)| Failure::usage(Finding::error("failed", message).fix(hint)))?
+        .map_err(|(message, hint)| Failure::usage(Finding::error(Id::Failed, message).fix(hint)))?
     {
         Some(Mirror::Folder(folder)) if !Path::new(&folder).exists() => {
             return Err(Failure::usage(
-                Finding::error("failed", format!("the mirror {folder} does not exist"))
+                Finding::error(Id::Failed, format!("the mirror {folder} does not exist"))
                     .fix("correct `--from`"),
             ));
         }
@@ -200,7 +200,7 @@ fn unlisted_images(project: &Project) -> Option<Finding> {
     let lacking = list(named.iter().filter(|image| !held.contains(&image.to_string())));
     (!lacking.is_empty()).then(|| {
         Finding::warning(
-            "bundle-lacks-images",
+            Id::BundleLacksImages,
             format!("the manifests name images that are not in the bundle: {lacking}"),
         )
         .fix("list them in `bundle.images`, unless the site has a registry with them")

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use ironkeel_core::base::text::{list, size};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::{Node, layout};
 use ironkeel_core::plan::rollout::defrag;
 use ironkeel_core::plan::step::Action;
@@ -69,7 +69,7 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
     }
     for node in &members {
         chore(node, EtcdMaintenance::Disarm).await.map_err(|error| {
-            Finding::error("etcd-out-of-space", format!("etcd on {} still takes no writes", node.name))
+            Finding::error(Id::EtcdOutOfSpace, format!("etcd on {} still takes no writes", node.name))
                 .cause(format!("{error:#}"))
                 .fix("delete what fills it; or raise `quota-backend-bytes` in `etcd.extraArgs` and `apply`; then run this again")
         })?;
@@ -107,7 +107,7 @@ async fn await_turn(
         ) {
             Ok(detour) => return Ok(detour),
             Err(gate) if started.elapsed() > PATIENCE => {
-                let finding = Finding::error("blocked", format!("cannot go on until {gate}"));
+                let finding = Finding::error(Id::Blocked, format!("cannot go on until {gate}"));
                 return Err(finding
                     .fix("see `ironkeel doctor`; `ironkeel apply` starts what is stopped")
                     .into());

@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode, Stdio};
 use ironkeel_core::base::text::count;
 use ironkeel_core::config;
 use ironkeel_core::config::import::{self, Draft, Problem};
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use serde_json::json;
 
 use crate::cli::Init;
@@ -23,7 +23,7 @@ pub fn run(init: &Init, path: &Path, output: &Output) -> Outcome {
     }
     let origin = init.from.as_ref().map(|from| format!("{}: ", from.display())).unwrap_or_default();
     let refuse = |(message, hint): Problem| {
-        Finding::error("bad-import", format!("{origin}{message}")).fix(hint)
+        Finding::error(Id::BadImport, format!("{origin}{message}")).fix(hint)
     };
     let unwritten = |findings: Vec<Finding>| {
         Failure { status: crate::failure::USAGE, ..findings.into() }.closing("Nothing was written.")

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::text::span;
 use ironkeel_core::base::yaml;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Subject, Usage};
 use ironkeel_core::model::{Cluster, Node, Role};
 use ironkeel_core::plan::{Intent, Survey};
@@ -26,7 +26,7 @@ use crate::remote::fleet::Fleet;
 pub async fn run(project: &Project, output: &Output, wish: &Kubeconfig) -> Outcome {
     if wish.oidc && project.cluster.security.oidc.is_none() {
         return Err(Failure::usage(
-            Finding::error("no-oidc", "the file names no identity provider")
+            Finding::error(Id::NoOidc, "the file names no identity provider")
                 .fix("set `oidc`, and run `ironkeel apply`"),
         ));
     }
@@ -43,7 +43,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Kubeconfig) -> Outco
             "for {}, this kubeconfig can do anything, and only a new cluster CA revokes it",
             span(spec.lifetime_seconds)
         );
-        output.findings(&[Finding::warning("irrevocable", message)]);
+        output.findings(&[Finding::warning(Id::Irrevocable, message)]);
     }
     if wish.merge {
         let path = merge_into_own(&document)?;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use futures_util::future::join_all;
 use ironkeel_boot::power::Switch;
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Node;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use crate::project::Project;
 pub fn node_of_file<'a>(project: &'a Project, name: &str) -> Outcome<&'a Node> {
     let cluster = &project.cluster;
     cluster.node(name).ok_or_else(|| {
-        let finding = Finding::error("no-such-node", format!("the file has no node named {name}"));
+        let finding = Finding::error(Id::NoSuchNode, format!("the file has no node named {name}"));
         Failure::usage(
             finding.fix(format!("choose from {}", list(cluster.nodes.iter().map(|it| &it.name)))),
         )

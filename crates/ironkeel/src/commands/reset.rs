@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use futures_util::future::join_all;
 use ironkeel_core::base::text::{count, list};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_wire::protocol::Request;
 use serde_json::json;
@@ -43,13 +43,13 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
             Ok(kept) if kept.is_empty() => {}
             Ok(kept) => warnings.push(
                 Finding::warning(
-                    "mount-kept",
+                    Id::MountKept,
                     format!("on {name}, these are mounted and were left alone: {}", list(kept)),
                 )
                 .on(name),
             ),
             Err(error) => failures.push(
-                Finding::error("reset-failed", format!("cannot reset {name}"))
+                Finding::error(Id::ResetFailed, format!("cannot reset {name}"))
                     .on(name)
                     .cause(format!("{error:#}")),
             ),

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use ironkeel_core::base::text::{date, list};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::{Program, Release};
 use ironkeel_core::model::{Cluster, Role, layout};
 use ironkeel_core::observed::World;
@@ -184,7 +184,7 @@ impl Restore<'_> {
             trial::run(&self.fleet, &self.world, node, self.etcd(), archive).await?;
         if !closed.is_empty() {
             let message = "the backup holds a Secret that its keys do not decrypt";
-            let finding = Finding::warning("backup-keys-wrong", message).cause(closed.join("; "));
+            let finding = Finding::warning(Id::BackupKeysWrong, message).cause(closed.join("; "));
             self.output.findings(&[finding]);
         }
         Ok(Snapshot { revision: inventory.revision, ..archive.contents.manifest.snapshot })

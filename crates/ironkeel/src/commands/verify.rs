@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use ironkeel_core::base::json::items;
 use ironkeel_core::base::text::count;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Network;
 use ironkeel_core::observed::kube::PodView;
 use ironkeel_core::plan::{Intent, Survey};
@@ -55,7 +55,7 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
         world.hosts.values().filter_map(|host| host.clone().err()).collect();
     let Some(host) = world.api_host().filter(|_| survey.cluster_id.is_some()) else {
         let down =
-            Finding::error("api-down", "no API server is ready").fix("see `ironkeel status`");
+            Finding::error(Id::ApiDown, "no API server is ready").fix("see `ironkeel status`");
         findings.push(if survey.cluster_id.is_some() { down } else { survey.not_installed() });
         return Err(findings.into());
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures_util::StreamExt;
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
 use ironkeel_core::plan::downloads::{self, NeededDownload};
@@ -26,7 +26,7 @@ pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> O
     let names = BTreeSet::from_iter(missing.iter().map(|(supply, _)| supply.to_string()));
     let causes = missing.iter().take(SHOWN_CAUSES).map(|(_, error)| format!("{error:#}"));
     (!missing.is_empty()).then(|| {
-        Finding::error("download-unavailable", format!("cannot get {}", list(names)))
+        Finding::error(Id::DownloadUnavailable, format!("cannot get {}", list(names)))
             .cause(Vec::from_iter(causes).join("\n"))
             .fix("check the versions in the file, `artifacts`, and this machine's way to the downloads")
     })

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ironkeel_core::base::digest;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Mirror;
 use ironkeel_core::model::artifact::{Arch, Artifact, Download};
 use ironkeel_core::model::checksums::{self, TrustedChecksum};
@@ -138,7 +138,7 @@ impl Downloads {
         };
         found.map_err(|error| {
             let why = own_refused.map_or(format!("{node} is linux/{arch}"), str::to_owned);
-            Finding::error("agent-missing", format!("{node} cannot run this build of Ironkeel"))
+            Finding::error(Id::AgentMissing, format!("{node} cannot run this build of Ironkeel"))
                 .cause(format!("{why}; {error:#}"))
                 .fix(format!("put a static build named {name} beside this executable, or in `artifacts.mirror` as {file} with a .sha256"))
         })

@@ -1,7 +1,7 @@
 //! How a command that changes a cluster begins: it connects, takes the lock, and observes.
 
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::membership::copies;
 use ironkeel_core::plan::{Intent, Survey};
@@ -21,7 +21,7 @@ pub fn known<'a>(
         return Ok(());
     }
     let finding = Finding::error(
-        "no-such-node",
+        Id::NoSuchNode,
         format!("{} has no node named {unknown}", project.cluster.name),
     );
     Err(Failure::usage(finding.fix(format!("choose from {}", list(world.hosts.keys())))))
@@ -49,7 +49,7 @@ pub async fn begin_installed(project: &Project, purpose: &str) -> Outcome<(Fleet
         None => survey.not_installed(),
         Some(_) if let Some(dispute) = copies::dispute(&survey) => dispute,
         Some(_) => Finding::error(
-            "keys-lost",
+            Id::KeysLost,
             "no controller that answered holds the keys of a cluster that has run",
         )
         .fix("see `ironkeel plan`"),

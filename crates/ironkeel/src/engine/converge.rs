@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use ironkeel_core::base::text::{count, list};
-use ironkeel_core::finding::{Finding, Severity, catalog};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::Backend;
 use ironkeel_core::observed::World;
-use ironkeel_core::plan::addons::removal;
 use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::{self, Intent, Options, Plan, Standing, Survey};
 use ironkeel_core::report::{diagnosis, status};
@@ -92,7 +91,7 @@ async fn check(
         return Ok(findings);
     }
     let ids =
-        BTreeSet::from_iter(errors().filter_map(|finding| catalog::skippable(&finding.id).ok()));
+        BTreeSet::from_iter(errors().filter(|it| it.id.is_skippable()).map(|it| it.id.as_str()));
     let way_round = if ids.is_empty() {
         String::new()
     } else {
@@ -130,7 +129,7 @@ async fn agree(
     if !shown.steps.is_empty() {
         agreed.ask(project, output, &shown).await?;
     }
-    shown.findings.retain(|finding| finding.id == removal::DATA_KEPT && output.can_ask());
+    shown.findings.retain(|finding| finding.id == Id::AddonDataKept && output.can_ask());
     if !shown.findings.is_empty() {
         shown
             .findings

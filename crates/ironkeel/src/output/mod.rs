@@ -11,7 +11,7 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use serde::Serialize;
 use serde_json::json;
 
@@ -117,7 +117,7 @@ impl Output {
             return Ok(());
         }
         if !self.can_ask() {
-            let finding = Finding::error("not-confirmed", "there is no terminal on which to ask")
+            let finding = Finding::error(Id::NotConfirmed, "there is no terminal on which to ask")
                 .fix("pass --yes");
             return Err(Failure::usage(finding).unchanged());
         }

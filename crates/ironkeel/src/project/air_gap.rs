@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ironkeel_core::base::digest;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::addons::Chart;
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::boot::BootFile;
@@ -192,7 +192,7 @@ pub fn open(path: &Path) -> Result<Option<Unpacked>, Finding> {
     };
     opened.map(Some).map_err(|error| {
         let finding =
-            Finding::error("bundle-unusable", format!("cannot use the bundle {}", path.display()));
+            Finding::error(Id::BundleUnusable, format!("cannot use the bundle {}", path.display()));
         finding
             .cause(format!("{error:#}"))
             .fix("copy it again, or make a new one with `ironkeel bundle create`")

@@ -13,7 +13,7 @@ use ironkeel_core::base::redact::Redactor;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::base::text::count;
 use ironkeel_core::config::{self, Diagnostic};
-use ironkeel_core::finding::{Finding, Severity, catalog};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::artifact::Artifact;
 use ironkeel_core::model::boot::Bmc;
 use ironkeel_core::model::{Cluster, Mirror, SecretSource};
@@ -126,9 +126,9 @@ impl Project {
     pub fn skip(&mut self, ids: &[String]) -> Outcome<()> {
         for id in ids {
             let refuse = |(message, hint)| {
-                Failure::usage(Finding::error("no-such-check", message).fix(hint))
+                Failure::usage(Finding::error(Id::NoSuchCheck, message).fix(hint))
             };
-            self.cluster.skipped.insert(catalog::skippable(id).map_err(refuse)?);
+            self.cluster.skipped.insert(Id::of_check(id).map_err(refuse)?);
         }
         // So that a bundle gives the same findings.
         if !ids.is_empty() {
@@ -164,7 +164,7 @@ impl Project {
             let path = self.carried(written);
             let digest = Hasher::of_file(&path).map_err(|error| {
                 let finding =
-                    Finding::error("no-image-archive", format!("cannot read {}", path.display()))
+                    Finding::error(Id::NoImageArchive, format!("cannot read {}", path.display()))
                         .cause(error.to_string());
                 Failure::usage(finding.fix("correct it in `artifacts.images`"))
             })?;
@@ -191,7 +191,7 @@ pub fn beside(folder: &Path, written: &str) -> PathBuf {
 
 pub fn unreadable(path: &Path, cause: String) -> Failure {
     let finding =
-        Finding::error("no-config", format!("cannot read {}", path.display())).cause(cause);
+        Finding::error(Id::NoConfig, format!("cannot read {}", path.display())).cause(cause);
     Failure::usage(finding.fix("name the cluster's file with `-c FILE` or IRONKEEL_CONFIG"))
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::digest;
 use ironkeel_core::base::secret::Secret;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::boot::Login;
 use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::{KeyFiles, SecretSource, SuppliedSecret, layout};
@@ -17,7 +17,7 @@ use super::Project;
 use crate::failure::{Failure, Outcome};
 
 fn unusable(key: &str, why: String) -> Finding {
-    Finding::error("own-key-unusable", format!("cannot use `{key}`"))
+    Finding::error(Id::OwnKeyUnusable, format!("cannot use `{key}`"))
         .cause(why)
         .fix("correct it, or what it points to")
 }
@@ -45,7 +45,7 @@ pub fn authorities(
         );
         if held_beside.insert(*ca, signer.cert.clone()).as_ref() == Some(&signer.cert) {
             let message = format!("`{}` names the CA that is in use", ca.config_key());
-            return Err(Finding::error("ca-unchanged", message)
+            return Err(Finding::error(Id::CaUnchanged, message)
                 .fix("name its successor there; or remove the key, and Ironkeel makes one"));
         }
         ironkeel_pki::keep_apart(&held_beside).map_err(|why| unusable(ca.config_key(), why))?;
@@ -62,7 +62,7 @@ pub fn differing(project: &Project, held: &KeyringInfo) -> Vec<Finding> {
         let named = ironkeel_pki::certificates_in(&project.text(&files.cert).ok()?);
         let message = format!("`{}` names another CA than the cluster has", ca.config_key());
         (held.rotation.is_none() && !named.contains(&held.authorities.get(ca)?.cert)).then(|| {
-            Finding::warning("ca-differs", message)
+            Finding::warning(Id::CaDiffers, message)
                 .fix(format!("to move to it, run `ironkeel certs rotate {}`", ca.name()))
         })
     };

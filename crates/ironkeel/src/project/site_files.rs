@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ironkeel_core::base::yaml;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::user_files::FileKind;
 
 use super::Project;
@@ -14,7 +14,7 @@ const LARGEST: u64 = 512 * 1024;
 pub fn texts(project: &Project) -> BTreeMap<(FileKind, String), Result<String, Finding>> {
     let read = |(key, form, path): (&str, FileKind, &String)| {
         let unusable = |why| {
-            Finding::error("site-file", format!("cannot use {path}, which `{key}` names"))
+            Finding::error(Id::SiteFile, format!("cannot use {path}, which `{key}` names"))
                 .cause(why)
                 .fix("correct the file, or its path")
         };

@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::{Arch, Artifact, Packing, Release};
 use ironkeel_core::model::layout::port;
 use ironkeel_core::observed::World;
@@ -129,7 +129,7 @@ async fn pass_on(
 
 fn detour(holder: &str, node: &str, error: &anyhow::Error) -> Finding {
     let message = format!("{node} could not fetch from {holder}, so this machine sent more copies");
-    Finding::warning("no-sharing", message)
+    Finding::warning(Id::NoSharing, message)
         .cause(format!("{error:#}"))
         .fix(format!("for faster deliveries, allow TCP {} between the nodes", port::SHARING))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use futures_util::future::join_all;
 use ironkeel_core::base::text::date;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Node, Role};
@@ -181,19 +181,19 @@ impl Fleet {
                 // It has just gone, and the next observation says so.
                 Err(_) if !link.is_open() => continue,
                 Ok(Some(LockOwner { run, silent_process: Some(pid) })) => Finding::error(
-                    "locked",
+                    Id::Locked,
                     format!("process {pid} on {name} holds the cluster's lock, and shows no sign of life"),
                 )
                 .cause(format!("it was taken for {run}"))
                 .fix(format!("wait if that is unattended work; otherwise run `kill -9 {pid}` on {name}, which is safe")),
                 Ok(Some(LockOwner { run, .. })) => Finding::error(
-                    "locked",
+                    Id::Locked,
                     format!("another run holds the cluster's lock on {name}"),
                 )
                 .cause(run)
                 .fix("wait for it; the lock ends with that run, or 15 s after its connection dies"),
                 Err(error) => {
-                    Finding::error("lock-failed", format!("cannot take the lock on {name}"))
+                    Finding::error(Id::LockFailed, format!("cannot take the lock on {name}"))
                         .cause(format!("{error:#}"))
                 }
             };
@@ -207,7 +207,7 @@ impl Fleet {
         let observe = async |(name, link): (&String, &Result<Arc<Link>, Finding>)| {
             let found = match link {
                 Ok(link) => link.call::<Observation>(Request::Observe).await.map_err(|error| {
-                    let id = if link.is_open() { "unobservable" } else { "unreachable" };
+                    let id = if link.is_open() { Id::Unobservable } else { Id::Unreachable };
                     Finding::error(id, format!("cannot observe {name}"))
                         .on(name)
                         .cause(format!("{error:#}"))
@@ -272,7 +272,7 @@ impl Fleet {
         match asked.await {
             Ok(denial) => Option::<ReplacementRefused>::map(denial, |denial| denial.finding()),
             Err(error) => Some(
-                Finding::error("admission-refuses", "a dry run does not show that evicted pods can be made again")
+                Finding::error(Id::AdmissionRefuses, "a dry run does not show that evicted pods can be made again")
                     .cause(format!("{error:#}"))
                     .fix("see whether a webhook hangs, with `kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations`; or accept the risk with `--allow-unreplaced-pods`"),
             ),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ironkeel_core::config::{self, Diagnostic, edit, import};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ pub fn revise(Wish { mut text, edits, pasted }: Wish, folder: &Path) -> Outcome<
             values["ssh"]["configFile"].as_str().map(|path| crate::project::beside(folder, path));
         (text, notes) =
             import::join(&text, &pasted, |host| init::resolve(host, ssh_config.as_deref()))
-                .map_err(|(message, hint)| Finding::error("bad-import", message).fix(hint))?;
+                .map_err(|(message, hint)| Finding::error(Id::BadImport, message).fix(hint))?;
     }
     let parsed = config::parse(&text);
     let placed = |found: &Diagnostic| {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use ironkeel_core::base::digest;
 use ironkeel_core::config::{self, import};
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use serde::{Deserialize, Serialize};
 
 use super::refusal;
@@ -70,7 +70,7 @@ impl ClusterFile {
         let (found, name) = (self.read()?, self.path.display());
         if found.as_ref().map(digest::of) != version.base {
             let finding = Finding::error(
-                "file-changed",
+                Id::FileChanged,
                 format!("{name} has changed on disk, and was not overwritten"),
             );
             let fix = "under Design, press \"Discard changes\", and make yours again";

@@ -17,7 +17,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hyper_util::rt::{TokioIo, TokioTimer};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
@@ -38,7 +38,7 @@ struct App {
 }
 
 fn refusal(message: impl Into<String>) -> Failure {
-    Finding::error("bad-request", message).into()
+    Finding::error(Id::BadRequest, message).into()
 }
 
 pub fn serve(config: &Path, listen: SocketAddr, output: &Output) -> Outcome {
@@ -50,7 +50,7 @@ pub fn serve(config: &Path, listen: SocketAddr, output: &Output) -> Outcome {
 
 async fn accept(config: &Path, listen: SocketAddr, output: &Output) -> Outcome {
     let deaf = |error: std::io::Error| {
-        let finding = Finding::error("cannot-listen", format!("cannot listen on {listen}"));
+        let finding = Finding::error(Id::CannotListen, format!("cannot listen on {listen}"));
         finding.cause(error.to_string()).fix("name another with `--listen`; port 0 is any free one")
     };
     let listener = TcpListener::bind(listen).await.map_err(deaf)?;
@@ -75,7 +75,7 @@ async fn accept(config: &Path, listen: SocketAddr, output: &Output) -> Outcome {
     output.data(&format!("http://{address}/?token={}", app.token));
     if !listen.ip().is_loopback() {
         let finding = Finding::warning(
-            "not-loopback",
+            Id::NotLoopback,
             "the token and the cluster's keys cross the network unencrypted",
         );
         output.findings(&[

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::Deserialize;
@@ -156,7 +156,7 @@ pub async fn kubeconfig(file: &ClusterFile) -> Outcome<String> {
     if ran.status.success() {
         return Ok(String::from_utf8_lossy(&ran.stdout).into_owned());
     }
-    let finding = Finding::error("failed", "cannot make a kubeconfig");
+    let finding = Finding::error(Id::Failed, "cannot make a kubeconfig");
     Err(finding.cause(String::from_utf8_lossy(&ran.stderr)).into())
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ironkeel_core::finding::Severity;
+use ironkeel_core::finding::{Id, Severity};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::{Intent, Options, Survey};
 use ironkeel_core::report::overview;
@@ -48,7 +48,7 @@ pub struct LogWish {
 
 /// What `doctor` and `plan` last said, and of which state of things.
 struct CloseLook {
-    of: BTreeSet<(String, Option<String>)>,
+    of: BTreeSet<(Id, Option<String>)>,
     until: Instant,
     diagnosis: Value,
     drift: Value,
@@ -130,9 +130,8 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
     let mut overview = overview::assess(&Survey::new(Intent::of(&fleet.project.cluster), &world));
     overview.status.findings.extend(addons::ailing(&fleet, &world).await);
 
-    let of = BTreeSet::from_iter(
-        overview.status.findings.iter().map(|it| (it.id.clone(), it.node.clone())),
-    );
+    let of =
+        BTreeSet::from_iter(overview.status.findings.iter().map(|it| (it.id, it.node.clone())));
     close.take_if(|close| close.of != of || lock.is_some());
     let taken = ironkeel_wire::system::now();
     let publish = |close: &Option<CloseLook>| {

@@ -17,7 +17,7 @@ mod reboots;
 use super::report::Report;
 use super::types::Config;
 use crate::base::version;
-use crate::finding::catalog;
+use crate::finding::Id;
 use crate::model::hosts::HostSetup;
 use crate::model::outbound::Outbound;
 use crate::model::security::Security;
@@ -59,7 +59,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     let drain =
         report.optional("rollout.drainTimeout", &config.rollout.drain_timeout, values::duration);
     let skipped =
-        report.each("checks.skip", &config.checks.skip, catalog::skippable).into_iter().collect();
+        report.each("checks.skip", &config.checks.skip, Id::of_check).into_iter().collect();
     let api = network::api(&config.api, report);
     let (mut nodes, addresses) = nodes::nodes(config, report);
     let network = network::network(config, api.vip, &addresses, report);

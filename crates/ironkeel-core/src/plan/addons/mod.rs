@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::base::redact::{self, Redactor};
 use crate::base::yaml;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::addons::SIGN_IN;
 use crate::model::security::Oidc;
 
@@ -212,7 +212,7 @@ impl AddonError {
 }
 
 pub fn broken(name: &str, place: &str, why: &str) -> Finding {
-    Finding::error("addon-broken", format!("the add-on {name} is broken at {place}"))
+    Finding::error(Id::AddonBroken, format!("the add-on {name} is broken at {place}"))
         .cause(why)
         .fix("correct that, then run `apply` again")
 }

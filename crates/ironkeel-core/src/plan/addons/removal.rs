@@ -4,11 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::loss::Loss;
 use super::{Inventory, LoadedAddon, ObjectId};
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::addons::SIGN_IN;
 use crate::plan::Options;
-
-pub const DATA_KEPT: &str = "addon-data-kept";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
@@ -35,7 +33,7 @@ impl Removal {
 
 pub fn data_kept(name: &str, losses: &[Loss]) -> Finding {
     let lost = Vec::from_iter(losses.iter().map(|loss| loss.what.as_str())).join("; ");
-    Finding::warning(DATA_KEPT, format!("the add-on {name} would delete {lost}"))
+    Finding::warning(Id::AddonDataKept, format!("the add-on {name} would delete {lost}"))
         .cause("data may go with that, so it is done only on your word")
         .fix("answer the question of `apply`, or pass `--allow-addon-data-loss`")
 }
@@ -56,7 +54,7 @@ pub fn plan(
         let whole = orders.iter().all(|order| order.name != *name);
         if whole && !options.prune && name != SIGN_IN {
             let finding = Finding::warning(
-                "not-in-file",
+                Id::NotInFile,
                 format!("the add-on {name} is installed, and is not in the file"),
             );
             findings.push(finding.fix("put it back, or remove it with `apply --prune`"));
@@ -108,8 +106,8 @@ fn only_what_nobody_wants_goes_and_data_only_when_allowed() {
             removals
                 .iter()
                 .flat_map(|it| &it.objects)
-                .map(|id| &id.name)
-                .chain(findings.iter().map(|it| &it.id)),
+                .map(|id| id.name.as_str())
+                .chain(findings.iter().map(|it| it.id.as_str())),
         )
     };
     assert_eq!(outcome(&[&a, &b], true, false, false), "goes");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::fitness;
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::{FamilyRanges, Node, Role, SuppliedSecret};
 use crate::observed::Observation;
 use crate::plan::membership::{copies, recovery};
@@ -60,7 +60,7 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
         plan.refusals.extend(copies::findings(survey));
         return plan
             .refusals
-            .push(Finding::error("keys-lost", message).fix(
+            .push(Finding::error(Id::KeysLost, message).fix(
                 "list a controller that has them, or run `ironkeel restore FILE`; to start afresh, run `ironkeel reset`",
             ));
     }
@@ -72,7 +72,7 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
             upgrade::judge(survey, record, plan);
         }
         None if survey.active().count() < survey.cluster.nodes.len() => plan.refusals.push(
-            Finding::error("partial-install", "a first install needs every node of the file")
+            Finding::error(Id::PartialInstall, "a first install needs every node of the file")
                 .fix("leave out `--only` and `maintenance`, or take those nodes out of the file"),
         ),
         None => upgrade::judge_versions(survey, plan),
@@ -107,7 +107,7 @@ fn founders(survey: &Survey, record: &Record) -> Option<Finding> {
             "the first install is unfinished, and its etcd cannot form without {}",
             list(out.iter().map(|node| &node.name))
         );
-        Finding::error("unfinished-install", message)
+        Finding::error(Id::UnfinishedInstall, message)
             .cause(format!("etcd was started with the members {}", list(record.founders.keys())))
             .fix("finish the install with those members as they were, and change them afterwards; or run `ironkeel reset`, and install afresh")
     })
@@ -167,7 +167,7 @@ fn reach(survey: &Survey, plan: &mut Plan) {
         controllers.len()
     );
     plan.refusals.push(
-        Finding::error("no-majority", message)
+        Finding::error(Id::NoMajority, message)
             .fix(recovery::or_restore(survey, "bring the others back, then run this again")),
     );
 }
@@ -178,7 +178,7 @@ pub fn absence(survey: &Survey, node: &Node) -> Option<Finding> {
     let finding = match survey.standing(node) {
         Standing::Silent => {
             let mut finding = survey.world.hosts.get(name)?.clone().err()?;
-            if survey.cluster.boot.machines.contains_key(name) && finding.id == "unreachable" {
+            if survey.cluster.boot.machines.contains_key(name) && finding.id == Id::Unreachable {
                 let fix = finding.fix.map(|fix| fix + "; ").unwrap_or_default();
                 finding.fix =
                     Some(format!("{fix}if it has no OS, run `ironkeel node reinstall {name}`"));
@@ -203,16 +203,16 @@ pub fn absence(survey: &Survey, node: &Node) -> Option<Finding> {
             } else {
                 replace
             };
-            Finding::error("replaced-host", format!("{name} is no longer the member that it was"))
+            Finding::error(Id::ReplacedHost, format!("{name} is no longer the member that it was"))
                 .cause(why)
                 .fix(fix)
         }
         Standing::Stray => {
-            Finding::warning("not-in-file", format!("{name} is a member, and is not in the file"))
+            Finding::warning(Id::NotInFile, format!("{name} is a member, and is not in the file"))
                 .fix("put it back, or remove it from the cluster with `apply --prune`")
         }
         Standing::Maintenance => Finding::warning(
-            "maintenance",
+            Id::Maintenance,
             format!("{name} is in maintenance, so the file is not applied to it"),
         ),
         _ => return None,
@@ -234,11 +234,11 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
     }
     match &found.membership {
         Some(member) if member.node != *name => Some(
-            Finding::error("renamed-host", format!("the host reached as {name} is the cluster's node {}", member.node))
+            Finding::error(Id::RenamedHost, format!("the host reached as {name} is the cluster's node {}", member.node))
                 .fix("check its `address` and `ssh`; to rename a node, remove it with `--prune` and then add it"),
         ),
         None if found.identity.is_some() => Some(
-            Finding::error("state-damaged", format!("{name} has joined a cluster, and its {} is lost", crate::model::layout::MEMBERSHIP))
+            Finding::error(Id::StateDamaged, format!("{name} has joined a cluster, and its {} is lost", crate::model::layout::MEMBERSHIP))
                 .cause("no controller that answered has a record of this machine")
                 .fix("list a controller of its cluster that answers; to reuse the host, `reset` it"),
         ),
@@ -246,7 +246,7 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
         None if survey.has_lost_state(node) => None,
         None if found.facts.state_lost => Some(state_lost(name)),
         None if !found.facts.leftovers.is_empty() => Some(
-            Finding::error("leftovers", format!("{name} holds parts of another installation"))
+            Finding::error(Id::Leftovers, format!("{name} holds parts of another installation"))
                 .cause(list(&found.facts.leftovers))
                 .fix("remove them with the tool that put them there; Ironkeel deletes no data that is not its own"),
         ),
@@ -257,7 +257,7 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
 /// The finding for hosts that no record vouches for.
 pub fn state_lost(names: &str) -> Finding {
     let folder = crate::model::layout::STATE;
-    Finding::error("state-damaged", format!("Ironkeel's units are on {names}, and {folder} is lost there"))
+    Finding::error(Id::StateDamaged, format!("Ironkeel's units are on {names}, and {folder} is lost there"))
         .cause("no controller that answered has a record of them; the cluster may still run")
         .fix("put that folder back, or restore a backup with `ironkeel restore FILE`; to give up what is on them, run `ironkeel reset`")
 }
@@ -276,7 +276,7 @@ fn members(survey: &Survey) -> Vec<Finding> {
         if let Some(owner) = owner.filter(|owner| !survey.standing(owner).is_departing()) {
             let message = format!("{} has the address of the member {}", node.name, owner.name);
             refusals.push(
-                Finding::error("address-in-use", message)
+                Finding::error(Id::AddressInUse, message)
                     .on(&node.name)
                     .fix("add `--prune` to remove that member first"),
             );
@@ -310,13 +310,13 @@ fn members(survey: &Survey) -> Vec<Finding> {
             continue;
         }
         refusals.push(if holds {
-            Finding::error("would-lose-cluster", format!("removing {names} would leave no controller in the file that belongs to the cluster"))
+            Finding::error(Id::WouldLoseCluster, format!("removing {names} would leave no controller in the file that belongs to the cluster"))
                 .fix("list the controllers that stay, or bring one of them back")
         } else if counted.is_empty() {
-            Finding::error("would-lose-data", format!("removing {names} would lose {stake}: no other node has the role {role}"))
+            Finding::error(Id::WouldLoseData, format!("removing {names} would lose {stake}: no other node has the role {role}"))
                 .fix("add a node with that role first; a node that changes its address or gives up a role leaves and joins again")
         } else {
-            Finding::error("would-lose-quorum", format!("removing {names} would leave {present} of {} nodes with the role {role} answering, which is no majority", counted.len()))
+            Finding::error(Id::WouldLoseQuorum, format!("removing {names} would leave {present} of {} nodes with the role {role} answering, which is no majority", counted.len()))
                 .fix("bring the others back, or remove the dead ones first")
         });
     }
@@ -366,7 +366,7 @@ pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
         let (was, now) = (was.to_string(), now.to_string());
         if was != now {
             let message = format!("`{key}` cannot change from {was} to {now} on a running cluster");
-            refusals.push(Finding::error("fixed-setting", message).cause(why).fix(format!(
+            refusals.push(Finding::error(Id::FixedSetting, message).cause(why).fix(format!(
                 "set it back to {was}; another value takes `reset` and a new cluster"
             )));
         }

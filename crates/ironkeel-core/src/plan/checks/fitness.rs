@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::{Backend, Node, Role, kubelet, layout};
 use crate::observed::Observation;
 use crate::plan::{Plan, Survey};
@@ -21,7 +21,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         let key = if address == node.address { "address" } else { "secondAddress" };
         refusals.push(
             Finding::error(
-                "address-not-owned",
+                Id::AddressNotOwned,
                 format!("{name} does not have the address {address}"),
             )
             .cause(format!("it has {}", list(&facts.addresses)))
@@ -35,7 +35,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         let fix = "choose a free address in the controllers' network, or use `api.endpoint` with a balancer of your own";
         refusals.push(
             Finding::error(
-                "vip-off-link",
+                Id::VipOffLink,
                 format!("the floating address {vip} is outside {name}'s network {networks}"),
             )
             .fix(fix),
@@ -43,7 +43,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
     }
     if cluster.security.firewall.is_some() && !facts.has_nft {
         let finding = Finding::error(
-            "no-packet-filter",
+            Id::NoPacketFilter,
             format!("{name} has no `nft`, which `firewall` needs"),
         );
         refusals.push(finding.fix("install the package nftables"));
@@ -51,7 +51,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
     if !facts.agent.starts_with(layout::AGENTS) {
         refusals.push(
             Finding::error(
-                "opt-unusable",
+                Id::OptUnusable,
                 format!("{name} cannot run programs from {}", layout::OPT),
             )
             .cause("its filesystem is full, read-only or mounted noexec")
@@ -64,7 +64,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
     {
         refusals.push(
             Finding::error(
-                "no-packet-filter",
+                Id::NoPacketFilter,
                 format!("{name} has no packet filter that kube-proxy can use"),
             )
             .fix(if facts.kernel_predates_nftables {
@@ -82,7 +82,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         && !allowed
     {
         refusals.push(
-            Finding::error("cgroup-v1", format!("{name} uses cgroup v1, which the kubelet of {} refuses", survey.versions.kubernetes))
+            Finding::error(Id::CgroupV1, format!("{name} uses cgroup v1, which the kubelet of {} refuses", survey.versions.kubernetes))
                 .fix("boot it with systemd.unified_cgroup_hierarchy=1, or set `kubernetes.kubelet.config.failCgroupV1: false`"),
         );
     }
@@ -100,11 +100,11 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
         let fix = "name one in /etc/resolv.conf, or in systemd-resolved";
         // A CoreDNS that forwards would loop on such a node, so either all nodes have one or none does.
         if kubelets().any(|(_, found)| found.facts.resolver_file.is_some()) {
-            plan.refusals.push(Finding::error("no-resolver", message).fix(fix));
+            plan.refusals.push(Finding::error(Id::NoResolver, message).fix(fix));
         } else {
             plan.findings.push(
                 Finding::warning(
-                    "no-resolver",
+                    Id::NoResolver,
                     message + ", so pods resolve only the cluster's names",
                 )
                 .fix(fix),
@@ -115,7 +115,7 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
         plan.findings.extend(failed_extras(&node.name, found));
         for path in found.units.values().flat_map(|state| &state.drop_ins) {
             let finding = Finding::warning(
-                "unit-overridden",
+                Id::UnitOverridden,
                 format!("{path} on {} overrides a unit of Ironkeel's", node.name),
             );
             plan.findings.push(
@@ -132,7 +132,7 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
         && survey.cluster.network.backend != Backend::None
     {
         plan.findings.push(
-            Finding::warning("no-host-ports", format!("host ports will not work on {nft_only}"))
+            Finding::warning(Id::NoHostPorts, format!("host ports will not work on {nft_only}"))
                 .cause(format!("CNI plugins {} need iptables for them", survey.versions.cni))
                 .fix("set `cni.version` to 1.6.0 or later, or install iptables"),
         );
@@ -149,7 +149,7 @@ fn unguarded(survey: &Survey, node: &Node, found: &Observation) -> Option<Findin
         std::collections::BTreeSet::from_iter(postponed.iter().map(|(_, why)| why.as_str()));
     let message = format!("the kubelet of {name} does not have {} yet", list(lacking));
     (!postponed.is_empty()).then(|| {
-        Finding::warning("kubelet-unguarded", message)
+        Finding::warning(Id::KubeletUnguarded, message)
             .on(name)
             .cause(Vec::from_iter(reasons).join("\n"))
             .fix(format!("make room on {name}, as `kubectl drain` does, and run `apply`; or set your own value in its `kubelet`"))
@@ -159,12 +159,12 @@ fn unguarded(survey: &Survey, node: &Node, found: &Observation) -> Option<Findin
 /// The user's own units that have failed, and a firewall that is not in force.
 pub fn failed_extras(name: &str, found: &Observation) -> Vec<Finding> {
     let units = found.failed_units.iter().map(|(unit, state)| {
-        Finding::error("extra-failed", format!("{unit} on {name} has failed"))
+        Finding::error(Id::ExtraFailed, format!("{unit} on {name} has failed"))
             .cause(state)
             .fix(format!("see `journalctl -u {unit}` on {name}"))
     });
     let firewall = found.firewall_missing.then(|| {
-        Finding::warning("firewall-off", format!("the firewall of {name} is not in force"))
+        Finding::warning(Id::FirewallOff, format!("the firewall of {name} is not in force"))
             .fix(format!("the node service loads it; see `journalctl -u ironkeel-node` on {name}"))
     });
     units.chain(firewall).map(|finding| finding.on(name)).collect()

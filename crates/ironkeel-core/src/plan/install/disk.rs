@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::artifact::Arch;
 use crate::model::boot::Machine;
 use crate::model::boot::selector::DiskSelector;
@@ -93,7 +93,7 @@ impl fmt::Display for Disk {
 }
 
 impl Hardware {
-    fn refusal(&self, node: &str, id: &str, message: String) -> Finding {
+    fn refusal(&self, node: &str, id: Id, message: String) -> Finding {
         let disks = Vec::from_iter(self.disks.iter().map(Disk::to_string)).join("\n");
         let cause =
             if disks.is_empty() { "its system sees no disk at all".to_owned() } else { disks };
@@ -105,12 +105,12 @@ impl Hardware {
         match Vec::from_iter(self.disks.iter().filter(|disk| selector.matches(disk)))[..] {
             [disk] => Ok(disk),
             [] => Err(self
-                .refusal(node, "disk-not-found", format!("no disk of {node} has {selector}"))
+                .refusal(node, Id::DiskNotFound, format!("no disk of {node} has {selector}"))
                 .fix("correct its `disk`")),
             ref many => {
                 let message = format!("{} disks of {node} have {selector}", many.len());
                 Err(self
-                    .refusal(node, "disk-ambiguous", message)
+                    .refusal(node, Id::DiskAmbiguous, message)
                     .fix("add the `serial` of the right one to its `disk`"))
             }
         }
@@ -132,10 +132,10 @@ impl Hardware {
             DiskContent::Data if machine.erase || ordered => Ok(()),
             // The system that uses it is the one that makes way.
             DiskContent::InUse if !self.live && (machine.erase || ordered) => Ok(()),
-            DiskContent::InUse if self.live => Err(refuse("disk-in-use", "is in use")
+            DiskContent::InUse if self.live => Err(refuse(Id::DiskInUse, "is in use")
                 .fix("unmount it, or stop the array or volume group on it, with `mdadm --stop` or `vgchange -an`")),
-            DiskContent::Unreadable => Err(refuse("disk-in-use", "cannot be read").fix("see the machine's `dmesg`")),
-            DiskContent::Data | DiskContent::InUse => Err(refuse("disk-not-empty", "holds data")
+            DiskContent::Unreadable => Err(refuse(Id::DiskInUse, "cannot be read").fix("see the machine's `dmesg`")),
+            DiskContent::Data | DiskContent::InUse => Err(refuse(Id::DiskNotEmpty, "holds data")
                 .fix("choose another; or, if all that is on it may go, add `erase: true` to its `disk`")),
         }
     }

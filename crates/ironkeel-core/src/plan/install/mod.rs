@@ -3,7 +3,7 @@
 pub mod disk;
 pub mod stage;
 
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::Cluster;
 use crate::model::boot::Os;
 use crate::state::boot::{Install, InstallPhase};
@@ -53,7 +53,7 @@ pub fn task(
 /// The refusal to install on a machine that has power and does not answer. It may be at work, so
 /// only an order cuts its power.
 pub fn powered_on(name: &str) -> Finding {
-    Finding::error("powered-on", format!("{name} is switched on, and does not answer over SSH"))
+    Finding::error(Id::PoweredOn, format!("{name} is switched on, and does not answer over SSH"))
         .on(name)
         .cause("it may run a system, so its power is not cut to install one")
         .fix(format!(

@@ -5,7 +5,7 @@
 //! nothing is changed.
 
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::Role;
 use crate::model::layout::{self, IDENTITY_KEY, KEYRING, MEMBERSHIP, RECORD};
 use crate::model::unit::Unit;
@@ -71,7 +71,7 @@ fn record_dispute(survey: &Survey) -> Option<Finding> {
 
 fn undecided<T>(path: &str, copies: &[NodeCopy<T>]) -> Finding {
     let nodes = list(copies.iter().map(|copy| copy.node));
-    Finding::error("state-differs", format!("{path} differs between {nodes}, at one generation"))
+    Finding::error(Id::StateDiffers, format!("{path} differs between {nodes}, at one generation"))
         .cause("nothing shows which copy is right, so none is written over another")
         .fix(format!(
             "bring back any controller that is away; or compare the copies, move the wrong one out of {} and {}, and run `ironkeel apply`",
@@ -96,7 +96,7 @@ fn contradiction(world: &World, copy: &NodeCopy<KeyringInfo>) -> Option<&'static
 /// With an older keyring, `apply` would take keys away that Secrets and certificates depend on.
 fn outdated(found: u64, highest: u64, node: &str) -> Finding {
     let message = format!("every {KEYRING} that was found is older than one that {node} has held");
-    Finding::error("state-damaged", message)
+    Finding::error(Id::StateDamaged, message)
         .cause(format!("the newest has generation {found}, and that one had {highest}"))
         .fix(format!(
             "bring back a controller that has the newer one, or put that back; or restore one of `ironkeel backup list`. Earlier keyrings are in {}",
@@ -123,7 +123,7 @@ pub(in crate::plan) fn keyring<'a>(
     copies.retain(|copy| contradiction(world, copy).is_none());
     if let Some(path) = contradicted.filter(|_| copies.is_empty()) {
         let message = format!("{KEYRING} on {node} does not hold the key that is in {path}");
-        return Err(Finding::error("state-differs", message)
+        return Err(Finding::error(Id::StateDiffers, message)
             .on(node)
             .cause("one of them was changed, and this keyring has no checksum to show which")
             .fix(format!(
@@ -154,7 +154,7 @@ fn split(survey: &Survey) -> Option<Finding> {
     });
     let names = list(serving.map(|node| &node.name));
     (!names.is_empty()).then(|| {
-        Finding::error("old-member", format!("{names} are members no more, and run an etcd of their own"))
+        Finding::error(Id::OldMember, format!("{names} are members no more, and run an etcd of their own"))
             .cause("a restore left them out; they may hold writes that the restored cluster lacks")
             .fix("save what you need of their data, run `systemctl stop etcd` on each, and then `ironkeel apply`, which erases them")
     })
@@ -233,7 +233,7 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
     let mut findings = Vec::from_iter(dispute(survey));
     for (name, found) in survey.world.all_seen() {
         let damaged = |path: &str, why: &str| {
-            Finding::error("state-damaged", format!("{path} on {name} is damaged"))
+            Finding::error(Id::StateDamaged, format!("{path} on {name} is damaged"))
                 .on(name)
                 .cause(why)
         };

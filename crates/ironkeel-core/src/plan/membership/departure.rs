@@ -3,7 +3,7 @@
 use super::ledger::Ledger;
 use super::storage;
 use crate::base::text::date;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::observed::Observation;
@@ -186,7 +186,7 @@ fn credentials(survey: &Survey, node: &Node) -> Option<Finding> {
         "Ironkeel could not clean the old disk of {name}: its certificates work until {until}{keys}"
     );
     Some(
-        Finding::warning("credentials-remain", message)
+        Finding::warning(Id::CredentialsRemain, message)
             .on(name)
             .fix("wipe or destroy that disk before it is on the network again"),
     )

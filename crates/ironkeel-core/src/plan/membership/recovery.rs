@@ -1,6 +1,7 @@
 //! What to advise when etcd has no quorum.
 
 use crate::base::text::list;
+use crate::finding::Id;
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::plan::{Survey, restore};
@@ -20,7 +21,7 @@ enum Voter {
 
 fn voter(survey: &Survey, node: &Node) -> Voter {
     match survey.world.hosts.get(&node.name) {
-        Some(Err(finding)) if finding.id == "unreachable" => Voter::Away,
+        Some(Err(finding)) if finding.id == Id::Unreachable => Voter::Away,
         None | Some(Err(_)) => Voter::Unclear,
         Some(Ok(found))
             if found.is_unanswered(Unit::Etcd)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::base::text::count;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::{Node, layout};
 use crate::observed::kube::ApiView;
 use crate::observed::pods::EvictablePod;
@@ -51,7 +51,7 @@ pub(in crate::plan) fn judge_drain(
         let fix = format!(
             "tie those pods to {name} with a nodeSelector on its host name, or accept the loss with `{FLAG}`"
         );
-        let refusal = Finding::error("local-volumes", message).cause(left.join("\n"));
+        let refusal = Finding::error(Id::LocalVolumes, message).cause(left.join("\n"));
         plan.refusals.push(refusal.on(name).fix(fix));
     }
 }
@@ -100,11 +100,11 @@ pub(in crate::plan) fn judge(survey: &Survey, node: &Node, plan: &mut Plan) -> G
         let message = format!("{}: {why}", holds(&lost));
         if allowed {
             plan.notices
-                .push(Finding::warning("local-volumes", message).on(name).cause(names(&lost)));
+                .push(Finding::warning(Id::LocalVolumes, message).on(name).cause(names(&lost)));
         } else {
             let fix =
                 format!("move the data and delete those volumes, or accept the loss with `{FLAG}`");
-            let refusal = Finding::error("local-volumes", message).cause(names(&lost));
+            let refusal = Finding::error(Id::LocalVolumes, message).cause(names(&lost));
             plan.refusals.push(refusal.on(name).fix(fix));
         }
     }
@@ -114,7 +114,7 @@ pub(in crate::plan) fn judge(survey: &Survey, node: &Node, plan: &mut Plan) -> G
             holds(&kept)
         );
         plan.notices
-            .push(Finding::warning("local-volumes-kept", message).on(name).cause(names(&kept)));
+            .push(Finding::warning(Id::LocalVolumesKept, message).on(name).cause(names(&kept)));
     }
     None
 }

@@ -3,7 +3,7 @@
 
 use super::Prepared;
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Node, Role, layout};
 use crate::observed::{Activity, Observation, Probe, UnitState};
@@ -72,7 +72,7 @@ pub fn plan<'a>(
                 found.versions(unit).iter().any(|version| Some(*version) != wanted);
             if let Some(after) = postponed.filter(|_| changes_version) {
                 let message = format!("{unit} on {} keeps its version until {after}", node.name);
-                plan.findings.push(Finding::warning("postponed", message).on(&node.name));
+                plan.findings.push(Finding::warning(Id::Postponed, message).on(&node.name));
                 look_after(survey, node, found, unit, None, plan);
                 continue;
             }

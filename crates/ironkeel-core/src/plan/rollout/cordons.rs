@@ -2,7 +2,7 @@
 
 use super::steadiness;
 use crate::base::text::{count, list};
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::Node;
 use crate::model::unit::Unit;
 use crate::observed::Observation;
@@ -88,14 +88,14 @@ fn judge(survey: &Survey, name: &str, pods: &[&EvictablePod], plan: &mut Plan) {
     };
     let risks = [
         (
-            "bare-pods",
+            Id::BarePods,
             allow.bare_pods,
             those(|pod| pod.bare),
             "delete pods that nothing will make again",
             "--allow-bare-pod-loss",
         ),
         (
-            "empty-dir",
+            Id::EmptyDir,
             allow.empty_dir_loss,
             those(|pod| pod.has_empty_dir),
             "delete the emptyDir data of",
@@ -116,7 +116,7 @@ fn judge(survey: &Survey, name: &str, pods: &[&EvictablePod], plan: &mut Plan) {
             pod.title()
         );
         plan.findings.push(
-            Finding::warning("blocking-budget", message)
+            Finding::warning(Id::BlockingBudget, message)
                 .on(name)
                 .fix("loosen the budget, or add a replica"),
         );

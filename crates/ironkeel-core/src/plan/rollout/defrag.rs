@@ -1,7 +1,7 @@
 //! The order and the gates of a defragmentation, during which a member answers nothing.
 
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::plan::step::Action;
@@ -11,7 +11,7 @@ use crate::plan::{Survey, safety};
 pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
     survey.settled().ok_or_else(|| survey.not_installed())?;
     if survey.cluster.external_etcd.is_some() {
-        return Err(Finding::error("etcd-external", "etcd is external, so its upkeep is yours")
+        return Err(Finding::error(Id::EtcdExternal, "etcd is external, so its upkeep is yours")
             .fix("use `etcdctl defrag` on each member"));
     }
     let mut members = Vec::from_iter(
@@ -23,7 +23,7 @@ pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
         let message = format!(
             "etcd on {silent} does not answer or has no leader, and every member must take its turn"
         );
-        return Err(Finding::error("blocked", message).fix("see `ironkeel doctor`"));
+        return Err(Finding::error(Id::Blocked, message).fix("see `ironkeel doctor`"));
     }
     members.sort_by_key(|node| view(node).is_some_and(|view| view.id == view.leader));
     Ok(members)

@@ -1,7 +1,7 @@
 //! `node reboot`: one node at a time, drained, and only while the cluster can spare it.
 
 use super::cordons;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::observed::pods::Cordon;
@@ -79,7 +79,7 @@ fn refusal(survey: &Survey, node: &Node) -> Option<Finding> {
     if survey.intact(node).is_none() {
         Some(
             Finding::error(
-                "not-a-member",
+                Id::NotAMember,
                 format!("{name} does not answer as a member of this cluster"),
             )
             .fix("see `ironkeel status`"),
@@ -91,19 +91,19 @@ fn refusal(survey: &Survey, node: &Node) -> Option<Finding> {
     {
         Some(
             Finding::error(
-                "cannot-spare",
+                Id::CannotSpare,
                 format!("the cluster cannot spare {name} while {unit} on {peer} is away"),
             )
             .fix(format!("bring {peer} back first, or accept the risk with `--allow-downtime`")),
         )
     } else if !safety::can_spare(survey, node) {
         Some(
-            Finding::error("cannot-spare", format!("the API is down while {name} is away"))
+            Finding::error(Id::CannotSpare, format!("the API is down while {name} is away"))
                 .fix("accept that with `--allow-downtime`"),
         )
     } else if safety::is_only_store(survey, node) {
         Some(
-            Finding::error("cannot-spare", format!("the API servers use no other etcd member than {name}"))
+            Finding::error(Id::CannotSpare, format!("the API servers use no other etcd member than {name}"))
                 .fix("finish the change of members with `apply`, or accept the outage with `--allow-downtime`"),
         )
     } else {

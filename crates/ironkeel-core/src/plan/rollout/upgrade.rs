@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::text::list;
 use crate::base::version::{self, Version};
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::plan::node::units::Restart;
@@ -47,7 +47,7 @@ fn running<'s>(survey: &'s Survey, units: &[Unit]) -> BTreeSet<(Version, &'s str
     survey.actual.nodes.iter().flat_map(on).collect()
 }
 
-fn refuse(id: &str, message: String, fix: String) -> Finding {
+fn refuse(id: Id, message: String, fix: String) -> Finding {
     Finding::error(id, message).fix(fix)
 }
 
@@ -71,7 +71,7 @@ pub fn judge_versions(survey: &Survey, plan: &mut Plan) {
     ] {
         if let Some((newest, node)) = newest.filter(|(newest, _)| *newest > wanted) {
             plan.refusals.push(refuse(
-                "downgrade",
+                Id::Downgrade,
                 format!("{node} runs {key} {newest}, and {wanted} would be a downgrade"),
                 format!("set `{key}.version` to {newest} or later"),
             ));
@@ -83,7 +83,7 @@ pub fn judge_versions(survey: &Survey, plan: &mut Plan) {
     {
         let path = list((oldest.minor + 1..minor).map(|minor| format!("1.{minor}")));
         plan.refusals.push(refuse(
-            "skipped-minor",
+            Id::SkippedMinor,
             format!("{node} runs Kubernetes {oldest}, and {} skips a minor", target.kubernetes),
             format!("apply each in turn: {path}, then {}", target.kubernetes),
         ));
@@ -94,14 +94,14 @@ pub fn judge_versions(survey: &Survey, plan: &mut Plan) {
             "the kubelet of {node} is at {oldest}, more than {NODE_SKEW} minors behind {}",
             target.kubernetes
         );
-        plan.refusals.push(refuse("version-skew", message, format!("at the present version, bring {node} back and `apply`, or remove it with `--prune`")).on(node));
+        plan.refusals.push(refuse(Id::VersionSkew, message, format!("at the present version, bring {node} back and `apply`, or remove it with `--prune`")).on(node));
     }
     if let Some((oldest, first)) = etcd
         .first()
         .and_then(|(oldest, _)| Some((oldest, version::etcd_step_before(*oldest, target.etcd)?)))
     {
         plan.refusals.push(refuse(
-            "skipped-minor",
+            Id::SkippedMinor,
             format!("etcd cannot go straight from {oldest} to {}", target.etcd),
             format!("apply `etcd.version: {first}` or a later patch of it first"),
         ));
@@ -113,7 +113,7 @@ pub fn judge_versions(survey: &Survey, plan: &mut Plan) {
     {
         let message =
             format!("{node} runs containerd {oldest}, and {} skips a minor", target.containerd);
-        plan.refusals.push(refuse("skipped-containerd", message, "go one minor at a time, or accept an upgrade that containerd does not test with `--allow-containerd-skip`".to_owned()));
+        plan.refusals.push(refuse(Id::SkippedContainerd, message, "go one minor at a time, or accept an upgrade that containerd does not test with `--allow-containerd-skip`".to_owned()));
     }
 }
 
@@ -139,7 +139,7 @@ pub fn judge(survey: &Survey, record: &Record, plan: &mut Plan) {
     if (record.versions.kubernetes, record.versions.etcd) != (target.kubernetes, target.etcd)
         && !absent.is_empty()
     {
-        plan.refusals.push(refuse("control-plane-incomplete", format!("a change of version needs every controller and etcd member, and {absent} cannot take part"), "bring it back, replace it or prune it first".to_owned()));
+        plan.refusals.push(refuse(Id::ControlPlaneIncomplete, format!("a change of version needs every controller and etcd member, and {absent} cannot take part"), "bring it back, replace it or prune it first".to_owned()));
     }
     if running(survey, &[Unit::KubeApiserver])
         .first()
@@ -165,7 +165,7 @@ fn removed_apis(survey: &Survey, minor: u32, plan: &mut Plan) {
         let fix = "find the clients in the audit log by the annotation `k8s.io/removed-release`, and move them first";
         plan.notices.push(
             Finding::warning(
-                "removed-apis",
+                Id::RemovedApis,
                 format!(
                     "clients have been using APIs that Kubernetes 1.{minor} removes: {removed}"
                 ),

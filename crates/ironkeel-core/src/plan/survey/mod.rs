@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use super::membership::copies;
 use super::{Intent, Standing};
 use crate::base::version::Versions;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 use crate::observed::kube::NodeView;
@@ -83,7 +83,7 @@ pub fn forget_strangers(cluster: &Cluster, world: &mut World) {
             .is_some_and(|member| Some(&member.cluster_id) != id.as_ref() || member.node != *name)
         {
             *host = Err(Finding::error(
-                "unreachable",
+                Id::Unreachable,
                 format!("another node answers at the address of {name}"),
             )
             .on(name));
@@ -308,7 +308,7 @@ impl<'a> Survey<'a> {
             return super::checks::admission::state_lost(&lost.join(", "));
         }
         let message = format!("no host that answered belongs to {}", self.cluster.name);
-        Finding::error("not-installed", message).fix("run `ironkeel apply`")
+        Finding::error(Id::NotInstalled, message).fix("run `ironkeel apply`")
     }
 
     /// Whether the host belongs to some other cluster.
@@ -316,7 +316,7 @@ impl<'a> Survey<'a> {
         let id = found.cluster_id().filter(|id| Some(*id) != self.cluster_id)?;
         let cluster = found.membership.as_ref().map_or("unnamed", |member| &member.cluster_name);
         let finding = Finding::error(
-            "foreign-host",
+            Id::ForeignHost,
             format!("{name} belongs to another cluster, {cluster} ({id})"),
         );
         Some(finding.on(name).fix("check its address and this file's `name`; to reuse the host, `reset` it with that cluster's file"))

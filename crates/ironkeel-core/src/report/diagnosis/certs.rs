@@ -6,31 +6,31 @@ use super::files::{APPLY, trusting};
 use super::fold::{Faults, Part};
 use super::{Case, Subject, host};
 use crate::base::text::{count, date, list};
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::cert::{self, CertInfo, CertSpec, Leaf, San};
 use crate::model::layout;
 use crate::model::unit::Unit;
 
 /// The finding's id, its severity, and what is said of the certificate.
-type Flaw = (&'static str, Severity, String);
+type Flaw = (Id, Severity, String);
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     // A node whose clock is wrong must not make good certificates look bad.
     let now = case.evidence.taken + host::consensus(case) / 1000;
     let signers = case.survey.keyring.map(|(_, keys)| &keys.authorities);
     for finding in crate::report::lifetime::findings(case.survey, now) {
-        let id = finding.id.clone();
+        let id = finding.id;
         let fault = faults.add(finding);
-        if id == "ca-expired" {
+        if id == Id::CaExpired {
             fault.breaks(case.members().map(|host| Part::Trust(host.name)));
-        } else if id == "restore-unfinished" {
+        } else if id == Id::RestoreUnfinished {
             fault.breaks(case.members().map(|host| Part::Host(host.name)));
         }
     }
 
     for host in case.members() {
         let Some(comparison) = case.evidence.comparisons.get(host.name) else { continue };
-        let mut flawed = BTreeMap::<(Severity, &str), Vec<(Leaf, String)>>::new();
+        let mut flawed = BTreeMap::<(Severity, Id), Vec<(Leaf, String)>>::new();
         for (leaf, spec) in &comparison.certs {
             let signer =
                 signers.and_then(|all| all.get(&spec.authority)).map(|signer| &signer.info);
@@ -41,11 +41,11 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         for ((severity, id), leaves) in flawed {
             let finding = Finding { severity, ..describe(host, id, &leaves) };
             let fault = faults.add(finding.fix(APPLY));
-            if id != "certificate-expiring"
-                && (severity == Severity::Error || id != "certificate-names")
+            if id != Id::CertificateExpiring
+                && (severity == Severity::Error || id != Id::CertificateNames)
             {
                 fault.follows(
-                    [Part::Trust(host.name)].into_iter().filter(|_| id == "certificate-expired"),
+                    [Part::Trust(host.name)].into_iter().filter(|_| id == Id::CertificateExpired),
                 );
                 fault
                     .breaks(leaves.iter().flat_map(|(leaf, _)| users(host, *leaf)))
@@ -70,7 +70,7 @@ fn users(host: Subject, leaf: Leaf) -> Vec<Part> {
     }
 }
 
-fn describe(host: Subject, id: &str, leaves: &[(Leaf, String)]) -> Finding {
+fn describe(host: Subject, id: Id, leaves: &[(Leaf, String)]) -> Finding {
     let name = host.name;
     match leaves {
         _ if host.found.certs.is_empty() => host
@@ -104,10 +104,10 @@ fn flaw(
     let Some(held) =
         host.found.certs.get(&leaf).filter(|held| held.fault.as_deref() != Some(cert::UNREADABLE))
     else {
-        return error("certificate-missing", "is missing or unreadable");
+        return error(Id::CertificateMissing, "is missing or unreadable");
     };
     if held.fault.as_deref() == Some(cert::KEY_MISMATCH) {
-        return error("key-mismatch", &format!("does not match {}", leaf.key_path()));
+        return error(Id::KeyMismatch, &format!("does not match {}", leaf.key_path()));
     }
     let on_disk = content_flaw(host, &held.info, spec, signer, now);
     let served = host
@@ -119,14 +119,14 @@ fn flaw(
     let served =
         served.filter(|(_, severity, _)| *severity == Severity::Error).map(|(.., what)| {
             (
-                "certificate-stale",
+                Id::CertificateStale,
                 Severity::Error,
                 format!("is not the one that is served, which {what}"),
             )
         });
     let access = held.fault.as_ref().map(|_| {
         (
-            "key-access",
+            Id::KeyAccess,
             Severity::Warning,
             format!("has a key that lacks the owner {} or the mode 0600", leaf.owner()),
         )
@@ -143,7 +143,7 @@ fn content_flaw(
 ) -> Option<Flaw> {
     let lacking: Vec<&San> = spec.subject.sans.difference(&info.subject.sans).collect();
     let names =
-        |severity| ("certificate-names", severity, format!("is not valid for {}", list(&lacking)));
+        |severity| (Id::CertificateNames, severity, format!("is not valid for {}", list(&lacking)));
     let error = |id, what: String| (id, Severity::Error, what);
     let is_vital =
         |san: &&San| matches!(san, San::Ip(ip) if *ip == host.node.address || ip.is_loopback());
@@ -152,21 +152,21 @@ fn content_flaw(
         && subject.organization == wanted.organization
         && info.usage == Some(spec.usage);
     Some(if signer.is_some_and(|signer| signer.key_id != info.issuer_key_id) {
-        error("certificate-foreign", format!("is not signed by {}", spec.authority.name()))
+        error(Id::CertificateForeign, format!("is not signed by {}", spec.authority.name()))
     } else if info.not_after < now {
-        error("certificate-expired", format!("expired at {}", date(info.not_after)))
+        error(Id::CertificateExpired, format!("expired at {}", date(info.not_after)))
     } else if info.not_before > now {
-        error("certificate-early", format!("is not valid until {}", date(info.not_before)))
+        error(Id::CertificateEarly, format!("is not valid until {}", date(info.not_before)))
     } else if lacking.iter().any(is_vital) {
         names(Severity::Error)
     } else if !is_itself {
         let name = &subject.common_name;
-        error("certificate-subject", format!("speaks for `{name}`, or has a wrong group or usage"))
+        error(Id::CertificateSubject, format!("speaks for `{name}`, or has a wrong group or usage"))
     } else if !lacking.is_empty() {
         // As after an edit of the file that is not applied yet.
         names(Severity::Warning)
     } else if info.is_overdue(now) {
-        ("certificate-expiring", Severity::Warning, format!("expires at {}", date(info.not_after)))
+        (Id::CertificateExpiring, Severity::Warning, format!("expires at {}", date(info.not_after)))
     } else {
         return None;
     })

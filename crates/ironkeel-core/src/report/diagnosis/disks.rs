@@ -6,6 +6,7 @@ use super::evidence::Filesystem;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, size};
 use crate::base::text::list;
+use crate::finding::Id;
 use crate::model::unit::Unit;
 use crate::model::{Role, layout};
 
@@ -69,7 +70,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         if let Some(micros) = host.exam.sync_micros.filter(|micros| *micros > SLOW_SYNC_MICROS) {
             faults.add(
                 host.warning(
-                    "disk-slow",
+                    Id::DiskSlow,
                     format!("a sync on etcd's disk on {} takes {} ms", host.name, micros / 1000),
                 )
                 .cause("etcd wants 10 ms, and with much more it loses its leader under load")
@@ -94,12 +95,12 @@ fn space<'a>(case: &Case, host: Subject<'a>, disk: &Disk<'a>, faults: &mut Fault
         && crate::model::kubelet::written(case.cluster, host.node, "evictionHard")
             .is_none_or(|own| own.get("imagefs.available").is_none());
     let finding = if disk.filesystem.read_only {
-        host.error("mount-read-only", format!("{mount} on {name} is read-only"))
+        host.error(Id::MountReadOnly, format!("{mount} on {name} is read-only"))
             .cause(format!("{holds}; a disk error can do this, and `dmesg` then says so"))
             .fix(host.run(&format!("mount -o remount,rw {mount}")))
     } else if *free_bytes < disk.room {
         host.error(
-            "disk-full",
+            Id::DiskFull,
             format!(
                 "{mount} on {name} has {} free, and needs {}",
                 size(*free_bytes),
@@ -109,12 +110,12 @@ fn space<'a>(case: &Case, host: Subject<'a>, disk: &Disk<'a>, faults: &mut Fault
         .cause(holds)
         .fix(look(""))
     } else if disk.filesystem.free_inodes.is_some_and(|free| free < FEWEST_INODES) {
-        host.error("disk-full", format!("{mount} on {name} has run out of inodes"))
+        host.error(Id::DiskFull, format!("{mount} on {name} has run out of inodes"))
             .cause(holds)
             .fix(look(" --inodes"))
     } else if evicts && *free_bytes < bytes / 100 * EVICTION_PERCENT {
         let finding = host.warning(
-            "disk-low",
+            Id::DiskLow,
             format!("{mount} on {name} has {} of {} free", size(*free_bytes), size(*bytes)),
         );
         faults
@@ -138,7 +139,7 @@ fn suitability<'a>(case: &Case, host: Subject<'a>, disk: &Disk<'a>, faults: &mut
     if disk.filesystem.noexec && disk.folders.contains(&layout::OPT) {
         faults
             .add(
-                host.error("mount-noexec", format!("{mount} on {name} is mounted noexec"))
+                host.error(Id::MountNoexec, format!("{mount} on {name} is mounted noexec"))
                     .cause(format!("the cluster's programs run from {}", layout::OPT))
                     .fix(format!(
                         "take noexec out of /etc/fstab, and {}",
@@ -162,7 +163,7 @@ fn suitability<'a>(case: &Case, host: Subject<'a>, disk: &Disk<'a>, faults: &mut
         let folder = case.cluster.hosts.data_folders.get(*folder).map_or(*folder, String::as_str);
         faults
             .add(
-                host.error("filesystem-unsuitable", format!("{folder} on {name} is on {kind}"))
+                host.error(Id::FilesystemUnsuitable, format!("{folder} on {name} is on {kind}"))
                     .cause(why)
                     .fix(format!("mount a local ext4 or XFS filesystem on {folder}")),
             )

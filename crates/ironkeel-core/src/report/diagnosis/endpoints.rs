@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::fold::{Faults, Part};
 use super::{Case, brief};
 use crate::base::text::list;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::unit::Unit;
 use crate::model::user_files::FileKind;
 use crate::model::{Backend, Node, Role};
@@ -229,18 +229,18 @@ pub(super) fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         }
         let nodes = Vec::from_iter(visits.iter().filter(is_alike).map(|other| other.node.as_str()));
         let (id, what) = match (&visit.errand, stage) {
-            (EndpointKind::Etcd, ProbeStage::Dns) => ("external-etcd-dns", "etcd"),
-            (EndpointKind::Etcd, ProbeStage::Tcp) => ("external-etcd-tcp", "etcd"),
-            (EndpointKind::Etcd, ProbeStage::Tls) => ("external-etcd-tls", "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Dns) => (Id::ExternalEtcdDns, "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Tcp) => (Id::ExternalEtcdTcp, "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Tls) => (Id::ExternalEtcdTls, "etcd"),
             (EndpointKind::Etcd, ProbeStage::Authentication) => {
-                ("external-etcd-authentication", "etcd")
+                (Id::ExternalEtcdAuthentication, "etcd")
             }
-            (EndpointKind::Etcd, ProbeStage::Answer) => ("external-etcd-unhealthy", "etcd"),
-            (EndpointKind::Etcd, ProbeStage::Taken) => ("external-etcd-taken", "etcd"),
-            (EndpointKind::Issuer, _) => ("issuer-unusable", "the identity provider"),
-            (EndpointKind::Runtime, _) => ("runtime-unusable", "the container runtime"),
-            (EndpointKind::Proxy, _) => ("proxy-unusable", "the proxy"),
-            (EndpointKind::Registry(_), _) => ("registry-unusable", "the registry"),
+            (EndpointKind::Etcd, ProbeStage::Answer) => (Id::ExternalEtcdUnhealthy, "etcd"),
+            (EndpointKind::Etcd, ProbeStage::Taken) => (Id::ExternalEtcdTaken, "etcd"),
+            (EndpointKind::Issuer, _) => (Id::IssuerUnusable, "the identity provider"),
+            (EndpointKind::Runtime, _) => (Id::RuntimeUnusable, "the container runtime"),
+            (EndpointKind::Proxy, _) => (Id::ProxyUnusable, "the proxy"),
+            (EndpointKind::Registry(_), _) => (Id::RegistryUnusable, "the registry"),
         };
         let has_etcd = |node: &&str| {
             visits.iter().any(|it| {
@@ -282,6 +282,6 @@ pub(super) fn judge_inside<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         let message = format!("nothing enforces network policies, such as {}", policies.example);
         let fix =
             "add an enforcer such as kube-network-policies, or use a network plugin that is one";
-        faults.add(Finding::warning("policies-unenforced", message).cause(cause).fix(fix));
+        faults.add(Finding::warning(Id::PoliciesUnenforced, message).cause(cause).fix(fix));
     }
 }

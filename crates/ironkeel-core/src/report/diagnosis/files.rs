@@ -6,6 +6,7 @@ use super::evidence::Comparison;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, brief};
 use crate::base::text::{count, list};
+use crate::finding::Id;
 use crate::model::cert::Authority;
 use crate::model::layout;
 use crate::model::unit::Unit;
@@ -78,7 +79,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             faults
                 .add(
                     host.error(
-                        "forwarding-off",
+                        Id::ForwardingOff,
                         format!("{} does not forward packets, so its pods are cut off", host.name),
                     )
                     .cause(format!("something set {} to 0", kernel::FORWARDING))
@@ -127,7 +128,7 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
         } else {
             format!("{} are missing on {name}", count(missing.len(), "file"))
         };
-        let finding = make(&host, "file-missing", message).fix(APPLY);
+        let finding = make(&host, Id::FileMissing, message).fix(APPLY);
         faults
             .add(if missing.len() == 1 {
                 finding
@@ -141,7 +142,7 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
         faults
             .add(
                 host.error(
-                    "program-damaged",
+                    Id::ProgramDamaged,
                     format!("{} on {name} is missing or damaged", list(folders)),
                 )
                 .cause(format!("{unit} runs from there"))
@@ -156,7 +157,7 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
             faults
                 .add(
                     host.error(
-                        "trust-differs",
+                        Id::TrustDiffers,
                         format!("{path} on {name} does not hold the cluster's CA"),
                     )
                     .fix(APPLY),
@@ -166,13 +167,13 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
             edited.filter(|_| host.found.files[path].text == Some(link_text("/dev/null")))
         {
             let finding = host
-                .warning("unit-masked", format!("{unit} on {name} is masked, so it cannot start"));
+                .warning(Id::UnitMasked, format!("{unit} on {name} is masked, so it cannot start"));
             faults.add(finding.fix(APPLY)).breaks([host.unit(*unit)]);
         } else if let Some(unit) = edited {
             faults
                 .add(
                     host.warning(
-                        "unit-edited",
+                        Id::UnitEdited,
                         format!("the unit file of {unit} on {name} was edited by hand"),
                     )
                     .cause(cause)
@@ -183,7 +184,7 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
             faults
                 .add(
                     host.warning(
-                        "file-differs",
+                        Id::FileDiffers,
                         format!("{path} on {name} is not as the cluster's file has it"),
                     )
                     .cause(cause)
@@ -197,7 +198,7 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
             faults
                 .add(
                     host.warning(
-                        "unit-overridden",
+                        Id::UnitOverridden,
                         format!("{path} on {name} overrides a unit of Ironkeel's"),
                     )
                     .fix(format!(
@@ -230,7 +231,7 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
             faults
                 .add(
                     host.warning(
-                        "restart-owed",
+                        Id::RestartOwed,
                         format!("{unit} on {name} runs with files that have changed since"),
                     )
                     .cause(changed)

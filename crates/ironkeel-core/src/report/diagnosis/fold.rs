@@ -1,6 +1,6 @@
 //! Folds each symptom under the fault that explains it.
 
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::unit::Unit;
 
 /// Something that can be broken, and that other things need.
@@ -86,7 +86,7 @@ impl<'a> Faults<'a> {
             root.severity = root.severity.min(finding.severity);
             // The first program to fail says best what the cause does. The rest only add noise.
             let log = std::mem::take(&mut finding.log);
-            if root.log.is_empty() && root.node == finding.node && finding.id == "crashing" {
+            if root.log.is_empty() && root.node == finding.node && finding.id == Id::Crashing {
                 root.log = log;
             }
             root.consequences.push(Finding { fix: None, ..finding });

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, size};
 use crate::base::text::{count, list};
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::unit::Unit;
 use crate::model::{Role, kubelet, layout};
 use crate::report::status;
@@ -59,7 +59,7 @@ fn clocks<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         let error = case.evidence.clocks.get(host.name).map_or(0, |offset| offset - truth);
         if error.abs() >= CLOCK_WARNING_MS {
             let finding = host
-                .warning("clock-offset", describe(&format!("the clock of {}", host.name), error))
+                .warning(Id::ClockOffset, describe(&format!("the clock of {}", host.name), error))
                 .cause(cause)
                 .fix(host.run("timedatectl set-ntp true && timedatectl"));
             if error.abs() >= CLOCK_ERROR_MS {
@@ -72,7 +72,7 @@ fn clocks<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         }
     }
     if truth.abs() >= CLOCK_ERROR_MS {
-        let finding = Finding::warning("clock-offset", describe("this machine's clock", -truth));
+        let finding = Finding::warning(Id::ClockOffset, describe("this machine's clock", -truth));
         faults.add(
             finding
                 .cause("kubectl here may take good certificates for bad ones")
@@ -104,14 +104,14 @@ fn twins<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     };
     for (id, last, names, hosts) in ids.into_iter().filter_map(shared) {
         let finding = if is_one(&hosts) {
-            last.error("same-host", format!("{} are one machine", list(&names)))
+            last.error(Id::SameHost, format!("{} are one machine", list(&names)))
                 .fix("correct their `address` and `ssh.host`")
         } else {
             let make = if last.is_member() { Subject::warning } else { Subject::error };
             let message = format!("{} have the same machine id, {id}", list(&names));
             let renew = "rm -f /etc/machine-id /var/lib/dbus/machine-id \
                          && systemd-machine-id-setup && systemctl reboot";
-            make(&last, "machine-id-shared", message)
+            make(&last, Id::MachineIdShared, message)
                 .cause("they are clones, which DHCP, journals and network plugins take for one")
                 .fix(last.run(renew))
         };
@@ -121,7 +121,7 @@ fn twins<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         macs.into_iter().filter_map(shared).filter(|(.., hosts)| !is_one(hosts))
     {
         let finding =
-            last.error("mac-shared", format!("{} have the same MAC address, {mac}", list(&names)));
+            last.error(Id::MacShared, format!("{} have the same MAC address, {mac}", list(&names)));
         faults.add(finding.fix(format!("give the interface of {} another", last.name))).others =
             names;
     }
@@ -140,7 +140,7 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
         let (major, minor) = OLDEST_KERNEL;
         faults.add(
             host.error(
-                "os-too-old",
+                Id::OsTooOld,
                 format!(
                     "{name} runs {}, with {}",
                     exam.os,
@@ -164,7 +164,7 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
         faults
             .add(
                 host.error(
-                    "program-missing",
+                    Id::ProgramMissing,
                     format!("{name} lacks {}", list(&exam.missing_programs)),
                 )
                 .fix(format!("on {name}, install {}", list(packages))),
@@ -175,7 +175,7 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
         faults
             .add(
                 host.error(
-                    "selinux-label",
+                    Id::SelinuxLabel,
                     format!(
                         "SELinux enforces on {name}, where {} the wrong label",
                         if exam.mislabelled.len() == 1 {
@@ -199,7 +199,7 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
             .and_then(|link| Some(format!("{} has {}", link.name, link.mac.as_ref()?)));
         let finding = make(
             &host,
-            "mac-differs",
+            Id::MacDiffers,
             format!("the host reached as {name} does not have the MAC address {unknown}"),
         )
         .fix("check its `address` and `mac`: it may be another machine");
@@ -210,7 +210,7 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
     if exam.memory_bytes < least {
         faults.add(
             host.error(
-                "memory-small",
+                Id::MemorySmall,
                 format!(
                     "{name} has {} of memory, and needs {}",
                     size(exam.memory_bytes),
@@ -222,7 +222,7 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
     }
     if heavy && exam.cpus < 2 {
         faults.add(
-            host.warning("cpu-few", format!("{name} has {}", count(exam.cpus, "processor")))
+            host.warning(Id::CpuFew, format!("{name} has {}", count(exam.cpus, "processor")))
                 .cause("under load, etcd's heartbeats will be late")
                 .fix("give it two or more"),
         );
@@ -237,14 +237,14 @@ fn for_pods<'a>(case: &Case<'a>, host: Subject<'a>, faults: &mut Faults<'a>) {
         let message = format!("{name} lacks the cgroup controllers {missing}");
         let fix = "take `cgroup_disable` off its kernel's command line, or add \
                    `cgroup_enable=memory cgroup_enable=cpuset`, and reboot";
-        faults.add(host.error("cgroup-controller", message).fix(fix)).breaks([kubelet]);
+        faults.add(host.error(Id::CgroupController, message).fix(fix)).breaks([kubelet]);
     }
     for (module, why) in &exam.missing_modules {
         let message = format!("the kernel of {name} cannot provide {module}");
         let fix = "take back what forbids it, install the kernel's extra modules, or reboot \
                    into the kernel whose modules are installed";
         faults
-            .add(host.error("module-missing", message).cause(why).fix(fix))
+            .add(host.error(Id::ModuleMissing, message).cause(why).fix(fix))
             .breaks(
                 [Unit::Containerd, Unit::KubeProxy, Unit::IronkeelNode].map(|unit| host.unit(unit)),
             )
@@ -252,9 +252,12 @@ fn for_pods<'a>(case: &Case<'a>, host: Subject<'a>, faults: &mut Faults<'a>) {
     }
     if host.found.facts.lacks_logind {
         faults.add(
-            host.warning("no-logind", format!("pods on {name} get no graceful stop at a shutdown"))
-                .cause("the kubelet hears of a shutdown from systemd-logind, over D-Bus")
-                .fix(format!("on {name}, install dbus, unmask systemd-logind, and reboot")),
+            host.warning(
+                Id::NoLogind,
+                format!("pods on {name} get no graceful stop at a shutdown"),
+            )
+            .cause("the kubelet hears of a shutdown from systemd-logind, over D-Bus")
+            .fix(format!("on {name}, install dbus, unmask systemd-logind, and reboot")),
         );
     }
     if exam.swap_bytes > 0 {
@@ -267,14 +270,14 @@ fn for_pods<'a>(case: &Case<'a>, host: Subject<'a>, faults: &mut Faults<'a>) {
         {
             faults
                 .add(
-                    host.error("swap-on", message)
+                    host.error(Id::SwapOn, message)
                         .cause("`failSwapOn: true` keeps the kubelet from starting")
                         .fix(fix),
                 )
                 .breaks([kubelet]);
         } else if host.node.is(Role::Controller) {
             faults.add(
-                host.warning("swap-on", message)
+                host.warning(Id::SwapOn, message)
                     .cause("the control plane can stall on it, and keys can reach the disk")
                     .fix(fix),
             );

@@ -18,7 +18,7 @@ mod services;
 use std::collections::BTreeMap;
 
 use crate::base::text::size;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::{Cluster, Node};
 use crate::observed::Observation;
 use crate::plan::checks::fitness;
@@ -47,11 +47,11 @@ impl<'a> Subject<'a> {
         Part::Unit(self.name, unit)
     }
 
-    fn error(&self, id: &str, message: String) -> Finding {
+    fn error(&self, id: Id, message: String) -> Finding {
         Finding::error(id, message).on(self.name)
     }
 
-    fn warning(&self, id: &str, message: String) -> Finding {
+    fn warning(&self, id: Id, message: String) -> Finding {
         Finding::warning(id, message).on(self.name)
     }
 
@@ -104,7 +104,8 @@ impl<'a> Case<'a> {
         for (name, error) in
             self.evidence.exams.iter().filter_map(|(name, exam)| Some((name, exam.as_ref().err()?)))
         {
-            let finding = Finding::error("unobservable", format!("cannot examine {name}")).on(name);
+            let finding =
+                Finding::error(Id::Unobservable, format!("cannot examine {name}")).on(name);
             faults.add(finding.cause(error).fix("mend that, then run this again"));
         }
         host::judge(self, faults);
@@ -118,11 +119,11 @@ impl<'a> Case<'a> {
     fn fitness(&self, faults: &mut Faults<'a>) {
         for host in self.subjects() {
             for finding in fitness::host(self.survey, host.node, host.found) {
-                let (breaks, follows) = match finding.id.as_str() {
-                    "opt-unusable" => (None, Some(Part::Opt(host.name))),
-                    "address-not-owned" => (Some(Part::Host(host.name)), None),
-                    "cgroup-v1" => (Some(host.unit(crate::model::unit::Unit::Kubelet)), None),
-                    "no-packet-filter" => (Some(Part::PodNetwork(host.name)), None),
+                let (breaks, follows) = match finding.id {
+                    Id::OptUnusable => (None, Some(Part::Opt(host.name))),
+                    Id::AddressNotOwned => (Some(Part::Host(host.name)), None),
+                    Id::CgroupV1 => (Some(host.unit(crate::model::unit::Unit::Kubelet)), None),
+                    Id::NoPacketFilter => (Some(Part::PodNetwork(host.name)), None),
                     _ => (None, None),
                 };
                 faults.add(finding.on(host.name)).breaks(breaks).follows(follows);
@@ -132,7 +133,7 @@ impl<'a> Case<'a> {
         fitness::advice(self.survey, &mut advice);
         for finding in advice.refusals.into_iter().chain(advice.findings) {
             // With the unit that it overrides, it is among the findings on files.
-            if finding.id != "unit-overridden" {
+            if finding.id != Id::UnitOverridden {
                 faults.add(finding);
             }
         }
@@ -192,7 +193,7 @@ pub fn before_change(intent: Intent, evidence: &Evidence, plan: &Plan) -> Vec<Fi
     }
     for finding in &plan.refusals {
         let follows =
-            finding.node.as_deref().filter(|_| finding.id == "opt-unusable").map(Part::Opt);
+            finding.node.as_deref().filter(|_| finding.id == Id::OptUnusable).map(Part::Opt);
         faults.add(finding.clone()).follows(follows);
     }
     case.fold(faults)
@@ -202,5 +203,5 @@ pub fn before_change(intent: Intent, evidence: &Evidence, plan: &Plan) -> Vec<Fi
 pub fn may_be_passing(findings: &[Finding]) -> bool {
     let mut errors =
         findings.iter().filter(|finding| finding.severity == Severity::Error).peekable();
-    errors.peek().is_some() && errors.all(|finding| pods::IDS.contains(&finding.id.as_str()))
+    errors.peek().is_some() && errors.all(|finding| pods::IDS.contains(&finding.id))
 }

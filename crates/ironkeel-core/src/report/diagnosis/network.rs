@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, brief};
 use crate::base::text::list;
+use crate::finding::Id;
 use crate::model::Backend;
 use crate::model::unit::Unit;
 
@@ -29,7 +30,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                        and find what opens them";
             faults
                 .add(
-                    host.error("conntrack-full", message)
+                    host.error(Id::ConntrackFull, message)
                         .cause("the kernel drops the packets of further ones")
                         .fix(fix),
                 )
@@ -56,7 +57,7 @@ fn claims<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             let fix = "find it by its MAC address, and give one of the two another address";
             faults
                 .add(
-                    host.error("address-conflict", message)
+                    host.error(Id::AddressConflict, message)
                         .cause(format!("{} answers ARP for it", list(macs)))
                         .fix(fix),
                 )
@@ -80,13 +81,13 @@ fn claims<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         host.found.facts.network_of(vip).is_some() && !host.found.is_enabled(Unit::IronkeelNode)
     });
     let finding = if let Some(host) = squatter {
-        host.error("vip-taken", message).cause(format!(
+        host.error(Id::VipTaken, message).cause(format!(
             "{} has it already, as from keepalived or its own network settings",
             host.name
         ))
     } else if let Some(host) = case.subjects().find(|host| all_known && !strangers(host).is_empty())
     {
-        host.error("vip-taken", message)
+        host.error(Id::VipTaken, message)
             .cause(format!("{}, which is no node, answers ARP for it", strangers(&host)))
     } else {
         return;
@@ -128,7 +129,7 @@ fn ports<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
         faults
             .add(
                 host.error(
-                    "port-in-use",
+                    Id::PortInUse,
                     format!("{port} on {}, which {unit} needs, is taken", host.name),
                 )
                 .cause(format!("{} (process {}) listens on it", other.program, other.pid))
@@ -163,7 +164,7 @@ fn routes<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
         let cause =
             format!("that route leads through {}, and the range would hide it", route.device);
         let fix = format!("choose another `network.{key}`, or remove the route");
-        faults.add(make(&host, "route-overlap", message).cause(cause).fix(fix));
+        faults.add(make(&host, Id::RouteOverlap, message).cause(cause).fix(fix));
     }
     let mut ranges = network.stacks().map(|stack| stack.service_subnet);
     if let Some(range) =
@@ -173,7 +174,7 @@ fn routes<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
         faults
             .add(
                 host.warning(
-                    "no-default-route",
+                    Id::NoDefaultRoute,
                     format!("{name} has no route to the Services' range"),
                 )
                 .cause("programs on the host itself cannot reach a Service without one")
@@ -197,7 +198,7 @@ fn resolvers<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
         faults
             .add(
                 host.error(
-                    "resolver-loop",
+                    Id::ResolverLoop,
                     format!(
                         "the name server {server} of {} is inside the cluster's own ranges",
                         host.name
@@ -210,7 +211,7 @@ fn resolvers<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
     } else if servers.len() > MOST_NAME_SERVERS {
         faults.add(
             host.warning(
-                "resolvers-many",
+                Id::ResolversMany,
                 format!(
                     "{} has {} name servers, and pods get only {MOST_NAME_SERVERS}",
                     host.name,
@@ -247,7 +248,7 @@ fn one_link<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         faults
             .add(
                 host.error(
-                    "not-one-link",
+                    Id::NotOneLink,
                     format!("a router stands between {} and {}", host.name, list(&others)),
                 )
                 .cause("`host-gw` needs all nodes on one link")

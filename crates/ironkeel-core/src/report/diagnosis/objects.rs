@@ -3,7 +3,7 @@
 use super::Case;
 use super::files::{APPLY, changed_lines};
 use super::fold::{Faults, Part};
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::report::status;
 
@@ -12,7 +12,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         let finding = match diff {
             None => status::missing_object(title),
             Some(diff) => Finding::warning(
-                "object-differs",
+                Id::ObjectDiffers,
                 format!("{title} is not as the cluster's file has it"),
             )
             .cause(format!("`apply` would change it so:\n{}", changed_lines(diff))),
@@ -27,7 +27,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         let name = host.name;
         if case.survey.world.api.is_ok() && case.survey.view(name).is_none() {
             let finding =
-                host.error("node-missing", format!("the Node {name} is gone from the API"));
+                host.error(Id::NodeMissing, format!("the Node {name} is gone from the API"));
             let why = "its pods need addresses from the new Node's range";
             let fix = format!(
                 "make it again, and reboot it, since {why}; {APPLY}\n  ironkeel node reboot {name}"

@@ -6,6 +6,7 @@ use super::evidence::{HostFirewall, Path, Port, Purpose, Reach};
 use super::fold::{Faults, Part};
 use super::{Case, Subject};
 use crate::base::text::list;
+use crate::finding::Id;
 use crate::model::unit::Unit;
 
 /// Paths that failed alike, and the one node that they all touch.
@@ -122,18 +123,18 @@ fn failures<'a>(case: &Case<'a>) -> BTreeMap<&'a Reach, Vec<&'a Path>> {
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     for (reach, paths) in failures(case) {
         let (id, cause) = match reach {
-            Reach::Unsent(why) => ("path-blocked", format!("the sender's own kernel says: {why}")),
-            Reach::Dropped => ("path-dropped", "packets are dropped, with no answer".to_owned()),
+            Reach::Unsent(why) => (Id::PathBlocked, format!("the sender's own kernel says: {why}")),
+            Reach::Dropped => (Id::PathDropped, "packets are dropped, with no answer".to_owned()),
             Reach::Rejected => {
-                ("path-rejected", "a firewall or a router rejects the packets".to_owned())
+                (Id::PathRejected, "a firewall or a router rejects the packets".to_owned())
             }
             Reach::Refused => (
-                "path-refused",
+                Id::PathRefused,
                 "connections are refused although the port is open, so a firewall refuses them"
                     .to_owned(),
             ),
             Reach::SmallOnly => (
-                "path-mtu",
+                Id::PathMtu,
                 "small packets arrive, and those of the sender's full MTU do not".to_owned(),
             ),
             _ => continue,
@@ -253,7 +254,9 @@ pub fn judge_trust<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                 .iter()
                 .filter_map(|path| Some(Part::Unit(&path.to, path.purpose.ends()?.0)));
             faults
-                .add(group.culprit.error("tls-failed", message).cause(why).fix(super::files::APPLY))
+                .add(
+                    group.culprit.error(Id::TlsFailed, message).cause(why).fix(super::files::APPLY),
+                )
                 .breaks(group.breaks())
                 .follows(near.iter().map(|name| Part::Trust(name)))
                 .follows(servers);

@@ -7,10 +7,11 @@ use super::fold::{Faults, Part};
 use super::services::under_pods;
 use super::{Case, Subject};
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 
-pub const IDS: [&str; 4] = ["dns-silent", "pod-unreachable", "service-unreachable", "dns-degraded"];
+pub const IDS: [Id; 4] =
+    [Id::DnsSilent, Id::PodUnreachable, Id::ServiceUnreachable, Id::DnsDegraded];
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     let error = |host: &Subject<'a>, server: IpAddr| host.exam.lookups.get(&server)?.as_ref().err();
@@ -28,16 +29,19 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         cut_off.extend(names.iter().copied());
         let around = [home].into_iter().chain(names.iter().copied()).flat_map(under_pods);
         let finding = if failed.len() == asked.len() {
-            Finding::error("dns-silent", format!("CoreDNS on {home} is Ready, and does not answer"))
-                .on(home)
-                .cause(why)
-                .fix(format!("run:\n  kubectl -n {} delete pod {}", pod.namespace, pod.name))
+            Finding::error(
+                Id::DnsSilent,
+                format!("CoreDNS on {home} is Ready, and does not answer"),
+            )
+            .on(home)
+            .cause(why)
+            .fix(format!("run:\n  kubectl -n {} delete pod {}", pod.namespace, pod.name))
         } else {
             // If all the others fail, the fault is where the pod lives.
             let culprit =
                 if failed.len() > 1 && failed.len() + 1 == asked.len() { home } else { names[0] };
             let message = format!("{} cannot reach a pod on {home}, at {address}", list(&names));
-            Finding::error("pod-unreachable", message).on(culprit).cause(why).fix(format!(
+            Finding::error(Id::PodUnreachable, message).on(culprit).cause(why).fix(format!(
                 "on {culprit}, let the firewall forward {}; `ip route get {address}` shows the way",
                 case.cluster.network.pod_subnet
             ))
@@ -50,14 +54,17 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         let Some(why) = error(&host, service) else { continue };
         faults
             .add(
-                host.error("service-unreachable", format!("Services do not work on {}", host.name))
-                    .cause(format!(
-                        "CoreDNS answers at its pods' addresses, and not at {service}: {why}"
-                    ))
-                    .fix(format!(
-                        "see that nothing flushes kube-proxy's rules, and {}",
-                        host.run("systemctl restart kube-proxy")
-                    )),
+                host.error(
+                    Id::ServiceUnreachable,
+                    format!("Services do not work on {}", host.name),
+                )
+                .cause(format!(
+                    "CoreDNS answers at its pods' addresses, and not at {service}: {why}"
+                ))
+                .fix(format!(
+                    "see that nothing flushes kube-proxy's rules, and {}",
+                    host.run("systemctl restart kube-proxy")
+                )),
             )
             .follows([host.unit(Unit::KubeProxy), Part::Dns])
             .follows(under_pods(host.name));

@@ -4,7 +4,7 @@ use super::files::APPLY;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, objects, pods, size};
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::Role;
 use crate::model::unit::Unit;
 use crate::observed::{Activity, UnitState};
@@ -15,7 +15,7 @@ const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     let summary = status::assess(case.survey).findings;
-    let said = |id: &'static str| summary.iter().filter(move |finding| finding.id == id).cloned();
+    let said = |id: Id| summary.iter().filter(move |finding| finding.id == id).cloned();
     let each = |role: Role, unit: Unit| {
         case.survey
             .actual
@@ -29,7 +29,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
 
     store(case, faults);
     units(case, faults, |host, unit| unit == Unit::Etcd && !is_waiting(host, unit));
-    for finding in said("etcd-no-quorum").chain(said("etcd-unknown")) {
+    for finding in said(Id::EtcdNoQuorum).chain(said(Id::EtcdUnknown)) {
         faults
             .add(finding)
             .breaks([Part::Quorum])
@@ -38,7 +38,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     }
     units(case, faults, |host, unit| unit == Unit::Etcd && is_waiting(host, unit));
     units(case, faults, |_, unit| unit == Unit::KubeApiserver);
-    for finding in said("api-down") {
+    for finding in said(Id::ApiDown) {
         faults
             .add(with_fix(finding, APPLY))
             .breaks([Part::Api])
@@ -49,7 +49,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     for next in Unit::ALL.into_iter().filter(|unit| *unit > Unit::KubeApiserver) {
         units(case, faults, |_, unit| unit == next);
     }
-    for finding in said("not-ready") {
+    for finding in said(Id::NotReady) {
         let Some(host) = finding.node.as_deref().and_then(|name| case.subjects.get(name)) else {
             continue;
         };
@@ -65,7 +65,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             faults
                 .add(
                     host.error(
-                        "node-pressure",
+                        Id::NodePressure,
                         format!(
                             "{} has {pressures}, so it evicts pods and takes no new ones",
                             host.name
@@ -80,14 +80,14 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                 .follows([Part::Ready(host.name)]);
         }
     }
-    for finding in said("vip-holder") {
+    for finding in said(Id::VipHolder) {
         faults
             .add(with_fix(finding, "see `journalctl -u ironkeel-node` on the controllers"))
             .follows([Part::FloatingAddress])
             .follows(each(Role::Controller, Unit::IronkeelNode))
             .follows(each(Role::Controller, Unit::KubeApiserver));
     }
-    for finding in said("dns-degraded") {
+    for finding in said(Id::DnsDegraded) {
         let nodes = case.survey.actual.nodes.iter().flat_map(|node| under_pods(&node.name));
         let fix = "run `ironkeel apply`; `kubectl -n kube-system describe pods` says more";
         faults
@@ -99,7 +99,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             .follows(each(Role::Controller, Unit::KubeScheduler));
     }
     pods::judge(case, faults);
-    for id in ["not-joined", "etcd-stray-member", "version-differs", "cordoned"] {
+    for id in [Id::NotJoined, Id::EtcdStrayMember, Id::VersionDiffers, Id::Cordoned] {
         for finding in said(id) {
             let host = finding
                 .node
@@ -165,7 +165,7 @@ fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, 
             let mut follows = vec![host.unit(unit), Part::Host(name)];
             let finding = if let Some(pid) = frozen_process(host, unit) {
                 follows.clear();
-                host.error("unit-frozen", format!("{unit} on {name} is frozen"))
+                host.error(Id::UnitFrozen, format!("{unit} on {name} is frozen"))
                     .cause(format!("a signal or a debugger has stopped process {pid}"))
                     .fix(host.run(&format!("kill -CONT {pid}")))
             } else if state.is_none_or(|state| state.activity == Activity::Stopped) {
@@ -176,7 +176,7 @@ fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, 
                             found.missing.contains(&unit.path()) || found.edited.contains(&unit)
                         })
                 });
-                host.error("unit-stopped", format!("{unit} on {name} is {error}")).fix(APPLY)
+                host.error(Id::UnitStopped, format!("{unit} on {name} is {error}")).fix(APPLY)
             } else {
                 follows.extend(needs(host, unit));
                 let failing = |id, what| {
@@ -184,11 +184,11 @@ fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, 
                         .fix(deadlines::unit_fix(unit))
                 };
                 let finding = if is_crashing(host, unit) {
-                    failing("crashing", "keeps exiting")
+                    failing(Id::Crashing, "keeps exiting")
                 } else if host.found.is_unanswered(unit) {
                     status::unanswered(name, unit)
                 } else {
-                    failing("unit-down", "is not healthy")
+                    failing(Id::UnitDown, "is not healthy")
                 };
                 Finding { log, ..finding.cause(error) }
             };
@@ -225,19 +225,18 @@ fn store<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         let name = host.name;
         let finding = if *alarm == "NOSPACE" {
             let message = format!("etcd on {name} is out of space, so the cluster takes no writes");
-            host.error("etcd-out-of-space", message)
+            host.error(Id::EtcdOutOfSpace, message)
                 .cause(format!("its database has reached its quota, and has {}", size(bytes)))
                 .fix(format!(
                     "{cure}\nif it comes back, delete what fills it, or raise \
                      `quota-backend-bytes` in `etcd.extraArgs`"
                 ))
         } else {
-            host.error("etcd-corrupt", format!("etcd has raised the alarm {alarm} for {name}")).fix(
-                format!(
+            host.error(Id::EtcdCorrupt, format!("etcd has raised the alarm {alarm} for {name}"))
+                .fix(format!(
                     "remove that member with `etcdctl member remove`, run `etcdctl alarm disarm`, \
                      then `ironkeel node replace {name}`"
-                ),
-            )
+                ))
         };
         faults
             .add(finding)
@@ -248,7 +247,7 @@ fn store<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         faults.add(
             largest
                 .warning(
-                    "etcd-nearly-full",
+                    Id::EtcdNearlyFull,
                     format!(
                         "etcd on {} uses {} of its quota of {}",
                         largest.name,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::base::text::list;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::plan::Survey;
@@ -50,12 +50,12 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus
         findings.retain(|it| it.cause.as_ref().is_none_or(|cause| !cause.contains("NOSPACE")));
         findings.push(if wanted.iter().any(is_full) {
             Finding::error(
-                "etcd-out-of-space",
+                Id::EtcdOutOfSpace,
                 "etcd is out of space, so the cluster takes no writes",
             )
             .fix("run `ironkeel etcd defrag`")
         } else if healthy + unknown >= quorum::majority(wanted.len()) && !says_no_leader {
-            Finding::error("etcd-unknown", "it is unknown whether etcd has a quorum")
+            Finding::error(Id::EtcdUnknown, "it is unknown whether etcd has a quorum")
                 .cause(format!("there was no answer from {}", list(silent)))
                 .fix(recovery::or_restore(
                     survey,
@@ -63,7 +63,7 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus
                 ))
         } else {
             let fix = "bring a majority of the members back, then run `ironkeel apply`";
-            Finding::error("etcd-no-quorum", "no etcd member that answered has a quorum")
+            Finding::error(Id::EtcdNoQuorum, "no etcd member that answered has a quorum")
                 .fix(recovery::or_restore(survey, fix))
         });
         return EtcdStatus { members: wanted.len(), healthy, unknown, ..EtcdStatus::default() };
@@ -74,7 +74,7 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus
         .filter(|member| wanted.iter().all(|node| node.peer_url() != member.peer_url))
     {
         findings.push(Finding::error(
-            "etcd-stray-member",
+            Id::EtcdStrayMember,
             format!("etcd has a member at {} that is no node of this cluster", member.peer_url),
         ));
     }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::lifetime;
 use crate::base::text::{list, span};
 use crate::base::version::{Version, Versions};
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Cluster, Node, Role};
 use crate::observed::Observation;
@@ -105,7 +105,7 @@ pub fn assess(survey: &Survey) -> Status {
         // It serves, and no controller has the keys to ask it, which is reported above.
         Err(_) if is_unasked(survey) => {}
         Err(error) => findings
-            .push(Finding::error("api-down", "the Kubernetes API does not answer").cause(error)),
+            .push(Finding::error(Id::ApiDown, "the Kubernetes API does not answer").cause(error)),
     }
     if let Some(VipStatus { address, holders }) =
         vip.as_ref().filter(|vip| vip.holders.len() != 1 && world.api.is_ok())
@@ -116,7 +116,7 @@ pub fn assess(survey: &Survey) -> Status {
             format!("each of {}", list(holders))
         };
         findings.push(Finding::error(
-            "vip-holder",
+            Id::VipHolder,
             format!("the floating address {address} is held by {who}"),
         ));
     }
@@ -156,12 +156,12 @@ pub fn unanswered(node: &str, unit: Unit) -> Finding {
     let fix = format!(
         "see whether {node} is overloaded, and run this again; `journalctl -u {unit}` there may say more"
     );
-    Finding::error("unit-unanswered", message).on(node).fix(fix)
+    Finding::error(Id::UnitUnanswered, message).on(node).fix(fix)
 }
 
 pub fn missing_object(title: &str) -> Finding {
     Finding::error(
-        "object-missing",
+        Id::ObjectMissing,
         format!("{title}, which the cluster needs, is gone from the API"),
     )
     .fix("run `ironkeel apply`")
@@ -184,7 +184,7 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
             if found.cluster_id().is_none() || found.cluster_id() != survey.cluster_id =>
         {
             findings.push(
-                Finding::error("not-joined", format!("{name} is not part of this cluster"))
+                Finding::error(Id::NotJoined, format!("{name} is not part of this cluster"))
                     .on(name)
                     .fix("see `ironkeel plan`"),
             );
@@ -197,7 +197,7 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
                         return unanswered(name, unit).cause(error);
                     }
                     let fix = format!("see `journalctl -u {unit}` on {name}; `ironkeel apply` starts what is stopped");
-                    Finding::error("unit-down", format!("{unit} on {name} is down")).on(name).cause(error).fix(fix)
+                    Finding::error(Id::UnitDown, format!("{unit} on {name} is down")).on(name).cause(error).fix(fix)
                 }));
                 components.push(Component { name: unit, healthy: error.is_none(), unknown, error });
             }
@@ -213,7 +213,7 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
         let error =
             view.map_or(Some("it has no Node object".to_owned()), |view| view.error.clone());
         findings.extend(error.map(|error| {
-            Finding::error("not-ready", format!("{name} is not Ready")).on(name).cause(error)
+            Finding::error(Id::NotReady, format!("{name} is not Ready")).on(name).cause(error)
         }));
     }
     if let Some(actual) = kubelet_version.filter(|actual| *actual != survey.versions.kubernetes) {
@@ -221,12 +221,13 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
             "{name} runs Kubernetes {actual}, and the file says {}",
             survey.versions.kubernetes
         );
-        findings
-            .push(Finding::warning("version-differs", message).on(name).fix("see `ironkeel plan`"));
+        findings.push(
+            Finding::warning(Id::VersionDiffers, message).on(name).fix("see `ironkeel plan`"),
+        );
     }
     if view.is_some_and(|view| view.cordon == Some(Cordon::Change)) {
         let finding = Finding::warning(
-            "cordoned",
+            Id::Cordoned,
             format!("{name} is cordoned by a run that is under way or was killed"),
         );
         findings.push(finding.on(name).fix("`ironkeel apply` finishes that, and uncordons it"));
@@ -262,11 +263,11 @@ fn expiry(name: &str, found: &Observation) -> Option<Finding> {
 
     let finding = match left {
         ..0 => Finding::error(
-            "certificate-expired",
+            Id::CertificateExpired,
             format!("{} on {name} has expired", leaf.cert_path()),
         ),
         _ if held.info.is_overdue(found.facts.now) => Finding::warning(
-            "certificate-expiring",
+            Id::CertificateExpiring,
             format!("{} on {name} expires in {}", leaf.cert_path(), span(left)),
         ),
         _ => return None,
@@ -281,7 +282,7 @@ fn assess_dns(survey: &Survey, api: &ApiView) -> Option<Finding> {
         return None;
     }
     dns_problem(api, all_ready)
-        .map(|(error, _)| Finding::error("dns-degraded", "CoreDNS is not fully up").cause(error))
+        .map(|(error, _)| Finding::error(Id::DnsDegraded, "CoreDNS is not fully up").cause(error))
 }
 
 /// The warning for a node whose OS wants a reboot.
@@ -292,7 +293,7 @@ pub fn reboot_waiting(cluster: &Cluster, node: &Node) -> Finding {
         Some(_) if node.has_kubelet() => format!("wait for its turn, or {now}"),
         _ => now,
     };
-    Finding::warning("reboot-waiting", format!("{name} waits for a reboot"))
+    Finding::warning(Id::RebootWaiting, format!("{name} waits for a reboot"))
         .on(name)
         .cause("its OS has installed an update that takes effect only then")
         .fix(fix)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::base::version::Version;
-use crate::finding::Finding;
+use crate::finding::{Finding, Id};
 use crate::model::artifact::Program;
 use crate::model::layout;
 use crate::model::unit::Unit;
@@ -71,7 +71,7 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> Running {
     ] {
         findings.extend(runs.filter(|runs| *runs != wanted).map(|runs| {
             let message = format!("{what} is at {runs}, and the file says {wanted}");
-            Finding::warning("version-differs", message).fix("see `ironkeel plan`")
+            Finding::warning(Id::VersionDiffers, message).fix("see `ironkeel plan`")
         }));
     }
     running

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::kube::{ApiView, PodView};
@@ -58,7 +58,8 @@ impl Fleet {
             let unchanged = self.revisions.insert(name, host.revision) == Some(host.revision);
             let kept = before.remove(*name).and_then(Result::ok).filter(|_| unchanged);
             let found = open.then(|| sim.live(host, kept.unwrap_or_else(|| stored(host))));
-            let silent = || Finding::error("unreachable", format!("cannot reach {name}")).on(name);
+            let silent =
+                || Finding::error(Id::Unreachable, format!("cannot reach {name}")).on(name);
             self.world.hosts.insert((*name).to_owned(), found.ok_or_else(silent));
         }
         plan::forget_strangers(&sim.cluster, &mut self.world);

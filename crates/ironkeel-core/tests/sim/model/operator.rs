@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{self, Intent, Options, Plan};
@@ -142,7 +142,7 @@ impl Run<'_> {
             }
             let round = if !self.stopping && self.strikes(Fault::Interrupt, "interrupt") {
                 self.disrupted = true;
-                Err(vec![Finding::error("interrupted", "interrupted")])
+                Err(vec![Finding::error(Id::Interrupted, "interrupted")])
             } else {
                 self.round(&mut plan)
             };
@@ -224,7 +224,11 @@ impl Run<'_> {
                     it.after.as_deref().unwrap_or_default()
                 )
             };
-            return Err(plan.steps.iter().map(|it| Finding::error("blocked", held(it))).collect());
+            return Err(plan
+                .steps
+                .iter()
+                .map(|it| Finding::error(Id::Blocked, held(it)))
+                .collect());
         }
         if ready.is_empty() {
             let waits = plan.waits.iter().map(|wait| (&wait.node, &wait.subject));
@@ -276,7 +280,7 @@ impl Run<'_> {
                         self.undo(&step.on, Some(&Action::RollBack(*unit)));
                     }
                     let message = format!("cannot {} on {}", step.summary, step.on);
-                    failures.push(Finding::error("step-failed", message).cause(error));
+                    failures.push(Finding::error(Id::StepFailed, message).cause(error));
                 }
             }
         }

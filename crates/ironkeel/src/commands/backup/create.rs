@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use ironkeel_core::base::text::size;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::{Intent, Survey};
@@ -67,13 +67,13 @@ async fn write(
     let external = external
         .map(|(node, found)| (u8::from(found.health(Unit::KubeApiserver).is_err()), &node.name));
     let Some((burden @ ..=2, node)) = members.chain(external).min() else {
-        return Err(Finding::error("etcd-no-quorum", "no etcd member answers")
+        return Err(Finding::error(Id::EtcdNoQuorum, "no etcd member answers")
             .fix("see `ironkeel doctor`")
             .into());
     };
     if burden == 2 {
         output.findings(&[Finding::warning(
-            "etcd-no-quorum",
+            Id::EtcdNoQuorum,
             format!("etcd on {node} has no leader, so it may lack the last writes"),
         )]);
     }
@@ -84,13 +84,13 @@ async fn write(
     let closed = check_pairs(&keyring).and_then(|()| try_keys(&keyring, &samples));
     let closed = closed.map_err(|error| {
         let message = format!("the keys on {} would not restore this cluster", survey.key_holder());
-        Finding::error("backup-keys-wrong", message)
+        Finding::error(Id::BackupKeysWrong, message)
             .cause(error.to_string())
             .fix("see `ironkeel doctor`, and keep the older backups")
     })?;
     if !closed.is_empty() {
         let message = "the cluster holds a Secret that its keys do not decrypt";
-        output.findings(&[Finding::warning("backup-keys-wrong", message).cause(closed.join("; "))]);
+        output.findings(&[Finding::warning(Id::BackupKeysWrong, message).cause(closed.join("; "))]);
     }
     let manifest = ArchiveManifest {
         format: backup::FORMAT,

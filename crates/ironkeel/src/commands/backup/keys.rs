@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_wire::archive::{self, Encryption};
 use serde_json::json;
 
@@ -34,14 +34,14 @@ pub fn lock(project: &Project, named: &[String]) -> Outcome<Encryption> {
         ([], Some(passphrase), _) => Ok(Encryption::passphrase(&passphrase)),
         ([], None, []) => {
             let finding = Finding::error(
-                "no-backup-key",
+                Id::NoBackupKey,
                 "a backup holds the cluster's keys, and must be encrypted",
             );
             let fix = "make a key with `ironkeel backup keygen`, and give its public key with `--recipient` or in `backup.recipients`; or set IRONKEEL_BACKUP_PASSPHRASE";
             Err(Failure::usage(finding.cause("there is no passphrase and no recipient").fix(fix)))
         }
         ([], None, keys) | (keys, ..) => Encryption::recipients(keys).map_err(|error| {
-            let finding = Finding::error("no-backup-key", "a recipient is not a public key of age")
+            let finding = Finding::error(Id::NoBackupKey, "a recipient is not a public key of age")
                 .cause(error.to_string());
             let fix = "give the public key, which is in the key's file and begins with age1";
             Failure::usage(finding.fix(fix))

@@ -7,7 +7,7 @@ mod verify;
 
 use std::path::Path;
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use tempfile::NamedTempFile;
 
 use crate::cli::BackupCommand;
@@ -38,7 +38,7 @@ pub async fn run(project: &Project, output: &Output, command: BackupCommand) -> 
 async fn until_interrupted(work: impl Future<Output = Outcome>) -> Outcome {
     tokio::select! {
         outcome = work => outcome,
-        _ = tokio::signal::ctrl_c() => Err(Finding::error("interrupted", "interrupted").into()),
+        _ = tokio::signal::ctrl_c() => Err(Finding::error(Id::Interrupted, "interrupted").into()),
     }
 }
 

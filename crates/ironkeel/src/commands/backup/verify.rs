@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use ironkeel_core::base::text::{count, date};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Node;
 use ironkeel_core::model::artifact::Program;
 use ironkeel_core::plan::{Intent, Survey, restore};
@@ -35,7 +35,7 @@ pub async fn run(
         on.as_ref().and_then(|on| project.cluster.node(on)).filter(|node| !restore::is_target(node))
     {
         let finding = Finding::error(
-            "failed",
+            Id::Failed,
             format!("{} is only a worker, and must not see etcd's data", node.name),
         );
         return Err(Failure::usage(
@@ -47,7 +47,7 @@ pub async fn run(
         let mut findings =
             Vec::from_iter(world.hosts.values().filter_map(|host| host.clone().err()));
         let message = "the archive is whole, and a trial restore needs a controller or etcd member that answers";
-        findings.push(Finding::error("unreachable", message));
+        findings.push(Finding::error(Id::Unreachable, message));
         return Err(findings.into());
     };
     let etcd = Program::Etcd.of(&manifest.versions);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::Role;
 use ironkeel_core::observed::World;
 use ironkeel_core::observed::pods::CredentialPod;
@@ -48,7 +48,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Rotate) -> Outcome {
         Some(progress) if progress.targets != targets => {
             let message = format!("a rotation of {} is under way", list(&progress.targets));
             let fix = format!("finish it with `{}`", progress.command());
-            return Err(refuse(Finding::error("rotation-unfinished", message).fix(fix)));
+            return Err(refuse(Finding::error(Id::RotationUnfinished, message).fix(fix)));
         }
         Some(progress) => {
             output.note(&format!(

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use ironkeel_core::base::text::{count, date};
 use ironkeel_core::base::yaml;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::plan::Intent;
 use ironkeel_core::report::diagnosis;
 use ironkeel_core::report::diagnosis::evidence::Evidence;
@@ -48,7 +48,7 @@ pub async fn doctor(project: &Project, output: &Output) -> Outcome {
 pub fn from_bundle(path: &Path, output: &Output) -> Outcome {
     let (cluster, evidence) = support_bundle::read(path).map_err(|error| {
         let finding = Finding::error(
-            "bad-bundle",
+            Id::BadBundle,
             format!("cannot read {} as a support bundle", path.display()),
         );
         Failure::usage(

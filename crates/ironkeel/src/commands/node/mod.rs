@@ -2,7 +2,7 @@
 
 pub mod reinstall;
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::plan::{Allow, Intent, Options, Survey};
 
 use crate::cli::Consent;
@@ -34,7 +34,7 @@ pub async fn run(
     let mut options = Options::new();
     for name in names {
         let not_listed = || {
-            Finding::error("not-in-file", format!("{name} is not in the file"))
+            Finding::error(Id::NotInFile, format!("{name} is not in the file"))
                 .fix("put it back, or remove it with `apply --prune`")
         };
         let node = project.cluster.node(name).ok_or_else(|| refuse(not_listed()))?;
@@ -45,7 +45,7 @@ pub async fn run(
             Wish::Reboot => drop(options.reboot.insert(name.clone(), found.boot_id)),
             _ if node.maintenance => {
                 return Err(refuse(
-                    Finding::error("maintenance", format!("{name} is in maintenance"))
+                    Finding::error(Id::Maintenance, format!("{name} is in maintenance"))
                         .fix("remove its `maintenance: true` first"),
                 ));
             }

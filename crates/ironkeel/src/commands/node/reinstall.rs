@@ -1,6 +1,6 @@
 //! `node reinstall`: a node leaves, is armed, and from there is a blank machine like any other.
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::boot::Os;
 use ironkeel_core::plan::install::disk::DiskContent;
 use ironkeel_core::plan::{Allow, Intent, Options, Plan, newest_record};
@@ -26,7 +26,7 @@ pub async fn run(
     let refuse = |finding: Finding| Failure::from(finding).unchanged();
     if power::node_of_file(project, name)?.maintenance {
         return Err(refuse(
-            Finding::error("maintenance", format!("{name} is in maintenance"))
+            Finding::error(Id::Maintenance, format!("{name} is in maintenance"))
                 .fix("remove its `maintenance: true` first"),
         ));
     }
@@ -76,7 +76,7 @@ async fn rehearse<'a>(
 ) -> Result<(&'a str, String), Finding> {
     let boot = &project.cluster.boot;
     let (machine, profile) = boot.machine(name).ok_or_else(|| {
-        Finding::error("not-installable", format!("the file does not say how to install {name}"))
+        Finding::error(Id::NotInstallable, format!("the file does not say how to install {name}"))
             .fix("give it a `disk`: see docs/boot.md")
     })?;
     let assets = Assets::read(project)?;

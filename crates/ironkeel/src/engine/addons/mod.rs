@@ -6,7 +6,7 @@ mod shown;
 
 use anyhow::Result;
 use ironkeel_core::base::text::count;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::artifact::Artifact;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
@@ -126,14 +126,14 @@ fn apply_failed(order: &LoadedAddon, failure: &AddonError) -> Finding {
 
 fn failed(order: &LoadedAddon, error: &anyhow::Error) -> Finding {
     let finding =
-        Finding::error("step-failed", format!("cannot look after the add-on {}", order.name));
+        Finding::error(Id::StepFailed, format!("cannot look after the add-on {}", order.name));
     finding
         .cause(order.redactor().text(&format!("{error:#}")))
         .fix("mend the cause, then run `apply` again")
 }
 
 fn unhealthy(name: &str, why: String) -> Finding {
-    let finding = Finding::warning("addon-unhealthy", format!("the add-on {name} is not healthy"));
+    let finding = Finding::warning(Id::AddonUnhealthy, format!("the add-on {name} is not healthy"));
     finding
         .cause(why)
         .fix("see `kubectl describe` of that object; `ironkeel apply` makes one that is missing")
@@ -233,7 +233,7 @@ pub async fn diagnose(fleet: &Fleet, world: &World) -> Vec<Finding> {
         )
         .join("\n");
         let finding = Finding::warning(
-            "addon-differs",
+            Id::AddonDiffers,
             format!("`apply` would {} ({})", step.summary, step.reason),
         );
         Finding {

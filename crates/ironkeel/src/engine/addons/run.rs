@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::addons::SIGN_IN;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::addons::loss::Loss;
@@ -53,7 +53,7 @@ pub async fn run(
         "The steps before the add-ons are done. The same command goes on with the add-ons.";
     let outcome = tokio::select! {
         report = all(fleet, world, options, progress, shown) => report.map_err(Failure::from),
-        _ = tokio::signal::ctrl_c() => Err(Finding::error("interrupted", "interrupted").into()),
+        _ = tokio::signal::ctrl_c() => Err(Finding::error(Id::Interrupted, "interrupted").into()),
     };
     outcome.map_err(|failure| failure.closing(stopped))
 }
@@ -111,7 +111,7 @@ async fn all(
             "these add-ons come after one that failed, and were left as they are: {}",
             list(skipped)
         );
-        run.report.findings.push(Finding::warning("addon-skipped", message));
+        run.report.findings.push(Finding::warning(Id::AddonSkipped, message));
     }
 
     let held: Vec<_> = run.desk.link.call(Request::Addons(AddonRequest::Inventories)).await?;
@@ -181,7 +181,7 @@ impl Run<'_> {
             approval::ask(project, output, &plan, Consent { yes: false }).await
         });
         asked.await.map_err(|_| {
-            Finding::error("addon-declined", format!("it was not confirmed to {}", step.summary))
+            Finding::error(Id::AddonDeclined, format!("it was not confirmed to {}", step.summary))
                 .fix("see `ironkeel plan`, and run `apply` again")
         })?;
         shown.confirmed.insert(step.action.to_string());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ironkeel_boot::site::{Payload, Served};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Node;
 use ironkeel_core::model::boot::{BootFile, Os, placeholders};
 use ironkeel_core::render::first_boot::{self, ignition};
@@ -23,7 +23,7 @@ pub struct Assets {
 }
 
 fn unusable(key: &str, cause: String) -> Finding {
-    Finding::error("boot-file", format!("cannot use {key}"))
+    Finding::error(Id::BootFile, format!("cannot use {key}"))
         .cause(cause)
         .fix("correct that file, or its path or digest in cluster.yaml")
 }

@@ -1,7 +1,7 @@
 //! From a live system: chooses the disk, has it written unless that is done, and reboots.
 
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware};
 use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::step::Action;
@@ -70,7 +70,7 @@ impl Job<'_> {
             return Ok(());
         };
         Err(Finding::error(
-            "wrong-machine",
+            Id::WrongMachine,
             format!("what answers as {name} is not as the file says"),
         )
         .on(name)
@@ -81,14 +81,14 @@ impl Job<'_> {
     fn unknown(&self, disk: &Disk, error: &anyhow::Error) -> Finding {
         let name = &self.node.name;
         let message = format!("cannot tell whether {} of {name} is installed already", disk.path);
-        Finding::error("disk-unknown", message).on(name).cause(format!("{error:#}")).fix(format!(
+        Finding::error(Id::DiskUnknown, message).on(name).cause(format!("{error:#}")).fix(format!(
             "mend that; or, if all that is on it may go, give its `disk` `erase: true`, and run:\n  ironkeel node reinstall {name}"
         ))
     }
 
     fn failed(&self, disk: &Disk, error: &anyhow::Error) -> Finding {
         let name = &self.node.name;
-        Finding::error("install-failed", format!("cannot install on {} of {name}", disk.path))
+        Finding::error(Id::InstallFailed, format!("cannot install on {} of {name}", disk.path))
             .on(name)
             .cause(format!("{error:#}"))
             .fix("mend the cause, then run `apply` again")

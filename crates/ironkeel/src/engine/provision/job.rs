@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ironkeel_core::base::text::span;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Node;
 use ironkeel_core::model::boot::{Machine, Os, Profile};
 use ironkeel_core::plan::install::Task;
@@ -43,8 +43,15 @@ pub struct Clock {
 
 /// Whether a failed login may just be a system that is still starting.
 pub fn may_heal(finding: &Finding) -> bool {
-    ["unreachable", "ssh-denied", "ssh-host-key", "ssh-overloaded", "sudo-denied", "sudo-password"]
-        .contains(&finding.id.as_str())
+    [
+        Id::Unreachable,
+        Id::SshDenied,
+        Id::SshHostKey,
+        Id::SshOverloaded,
+        Id::SudoDenied,
+        Id::SudoPassword,
+    ]
+    .contains(&finding.id)
 }
 
 impl Job<'_> {
@@ -107,7 +114,7 @@ impl Job<'_> {
     pub fn stalled(&self, stage: BootStage, cause: String, fix: &str) -> Finding {
         let name = &self.node.name;
         Finding::error(
-            "boot-stalled",
+            Id::BootStalled,
             format!("{name} has stopped at the stage \"{}\"", stage.describe()),
         )
         .on(name)
@@ -118,7 +125,7 @@ impl Job<'_> {
     pub async fn repin(&self, key: Option<&str>) -> Result<(), Finding> {
         ssh::repin(self.project, &self.node.ssh, key).await.map_err(|error| {
             let name = &self.node.name;
-            Finding::error("ssh-host-key", format!("cannot note the new host key of {name}"))
+            Finding::error(Id::SshHostKey, format!("cannot note the new host key of {name}"))
                 .on(name)
                 .cause(format!("{error:#}"))
         })
@@ -140,7 +147,7 @@ impl Job<'_> {
                 Ok(found) if !found.live => break,
                 Ok(_) => ("a live system answers".to_owned(), true),
                 Err(finding) if may_heal(&finding) => {
-                    (finding.cause.unwrap_or(finding.message), finding.id == "ssh-host-key")
+                    (finding.cause.unwrap_or(finding.message), finding.id == Id::SshHostKey)
                 }
                 Err(finding) => return Err(finding),
             };

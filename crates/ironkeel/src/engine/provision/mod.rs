@@ -11,7 +11,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use ironkeel_boot::Store;
 use ironkeel_boot::power::Switch;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::boot::Os;
 use ironkeel_core::model::{Node, Ssh};
 use ironkeel_core::observed::World;
@@ -58,7 +58,7 @@ pub fn store(project: &Project) -> Store {
 }
 
 fn state_error(error: anyhow::Error) -> Finding {
-    Finding::error("boot-state", format!("{error:#}"))
+    Finding::error(Id::BootState, format!("{error:#}"))
         .fix("mend it or delete it; without it, an installed disk is still known by its marker")
 }
 
@@ -71,13 +71,13 @@ pub fn update<T>(
 
 pub fn arm(project: &Project, name: &str, reinstall: bool) -> Result<boot::Install, Finding> {
     let ticket =
-        ironkeel_pki::new_token().map_err(|error| Finding::error("failed", error.to_string()))?;
+        ironkeel_pki::new_token().map_err(|error| Finding::error(Id::Failed, error.to_string()))?;
     update(project, |state| state.arm(name, ticket, reinstall))
 }
 
 pub async fn hardware(name: &str, link: &Link) -> Result<Hardware, Finding> {
     link.call(Request::Hardware).await.map_err(|error| {
-        let id = if link.is_open() { "unobservable" } else { "unreachable" };
+        let id = if link.is_open() { Id::Unobservable } else { Id::Unreachable };
         Finding::error(id, format!("cannot list the hardware of {name}"))
             .on(name)
             .cause(format!("{error:#}"))
@@ -91,7 +91,7 @@ pub async fn with_switch<T>(
     work: impl AsyncFnOnce(&Switch) -> anyhow::Result<T>,
 ) -> Result<T, Finding> {
     let no_bmc = || {
-        Finding::error("no-bmc", format!("{name} has no `bmc`"))
+        Finding::error(Id::NoBmc, format!("{name} has no `bmc`"))
             .on(name)
             .fix("add one, or use its power button")
     };
@@ -102,7 +102,7 @@ pub async fn with_switch<T>(
         work(&Switch::open(name, bmc, password, &project.path(".")).await?).await
     };
     attempt.await.map_err(|error| {
-        Finding::error("power-failed", format!("cannot use the BMC of {name}"))
+        Finding::error(Id::PowerFailed, format!("cannot use the BMC of {name}"))
             .on(name)
             .cause(format!("{error:#}"))
             .fix("check the node's `bmc`")
@@ -181,13 +181,13 @@ async fn contact(
 ) -> Result<(Contact, Option<Arc<Link>>), Finding> {
     let link = match fleet.dialled(&node.name) {
         Some(Ok(link)) => link.clone(),
-        Some(Err(finding)) if finding.id == "unreachable" => {
+        Some(Err(finding)) if finding.id == Id::Unreachable => {
             // Only a system that runs refuses a connection.
             let runs = finding.cause.as_ref().is_some_and(|it| it.contains("Connection refused"));
             return Ok((if runs { Contact::Refusing } else { Contact::Silent }, None));
         }
         // A rescue system has an account of its own.
-        Some(Err(finding)) if finding.id == "ssh-denied" => {
+        Some(Err(finding)) if finding.id == Id::SshDenied => {
             let user = project.cluster.boot.machine(&node.name).map(|(_, it)| it.live_user.clone());
             match fleet.dialer.dial(&node.name, &Ssh { user, ..node.ssh.clone() }).await {
                 Ok(link) => Arc::new(link),
@@ -276,7 +276,7 @@ pub async fn run(
     });
     let failures = tokio::select! {
         ended = join_all(work) => Vec::from_iter(ended.into_iter().filter_map(Result::err)),
-        _ = tokio::signal::ctrl_c() => vec![Finding::error("interrupted", "interrupted")],
+        _ = tokio::signal::ctrl_c() => vec![Finding::error(Id::Interrupted, "interrupted")],
     };
     if failures.is_empty() {
         return Ok(names);

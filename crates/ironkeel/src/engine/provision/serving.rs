@@ -9,7 +9,7 @@ use ipnet::Ipv4Net;
 use ironkeel_boot::site::{Discovery, Known, Lease, Site};
 use ironkeel_boot::watch::{Seen, UnknownMachine};
 use ironkeel_boot::{Server, handoff, loader};
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::boot::{Boot, Dhcp};
 use ironkeel_core::model::{Cluster, Node};
 
@@ -19,7 +19,7 @@ use crate::output::Output;
 use crate::project::Project;
 
 pub fn failed(cause: impl std::fmt::Display) -> Finding {
-    Finding::error("boot-server", "cannot serve network boots").cause(format!("{cause:#}"))
+    Finding::error(Id::BootServer, "cannot serve network boots").cause(format!("{cause:#}"))
 }
 
 fn interface(boot: &Boot) -> Result<(&String, Ipv4Net), Finding> {
@@ -87,7 +87,7 @@ pub async fn start(
                 lease.net.addr(),
                 net.trunc()
             );
-            output.findings(&[Finding::warning("boot-server", message)
+            output.findings(&[Finding::warning(Id::BootServer, message)
                 .fix("unless a DHCP relay is between, give it a `bootAddress`")]);
         }
         machines.push(Known { name: node.name.clone(), macs: node.macs.clone(), lease, payload });

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::Cluster;
 use ironkeel_core::model::artifact::Artifact;
 use ironkeel_core::observed::World;
@@ -94,7 +94,7 @@ impl<'a> Rounds<'a> {
         };
         if self.progress.aside(ask).await.is_err() {
             let finding =
-                Finding::error("not-confirmed", format!("the step `{what}` was not confirmed"));
+                Finding::error(Id::NotConfirmed, format!("the step `{what}` was not confirmed"));
             return Err(vec![finding.fix("run this again, and confirm it or pass --yes")]);
         }
         approval.add(plan);
@@ -113,7 +113,7 @@ impl<'a> Rounds<'a> {
         loop {
             let round = match self.stopping {
                 None if interrupted.load(Ordering::Relaxed) => {
-                    Err(vec![Finding::error("interrupted", "interrupted")])
+                    Err(vec![Finding::error(Id::Interrupted, "interrupted")])
                 }
                 _ => self.round(&mut plan, &world).await,
             };
@@ -136,7 +136,7 @@ impl<'a> Rounds<'a> {
                 }
                 (Err(reasons), None)
                     if self.runner.has_disrupted()
-                        || reasons.iter().any(|reason| reason.id == "interrupted") =>
+                        || reasons.iter().any(|reason| reason.id == Id::Interrupted) =>
                 {
                     self.wind_down(reasons)
                 }
@@ -258,7 +258,7 @@ impl<'a> Rounds<'a> {
             };
             if let Some((node, log_source)) = source.zip(wait.log_source.as_ref()) {
                 finding.log =
-                    steps::log(self.fleet, node, log_source, finding.id == "crashing").await;
+                    steps::log(self.fleet, node, log_source, finding.id == Id::Crashing).await;
             }
             failures.push(
                 self.undo(wait.node.as_deref().unwrap_or_default(), wait.undo.clone(), finding)
@@ -297,7 +297,7 @@ impl<'a> Rounds<'a> {
         let (node, after) =
             (step.node.as_ref().unwrap_or(&step.on), step.after.as_deref().unwrap_or_default());
         let finding =
-            Finding::error("blocked", format!("cannot {} on {node} until {after}", step.summary))
+            Finding::error(Id::Blocked, format!("cannot {} on {node} until {after}", step.summary))
                 .on(node);
 
         let causes =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
 use ironkeel_core::plan::step::{Action, Step};
@@ -100,7 +100,7 @@ impl StepRunner {
                 step.summary, step.on
             );
             return Err(vec![
-                Finding::error("no-effect", message)
+                Finding::error(Id::NoEffect, message)
                     .on(&step.on)
                     .cause(&step.reason)
                     .fix("stop whatever else changes this"),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use ironkeel_core::base::digest;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::config::owned;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::cert::{Authority, Leaf};
 use ironkeel_core::model::{Role, layout};
@@ -103,7 +103,7 @@ async fn secret_for(fleet: &Fleet, file: &File) -> Result<Secret> {
 
 pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Finding {
     let place = step.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-    let mut finding = Finding::error("step-failed", format!("cannot {}{place}", step.summary))
+    let mut finding = Finding::error(Id::StepFailed, format!("cannot {}{place}", step.summary))
         .cause(format!("{error:#}"));
     finding.node = step.node.clone();
     match &step.action {

@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::base::text::size;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::state::backup::StoredBackup;
 use ironkeel_wire::archive::{self, Archive, Keys};
 use ironkeel_wire::protocol::{Request, Staging};
@@ -46,7 +46,7 @@ pub async fn open(project: &Project, path: &Path, identities: &Identities) -> Ou
     for file in &identities.identity {
         let text = files::read_text(file).map_err(anyhow::Error::msg);
         text.and_then(|text| keys.add_identities(&Secret::new(text))).map_err(|error| {
-            let finding = Finding::error("no-backup-key", format!("cannot use {}", file.display()));
+            let finding = Finding::error(Id::NoBackupKey, format!("cannot use {}", file.display()));
             Failure::usage(
                 finding
                     .cause(error.to_string())
@@ -56,7 +56,7 @@ pub async fn open(project: &Project, path: &Path, identities: &Identities) -> Ou
     }
     let shown = path.display().to_string();
     if archive::is_bare_snapshot(path) {
-        let finding = Finding::error("backup-unreadable", format!("{shown} is no archive"))
+        let finding = Finding::error(Id::BackupUnreadable, format!("{shown} is no archive"))
             .cause("it is a bare snapshot of etcd, which holds none of the cluster's keys")
             .fix("`ironkeel restore` takes it, with the keys that the controllers hold, and tries it before it asks");
         return Err(Failure::from(finding).unchanged());
@@ -67,7 +67,7 @@ pub async fn open(project: &Project, path: &Path, identities: &Identities) -> Ou
     } else if path.exists() {
         Archive::open(path, &keys)
     } else {
-        let finding = Finding::error("no-such-backup", format!("there is no file {shown}"))
+        let finding = Finding::error(Id::NoSuchBackup, format!("there is no file {shown}"))
             .fix("name an archive on this machine, or one that `ironkeel backup list` shows");
         return Err(Failure::from(finding).unchanged());
     };
@@ -75,7 +75,7 @@ pub async fn open(project: &Project, path: &Path, identities: &Identities) -> Ou
 }
 
 pub fn unreadable(name: &str, error: &anyhow::Error) -> Failure {
-    let finding = Finding::error("backup-unreadable", format!("cannot open {name}"))
+    let finding = Finding::error(Id::BackupUnreadable, format!("cannot open {name}"))
         .cause(format!("{error:#}"))
         .fix("use another copy if this one is damaged, or else the key or passphrase that it was made for");
     Failure::from(finding).unchanged()
@@ -106,7 +106,7 @@ impl Source<'_> {
 pub fn no_room(place: &str, room: u64, needed: u64) -> Option<Finding> {
     let message = format!("{place} has room for {}, and {} are needed", size(room), size(needed));
     (room < needed)
-        .then(|| Finding::error("no-room", message).fix("free some, then run this again"))
+        .then(|| Finding::error(Id::NoRoom, message).fix("free some, then run this again"))
 }
 
 pub async fn require_room(fleet: &Fleet, node: &str, folder: &str, needed: u64) -> Outcome<()> {

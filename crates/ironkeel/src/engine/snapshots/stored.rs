@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::backup::BackupLocation;
 use ironkeel_core::model::{Role, layout};
 use ironkeel_core::observed::World;
@@ -82,7 +82,7 @@ impl Catalog {
         for (holder, (place, listed)) in listings {
             let failed = |why| {
                 let message = format!("{} cannot list {place}", holder.unwrap_or("this machine"));
-                let finding = Finding::error("backup-failing", message).cause(why);
+                let finding = Finding::error(Id::BackupFailing, message).cause(why);
                 Finding { node: holder.map(str::to_owned), ..finding }
             };
             for stored in listed.map_err(|why| findings.push(failed(why))).unwrap_or_default() {
@@ -104,7 +104,7 @@ impl Catalog {
         };
         found.ok_or_else(|| {
             let what = wanted.map(|text| format!(" {text}")).unwrap_or_default();
-            let finding = Finding::error("no-such-backup", format!("no backup{what} was found"));
+            let finding = Finding::error(Id::NoSuchBackup, format!("no backup{what} was found"));
             let finding = finding.fix("see `ironkeel backup list`");
             Failure::from([self.findings.clone(), vec![finding]].concat()).unchanged()
         })

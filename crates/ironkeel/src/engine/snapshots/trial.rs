@@ -1,6 +1,6 @@
 //! A trial restore into a scratch etcd on one node, and the trial of the archive's keys on it.
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::Release;
 use ironkeel_core::model::{Node, Role, layout};
 use ironkeel_core::observed::{Observation, World};
@@ -32,7 +32,7 @@ pub fn host<'a>(nodes: impl Iterator<Item = &'a Node>, world: &World) -> Option<
 }
 
 pub fn keys_wrong(cause: String) -> Finding {
-    Finding::error("backup-keys-wrong", "the backup's keys do not decrypt its Secrets")
+    Finding::error(Id::BackupKeysWrong, "the backup's keys do not decrypt its Secrets")
         .cause(cause)
         .fix("use another backup: `ironkeel backup list` shows the stored ones")
 }

@@ -1,7 +1,7 @@
 //! Room for one connection to each node. All else that opens files has a fixed bound.
 
 use ironkeel_core::base::text::count;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Three pipes, and a handle on the process.
@@ -19,7 +19,7 @@ pub fn make_room(nodes: usize) -> Result<(), Finding> {
         return Ok(());
     }
     let message = format!("{needed} open files are needed for {}", count(nodes, "node"));
-    Err(Finding::error("open-files", message)
+    Err(Finding::error(Id::OpenFiles, message)
         .cause(format!("this process may have {limit}"))
         .fix("raise the hard limit, which `ulimit -Hn` shows, in /etc/security/limits.conf"))
 }

@@ -1,44 +1,44 @@
 //! Turns what `ssh` or `sudo` printed into a cause and a fix.
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Ssh;
 
 /// Signs in standard error, each with its id and fix. The first that is found counts.
-const KNOWN: &[(&[&str], &str, &str)] = &[
+const KNOWN: &[(&[&str], Id, &str)] = &[
     (
         &["Host key for", "host key is known", "Host key verification failed"],
-        "ssh-host-key",
+        Id::SshHostKey,
         "log in once with `ssh HOST`, to check and accept its key and those of its jump hosts",
     ),
     (
         &["Can't open user config file", "Bad configuration option", "Bad owner or permissions"],
-        "ssh-config",
+        Id::SshConfig,
         "correct `ssh.configFile`, or that file",
     ),
     (
         &["Identity file", "bad permissions", "invalid format", "error in libcrypto"],
-        "ssh-key",
+        Id::SshKey,
         "correct `ssh.key`: it must be a private key that only you can read",
     ),
     (
         &["Permission denied (", "Too many authentication failures"],
-        "ssh-denied",
+        Id::SshDenied,
         "check `ssh.user`, and load the key with `ssh-add` or name it in `ssh.key`; a key with a passphrase must be in the agent",
     ),
     (
         &["Could not resolve hostname"],
-        "ssh-unresolved",
+        Id::SshUnresolved,
         "correct `ssh.host`, or the alias in your SSH config",
     ),
-    (&["Connection refused"], "unreachable", "start sshd on the host, or correct `ssh.port`"),
+    (&["Connection refused"], Id::Unreachable, "start sshd on the host, or correct `ssh.port`"),
     (
         &["timed out", "open failed", "No route to host", "is unreachable", "connect to host"],
-        "unreachable",
+        Id::Unreachable,
         "check that the host is on, its `address`, and the network and firewalls between you and it",
     ),
     (
         &["must have a tty", "not in the sudoers", "not allowed to", "may not run sudo"],
-        "sudo-denied",
+        Id::SudoDenied,
         SUDOERS,
     ),
 ];
@@ -59,15 +59,15 @@ pub fn explain(node: &str, ssh: &Ssh, stderr: &str) -> Finding {
     let overload = || {
         Some((
             line_with(DROPPED)?,
-            "ssh-overloaded",
+            Id::SshOverloaded,
             "raise `MaxStartups` on the host or its jump host, and see whether either bans your address",
         ))
     };
     let (cause, id, fix) =
-        known.or_else(overload).unwrap_or((last, "unreachable", "see what `ssh -v HOST` says"));
+        known.or_else(overload).unwrap_or((last, Id::Unreachable, "see what `ssh -v HOST` says"));
     let problem = match id {
-        "sudo-denied" => "become root on",
-        "unreachable" | "ssh-unresolved" => "reach",
+        Id::SudoDenied => "become root on",
+        Id::Unreachable | Id::SshUnresolved => "reach",
         _ => "log in to",
     };
     Finding::error(id, format!("cannot {problem} {node} at {}", ssh.host))
@@ -129,5 +129,5 @@ fn the_cause_is_found_wherever_it_stands() {
         &ssh,
         "Host key for 203.0.113.11 has changed\nHost key verification failed.\n",
     );
-    assert_eq!(changed.id, "ssh-host-key");
+    assert_eq!(changed.id, Id::SshHostKey);
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ironkeel_core::base::digest;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Ssh;
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_wire::protocol::{MARKER, VERSION};
@@ -108,7 +108,7 @@ impl Dialer {
                 Err(Stop::Unrunnable(why)) if own_refused.is_none() => own_refused = Some(why),
                 Err(Stop::Unrunnable(why)) => {
                     return Err(Finding::error(
-                        "agent-unrunnable",
+                        Id::AgentUnrunnable,
                         format!("{node} cannot run the agent"),
                     )
                     .on(node)
@@ -126,7 +126,7 @@ impl Dialer {
         options: &[&str],
         own_refused: Option<&str>,
     ) -> Result<Link, Stop> {
-        let refuse = |id: &str, message: String, fix: &str| {
+        let refuse = |id: Id, message: String, fix: &str| {
             Stop::from(Finding::error(id, message).fix(diagnose::fill(fix, ssh)))
         };
         let mut permit = self.handshakes.acquire().await.ok().map(|permit| (permit, None));
@@ -138,7 +138,7 @@ impl Dialer {
             options.iter().map(Into::into).chain(command::arguments(&self.project, ssh));
         let child = command::session(&Vec::from_iter(arguments)).await.spawn();
         let mut talk = Talk::new(child.map_err(|error| {
-            refuse("no-ssh", format!("cannot run ssh: {error}"), "install the OpenSSH client")
+            refuse(Id::NoSsh, format!("cannot run ssh: {error}"), "install the OpenSSH client")
         })?)?;
         talk.write(script().as_bytes()).await?;
 
@@ -149,7 +149,7 @@ impl Dialer {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["nosudo"] => {
                     return Err(refuse(
-                        "sudo-missing",
+                        Id::SudoMissing,
                         format!("the user on {node} is not root, and there is no sudo"),
                         "set `ssh.user: root`, or install sudo",
                     ));
@@ -157,7 +157,7 @@ impl Dialer {
                 // A second try would count towards locking the account.
                 ["password"] if password_sent => {
                     return Err(refuse(
-                        "sudo-password",
+                        Id::SudoPassword,
                         format!("sudo on {node} refused the password"),
                         "correct `ssh.sudoPassword`",
                     ));
@@ -166,11 +166,11 @@ impl Dialer {
                     let fix =
                         format!("set `ssh.sudoPassword: {{env: NAME}}`; or {}", diagnose::SUDOERS);
                     let source = ssh.sudo_password.as_ref().ok_or_else(|| {
-                        refuse("sudo-password", format!("sudo on {node} wants a password"), &fix)
+                        refuse(Id::SudoPassword, format!("sudo on {node} wants a password"), &fix)
                     })?;
                     let password = self.project.secret(source).map_err(|why| {
                         refuse(
-                            "sudo-password",
+                            Id::SudoPassword,
                             format!("no sudo password for {node}: {why}"),
                             "correct `ssh.sudoPassword`",
                         )
@@ -181,7 +181,7 @@ impl Dialer {
                 ["host", machine, "systemd"] => {
                     let arch = Arch::from_machine(machine).ok_or_else(|| {
                         refuse(
-                            "architecture",
+                            Id::Architecture,
                             format!("{node} is {machine}"),
                             "use amd64 or arm64 machines",
                         )
@@ -202,7 +202,7 @@ impl Dialer {
                 }
                 ["host", ..] => {
                     return Err(refuse(
-                        "no-systemd",
+                        Id::NoSystemd,
                         format!("{node} does not run systemd"),
                         "use a Linux that does",
                     ));
@@ -219,7 +219,7 @@ impl Dialer {
                 }
                 _ => {
                     return Err(refuse(
-                        "agent-version",
+                        Id::AgentVersion,
                         format!("the agent on {node} said `{line}`"),
                         &format!("provide the agent of Ironkeel {VERSION}"),
                     ));
@@ -315,7 +315,7 @@ impl Talk {
 
     async fn upload(&mut self, agent: Option<&LocalFile>) -> Result<(), Stop> {
         let unreadable = |why: String| {
-            Stop::from(Finding::error("agent-unreadable", format!("cannot read the agent: {why}")))
+            Stop::from(Finding::error(Id::AgentUnreadable, format!("cannot read the agent: {why}")))
         };
         let agent =
             agent.ok_or_else(|| unreadable("the node asked for it too early".to_owned()))?;
