@@ -89,9 +89,9 @@ pub struct Wait {
     /// How often the witness has crashed so far.
     #[serde(skip)]
     pub crashes: u32,
-    /// What to perform on the node if it never comes true.
+    /// The unit whose restart is undone on the node if it never comes true.
     #[serde(skip)]
-    pub undo: Option<Action>,
+    pub roll_back: Option<Unit>,
     /// What to tell the user then, if not the usual.
     #[serde(skip)]
     pub fix: Option<String>,
@@ -118,7 +118,7 @@ impl Wait {
             deadline_seconds: seconds,
             log_source: None,
             crashes: 0,
-            undo: None,
+            roll_back: None,
             fix: None,
         }
     }
@@ -252,7 +252,7 @@ impl Plan {
     /// Whether a run may end here and leave nothing half done.
     pub fn is_safe_point(&self) -> bool {
         let harmless = |wait: &Wait| {
-            wait.undo.is_none()
+            wait.roll_back.is_none()
                 && !matches!(
                     wait.log_source,
                     Some(LogSource::Unit(Unit::Etcd | Unit::KubeApiserver))

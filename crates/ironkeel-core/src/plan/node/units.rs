@@ -216,8 +216,8 @@ fn look_after(
             if needs.is_none() && !learning {
                 let wait = plan.wait(Some(&node.name), unit.name(), error, START_SECONDS);
                 (wait.log_source, wait.crashes) = (Some(LogSource::Unit(unit)), state.crashes);
-                wait.undo = (state.on_trial && upgrade::may_roll_back(survey, node, unit))
-                    .then_some(Action::RollBack(unit));
+                wait.roll_back =
+                    (state.on_trial && upgrade::may_roll_back(survey, node, unit)).then_some(unit);
             }
             true
         }

@@ -1,6 +1,5 @@
-//! One run of `apply`, `node replace` or `node reboot`: the executable's round loop, on the model's clock.
+//! One run of `apply`, `node replace` or `node reboot`: drives the real round loop on the model's clock.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ironkeel_core::finding::{Finding, Id, Severity};
@@ -8,15 +7,13 @@ use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{self, Intent, Options, Plan};
 use ironkeel_core::run::approval::Approval;
-use ironkeel_core::run::deadlines::{self, Deadlines};
+use ironkeel_core::run::rounds::{Ending, Next, Round, Run, StepEnd};
 
 use super::Sim;
 use super::faults::Fault;
 use super::observe::Fleet;
 use super::perform::{CUT_SHORT, Fuse};
 
-const STALL_SECONDS: u64 = 10;
-const REPEATS: u32 = 6;
 /// Far more than any run needs.
 const ROUNDS: u32 = 1500;
 
@@ -43,25 +40,12 @@ impl Outcome {
     }
 }
 
-type Key = (Option<String>, String);
-
-fn key(step: &Step) -> Key {
-    (step.node.clone(), step.summary.clone())
-}
-
-struct Run<'a> {
+struct Operator<'a> {
     sim: &'a mut Sim,
     fleet: Fleet,
-    options: Options,
-    patience: Deadlines,
-    retrying: BTreeMap<Key, &'static str>,
-    repeats: BTreeMap<Key, u32>,
-    notices: Vec<Finding>,
-    last_activity: u64,
+    run: Run,
     /// Rounds in a row in which nothing was done. The clock leaps over them, to save time.
     idle: u32,
-    disrupted: bool,
-    stopping: bool,
     /// Faults of the operator that wait for their chance.
     pending: Vec<Fault>,
     killed: bool,
@@ -91,30 +75,27 @@ impl Sim {
     pub fn run(&mut self, options: Options, faults: &[(u32, Fault)]) -> Outcome {
         self.say(|| format!("RUN {options:?}"));
         self.begin_run(&options);
-        let run = Run {
+        let operator = Operator {
             fleet: Fleet::connect(self),
-            last_activity: self.now,
+            run: Run::new(options, Duration::from_secs(self.now)),
             sim: self,
-            options,
-            patience: Deadlines::default(),
-            retrying: BTreeMap::new(),
-            repeats: BTreeMap::new(),
-            notices: Vec::new(),
             idle: 0,
-            disrupted: false,
-            stopping: false,
             pending: Vec::new(),
             killed: false,
         };
-        let outcome = run.rounds(faults);
+        let outcome = operator.rounds(faults);
         self.say(|| format!("END {outcome:?}"));
         outcome
     }
 }
 
-impl Run<'_> {
+impl Operator<'_> {
+    fn now(&self) -> Duration {
+        Duration::from_secs(self.sim.now)
+    }
+
     fn rounds(mut self, faults: &[(u32, Fault)]) -> Outcome {
-        let (mut reasons, mut approval, mut is_whole) = (Vec::new(), Approval::default(), false);
+        let (mut approval, mut is_whole) = (Approval::default(), false);
         for number in 0..ROUNDS {
             for (_, fault) in faults.iter().filter(|(round, _)| *round == number) {
                 match fault {
@@ -128,39 +109,37 @@ impl Run<'_> {
                 self.sim.advance(0);
             }
             self.sim.count("round");
-            let mut plan = self.sim.plan_with(&mut self.fleet, &self.options);
+            let mut plan = self.sim.plan_with(&mut self.fleet, self.run.options());
             if number == 0 && !plan.refusals.is_empty() {
                 return Outcome::Refused(plan.refusals);
             }
             if number == 0 {
                 approval.add(&plan);
                 is_whole = faults.is_empty() && plan.partial.is_empty() && !plan.steps.is_empty();
-            } else if let Some(step) = approval.lacks(&plan).filter(|_| is_whole && !self.stopping)
+            } else if let Some(step) =
+                approval.lacks(&plan).filter(|_| is_whole && !self.run.is_winding_down())
             {
                 let how = format!("a whole plan grew `{}` on {}", step.summary, step.on);
                 self.sim.violate("foresight", how);
             }
-            let round = if !self.stopping && self.strikes(Fault::Interrupt, "interrupt") {
-                self.disrupted = true;
-                Err(vec![Finding::error(Id::Interrupted, "interrupted")])
-            } else {
-                self.round(&mut plan)
-            };
-            match round {
-                _ if self.killed || self.sim.has_violation() => return Outcome::Killed,
-                Ok(false) => {}
-                Ok(true) if self.stopping => return Outcome::Stopped(reasons),
-                Ok(true) => return Outcome::Done([self.notices, plan.findings].concat()),
-                Err(more) if self.stopping || !self.disrupted => {
-                    return Outcome::Stopped([reasons, more].concat());
-                }
-                Err(first) => {
+            let round =
+                if !self.run.is_winding_down() && self.strikes(Fault::Interrupt, "interrupt") {
+                    self.run.interrupt()
+                } else {
+                    self.round(&mut plan)
+                };
+            if self.killed || self.sim.has_violation() {
+                return Outcome::Killed;
+            }
+            match self.run.end_round(round, &plan, self.now()) {
+                Next::Round => {}
+                Next::WindDown { reason } => {
                     self.sim.count("wind down");
-                    self.sim.say(|| format!("winding down: {first:?}"));
-                    self.options.wind_down();
-                    (reasons, self.stopping, self.idle) = (first, true, 0);
-                    (self.patience, self.last_activity) = (Deadlines::default(), self.sim.now);
+                    self.sim.say(|| format!("winding down: {reason}"));
+                    self.idle = 0;
                 }
+                Next::End(Ending::Done, findings) => return Outcome::Done(findings),
+                Next::End(_, findings) => return Outcome::Stopped(findings),
             }
         }
         self.sim.violate("endless", "a run does not end".to_owned());
@@ -175,80 +154,42 @@ impl Run<'_> {
         true
     }
 
-    /// Says whether it was the last.
-    fn round(&mut self, plan: &mut Plan) -> Result<bool, Vec<Finding>> {
-        fail_on(plan.refusals.clone())?;
-        for notice in &plan.notices {
-            if self.notices.iter().all(|it| (&it.id, &it.node) != (&notice.id, &notice.node)) {
-                self.notices.push(notice.clone());
+    fn round(&mut self, plan: &mut Plan) -> Round {
+        let mut findings = Vec::new();
+        for failure in self.run.review(plan, self.now()) {
+            failure.roll_back.iter().for_each(|(node, unit)| self.roll_back(node, *unit));
+            findings.push(failure.finding);
+        }
+        if !findings.is_empty() {
+            if plan.refusals.is_empty() {
+                self.sim.advance(1);
             }
+            return Round::Failed(findings);
         }
-        let owed: BTreeSet<Key> = plan.steps.iter().map(key).collect();
-        self.retrying.retain(|key, _| owed.contains(key));
-        self.repeats.retain(|key, _| owed.contains(key));
-        for step in plan.steps.iter().filter(|_| !self.retrying.is_empty()) {
-            let error = self.retrying.get(&key(step));
-            plan.waits.extend(error.and_then(|error| deadlines::retry(step, error)));
-        }
-        let mut failures = Vec::new();
-        for (wait, finding) in
-            self.patience.exhausted(&plan.waits, Duration::from_secs(self.sim.now))
-        {
-            self.undo(wait.node.as_deref().unwrap_or_default(), wait.undo.as_ref());
-            failures.push(finding);
-        }
-        if !failures.is_empty() {
-            self.sim.advance(1);
-            return Err(failures);
-        }
-
-        let mut ready: Vec<&Step> = plan.ready().collect();
-        if let Some(step) = ready.iter().find(|it| self.repeats.get(&key(it)) >= Some(&REPEATS)) {
-            self.sim.violate(
-                "no-effect",
-                format!("`{}` on {} is owed for ever", step.summary, step.on),
-            );
-        }
-        if self.stopping && plan.is_safe_point() && self.options.reboot.is_empty() {
-            return Ok(true);
-        } else if !ready.is_empty() || !plan.waits.is_empty() {
-            self.last_activity = self.sim.now;
-        } else if plan.steps.is_empty() {
-            return Ok(true);
-        } else if self.sim.now - self.last_activity > STALL_SECONDS {
-            let held = |it: &Step| {
-                format!(
-                    "{} on {} until {}",
-                    it.summary,
-                    it.on,
-                    it.after.as_deref().unwrap_or_default()
-                )
-            };
-            return Err(plan
-                .steps
-                .iter()
-                .map(|it| Finding::error(Id::Blocked, held(it)))
-                .collect());
-        }
+        let mut ready = match self.run.start(plan, self.now()) {
+            Ok(ready) => ready,
+            Err(Round::Failed(findings)) if findings[0].id == Id::NoEffect => {
+                self.sim.violate("no-effect", findings[0].message.clone());
+                return Round::Failed(findings);
+            }
+            Err(round) => return round,
+        };
         if ready.is_empty() {
             let waits = plan.waits.iter().map(|wait| (&wait.node, &wait.subject));
             self.sim.say(|| format!("waiting for {:?}", Vec::from_iter(waits)));
         }
         // They run at once, so any order can happen.
         self.sim.rng.shuffle(&mut ready);
-        self.perform(&ready).map(|()| false)
+        let mut away = self.run.awaited_nodes(plan, &self.sim.cluster);
+        away.retain(|name| !self.fleet.is_open(name));
+        self.perform(&ready, away)
     }
 
-    fn perform(&mut self, ready: &[&Step]) -> Result<(), Vec<Finding>> {
+    fn perform(&mut self, ready: &[&Step], mut redial: Vec<String>) -> Round {
         self.killed = self.strikes(Fault::Kill, "kill");
-        let mut redial = Vec::from_iter(
-            self.options.reboot.keys().filter(|it| !self.fleet.is_open(it)).cloned(),
-        );
         let mut failures = Vec::new();
         self.idle += 1;
         for step in ready {
-            self.disrupted |=
-                ["restart", "cordon", "uncordon", "drain", "reboot"].contains(&step.kind);
             let source = match &step.action {
                 Action::CopyKeys { from: source } | Action::Issue { signer: source, .. } => source,
                 _ => &step.on,
@@ -261,26 +202,18 @@ impl Run<'_> {
             if result.is_ok() && self.strikes(Fault::LostReply, "lost reply") {
                 result = Err("timed out");
             }
-            match (result, &step.action) {
-                _ if self.killed => {}
-                (Ok(()), action) => {
-                    self.idle = 0;
-                    self.options.note(step);
-                    self.retrying.remove(&key(step));
-                    *self.repeats.entry(key(step)).or_default() += 1;
-                    redial.extend((*action == Action::Reset).then(|| step.on.clone()));
-                }
-                (Err(error), action) if action.retry_seconds().is_some() => {
-                    self.retrying.insert(key(step), error);
-                }
-                (Err(error), action) => {
-                    if let Action::Restart { unit, .. } = action
-                        && *unit != Unit::Etcd
-                    {
-                        self.undo(&step.on, Some(&Action::RollBack(*unit)));
-                    }
+            if self.killed {
+                continue;
+            }
+            self.idle *= u32::from(result.is_err());
+            match self.run.step_ended(step, result.map_err(str::to_owned)) {
+                StepEnd::Done | StepEnd::Retried => {}
+                StepEnd::DoneAndDisconnected => redial.push(step.on.clone()),
+                StepEnd::Failed { roll_back } => {
+                    roll_back.into_iter().for_each(|unit| self.roll_back(&step.on, unit));
                     let message = format!("cannot {} on {}", step.summary, step.on);
-                    failures.push(Finding::error(Id::StepFailed, message).cause(error));
+                    let cause = result.err().unwrap_or_default();
+                    failures.push(Finding::error(Id::StepFailed, message).cause(cause));
                 }
             }
         }
@@ -292,19 +225,16 @@ impl Run<'_> {
                 self.fleet.dial(self.sim, &name);
             }
         }
-        fail_on(failures)
+        if failures.is_empty() { Round::Unfinished } else { Round::Failed(failures) }
     }
 
-    fn undo(&mut self, node: &str, undo: Option<&Action>) {
-        let Some(action) = undo.filter(|_| self.fleet.is_open(node)) else { return };
-        self.disrupted = true;
+    fn roll_back(&mut self, node: &str, unit: Unit) {
+        if !self.fleet.is_open(node) {
+            return;
+        }
         self.killed |= self.strikes(Fault::Kill, "kill");
         let fuse = if self.killed { Fuse(self.sim.rng.below(6)) } else { Fuse::ENDLESS };
         // The run stops whether or not this works.
-        let _ = self.sim.perform(node, action, fuse);
+        let _ = self.sim.perform(node, &Action::RollBack(unit), fuse);
     }
-}
-
-fn fail_on(findings: Vec<Finding>) -> Result<(), Vec<Finding>> {
-    if findings.is_empty() { Ok(()) } else { Err(findings) }
 }

@@ -1,7 +1,5 @@
-//! The round loop: observe, plan, perform what is safe now, and again, until nothing is left.
-//!
-//! A run that fails or is interrupted does not just end. It goes on in hold, which undoes its
-//! cordons and starts what it stopped.
+//! Drives the round loop on real hosts: observes, plans, and performs what is safe now, until
+//! nothing is left. [`Run`], in the core, makes every decision.
 
 mod runner;
 mod steps;
@@ -11,14 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::{Finding, Id, Severity};
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Cluster;
 use ironkeel_core::model::artifact::Artifact;
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
-use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{Intent, LogSource, Options, Plan, RenderCache, replan};
 use ironkeel_core::run::approval::Approval;
-use ironkeel_core::run::deadlines::Deadlines;
+use ironkeel_core::run::rounds::{Ending, Next, Round, Run, RunFailure, StepEnd};
 use ironkeel_wire::protocol::Request;
 
 use super::approval;
@@ -28,49 +26,36 @@ use crate::output::{Output, Progress};
 use crate::remote::fleet::Fleet;
 use runner::StepRunner;
 
-/// How long nothing may be ready and nothing awaited before the remaining steps count as blocked.
-const STALL: Duration = Duration::from_secs(10);
-
 /// One run of the round loop.
 pub struct Rounds<'a> {
     fleet: &'a mut Fleet,
     progress: &'a mut Progress,
-    options: Options,
-    started: Instant,
-    last_activity: Instant,
-    deadlines: Deadlines,
+    run: Run,
     runner: StepRunner,
-    notices: Vec<Finding>,
-    /// Why the run is winding down, once it is.
-    stopping: Option<Vec<Finding>>,
+    started: Instant,
     /// With none, nobody is asked.
     approval: Option<&'a mut Approval>,
+    /// The first delivery that could not go from node to node.
+    detour: Option<Finding>,
 }
 
-/// How a run ended that nothing stopped.
+/// The result of a run that nothing stopped.
 pub struct Ended {
     pub performed: usize,
     pub findings: Vec<Finding>,
     pub world: World,
 }
 
-/// Whether a round was the last, or why the run cannot go on.
-type Round = Result<bool, Vec<Finding>>;
-
 impl<'a> Rounds<'a> {
     pub fn new(fleet: &'a mut Fleet, progress: &'a mut Progress, options: Options) -> Self {
-        let now = Instant::now();
         Self {
             fleet,
             progress,
-            options,
-            started: now,
-            last_activity: now,
-            deadlines: Deadlines::default(),
+            run: Run::new(options, Duration::ZERO),
             runner: StepRunner::default(),
-            notices: Vec::new(),
-            stopping: None,
+            started: Instant::now(),
             approval: None,
+            detour: None,
         }
     }
 
@@ -79,12 +64,120 @@ impl<'a> Rounds<'a> {
         Self { approval, ..self }
     }
 
-    /// Says whether it asked, which may have taken long.
-    async fn ask_if_grown(&mut self, plan: &Plan) -> Result<bool, Vec<Finding>> {
-        let Some(approval) = self.approval.as_mut().filter(|_| self.stopping.is_none()) else {
-            return Ok(false);
+    pub async fn run(
+        mut self,
+        cluster: &Cluster,
+        images: &[Artifact],
+        mut world: World,
+        mut plan: Plan,
+    ) -> Outcome<Ended> {
+        let (interrupted, mut renders) = (on_interrupt(), RenderCache::default());
+        loop {
+            let round = if interrupted.load(Ordering::Relaxed) && !self.run.is_winding_down() {
+                self.run.interrupt()
+            } else {
+                self.round(&mut plan, &world).await
+            };
+            match self.run.end_round(round, &plan, self.started.elapsed()) {
+                Next::Round => {}
+                Next::WindDown { reason } => {
+                    self.runner.drop_background();
+                    self.progress.say(&format!(
+                        "Stopping at a safe point: {reason}. Ctrl-C stops at once, and the next run tidies up."
+                    ));
+                }
+                Next::End(ending, findings) => return self.end(ending, findings, world),
+            }
+            let hosts = self.fleet.observe_hosts().await;
+            let intent = Intent { cluster, images, options: self.run.options() };
+            (world, plan) =
+                self.fleet.plan_by(hosts, |world| replan(intent, world, &mut renders)).await;
+        }
+    }
+
+    fn end(self, ending: Ending, mut findings: Vec<Finding>, world: World) -> Outcome<Ended> {
+        let closing = match ending {
+            Ending::Done => {
+                findings.extend(self.detour);
+                return Ok(Ended { performed: self.run.performed(), findings, world });
+            }
+            Ending::Stopped => {
+                "Stopped. What is done stays done, and the same command goes on from here."
+            }
+            Ending::SafePoint => "Stopped at a safe point. Run the same command again to go on.",
+            Ending::OutOfOrder => {
+                "Stopped before the cluster was back in order. See `ironkeel status`; `apply` goes on from here."
+            }
         };
-        let Some(step) = approval.lacks(plan) else { return Ok(false) };
+        Err(Failure::from(findings).closing(closing))
+    }
+
+    async fn round(&mut self, plan: &mut Plan, world: &World) -> Round {
+        let failures = self.run.review(plan, self.started.elapsed());
+        if plan.refusals.is_empty() {
+            self.progress.round(plan, Some(world));
+        }
+        if !failures.is_empty() {
+            let mut findings = Vec::new();
+            for failure in failures {
+                findings.push(self.give_up(failure, world).await);
+            }
+            return Round::Failed(findings);
+        }
+        if let Some(round) = self.ask_if_grown(plan).await {
+            return round;
+        }
+        let steps = self.run.start(plan, self.started.elapsed());
+        for step in steps.iter().flatten().filter(|step| !self.run.is_retry(step)) {
+            self.progress.started(step);
+        }
+        self.progress.flush();
+        match steps {
+            Ok(steps) => self.runner.start(&steps, world, self.fleet),
+            Err(round) => return round,
+        }
+        let mut away = self.run.awaited_nodes(plan, &self.fleet.project.cluster);
+        away.retain(|name| !self.fleet.is_connected(name));
+        self.collect(away).await
+    }
+
+    /// Waits until there is reason to look again, and takes in the steps that have ended.
+    async fn collect(&mut self, mut redial: Vec<String>) -> Round {
+        let mut failed = Vec::new();
+        for (step, result) in self.runner.settle(self.run.pause(self.started.elapsed())).await {
+            let outcome = result.as_ref().map(drop).map_err(|error| format!("{error:#}"));
+            match (self.run.step_ended(&step, outcome), result) {
+                (end, Ok(delivered)) => {
+                    self.progress.finished(&step, delivered.as_ref());
+                    self.detour = self.detour.take().or(delivered.and_then(|it| it.detour));
+                    redial.extend((end == StepEnd::DoneAndDisconnected).then_some(step.on));
+                }
+                (StepEnd::Failed { roll_back }, Err(error)) => {
+                    failed.push((step, error, roll_back))
+                }
+                (_, Err(_)) => {}
+            }
+        }
+        for name in redial {
+            if let Err(finding) = self.fleet.redial(&name).await {
+                return Round::Failed(vec![finding]);
+            }
+        }
+        let mut findings = Vec::new();
+        for (step, error, roll_back) in failed {
+            let mut finding = steps::explain(self.fleet, &step, &error).await;
+            if let Some(unit) = roll_back {
+                self.roll_back(&step.on, unit, &mut finding).await;
+            }
+            findings.push(finding);
+        }
+        if findings.is_empty() { Round::Unfinished } else { Round::Failed(findings) }
+    }
+
+    /// If it asks, the round ends there, since the answer may have taken long.
+    async fn ask_if_grown(&mut self, plan: &Plan) -> Option<Round> {
+        let approval = self.approval.as_mut().filter(|_| !self.run.is_winding_down())?;
+        let step = approval.lacks(plan)?;
         let what = format!("{} on {}", step.summary, step.node.as_ref().unwrap_or(&step.on));
         let ask = async |output: &Output| {
             output.note(&format!(
@@ -95,183 +188,32 @@ impl<'a> Rounds<'a> {
         if self.progress.aside(ask).await.is_err() {
             let finding =
                 Finding::error(Id::NotConfirmed, format!("the step `{what}` was not confirmed"));
-            return Err(vec![finding.fix("run this again, and confirm it or pass --yes")]);
+            let finding = finding.fix("run this again, and confirm it or pass --yes");
+            return Some(Round::Failed(vec![finding]));
         }
         approval.add(plan);
-        (self.deadlines, self.last_activity) = (Deadlines::default(), Instant::now());
-        Ok(true)
+        self.run.restart_deadlines(self.started.elapsed());
+        Some(Round::Unfinished)
     }
 
-    pub async fn run(
-        mut self,
-        cluster: &Cluster,
-        images: &[Artifact],
-        mut world: World,
-        mut plan: Plan,
-    ) -> Outcome<Ended> {
-        let (interrupted, mut memory) = (on_interrupt(), RenderCache::default());
-        loop {
-            let round = match self.stopping {
-                None if interrupted.load(Ordering::Relaxed) => {
-                    Err(vec![Finding::error(Id::Interrupted, "interrupted")])
-                }
-                _ => self.round(&mut plan, &world).await,
-            };
-            match (round, self.stopping.take()) {
-                (Ok(false), stopping) => self.stopping = stopping,
-                (Ok(true), None) => {
-                    let findings = self
-                        .notices
-                        .into_iter()
-                        .chain(self.runner.detour.take())
-                        .chain(plan.findings)
-                        .collect();
-                    return Ok(Ended { performed: self.runner.performed(), findings, world });
-                }
-                (Ok(true), Some(reasons)) => {
-                    return Err(self.stopped(
-                        reasons,
-                        "Stopped at a safe point. Run the same command again to go on.",
-                    ));
-                }
-                (Err(reasons), None)
-                    if self.runner.has_disrupted()
-                        || reasons.iter().any(|reason| reason.id == Id::Interrupted) =>
-                {
-                    self.wind_down(reasons)
-                }
-                (Err(reasons), None) => {
-                    return Err(self.stopped(
-                        reasons,
-                        "Stopped. What is done stays done, and the same command goes on from here.",
-                    ));
-                }
-                (Err(more), Some(mut reasons)) => {
-                    let new: Vec<_> = more
-                        .into_iter()
-                        .filter(|finding| {
-                            reasons.iter().all(|known| known.message != finding.message)
-                        })
-                        .collect();
-                    reasons.extend(new);
-                    return Err(self.stopped(reasons, "Stopped before the cluster was back in order. See `ironkeel status`; `apply` goes on from here."));
-                }
-            }
-            let hosts = self.fleet.observe_hosts().await;
-            let intent = Intent { cluster, images, options: &self.options };
-            (world, plan) =
-                self.fleet.plan_by(hosts, |world| replan(intent, world, &mut memory)).await;
+    /// Fetches the log that explains a failure, and rolls back what must be.
+    async fn give_up(&self, failure: RunFailure, world: &World) -> Finding {
+        let RunFailure { mut finding, log_source, roll_back } = failure;
+        let node = match log_source {
+            Some(LogSource::Pod { .. }) => world.api_host(),
+            _ => finding.node.as_deref(),
+        };
+        if let Some((node, source)) = node.zip(log_source) {
+            finding.log = steps::log(self.fleet, node, &source, finding.id == Id::Crashing).await;
         }
+        if let Some((node, unit)) = roll_back {
+            self.roll_back(&node, unit, &mut finding).await;
+        }
+        finding
     }
 
-    fn wind_down(&mut self, reasons: Vec<Finding>) {
-        let first = reasons.first().map(|reason| reason.message.as_str()).unwrap_or_default();
-        self.progress.say(&format!(
-            "Stopping at a safe point: {first}. Ctrl-C stops at once, and the next run tidies up."
-        ));
-        self.options.wind_down();
-        self.runner.drop_background();
-        (self.deadlines, self.last_activity, self.stopping) =
-            (Deadlines::default(), Instant::now(), Some(reasons));
-    }
-
-    fn stopped(self, reasons: Vec<Finding>, closing: &str) -> Failure {
-        Failure::from(self.notices.into_iter().chain(reasons).collect::<Vec<_>>()).closing(closing)
-    }
-
-    async fn round(&mut self, plan: &mut Plan, world: &World) -> Round {
-        if !plan.refusals.is_empty() {
-            return Err(plan.refusals.clone());
-        }
-        let new: Vec<_> = plan
-            .notices
-            .iter()
-            .filter(|notice| {
-                self.notices
-                    .iter()
-                    .all(|known| (&known.id, &known.node) != (&notice.id, &notice.node))
-            })
-            .cloned()
-            .collect();
-        self.notices.extend(new);
-        self.runner.add_retries(plan);
-        self.progress.round(plan, Some(world));
-        self.check_waits(plan, world).await?;
-        if self.ask_if_grown(plan).await? {
-            return Ok(false);
-        }
-        self.runner.start(plan, world, self.fleet, self.progress)?;
-
-        // A rotation waits for nodes that are off.
-        let awaited = plan.waits.iter().filter_map(|wait| wait.node.as_ref());
-        let awaited = awaited.filter(|name| {
-            self.options.rotate_through.is_some() && self.fleet.project.cluster.node(name).is_some()
-        });
-        let away: Vec<String> = self
-            .options
-            .reboot
-            .keys()
-            .chain(awaited)
-            .filter(|name| !self.fleet.is_connected(name))
-            .cloned()
-            .collect();
-        if self.stopping.is_some() && plan.is_safe_point() && self.options.reboot.is_empty() {
-            return Ok(true);
-        } else if self.runner.is_busy() || !plan.waits.is_empty() {
-            self.last_activity = Instant::now();
-        } else if plan.steps.is_empty() {
-            return Ok(true);
-        } else if self.last_activity.elapsed() > STALL {
-            return Self::blocked(plan);
-        }
-
-        let pause = self.deadlines.pause(self.started.elapsed());
-        let (done, failed) = self.runner.settle(pause, self.progress).await;
-        done.iter().for_each(|step| self.options.note(step));
-        let reset =
-            done.iter().filter(|step| step.action == Action::Reset).map(|step| step.on.clone());
-        for name in reset.chain(away) {
-            self.fleet.redial(&name).await.map_err(|finding| vec![finding])?;
-        }
-        let mut failures = Vec::new();
-        for (step, error) in failed {
-            let finding = steps::explain(self.fleet, &step, &error).await;
-            let undo = match step.action {
-                // Whether etcd may go back depends on its peers, which the planner judges in hold.
-                Action::Restart { unit, .. } if unit != ironkeel_core::model::unit::Unit::Etcd => {
-                    Some(Action::RollBack(unit))
-                }
-                _ => None,
-            };
-            failures.push(self.undo(&step.on, undo, finding).await);
-        }
-        if failures.is_empty() { Ok(false) } else { Err(failures) }
-    }
-
-    async fn check_waits(&mut self, plan: &Plan, world: &World) -> Result<(), Vec<Finding>> {
-        let mut failures = Vec::new();
-        for (wait, mut finding) in self.deadlines.exhausted(&plan.waits, self.started.elapsed()) {
-            let source = if matches!(wait.log_source, Some(LogSource::Pod { .. })) {
-                world.api_host()
-            } else {
-                wait.node.as_deref()
-            };
-            if let Some((node, log_source)) = source.zip(wait.log_source.as_ref()) {
-                finding.log =
-                    steps::log(self.fleet, node, log_source, finding.id == Id::Crashing).await;
-            }
-            failures.push(
-                self.undo(wait.node.as_deref().unwrap_or_default(), wait.undo.clone(), finding)
-                    .await,
-            );
-        }
-        if failures.is_empty() { Ok(()) } else { Err(failures) }
-    }
-
-    /// Performs `undo` if there is one, and adds to the finding how that went.
-    async fn undo(&mut self, node: &str, undo: Option<Action>, mut finding: Finding) -> Finding {
-        let Some(Action::RollBack(unit)) = undo else { return finding };
-        self.runner.note_disruption();
+    /// Undoes a unit's restart, and adds to the finding how that went.
+    async fn roll_back(&self, node: &str, unit: Unit, finding: &mut Finding) {
         let asked = async {
             self.fleet.link(node)?.call::<Option<Vec<String>>>(Request::RollBack(unit)).await
         };
@@ -288,21 +230,6 @@ impl<'a> Rounds<'a> {
             ),
             Err(error) => format!("; rolling it back failed too: {error:#}"),
         };
-        finding
-    }
-
-    /// What stands in the way, and the first step that it holds up.
-    fn blocked(plan: &Plan) -> Round {
-        let Some(step) = plan.steps.first() else { return Ok(true) };
-        let (node, after) =
-            (step.node.as_ref().unwrap_or(&step.on), step.after.as_deref().unwrap_or_default());
-        let finding =
-            Finding::error(Id::Blocked, format!("cannot {} on {node} until {after}", step.summary))
-                .on(node);
-
-        let causes =
-            plan.findings.iter().filter(|finding| finding.severity == Severity::Error).cloned();
-        Err(causes.chain([finding.fix("mend that, then run this again")]).collect())
     }
 }
 
