@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde_json::{Value, json};
 
 use crate::harness::{Lab, PATIENCE, Pod, eventually, require, text};
-use crate::reboots::{STAND_IN, fleet_lock};
+use crate::lifecycle::reboots::{STAND_IN, fleet_lock};
 
 const CONFIG: &str = "/etc/kubernetes/kubelet-config.yaml";
 /// The second has only the role `etcd`.

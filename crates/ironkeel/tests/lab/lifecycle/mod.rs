@@ -1,0 +1,7 @@
+//! Scenarios that change a running cluster: its members, versions and settings, and reboots.
+
+mod kills;
+mod membership;
+pub mod reboots;
+mod upgrade;
+mod upkeep;
