@@ -63,6 +63,23 @@ fn specs(settings: &[(&str, Value)]) -> Vec<(BTreeSet<Role>, NodeSpec)> {
     cluster.nodes.iter().map(spec).collect()
 }
 
+/// A change here restarts units on every cluster, so it must show in review. To accept one, run
+/// the test with `INSTA_UPDATE=always`.
+#[test]
+fn every_file_of_a_node_is_as_reviewed_for_each_minor() {
+    for minor in ironkeel_core::base::version::KUBERNETES_MINORS {
+        let specs = specs(&[("kubernetes.version", json!(format!("1.{minor}.0")))]);
+        // A controller runs every unit.
+        let (_, spec) = specs.iter().find(|(roles, _)| roles.contains(&Role::Controller)).unwrap();
+        let show = |file: &render::spec::File| {
+            let text = file.shown().unwrap_or_else(|| "(secret)\n".to_owned());
+            format!("==> {} {} {:o}\n{text}\n", file.path, file.owner, file.mode)
+        };
+        let files: String = spec.all_files().map(show).collect();
+        insta::assert_snapshot!(format!("kubernetes-1.{minor}"), files);
+    }
+}
+
 #[test]
 fn only_nodes_that_are_alike_share_a_config() {
     let nodes = json!([
