@@ -1,5 +1,6 @@
 //! One operator's connection: reads frames, answers requests side by side, and ends with the link.
 
+mod dispatch;
 mod perform;
 
 use std::any::Any;
@@ -13,29 +14,25 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::Result;
 use futures_util::FutureExt;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::cert::Leaf;
 use ironkeel_core::model::layout;
 use ironkeel_pki::Key;
 use ironkeel_wire::protocol::{
-    ArtifactServer, FrameKind, HEARTBEAT, Header, LockOwner, MARKER, Reply, Request, SILENCE,
-    VERSION, frame, value, widen_pipe,
+    ArtifactServer, FrameKind, HEARTBEAT, Header, LockOwner, MARKER, Reply, SILENCE, VERSION,
+    frame, widen_pipe,
 };
 use ironkeel_wire::system::held;
 use serde_json::Value;
 use tokio::runtime::{Handle, Runtime};
-use tokio::task::spawn_blocking;
 
-use crate::actions::{addons, artifacts, backups, images, install, reset, restore, sharing};
-use crate::clients::etcd::{self, snapshot};
-use crate::clients::kube;
+use crate::clients::etcd::snapshot;
 use crate::inspect::examine::paths::ProbeListeners;
-use crate::inspect::{endpoints, examine, journal, observe, support_files};
+use crate::inspect::observe;
 use crate::os::shutdown;
-use crate::state::{self, certs, lock};
+use crate::state::lock;
 
 /// The state of one operator's connection.
 #[derive(Default)]
@@ -148,21 +145,20 @@ fn read(session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
             // An upload that failed has said so already.
             FrameKind::Chunk => drop(uploads.get(&id).map(|upload| upload.send(payload))),
             FrameKind::Message => match serde_json::from_slice(&payload) {
-                Ok(
-                    request
-                    @ (Request::Receive { .. } | Request::WriteImage(_) | Request::Stage(_)),
-                ) => {
+                Ok(request) if dispatch::takes_upload(&request) => {
                     let (sender, chunks) = mpsc::sync_channel(4);
                     uploads.insert(id, sender);
                     std::thread::spawn(move || {
-                        let received = catch_unwind(AssertUnwindSafe(|| receive(request, chunks)));
+                        let received =
+                            catch_unwind(AssertUnwindSafe(|| dispatch::receive(request, chunks)));
                         reply(id, received.unwrap_or_else(|panic| Err(bug(&*panic))));
                     });
                 }
                 Ok(request) => {
                     let session = session.clone();
-                    runtime
-                        .spawn(async move { reply(id, or_panic(answer(&session, request)).await) });
+                    runtime.spawn(async move {
+                        reply(id, or_panic(dispatch::answer(&session, request)).await)
+                    });
                 }
                 Err(_) => reply(
                     id,
@@ -194,131 +190,6 @@ fn next_frame(input: &mut File, session: &Session) -> std::io::Result<(Header, V
     let mut payload = vec![0; header.length];
     fill(&mut payload)?;
     Ok((header, payload))
-}
-
-fn receive(request: Request, chunks: mpsc::Receiver<Vec<u8>>) -> Result<Value> {
-    match request {
-        Request::Receive { artifact, digest } => {
-            value(artifacts::receive(&artifact, &digest, chunks))
-        }
-        Request::WriteImage(order) => value(install::install(&order, chunks)),
-        Request::Stage(staging) => value(restore::stage(&staging, chunks)),
-        _ => anyhow::bail!("this request takes no upload"),
-    }
-}
-
-async fn answer(session: &Session, request: Request) -> Result<Value> {
-    match request {
-        Request::Observe => value(observe::node(&session.cache).await),
-        Request::ObserveApi { paths, tenants, holders, ask_dns } => {
-            let api = kube::Api::local()?;
-            let mut view = api.observe(&paths, tenants).await?;
-            if ask_dns {
-                api.ask_dns(&mut view.dns_pods).await;
-            }
-            if holders {
-                view.holders = Some(api.holders("").await?);
-            }
-            value(Ok(view))
-        }
-        Request::Holders => value(kube::Api::local()?.holders("").await),
-        Request::DeprecatedApis => value(kube::Api::local()?.deprecated().await),
-        Request::Clock => value(Ok(ironkeel_wire::system::now_millis())),
-        Request::Examine(brief) => value(examine::node(*brief).await),
-        Request::Listen(brief) => {
-            let listeners = ProbeListeners::open(&brief).await?;
-            *held(&session.listeners) = Some(listeners);
-            Ok(Value::Null)
-        }
-        Request::TryPaths(brief) => value(examine::paths::try_all(&brief).await),
-        Request::StopListening => {
-            let listeners = held(&session.listeners).take().context("it was not listening")?;
-            value(listeners.close().await)
-        }
-        Request::SupportFiles => value(support_files::collect().await),
-        Request::LockHolder => value(lock::holder()),
-        Request::RecentLog(unit) => value(journal::recent(unit).await),
-        Request::Lock { holder } => value(session.take_lock(&holder).await),
-        Request::Perform(action) => value(perform::perform(session, *action).await),
-        Request::RollBack(unit) => value(perform::roll_back(session, unit).await),
-        Request::DryRun { pods, service_account } => {
-            value(kube::Api::local()?.denial(&pods, service_account).await)
-        }
-        Request::Share(address) => match &mut *held(&session.offer) {
-            Some(offer) => value(Ok(offer)),
-            none => value(Ok(none.insert(sharing::offer(address)?))),
-        },
-        Request::Fetch { artifact, manifest, from } => {
-            value(spawn_blocking(move || sharing::fetch(&artifact, &manifest, &from)).await?)
-        }
-        Request::Hardware => value(spawn_blocking(install::hardware).await?),
-        Request::ReadMarker(disk) => {
-            value(spawn_blocking(move || install::marker_on(&disk)).await?)
-        }
-        Request::Receive { .. } | Request::WriteImage(_) | Request::Stage(_) => {
-            anyhow::bail!("an upload is not a plain request")
-        }
-        Request::ReadKeyring => value(state::require_keyring()),
-        Request::WriteKeyring(keyring) => value(state::write_keyring(&keyring)),
-        Request::CreateKeys(own) => value(state::create_keys(own)),
-        Request::SupplyKeys(secrets) => value(state::supply_keys(secrets)),
-        Request::BeginRotation { targets, own } => value(state::begin_rotation(targets, own)),
-        Request::SignForPerson(spec, key) => value(certs::sign_for_person(&spec, &key)),
-        Request::PublicKeys(leaves) => value(certs::new_keys(&leaves, &mut held(&session.keys))),
-        Request::Sign(requests) => value(certs::sign(&requests)),
-        Request::InstallCerts(certs) => {
-            value(certs::install(&certs, &std::mem::take(&mut held(&session.keys))))
-        }
-        Request::EtcdStore => value(etcd::Etcd::local(SILENCE)?.store().await),
-        Request::Etcd(chore) => value(etcd::perform(chore).await),
-        Request::EtcdBytes => value(Ok(std::fs::metadata(layout::ETCD_DATABASE)?.len())),
-        Request::Room(folder) => value(ironkeel_wire::system::room(folder.as_ref())),
-        Request::OpenSnapshot(stopped) => {
-            let reader = match stopped {
-                Some(etcd) => snapshot::Reader::stopped(etcd).await?,
-                None if state::record()?
-                    .is_some_and(|it| !it.footing.etcd_endpoints.is_empty()) =>
-                {
-                    snapshot::Reader::live(&etcd::Etcd::led(SILENCE).await?).await?
-                }
-                None => snapshot::Reader::live(&etcd::Etcd::local(SILENCE)?).await?,
-            };
-            value(Ok(session.snapshot.lock().await.insert(reader).snapshot))
-        }
-        Request::ReadSnapshot => {
-            let mut reader = session.snapshot.lock().await;
-            let piece = reader.as_mut().context("no snapshot is open")?.next().await?;
-            Ok(BASE64_STANDARD.encode(piece).into())
-        }
-        Request::Backups(request) => backups::answer(request).await,
-        Request::Inspect(etcd) => value(restore::inspect(etcd).await),
-        Request::Discard => value(restore::discard().await),
-        Request::Halt { mark } => value(restore::halt(mark).await),
-        Request::Swap { data, state } => value(restore::swap(data, state.as_deref())),
-        Request::Unmark => value(restore::unmark()),
-        Request::Log { unit, exited } => value(journal::last_lines(unit, exited).await),
-        Request::Api { method, path, body } => {
-            kube::Api::local()?.call(method.parse()?, &path, body.as_ref()).await
-        }
-        Request::Kubectl(args) => value(kube::kubectl(&args).await),
-        Request::LoadProbeImage(socket) => value(images::load_probe(socket.as_deref()).await),
-        Request::RemoveProbeImage(socket) => value(images::remove_probe(socket.as_deref()).await),
-        Request::Addons(request) => addons::answer(request).await,
-        Request::Policies => value(kube::Api::local()?.policies().await),
-        Request::Visit(call, secrets) => value(Ok(endpoints::run(&call, &secrets).await.err())),
-        Request::ReadSecret(path) => {
-            anyhow::ensure!(
-                layout::WORKER_SECRETS.contains(&path.as_str()),
-                "{path} stays on the controllers"
-            );
-            value(Ok(state::require_keyring()?.file(&path)))
-        }
-        Request::HoldSecret(path, secret) => {
-            held(&session.secrets).insert(path, secret);
-            Ok(Value::Null)
-        }
-        Request::Reset => value(reset::reset().await),
-    }
 }
 
 #[test]

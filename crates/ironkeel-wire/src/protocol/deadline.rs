@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ironkeel_core::plan::step::Action;
 
-use super::Request;
+use super::request::{Perform, Request};
 
 impl Request {
     /// Heartbeats show only that an agent lives, and not that it gets on. Each deadline is well past
@@ -13,9 +13,9 @@ impl Request {
     pub fn deadline(&self) -> Duration {
         const MINUTE: Duration = Duration::from_secs(60);
         match self {
-            Self::Observe | Self::Clock | Self::Lock { .. } | Self::LockHolder => MINUTE,
+            Self::Observe(_) | Self::Clock(_) | Self::Lock(_) | Self::LockHolder(_) => MINUTE,
             // These grow with the size of an image, of etcd's data, or of the add-ons.
-            Self::Perform(action)
+            Self::Perform(Perform(action))
                 if matches!(
                     **action,
                     Action::LoadImages(_)
@@ -26,14 +26,23 @@ impl Request {
             {
                 60 * MINUTE
             }
-            Self::Fetch { .. }
+            Self::Fetch(_)
             | Self::WriteImage(_)
             | Self::Stage(_)
             | Self::Inspect(_)
-            | Self::Etcd(_)
-            | Self::Backups(_)
-            | Self::Addons(_)
-            | Self::Reset => 60 * MINUTE,
+            | Self::MaintainEtcd(_)
+            | Self::SecretSamples(_)
+            | Self::ListBackups(_)
+            | Self::OpenBackup(_)
+            | Self::ReadBackup(_)
+            | Self::AddonInventories(_)
+            | Self::PreviewAddon(_)
+            | Self::PreviewAddonRemoval(_)
+            | Self::UnblockAddon(_)
+            | Self::ApplyAddon(_)
+            | Self::AddonProblem(_)
+            | Self::PruneAddon(_)
+            | Self::Reset(_) => 60 * MINUTE,
             _ => 15 * MINUTE,
         }
     }

@@ -10,8 +10,7 @@ use ironkeel_core::model::{Node, layout};
 use ironkeel_core::plan::rollout::defrag;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_core::report::diagnosis::evidence::EtcdStore;
-use ironkeel_wire::protocol::{EtcdMaintenance, Request};
+use ironkeel_wire::protocol::{EtcdMaintenance, request};
 use serde_json::json;
 
 use crate::cli::Consent;
@@ -27,10 +26,9 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
     let (fleet, world) = connect::begin_installed(project, "etcd defrag").await?;
     let members = defrag::members(&Survey::new(Intent::of(&project.cluster), &world))
         .map_err(|it| Failure::from(it).unchanged())?;
-    let store =
-        async |node: &Node| fleet.link(&node.name)?.call::<EtcdStore>(Request::EtcdStore).await;
+    let store = async |node: &Node| fleet.link(&node.name)?.call(request::ReadEtcdStore).await;
     let chore =
-        async |node: &Node, chore| fleet.link(&node.name)?.call::<()>(Request::Etcd(chore)).await;
+        async |node: &Node, chore| fleet.link(&node.name)?.call(request::MaintainEtcd(chore)).await;
     let (mut sizes, mut alarmed) = (Vec::new(), false);
     for node in &members {
         let store = store(node).await?;

@@ -14,7 +14,7 @@ use ironkeel_core::model::{Cluster, Node, Role};
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_core::render::kubeconfig;
 use ironkeel_pki::Key;
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 use serde_json::{Value, json};
 
 use crate::cli::Kubeconfig;
@@ -144,7 +144,7 @@ async fn issue(
             ("oidc", kubeconfig::signing_in(oidc, &data(ca.unwrap_or_default())))
         }
         None => {
-            let request = Request::SignForPerson(Box::new(spec.clone()), key.public_pem());
+            let request = request::SignForPerson(Box::new(spec.clone()), key.public_pem());
             let cert: String = fleet.link(&signer.name)?.call(request).await?;
             (
                 spec.subject.common_name.as_str(),

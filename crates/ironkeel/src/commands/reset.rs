@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use ironkeel_core::base::text::{count, list};
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 use serde_json::json;
 
 use crate::cli::Consent;
@@ -32,7 +32,7 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
         output.note(&warning(&survey));
         output.confirm(consent, "Type the cluster's name to destroy it:", &[&cluster.name]).await?;
     }
-    let reset = async |name: &str| fleet.link(name)?.call::<Vec<String>>(Request::Reset).await;
+    let reset = async |name: &str| fleet.link(name)?.call(request::Reset).await;
     let results = join_all(cluster.nodes.iter().map(|node| reset(&node.name))).await;
     // The agents are the last thing of Ironkeel's on the hosts.
     fleet.hang_up().await;

@@ -17,7 +17,7 @@ use ironkeel_core::state::backup::{self, ArchiveManifest, Snapshot};
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_core::state::record::{self, Membership, Record};
 use ironkeel_wire::archive::{self, Archive, Contents};
-use ironkeel_wire::protocol::{Request, RestoredMember, Staging};
+use ironkeel_wire::protocol::{RestoredMember, Staging, request};
 use serde_json::json;
 
 use crate::cli::{Consent, Identities};
@@ -98,7 +98,7 @@ async fn with_held_keys(fleet: &Fleet, world: &World, path: &Path) -> Outcome<Ar
         manifest,
         config: String::new(),
         record: Record { versions: survey.versions, ..record.clone() },
-        keyring: fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?,
+        keyring: fleet.link(survey.key_holder())?.call(request::ReadKeyring).await?,
     };
     let name = path.display().to_string();
     Archive::around(path, contents).map_err(|error| snapshots::unreadable(&name, &error))
@@ -117,8 +117,8 @@ pub async fn from_node(
         return Err(Failure::from(finding).unchanged());
     }
     let origin = survey.record.ok_or_else(|| survey.not_installed())?.clone();
-    let keyring = fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?;
-    let bytes = fleet.link(name)?.call(Request::EtcdBytes).await?;
+    let keyring = fleet.link(survey.key_holder())?.call(request::ReadKeyring).await?;
+    let bytes = fleet.link(name)?.call(request::EtcdBytes).await?;
     let run = Restore { project, output, fleet, world, origin, keyring, copy: None };
     run.admit(bytes).await?;
     run.ask(&format!("the data of {name}"), consent).await?;
@@ -126,7 +126,7 @@ pub async fn from_node(
     let staged = async {
         run.prepare().await?;
         let link = run.fleet.link(name)?;
-        let snapshot = link.call(Request::OpenSnapshot(Some(run.etcd()))).await?;
+        let snapshot = link.call(request::OpenSnapshot(Some(run.etcd()))).await?;
         run.stage(snapshot, Source::Node(link)).await
     };
     staged.await.map_err(|error| {
@@ -299,6 +299,14 @@ impl Restore<'_> {
         })
     }
 
+    async fn call_on<C: ironkeel_wire::protocol::Call>(
+        &self,
+        name: &str,
+        call: C,
+    ) -> Result<C::Reply> {
+        self.fleet.link(name)?.call(call).await.with_context(|| format!("on {name}"))
+    }
+
     /// Each of its three parts is over on all nodes before the next begins.
     async fn swap(&self) -> Result<()> {
         let (cluster, world) = (self.cluster(), self.fleet.observe_hosts().await);
@@ -314,25 +322,23 @@ impl Restore<'_> {
         if let Some(node) = targets.iter().find(|node| world.seen(&node.name).is_none()) {
             anyhow::bail!("{} no longer answers", node.name);
         }
-        let call = async |name: &str, request| {
-            self.fleet.link(name)?.call::<()>(request).await.with_context(|| format!("on {name}"))
-        };
-
         self.output.note("Stopping the cluster.");
         let joined = cluster.nodes.iter().filter(|node| {
             !node.maintenance && world.seen(&node.name).is_some_and(|it| it.membership.is_some())
         });
-        try_join_all(
-            joined.map(|node| call(&node.name, Request::Halt { mark: restore::is_target(node) })),
-        )
+        try_join_all(joined.map(|node| {
+            self.call_on(&node.name, request::Halt { mark: restore::is_target(node) })
+        }))
         .await?;
         let swaps = targets.iter().map(|node| {
             let state =
                 node.is(Role::Controller).then(|| Box::new((keyring.clone(), record.clone())));
-            call(&node.name, Request::Swap { data: node.is(Role::Etcd), state })
+            self.call_on(&node.name, request::Swap { data: node.is(Role::Etcd), state })
         });
         try_join_all(swaps).await?;
-        try_join_all(targets.iter().map(|node| call(&node.name, Request::Unmark))).await.map(drop)
+        try_join_all(targets.iter().map(|node| self.call_on(&node.name, request::Unmark)))
+            .await
+            .map(drop)
     }
 }
 

@@ -11,7 +11,7 @@ use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Network;
 use ironkeel_core::observed::kube::PodView;
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_wire::protocol::{PROBE_IMAGE, PROBE_PORT, Request};
+use ironkeel_wire::protocol::{PROBE_IMAGE, PROBE_PORT, request};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -189,7 +189,7 @@ impl Trial<'_> {
 
     async fn call(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value> {
         self.api
-            .call(Request::Api {
+            .call(request::CallApi {
                 method: method.to_owned(),
                 path: format!("/api/v1/namespaces{path}"),
                 body,
@@ -202,7 +202,7 @@ impl Trial<'_> {
             .into_iter()
             .chain(args.iter().copied())
             .map(str::to_owned);
-        self.api.call(Request::Kubectl(args.collect())).await
+        self.api.call(request::Kubectl(args.collect())).await
     }
 
     /// Has pod `from` fetch a page from `host`, which pod `expected` must be the one to serve.
@@ -239,7 +239,7 @@ impl Trial<'_> {
         let load = async |node: &&str| {
             self.fleet
                 .link(node)?
-                .call::<()>(Request::LoadProbeImage(self.socket.clone()))
+                .call(request::LoadProbeImage(self.socket.clone()))
                 .await
                 .with_context(|| format!("on {node}"))
         };
@@ -322,7 +322,7 @@ impl Trial<'_> {
         self.on_each(async |index| {
             self.fleet
                 .link(self.nodes[index])?
-                .call(Request::RemoveProbeImage(self.socket.clone()))
+                .call(request::RemoveProbeImage(self.socket.clone()))
                 .await
         })
         .await?;

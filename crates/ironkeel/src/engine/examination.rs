@@ -10,9 +10,8 @@ use ironkeel_core::plan::{self, Intent, Survey};
 use ironkeel_core::report::diagnosis::endpoints::{self, EndpointKind, EndpointProbe, ProbeResult};
 use ironkeel_core::report::diagnosis::evidence::{self, Evidence, Exam, Path, Reach};
 use ironkeel_core::report::diagnosis::{self, Brief};
-use ironkeel_wire::protocol::{ReceivedProbe, Request};
+use ironkeel_wire::protocol::{ReceivedProbe, request};
 use ironkeel_wire::system::now_millis;
-use serde::de::DeserializeOwned;
 
 use crate::project::own_keys;
 use crate::remote::fleet::Fleet;
@@ -34,13 +33,13 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: boo
     )
     .await;
 
-    let listening = ask::<()>(fleet, &briefs, Request::Listen).await;
+    let listening = ask(fleet, &briefs, request::Listen).await;
     let (visits, exams, tried) = tokio::join!(
         visit(fleet, &survey),
-        ask::<Exam>(fleet, &briefs, Request::Examine),
-        ask::<Vec<Reach>>(fleet, &briefs, Request::TryPaths)
+        ask(fleet, &briefs, request::Examine),
+        ask(fleet, &briefs, request::TryPaths)
     );
-    let heard = ask::<BTreeSet<ReceivedProbe>>(fleet, &briefs, |_| Request::StopListening).await;
+    let heard = ask(fleet, &briefs, |_| request::StopListening).await;
 
     let mut paths = Vec::new();
     for (name, reaches) in &tried {
@@ -89,18 +88,22 @@ async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<ProbeResult> {
             .collect();
         let (errand, url) = (call.errand.clone(), call.url.clone());
         // A node that has gone has its own finding.
-        let failure =
-            fleet.link(&node).ok()?.call(Request::Visit(Box::new(call), given)).await.ok()?;
+        let failure = fleet
+            .link(&node)
+            .ok()?
+            .call(request::ProbeEndpoint(Box::new(call), given))
+            .await
+            .ok()?;
         Some(ProbeResult { node, errand, url, failure })
     };
     join_all(endpoints::calls(survey).into_iter().map(one)).await.into_iter().flatten().collect()
 }
 
-async fn ask<T: DeserializeOwned>(
+async fn ask<C: ironkeel_wire::protocol::Call>(
     fleet: &Fleet,
     briefs: &Briefs,
-    request: impl Fn(Box<Brief>) -> Request,
-) -> BTreeMap<String, Result<T, String>> {
+    request: impl Fn(Box<Brief>) -> C,
+) -> BTreeMap<String, Result<C::Reply, String>> {
     let one = async |(name, brief): (&String, &Brief)| {
         let answer = async { fleet.link(name)?.call(request(Box::new(brief.clone()))).await };
         (name.clone(), answer.await.map_err(|error| format!("{error:#}")))
@@ -111,7 +114,7 @@ async fn ask<T: DeserializeOwned>(
 /// The part of a node's offset that the time on the way cannot explain.
 async fn offset(fleet: &Fleet, name: &str) -> Result<i64> {
     let asked = now_millis();
-    let theirs: i64 = fleet.link(name)?.call(Request::Clock).await?;
+    let theirs: i64 = fleet.link(name)?.call(request::Clock).await?;
     Ok(theirs - theirs.clamp(asked, now_millis().max(asked)))
 }
 

@@ -10,7 +10,7 @@ use ironkeel_core::model::artifact::{Arch, Artifact, Packing, Release};
 use ironkeel_core::model::layout::port;
 use ironkeel_core::observed::World;
 use ironkeel_core::run::spread::{Delivered, Source, Spread};
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 use ironkeel_wire::system::held;
 use ironkeel_wire::unpack::{self, Manifest};
 use tokio::sync::{Notify, OnceCell};
@@ -95,7 +95,7 @@ pub async fn deliver(
         match &claim.source {
             Source::Operator => {
                 let digest = local.digest.clone();
-                let request = Request::Receive { artifact: artifact.clone(), digest };
+                let request = request::Receive { artifact: artifact.clone(), digest };
                 let sent = fleet.link(node)?.upload(request, &local.path, drop).await;
                 sent.with_context(|| format!("from {}", local.path.display()))?;
             }
@@ -122,9 +122,9 @@ async fn pass_on(
     let cluster = &fleet.project.cluster;
     ensure!(cluster.api.port != port::SHARING, "`api.port` takes that port");
     let address = cluster.node(holder).context("it is not in the file")?.address;
-    let from = fleet.link(holder)?.call(Request::Share((address, port::SHARING).into())).await?;
+    let from = fleet.link(holder)?.call(request::Share((address, port::SHARING).into())).await?;
     let manifest = fleet.delivery.manifest(artifact, local).await?;
-    fleet.link(node)?.call(Request::Fetch { artifact: artifact.clone(), manifest, from }).await
+    fleet.link(node)?.call(request::Fetch { artifact: artifact.clone(), manifest, from }).await
 }
 
 fn detour(holder: &str, node: &str, error: &anyhow::Error) -> Finding {

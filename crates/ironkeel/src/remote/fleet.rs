@@ -10,13 +10,13 @@ use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Node, Role};
+use ironkeel_core::observed::World;
 use ironkeel_core::observed::kube::DeprecatedApi;
-use ironkeel_core::observed::{Observation, World};
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{self, Intent, Plan};
 use ironkeel_core::render::objects;
 use ironkeel_core::rules::drain::ReplacementRefused;
-use ironkeel_wire::protocol::{LockOwner, Request};
+use ironkeel_wire::protocol::{LockOwner, request};
 
 use super::delivery::ArtifactDelivery;
 use super::ssh::{Dialer, Link};
@@ -129,9 +129,8 @@ impl Fleet {
 
     /// Who holds the lock, if anyone does.
     pub async fn lock_holder(&self) -> Option<String> {
-        let ask = async |name: &String| {
-            self.link(name).ok()?.call::<Option<String>>(Request::LockHolder).await.ok()?
-        };
+        let ask =
+            async |name: &String| self.link(name).ok()?.call(request::LockHolder).await.ok()?;
         join_all(self.controllers.iter().map(ask)).await.into_iter().flatten().next()
     }
 
@@ -149,7 +148,7 @@ impl Fleet {
     }
 
     pub async fn perform(&self, node: &str, action: Action) -> Result<()> {
-        self.link(node)?.call(Request::Perform(Box::new(action))).await
+        self.link(node)?.call(request::Perform(Box::new(action))).await
     }
 
     /// Takes the lock on every controller that answered, in name order. It lasts as long as the
@@ -174,7 +173,7 @@ impl Fleet {
         for name in &self.controllers {
             let Some(link) = self.link(name).ok().filter(|link| link.is_open()) else { continue };
             let finding = match link
-                .call::<Option<LockOwner>>(Request::Lock { holder: holder.clone() })
+                .call(request::Lock { holder: holder.clone() })
                 .await
             {
                 Ok(None) => continue,
@@ -206,7 +205,7 @@ impl Fleet {
     pub async fn observe_hosts(&self) -> World {
         let observe = async |(name, link): (&String, &Result<Arc<Link>, Finding>)| {
             let found = match link {
-                Ok(link) => link.call::<Observation>(Request::Observe).await.map_err(|error| {
+                Ok(link) => link.call(request::Observe).await.map_err(|error| {
                     let id = if link.is_open() { Id::Unobservable } else { Id::Unreachable };
                     Finding::error(id, format!("cannot observe {name}"))
                         .on(name)
@@ -226,7 +225,7 @@ impl Fleet {
     /// Adds what the API says.
     pub async fn with_api(&self, mut world: World) -> World {
         if let Some(host) = world.api_host() {
-            let request = Request::ObserveApi {
+            let request = request::ObserveApi {
                 paths: objects::paths(&self.project.cluster),
                 tenants: self.detail,
                 ask_dns: self.doubts_pods,
@@ -268,7 +267,7 @@ impl Fleet {
             return None;
         }
         let asked =
-            async { self.link(host)?.call(Request::DryRun { pods, service_account }).await };
+            async { self.link(host)?.call(request::DryRun { pods, service_account }).await };
         match asked.await {
             Ok(denial) => Option::<ReplacementRefused>::map(denial, |denial| denial.finding()),
             Err(error) => Some(
@@ -311,9 +310,9 @@ impl Fleet {
         }
         self.detail = true;
         let servers = self.names().filter(|name| world.is_healthy(name, Unit::KubeApiserver));
-        let answers = join_all(servers.map(async |name| {
-            self.link(name)?.call::<BTreeSet<DeprecatedApi>>(Request::DeprecatedApis).await
-        }))
+        let answers = join_all(
+            servers.map(async |name| self.link(name)?.call(request::DeprecatedApis).await),
+        )
         .await;
         // A failed query is not "none in use": it is asked again in the next round.
         self.deprecated = answers

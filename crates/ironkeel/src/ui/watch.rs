@@ -9,7 +9,7 @@ use ironkeel_core::finding::{Id, Severity};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::{Intent, Options, Survey};
 use ironkeel_core::report::overview;
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -70,7 +70,7 @@ impl Watch {
             .borrow()
             .clone()
             .ok_or_else(|| refusal("the machines are not connected yet"))?;
-        let lines: Vec<String> = fleet.link(&node)?.call(Request::RecentLog(unit)).await?;
+        let lines: Vec<String> = fleet.link(&node)?.call(request::RecentLog(unit)).await?;
         Ok(json!(fleet.project.redacted().1.lines(&lines)))
     }
 

@@ -12,9 +12,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ironkeel_core::model::artifact::Release;
 use ironkeel_core::observed::kube::{NodeView, PodView};
 use ironkeel_core::plan::addons::removal::Removal;
-use ironkeel_core::plan::addons::{AddonError, Content, LoadedAddon, ObjectId, Preview, health};
+use ironkeel_core::plan::addons::{
+    AddonError, Content, Inventory, LoadedAddon, ObjectId, Preview, health,
+};
 use serde_json::Value;
 
+pub use helm::unblock;
 pub use objects::ObjectClient;
 
 const AT_ONCE: usize = 8;
@@ -27,7 +30,7 @@ pub async fn preview(order: &LoadedAddon) -> Result<Result<Preview, AddonError>>
     }
 }
 
-async fn preview_removal(removal: &Removal) -> Result<Preview> {
+pub async fn preview_removal(removal: &Removal) -> Result<Preview> {
     let (cluster, name) = (ObjectClient::new()?, &removal.name);
     match cluster.inventory(name).await?.release.filter(|it| removal.release && it.made) {
         Some(release) => chart_preview::of_uninstall(&cluster, name, &release.namespace).await,
@@ -100,15 +103,6 @@ pub async fn problem(name: &str) -> Result<Option<String>> {
     Ok(Some(format!("{id}: {why}; {}: {}", pod.name, pod.error.as_deref().unwrap_or_default())))
 }
 
-pub async fn answer(request: ironkeel_wire::protocol::AddonRequest) -> Result<serde_json::Value> {
-    use ironkeel_wire::protocol::{AddonRequest, value};
-    match request {
-        AddonRequest::Inventories => value(ObjectClient::new()?.inventories().await),
-        AddonRequest::Preview(order) => value(preview(&order).await),
-        AddonRequest::PreviewRemoval(removal) => value(preview_removal(&removal).await),
-        AddonRequest::Unblock(name) => value(helm::unblock(&name).await),
-        AddonRequest::Apply(order) => value(apply(&order).await),
-        AddonRequest::Problem(name) => value(problem(&name).await),
-        AddonRequest::Prune(removal, helm) => value(prune(&removal, helm).await),
-    }
+pub async fn inventories() -> Result<Vec<Inventory>> {
+    ObjectClient::new()?.inventories().await
 }

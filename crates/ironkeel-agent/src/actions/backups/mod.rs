@@ -15,9 +15,8 @@ use ironkeel_core::model::layout;
 use ironkeel_core::rules::local_backups::FOLDER;
 use ironkeel_core::state::backup::{BackupKind, BackupReport, FORMAT, StoredBackup};
 use ironkeel_wire::archive::s3::{Bucket, Download};
-use ironkeel_wire::protocol::{BackupRequest, Listing, SILENCE, value};
+use ironkeel_wire::protocol::{Listing, SILENCE};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::sync::Mutex;
 
 use crate::clients::etcd::Etcd;
@@ -42,7 +41,7 @@ fn last_copy() -> Option<i64> {
     Some(stored::load::<LastCopy>(layout::BACKUP_COPY, FORMAT).ok()??.taken)
 }
 
-fn note_copy(taken: i64) -> Result<()> {
+pub fn note_copy(taken: i64) -> Result<()> {
     // A note from ahead is of a wrong clock.
     if last_copy().is_some_and(|noted| (taken..=ironkeel_wire::system::now()).contains(&noted)) {
         return Ok(());
@@ -97,7 +96,7 @@ async fn list(place: &BackupLocation, start: &str) -> Result<Vec<StoredBackup>> 
 }
 
 /// A bucket is left out by a host that has no login, as one that was wiped.
-async fn list_all(start: &str, places: Vec<BackupLocation>) -> Listing {
+pub async fn list_all(start: &str, places: Vec<BackupLocation>) -> Listing {
     let mut all = Vec::new();
     for place in [BackupLocation::Folder(FOLDER.to_owned())].into_iter().chain(places) {
         if matches!(place, BackupLocation::Folder(_)) || Path::new(layout::S3_LOGIN).exists() {
@@ -116,7 +115,7 @@ enum Opened {
 /// The backup that the operator is reading. An agent serves one operator.
 static OPENED: Mutex<Option<Opened>> = Mutex::const_new(None);
 
-async fn open(place: &BackupLocation, name: &str) -> Result<()> {
+pub async fn open(place: &BackupLocation, name: &str) -> Result<()> {
     StoredBackup::read(name, 0).with_context(|| format!("{name} is not the name of a backup"))?;
     *OPENED.lock().await = Some(match place {
         BackupLocation::Folder(path) => Opened::File(
@@ -128,7 +127,7 @@ async fn open(place: &BackupLocation, name: &str) -> Result<()> {
     Ok(())
 }
 
-async fn read() -> Result<String> {
+pub async fn read() -> Result<String> {
     let piece = match OPENED.lock().await.as_mut().context("no backup is open")? {
         Opened::File(file) => folder::piece(file)?,
         Opened::Object(download) => download.next().await?,
@@ -136,15 +135,10 @@ async fn read() -> Result<String> {
     Ok(BASE64_STANDARD.encode(piece))
 }
 
-pub async fn answer(request: BackupRequest) -> Result<Value> {
-    match request {
-        BackupRequest::List { start, places } => value(Ok(list_all(&start, places).await)),
-        BackupRequest::Open(place, name) => value(open(&place, &name).await),
-        BackupRequest::Read => value(read().await),
-        BackupRequest::NoteCopy(taken) => value(note_copy(taken)),
-        BackupRequest::Samples { external } => {
-            let etcd = if external { Etcd::led(SILENCE).await? } else { Etcd::local(SILENCE)? };
-            value(Store::Member(&etcd).secrets().await.map(|secrets| secrets.samples))
-        }
-    }
+/// Secrets as etcd holds them, from the local member or the external etcd.
+pub async fn secret_samples(
+    external: bool,
+) -> Result<Vec<ironkeel_core::state::backup::SecretSample>> {
+    let etcd = if external { Etcd::led(SILENCE).await? } else { Etcd::local(SILENCE)? };
+    Ok(Store::Member(&etcd).secrets().await?.samples)
 }

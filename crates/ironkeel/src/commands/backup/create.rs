@@ -11,7 +11,7 @@ use ironkeel_core::observed::World;
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_core::state::backup::{self, ArchiveManifest, SecretSample};
 use ironkeel_wire::archive::{Contents, Encryption, Packer, check_pairs, try_keys};
-use ironkeel_wire::protocol::{BackupRequest, Request};
+use ironkeel_wire::protocol::request;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -78,9 +78,9 @@ async fn write(
         )]);
     }
     let (link, taken) = (fleet.link(node)?, ironkeel_wire::system::now());
-    let keyring = fleet.link(survey.key_holder())?.call(Request::ReadKeyring).await?;
-    let samples = BackupRequest::Samples { external: project.cluster.external_etcd.is_some() };
-    let samples: Vec<SecretSample> = link.call(Request::Backups(samples)).await?;
+    let keyring = fleet.link(survey.key_holder())?.call(request::ReadKeyring).await?;
+    let samples = request::SecretSamples { external: project.cluster.external_etcd.is_some() };
+    let samples: Vec<SecretSample> = link.call(samples).await?;
     let closed = check_pairs(&keyring).and_then(|()| try_keys(&keyring, &samples));
     let closed = closed.map_err(|error| {
         let message = format!("the keys on {} would not restore this cluster", survey.key_holder());
@@ -99,7 +99,7 @@ async fn write(
         taken,
         node: node.clone(),
         versions: record.versions,
-        snapshot: link.call(Request::OpenSnapshot(None)).await?,
+        snapshot: link.call(request::OpenSnapshot(None)).await?,
     };
     let contents =
         Contents { manifest, config: project.source.clone(), record: record.clone(), keyring };

@@ -9,7 +9,7 @@ use ironkeel_core::observed::World;
 use ironkeel_core::observed::pods::CredentialPod;
 use ironkeel_core::plan::{Allow, Intent, Options, Survey, rotation};
 use ironkeel_core::state::rotation::{Phase, Target};
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 
 use crate::cli::{Consent, Pause, Rotate, Rotated};
 use crate::engine::{connect, converge};
@@ -75,7 +75,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Rotate) -> Outcome {
             output.confirm(wish.consent, &question, &["y", "yes"]).await?;
             fleet
                 .link(holder)?
-                .call::<()>(Request::BeginRotation { targets: targets.clone(), own })
+                .call(request::BeginRotation { targets: targets.clone(), own })
                 .await?;
         }
     }
@@ -106,7 +106,7 @@ async fn judge_pods(
     else {
         return Ok(());
     };
-    let holders: Vec<CredentialPod> = fleet.link(host)?.call(Request::Holders).await?;
+    let holders: Vec<CredentialPod> = fleet.link(host)?.call(request::CredentialPods).await?;
     match rotation::precious_pods(&holders, allow) {
         Some(finding) if finding.severity == Severity::Error => {
             Err(Failure::from(finding).unchanged())

@@ -2,7 +2,6 @@
 
 pub mod support_bundle;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,7 +13,7 @@ use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::plan::Intent;
 use ironkeel_core::report::diagnosis;
 use ironkeel_core::report::diagnosis::evidence::Evidence;
-use ironkeel_wire::protocol::{Request, VERSION};
+use ironkeel_wire::protocol::{VERSION, request};
 use serde_json::json;
 
 use crate::engine::{addons, examination};
@@ -76,7 +75,7 @@ pub async fn examine(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
         // An API that has just timed out would only do so again.
         let host = evidence.world.api_host().filter(|_| evidence.world.api.is_ok());
         if let Some(link) = host.and_then(|host| fleet.link(host).ok()) {
-            evidence.policies = link.call(Request::Policies).await.unwrap_or_default();
+            evidence.policies = link.call(request::ReadPolicies).await.unwrap_or_default();
             evidence.addons = addons::diagnose(fleet, &evidence.world).await;
         }
         evidence.redact(&redactor);
@@ -127,9 +126,7 @@ pub async fn support_bundle(project: &Project, output: &Output, path: Option<Pat
     archive.add("findings.txt", &(describe(&findings, "Nothing is wrong.") + "\n"))?;
 
     let collect = async |name: &str| {
-        let answer = async {
-            fleet.link(name)?.call::<BTreeMap<String, String>>(Request::SupportFiles).await
-        };
+        let answer = async { fleet.link(name)?.call(request::SupportFiles).await };
         (name.to_owned(), answer.await)
     };
     let (mut dossiers, mut absent) =

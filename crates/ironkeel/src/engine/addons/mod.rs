@@ -16,7 +16,7 @@ use ironkeel_core::plan::addons::{
 };
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{Options, Plan};
-use ironkeel_wire::protocol::{AddonRequest, Request};
+use ironkeel_wire::protocol::request;
 
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
@@ -49,13 +49,13 @@ impl<'a> AddonController<'a> {
             .or(world.api_host())
             .ok_or_else(|| anyhow::anyhow!("no API server is ready"))?;
         let link = fleet.link(host)?;
-        Ok(Self { host, link, held: link.call(Request::Addons(AddonRequest::Inventories)).await? })
+        Ok(Self { host, link, held: link.call(request::AddonInventories).await? })
     }
 
     async fn preview(&self, order: &LoadedAddon) -> Result<Preview, Finding> {
         order.clash(&self.held).map_or(Ok(()), Err)?;
-        let request = AddonRequest::Preview(Box::new(order.clone()));
-        let asked = self.link.call::<Result<Preview, AddonError>>(Request::Addons(request)).await;
+        let request = request::PreviewAddon(Box::new(order.clone()));
+        let asked = self.link.call(request).await;
         let mut preview = asked
             .map_err(|error| failed(order, &error))?
             .map_err(|failure| apply_failed(order, &failure))?;
@@ -66,8 +66,8 @@ impl<'a> AddonController<'a> {
     }
 
     async fn preview_removal(&self, removal: &Removal) -> Result<Preview> {
-        let request = AddonRequest::PreviewRemoval(Box::new(removal.clone()));
-        let preview = self.link.call::<Preview>(Request::Addons(request)).await;
+        let request = request::PreviewAddonRemoval(Box::new(removal.clone()));
+        let preview = self.link.call(request).await;
         let preview = preview.map_err(|error| {
             error.context(format!("cannot tell what pruning the add-on {} deletes", removal.name))
         })?;
@@ -76,7 +76,7 @@ impl<'a> AddonController<'a> {
     }
 
     async fn problem(&self, name: &str) -> Option<String> {
-        let asked = self.link.call(Request::Addons(AddonRequest::Problem(name.to_owned()))).await;
+        let asked = self.link.call(request::AddonProblem(name.to_owned())).await;
         asked.unwrap_or_else(|error| Some(format!("{error:#}")))
     }
 }

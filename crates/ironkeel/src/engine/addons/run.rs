@@ -8,10 +8,10 @@ use ironkeel_core::model::addons::SIGN_IN;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::addons::loss::Loss;
 use ironkeel_core::plan::addons::removal::{self, Removal};
-use ironkeel_core::plan::addons::{AddonError, Content, LoadedAddon, Preview};
+use ironkeel_core::plan::addons::{Content, LoadedAddon, Preview};
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{Options, Plan, Wait};
-use ironkeel_wire::protocol::{AddonRequest, Request};
+use ironkeel_wire::protocol::request;
 
 use super::{
     AddonController, Shown, apply_failed, failed, held_back, load, partial, spare, step, unhealthy,
@@ -114,7 +114,7 @@ async fn all(
         run.report.findings.push(Finding::warning(Id::AddonSkipped, message));
     }
 
-    let held: Vec<_> = run.desk.link.call(Request::Addons(AddonRequest::Inventories)).await?;
+    let held: Vec<_> = run.desk.link.call(request::AddonInventories).await?;
     let (removals, left) = removal::plan(
         &Vec::from_iter(loaded.iter().flatten()),
         run.report.complete,
@@ -128,11 +128,7 @@ async fn all(
     for removal in removals {
         let Some((removal, step)) = run.admit(removal).await? else { continue };
         run.progress.started(&step);
-        let pruned = run
-            .desk
-            .link
-            .call::<()>(Request::Addons(AddonRequest::Prune(Box::new(removal), helm)))
-            .await;
+        let pruned = run.desk.link.call(request::PruneAddon(Box::new(removal), helm)).await;
         pruned.map_err(|error| error.context(format!("cannot {}", step.summary)))?;
         run.progress.finished(&step, None);
         run.report.performed += 1;
@@ -243,18 +239,16 @@ impl Run<'_> {
     async fn converge(&mut self, order: &LoadedAddon) -> Result<(), Finding> {
         let link = self.desk.link;
         if matches!(order.content, Content::Chart(_)) {
-            let unblock = Request::Addons(AddonRequest::Unblock(order.name.clone()));
-            link.call::<()>(unblock).await.map_err(|error| failed(order, &error))?;
+            let unblock = request::UnblockAddon(order.name.clone());
+            link.call(unblock).await.map_err(|error| failed(order, &error))?;
         }
         let first = self.next_step(order).await?;
         let (started, limit) = (Instant::now(), Duration::from_secs(order.seconds));
         if let Some(step) = first {
             self.progress.started(&step);
-            let request = || Request::Addons(AddonRequest::Apply(Box::new(order.clone())));
-            while let Some(failure) = link
-                .call::<Option<AddonError>>(request())
-                .await
-                .map_err(|error| failed(order, &error))?
+            let request = || request::ApplyAddon(Box::new(order.clone()));
+            while let Some(failure) =
+                link.call(request()).await.map_err(|error| failed(order, &error))?
             {
                 if started.elapsed() >= limit.min(Duration::from_secs(failure.patience)) {
                     return Err(apply_failed(order, &failure));

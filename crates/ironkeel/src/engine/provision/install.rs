@@ -7,7 +7,7 @@ use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::render::first_boot::{self, Settings};
 use ironkeel_core::state::boot::{FORMAT, Install, InstallMarker, InstallPhase};
-use ironkeel_wire::protocol::{ImageWrite, Request};
+use ironkeel_wire::protocol::{ImageWrite, request};
 
 use super::job::Job;
 use super::{arm, hardware, update};
@@ -23,7 +23,7 @@ impl Job<'_> {
         let disk = found.choose(name, &self.machine.disk)?;
         let entry = arm(self.project, name, false)?;
         let marker: Option<InstallMarker> = match disk.content {
-            DiskContent::Data => match link.call(Request::ReadMarker(disk.clone())).await {
+            DiskContent::Data => match link.call(request::ReadMarker(disk.clone())).await {
                 Ok(marker) => marker,
                 // With an order, `erase: true` decides, as for any disk with data.
                 Err(_) if entry.reinstall => None,
@@ -49,7 +49,7 @@ impl Job<'_> {
             state.advance(name, InstallPhase::Written, Some(host_key.clone()))
         })?;
         self.repin(Some(&host_key)).await?;
-        link.call(Request::Perform(Box::new(Action::Reboot)))
+        link.call(request::Perform(Box::new(Action::Reboot)))
             .await
             .map_err(|error| self.failed(disk, &error.context("cannot reboot")))
     }
@@ -138,7 +138,7 @@ impl Job<'_> {
             let is_news = percent / 25 > std::mem::replace(&mut told, percent / 25);
             self.progress.stage(name, BootStage::Writing, &bar, is_news);
         };
-        link.upload(Request::WriteImage(Box::new(order)), &image.path, show)
+        link.upload(request::WriteImage(Box::new(order)), &image.path, show)
             .await
             .map_err(|error| self.failed(disk, &error))?;
         Ok(marker.host_key)

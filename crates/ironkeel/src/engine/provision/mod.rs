@@ -20,7 +20,7 @@ use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::install::{Contact, Task};
 use ironkeel_core::plan::{self, Options, Plan};
 use ironkeel_core::state::boot::{self, BootState, InstallPhase};
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, Progress};
@@ -76,7 +76,7 @@ pub fn arm(project: &Project, name: &str, reinstall: bool) -> Result<boot::Insta
 }
 
 pub async fn hardware(name: &str, link: &Link) -> Result<Hardware, Finding> {
-    link.call(Request::Hardware).await.map_err(|error| {
+    link.call(request::ListHardware).await.map_err(|error| {
         let id = if link.is_open() { Id::Unobservable } else { Id::Unreachable };
         Finding::error(id, format!("cannot list the hardware of {name}"))
             .on(name)

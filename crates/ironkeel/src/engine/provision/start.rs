@@ -9,7 +9,7 @@ use ironkeel_core::model::Ssh;
 use ironkeel_core::model::boot::Os;
 use ironkeel_core::plan::install::stage::{BootProgress, BootStage};
 use ironkeel_core::plan::step::Action;
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 
 use super::job::{Job, POLL, may_heal};
 use super::{arm, hardware, require_off, serving, with_switch};
@@ -90,7 +90,7 @@ impl Job<'_> {
                 .await
                 .map(|()| String::new());
         } else if let Some(link) = running
-            && link.call::<()>(Request::Perform(Box::new(Action::Reboot))).await.is_ok()
+            && link.call(request::Perform(Box::new(Action::Reboot))).await.is_ok()
         {
             format!(
                 "{name} is restarting. Unless it tries the network first, choose that at its console."

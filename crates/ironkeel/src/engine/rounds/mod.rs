@@ -17,7 +17,7 @@ use ironkeel_core::observed::World;
 use ironkeel_core::plan::{Intent, LogSource, Options, Plan, RenderCache, replan};
 use ironkeel_core::run::approval::Approval;
 use ironkeel_core::run::rounds::{Ending, Next, Round, Run, RunFailure, StepEnd};
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 
 use super::approval;
 use crate::cli::Consent;
@@ -214,9 +214,7 @@ impl<'a> Rounds<'a> {
 
     /// Undoes a unit's restart, and adds to the finding how that went.
     async fn roll_back(&self, node: &str, unit: Unit, finding: &mut Finding) {
-        let asked = async {
-            self.fleet.link(node)?.call::<Option<Vec<String>>>(Request::RollBack(unit)).await
-        };
+        let asked = async { self.fleet.link(node)?.call(request::RollBack(unit)).await };
         finding.message += &match asked.await {
             Ok(None) => {
                 finding.log.clear();

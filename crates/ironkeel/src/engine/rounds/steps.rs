@@ -15,7 +15,7 @@ use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::render::spec::File;
 use ironkeel_core::run::deadlines;
 use ironkeel_core::run::spread::Delivered;
-use ironkeel_wire::protocol::Request;
+use ironkeel_wire::protocol::request;
 
 use crate::project::own_keys;
 use crate::remote::delivery;
@@ -41,7 +41,7 @@ async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
     match &step.action {
         // The keys cross this machine in memory only.
         Action::CreateKeys => {
-            link.call(Request::CreateKeys(own_keys::authorities(
+            link.call(request::CreateKeys(own_keys::authorities(
                 &fleet.project,
                 &Authority::ALL,
                 None,
@@ -49,18 +49,20 @@ async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
             .await
         }
         Action::SupplyKeys => {
-            link.call(Request::SupplyKeys(own_keys::secrets(&fleet.project))).await
+            link.call(request::SupplyKeys(own_keys::secrets(&fleet.project))).await
         }
         Action::CopyKeys { from } => {
-            link.call(Request::WriteKeyring(fleet.link(from)?.call(Request::ReadKeyring).await?))
-                .await
+            link.call(request::WriteKeyring(Box::new(
+                fleet.link(from)?.call(request::ReadKeyring).await?,
+            )))
+            .await
         }
         Action::Issue { signer, certs } => {
             let keys: BTreeMap<Leaf, String> =
-                link.call(Request::PublicKeys(certs.keys().copied().collect())).await?;
+                link.call(request::PublicKeys(certs.keys().copied().collect())).await?;
             let requests = certs.values().cloned().zip(keys.into_values()).collect();
-            let signed: Vec<String> = fleet.link(signer)?.call(Request::Sign(requests)).await?;
-            link.call(Request::InstallCerts(certs.keys().copied().zip(signed).collect())).await
+            let signed: Vec<String> = fleet.link(signer)?.call(request::Sign(requests)).await?;
+            link.call(request::InstallCerts(certs.keys().copied().zip(signed).collect())).await
         }
 
         action => {
@@ -71,7 +73,7 @@ async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
                 for file in
                     files.iter().filter(|file| layout::WORKER_SECRETS.contains(&file.path.as_str()))
                 {
-                    link.call::<()>(Request::HoldSecret(
+                    link.call(request::HoldSecret(
                         file.path.clone(),
                         secret_for(fleet, file).await?,
                     ))
@@ -86,12 +88,8 @@ async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
 /// From a controller's keyring, so that this operator need not have it.
 async fn secret_for(fleet: &Fleet, file: &File) -> Result<Secret> {
     for node in fleet.project.cluster.with_role(Role::Controller) {
-        let asked = async {
-            fleet
-                .link(&node.name)?
-                .call::<Option<Secret>>(Request::ReadSecret(file.path.clone()))
-                .await
-        };
+        let asked =
+            async { fleet.link(&node.name)?.call(request::ReadSecret(file.path.clone())).await };
         if let Some(secret) =
             asked.await.ok().flatten().filter(|it| digest::of(it.expose()) == file.digest())
         {
@@ -127,11 +125,13 @@ pub async fn log(fleet: &Fleet, node: &str, log_source: &LogSource, exited: bool
     let read = async {
         let link = fleet.link(node)?;
         match log_source {
-            LogSource::Unit(unit) => link.call(Request::Log { unit: *unit, exited }).await,
+            LogSource::Unit(unit) => link.call(request::Log { unit: *unit, exited }).await,
             LogSource::Pod { namespace, name } => {
                 let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/log?tailLines=6");
-                let text: String =
-                    link.call(Request::Api { method: "GET".to_owned(), path, body: None }).await?;
+                let text: String = serde_json::from_value(
+                    link.call(request::CallApi { method: "GET".to_owned(), path, body: None })
+                        .await?,
+                )?;
                 Ok(text.lines().map(str::to_owned).collect())
             }
         }

@@ -14,7 +14,7 @@ use ironkeel_core::base::text::size;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::state::backup::StoredBackup;
 use ironkeel_wire::archive::{self, Archive, Keys};
-use ironkeel_wire::protocol::{Request, Staging};
+use ironkeel_wire::protocol::{Staging, request};
 use ironkeel_wire::system::CHUNK;
 
 use crate::cli::Identities;
@@ -97,7 +97,7 @@ impl Source<'_> {
                 Ok(piece)
             }
             Self::Node(link) => {
-                Ok(BASE64_STANDARD.decode(link.call::<String>(Request::ReadSnapshot).await?)?)
+                Ok(BASE64_STANDARD.decode(link.call(request::ReadSnapshot).await?)?)
             }
         }
     }
@@ -112,8 +112,8 @@ pub fn no_room(place: &str, room: u64, needed: u64) -> Option<Finding> {
 pub async fn require_room(fleet: &Fleet, node: &str, folder: &str, needed: u64) -> Outcome<()> {
     let link = fleet.link(node)?;
     // What a run that was killed has staged would count against it.
-    link.call::<()>(Request::Discard).await?;
-    let room = link.call(Request::Room(folder.to_owned())).await?;
+    link.call(request::Discard).await?;
+    let room = link.call(request::Room(folder.to_owned())).await?;
     no_room(&format!("{folder} on {node}"), room, needed)
         .map_or(Ok(()), |it| Err(Failure::from(it.on(node)).unchanged()))
 }
@@ -126,7 +126,7 @@ pub async fn stage(
 ) -> Result<()> {
     let (mut nodes, mut uploads) = (Vec::new(), Vec::new());
     for (node, staging) in orders {
-        uploads.push(fleet.link(node)?.begin(Request::Stage(Box::new(staging))).await?);
+        uploads.push(fleet.link(node)?.begin(request::Stage(Box::new(staging))).await?);
         nodes.push(node);
     }
     let sent = async {
@@ -148,7 +148,6 @@ pub async fn stage(
     if failed.is_empty() {
         return Ok(());
     }
-    join_all(nodes.iter().map(async |node| fleet.link(node)?.call::<()>(Request::Discard).await))
-        .await;
+    join_all(nodes.iter().map(async |node| fleet.link(node)?.call(request::Discard).await)).await;
     anyhow::bail!("cannot unpack the snapshot: {}", failed.join("; "))
 }

@@ -13,7 +13,7 @@ use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_core::state::backup::{self, StoredBackup};
 use ironkeel_wire::archive::s3::Bucket;
 use ironkeel_wire::archive::{Spool, Stream};
-use ironkeel_wire::protocol::{BackupRequest, Listing, Request};
+use ironkeel_wire::protocol::request;
 
 use crate::failure::{Failure, Outcome};
 use crate::project::{Project, own_keys};
@@ -61,8 +61,8 @@ impl Catalog {
         };
         let places = cluster.backup.schedule.as_ref().map_or(&[][..], |it| &it.places);
         let ask = async |name: &str| {
-            let request = BackupRequest::List { start: start.clone(), places: places.to_vec() };
-            fleet.link(name)?.call::<Listing>(Request::Backups(request)).await
+            let request = request::ListBackups { start: start.clone(), places: places.to_vec() };
+            fleet.link(name)?.call(request).await
         };
         let (mut listings, mut findings) = (Vec::new(), Vec::new());
         for (name, answer) in fleet.names().zip(join_all(fleet.names().map(ask)).await) {
@@ -124,9 +124,9 @@ impl Catalog {
         let copied = async {
             if let Some(holder) = holder {
                 let link = self.fleet.link(holder)?;
-                let open = BackupRequest::Open(place.clone(), stored.name.clone());
-                link.call::<()>(Request::Backups(open)).await?;
-                let next = || link.call::<String>(Request::Backups(BackupRequest::Read));
+                let open = request::OpenBackup(place.clone(), stored.name.clone());
+                link.call(open).await?;
+                let next = || link.call(request::ReadBackup);
                 while take(&BASE64_STANDARD.decode(next().await?)?)? {}
             } else {
                 let mut download = bucket(&self.fleet.project, place)?.get(&stored.name).await?;
@@ -164,8 +164,6 @@ pub async fn note_copy(fleet: &Fleet, world: &World, taken: i64) {
     let ours = world
         .all_seen()
         .filter(|(_, found)| found.keyring.is_some() && found.cluster_id() == survey.cluster_id);
-    let note = async |name: &str| {
-        fleet.link(name)?.call::<()>(Request::Backups(BackupRequest::NoteCopy(taken))).await
-    };
+    let note = async |name: &str| fleet.link(name)?.call(request::NoteBackupCopy(taken)).await;
     join_all(ours.map(|(name, _)| note(name))).await;
 }

@@ -7,7 +7,7 @@ use ironkeel_core::observed::{Observation, World};
 use ironkeel_core::plan::restore;
 use ironkeel_core::state::backup::{self, SnapshotContents};
 use ironkeel_wire::archive::{Archive, try_keys};
-use ironkeel_wire::protocol::{Inspection, Request, Staging};
+use ironkeel_wire::protocol::{Staging, request};
 
 use super::Source;
 use crate::failure::Outcome;
@@ -50,8 +50,8 @@ pub async fn run(
     delivery::provide(fleet, world, &[node], etcd).await?;
     let source = Source::Archive(Box::new(archive.snapshot()?));
     super::stage(fleet, vec![(node, Staging { etcd, seat: None })], source).await?;
-    let inspected = fleet.link(node)?.call::<Inspection>(Request::Inspect(etcd)).await;
-    fleet.link(node)?.call::<()>(Request::Discard).await?;
+    let inspected = fleet.link(node)?.call(request::Inspect(etcd)).await;
+    fleet.link(node)?.call(request::Discard).await?;
     let (inventory, samples) = inspected?;
     let tried = try_keys(&archive.contents.keyring, &samples);
     Ok((inventory, tried.map_err(|error| keys_wrong(error.to_string()))?))

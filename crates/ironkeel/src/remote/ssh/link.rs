@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_wire::protocol::{FrameKind, HEARTBEAT, Header, Reply, Request, SILENCE, frame};
+use ironkeel_wire::protocol::{Call, FrameKind, HEARTBEAT, Header, Reply, Request, SILENCE, frame};
 use ironkeel_wire::system::{CHUNK, held};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
@@ -65,7 +65,8 @@ impl Link {
         held(&self.pending).is_ok()
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+    pub async fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
+        let request: Request = call.into();
         let exchange = async { self.receive(self.send(&request).await?.1).await };
         self.within(request.deadline(), exchange).await?
     }
@@ -84,14 +85,14 @@ impl Link {
     /// Sends `request`, and then the file. `sent` is told how many bytes have gone.
     pub async fn upload(
         &self,
-        request: Request,
+        call: impl Call<Reply = ()>,
         path: &Path,
         mut sent: impl FnMut(u64),
     ) -> Result<()> {
         let mut file = tokio::fs::File::open(path)
             .await
             .with_context(|| format!("cannot read {}", path.display()))?;
-        let (upload, mut buffer, mut total) = (self.begin(request).await?, vec![0; CHUNK], 0);
+        let (upload, mut buffer, mut total) = (self.begin(call).await?, vec![0; CHUNK], 0);
         loop {
             let n = file
                 .read(&mut buffer)
@@ -106,7 +107,8 @@ impl Link {
     }
 
     /// Sends a request that chunks follow.
-    pub async fn begin(&self, request: Request) -> Result<Upload<'_>> {
+    pub async fn begin(&self, call: impl Call<Reply = ()>) -> Result<Upload<'_>> {
+        let request: Request = call.into();
         let deadline = request.deadline();
         let (id, reply) = self.within(deadline, self.send(&request)).await??;
         Ok(Upload { link: self, id, deadline, reply })

@@ -1,0 +1,168 @@
+//! Hands each request to the module that answers it.
+
+use std::sync::mpsc::Receiver;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ironkeel_core::model::layout;
+use ironkeel_wire::protocol::{Call, Request, SILENCE, request};
+use ironkeel_wire::system::held;
+use serde_json::Value;
+use tokio::task::spawn_blocking;
+
+use super::{Session, perform};
+use crate::actions::{addons, artifacts, backups, images, install, reset, restore, sharing};
+use crate::clients::etcd::{self, snapshot};
+use crate::clients::kube;
+use crate::inspect::examine::paths::ProbeListeners;
+use crate::inspect::{endpoints, examine, journal, observe, support_files};
+use crate::state::{self, certs, lock};
+
+/// A `match` on a request, in which each arm must give that request's type of reply.
+macro_rules! answers {
+    ($request:expr; $($name:ident $(($($item:tt)*))? $({$($field:tt)*})? => $answer:expr,)* ; $others:pat => $error:literal) => {
+        match $request {
+            $(Request::$name(request::$name $(($($item)*))? $({$($field)*})?) => {
+                let reply: Result<<request::$name as Call>::Reply> = $answer;
+                Ok(serde_json::to_value(reply?)?)
+            })*
+            $others => anyhow::bail!($error),
+        }
+    };
+}
+
+/// Whether chunks follow the request, so that it is for [`receive`].
+pub fn takes_upload(request: &Request) -> bool {
+    matches!(request, Request::Receive(_) | Request::WriteImage(_) | Request::Stage(_))
+}
+
+pub fn receive(request: Request, chunks: Receiver<Vec<u8>>) -> Result<Value> {
+    answers! { request;
+        Receive { artifact, digest } => artifacts::receive(&artifact, &digest, chunks),
+        WriteImage(order) => install::install(&order, chunks),
+        Stage(staging) => restore::stage(&staging, chunks),
+        ; _ => "this request takes no upload"
+    }
+}
+
+pub async fn answer(session: &Session, request: Request) -> Result<Value> {
+    answers! { request;
+        Observe => observe::node(&session.cache).await,
+        ObserveApi { paths, tenants, holders, ask_dns } => {
+            let api = kube::Api::local()?;
+            let mut view = api.observe(&paths, tenants).await?;
+            if ask_dns {
+                api.ask_dns(&mut view.dns_pods).await;
+            }
+            if holders {
+                view.holders = Some(api.holders("").await?);
+            }
+            Ok(view)
+        },
+        CredentialPods => kube::Api::local()?.holders("").await,
+        DeprecatedApis => kube::Api::local()?.deprecated().await,
+        Clock => Ok(ironkeel_wire::system::now_millis()),
+        Examine(brief) => examine::node(*brief).await,
+        Listen(brief) => {
+            let listeners = ProbeListeners::open(&brief).await?;
+            *held(&session.listeners) = Some(listeners);
+            Ok(())
+        },
+        TryPaths(brief) => examine::paths::try_all(&brief).await,
+        StopListening => {
+            let listeners = held(&session.listeners).take().context("it was not listening")?;
+            listeners.close().await
+        },
+        SupportFiles => support_files::collect().await,
+        LockHolder => lock::holder(),
+        RecentLog(unit) => journal::recent(unit).await,
+        Lock { holder } => session.take_lock(&holder).await,
+        Perform(action) => perform::perform(session, *action).await,
+        RollBack(unit) => perform::roll_back(session, unit).await,
+        DryRun { pods, service_account } => {
+            kube::Api::local()?.denial(&pods, service_account).await
+        },
+        Share(address) => match &mut *held(&session.offer) {
+            Some(offer) => Ok(offer.clone()),
+            none => Ok(none.insert(sharing::offer(address)?).clone()),
+        },
+        Fetch { artifact, manifest, from } => {
+            spawn_blocking(move || sharing::fetch(&artifact, &manifest, &from)).await?
+        },
+        ListHardware => spawn_blocking(install::hardware).await?,
+        ReadMarker(disk) => {
+            spawn_blocking(move || install::marker_on(&disk)).await?
+        },
+        ReadKeyring => state::require_keyring(),
+        WriteKeyring(keyring) => state::write_keyring(&keyring),
+        CreateKeys(own) => state::create_keys(own),
+        SupplyKeys(secrets) => state::supply_keys(secrets),
+        BeginRotation { targets, own } => state::begin_rotation(targets, own),
+        SignForPerson(spec, key) => certs::sign_for_person(&spec, &key),
+        PublicKeys(leaves) => certs::new_keys(&leaves, &mut held(&session.keys)),
+        Sign(requests) => certs::sign(&requests),
+        InstallCerts(certs) => {
+            certs::install(&certs, &std::mem::take(&mut held(&session.keys)))
+        },
+        ReadEtcdStore => etcd::Etcd::local(SILENCE)?.store().await,
+        MaintainEtcd(chore) => etcd::perform(chore).await,
+        EtcdBytes => Ok(std::fs::metadata(layout::ETCD_DATABASE)?.len()),
+        Room(folder) => ironkeel_wire::system::room(folder.as_ref()),
+        OpenSnapshot(stopped) => {
+            let reader = match stopped {
+                Some(etcd) => snapshot::Reader::stopped(etcd).await?,
+                None if state::record()?
+                    .is_some_and(|it| !it.footing.etcd_endpoints.is_empty()) =>
+                {
+                    snapshot::Reader::live(&etcd::Etcd::led(SILENCE).await?).await?
+                }
+                None => snapshot::Reader::live(&etcd::Etcd::local(SILENCE)?).await?,
+            };
+            Ok(session.snapshot.lock().await.insert(reader).snapshot)
+        },
+        ReadSnapshot => {
+            let mut reader = session.snapshot.lock().await;
+            let piece = reader.as_mut().context("no snapshot is open")?.next().await?;
+            Ok(BASE64_STANDARD.encode(piece))
+        },
+        ListBackups { start, places } => Ok(backups::list_all(&start, places).await),
+        OpenBackup(place, name) => backups::open(&place, &name).await,
+        ReadBackup => backups::read().await,
+        NoteBackupCopy(taken) => backups::note_copy(taken),
+        SecretSamples { external } => backups::secret_samples(external).await,
+        Inspect(etcd) => restore::inspect(etcd).await,
+        Discard => restore::discard().await,
+        Halt { mark } => restore::halt(mark).await,
+        Swap { data, state } => restore::swap(data, state.as_deref()),
+        Unmark => restore::unmark(),
+        Log { unit, exited } => journal::last_lines(unit, exited).await,
+        CallApi { method, path, body } => {
+            kube::Api::local()?.call(method.parse()?, &path, body.as_ref()).await
+        },
+        Kubectl(args) => kube::kubectl(&args).await,
+        LoadProbeImage(socket) => images::load_probe(socket.as_deref()).await,
+        RemoveProbeImage(socket) => images::remove_probe(socket.as_deref()).await,
+        AddonInventories => addons::inventories().await,
+        PreviewAddon(addon) => addons::preview(&addon).await,
+        PreviewAddonRemoval(removal) => addons::preview_removal(&removal).await,
+        UnblockAddon(name) => addons::unblock(&name).await,
+        ApplyAddon(addon) => addons::apply(&addon).await,
+        AddonProblem(name) => addons::problem(&name).await,
+        PruneAddon(removal, helm) => addons::prune(&removal, helm).await,
+        ReadPolicies => kube::Api::local()?.policies().await,
+        ProbeEndpoint(call, secrets) => Ok(endpoints::run(&call, &secrets).await.err()),
+        ReadSecret(path) => {
+            anyhow::ensure!(
+                layout::WORKER_SECRETS.contains(&path.as_str()),
+                "{path} stays on the controllers"
+            );
+            Ok(state::require_keyring()?.file(&path))
+        },
+        HoldSecret(path, secret) => {
+            held(&session.secrets).insert(path, secret);
+            Ok(())
+        },
+        Reset => reset::reset().await,
+        ; Request::Receive(_) | Request::WriteImage(_) | Request::Stage(_) => "an upload is not a plain request"
+    }
+}

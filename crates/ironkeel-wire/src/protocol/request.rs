@@ -1,0 +1,197 @@
+//! Every request that an agent answers, with the type of its reply.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::artifact::{Artifact, Release};
+use ironkeel_core::model::backup::BackupLocation;
+use ironkeel_core::model::cert::{Authority, CertSpec, Leaf};
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::Observation;
+use ironkeel_core::observed::kube::{ApiView, DeprecatedApi};
+use ironkeel_core::observed::pods::{CredentialPod, EvictablePod};
+use ironkeel_core::plan::addons::removal::Removal;
+use ironkeel_core::plan::addons::{AddonError, Inventory, LoadedAddon, Preview};
+use ironkeel_core::plan::install::disk::{Disk, Hardware};
+use ironkeel_core::plan::step::Action;
+use ironkeel_core::report::diagnosis::Brief;
+use ironkeel_core::report::diagnosis::endpoints::{EndpointProbe, Policies, ProbeStage};
+use ironkeel_core::report::diagnosis::evidence::{EtcdStore, Exam, Reach};
+use ironkeel_core::rules::drain::ReplacementRefused;
+use ironkeel_core::state::backup::{SecretSample, Snapshot};
+use ironkeel_core::state::boot::InstallMarker;
+use ironkeel_core::state::keyring::{Keyring, Signer};
+use ironkeel_core::state::record::Record;
+use ironkeel_core::state::rotation::Target;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    ArtifactServer, EtcdMaintenance, ImageWrite, Inspection, Listing, LockOwner, ReceivedProbe,
+    Staging,
+};
+use crate::unpack::Manifest;
+
+/// A request, and the type of its reply. Both ends are held to that type.
+pub trait Call: Into<Request> {
+    type Reply: Serialize + DeserializeOwned;
+}
+
+/// Makes a struct of each line, and [`Request`] of them all.
+macro_rules! requests {
+    ($($(#[$doc:meta])* $name:ident $(($($item:ty),*))? $({$($field:ident: $kind:ty),*})? -> $reply:ty;)*) => {
+        /// Any request, as it is sent.
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Request {
+            $($name($name),)*
+        }
+        $(
+            requests!(@struct [$(#[$doc])* #[derive(Debug, Serialize, Deserialize)] pub struct $name]
+                $(($(pub $item),*))? $({$(pub $field: $kind),*})?);
+
+            impl From<$name> for Request {
+                fn from(call: $name) -> Self {
+                    Self::$name(call)
+                }
+            }
+
+            impl Call for $name {
+                type Reply = $reply;
+            }
+        )*
+    };
+    (@struct [$($head:tt)*] {$($fields:tt)*}) => { $($head)* {$($fields)*} };
+    (@struct [$($head:tt)*] $($items:tt)?) => { $($head)* $($items)?; };
+}
+
+requests! {
+    // Looking
+
+    Observe -> Observation;
+    /// With the objects at `paths`. `ask_dns` asks CoreDNS's pods themselves whether they are ready.
+    ObserveApi { paths: Vec<String>, tenants: bool, holders: bool, ask_dns: bool } -> ApiView;
+    /// Those that this node's API server has seen used.
+    DeprecatedApis -> BTreeSet<DeprecatedApi>;
+    CredentialPods -> Vec<CredentialPod>;
+    /// In Unix milliseconds.
+    Clock -> i64;
+    Examine(Box<Brief>) -> Exam;
+    /// Listens for the probes of other nodes, until [`StopListening`].
+    Listen(Box<Brief>) -> ();
+    /// One result for each of the brief's paths.
+    TryPaths(Box<Brief>) -> Vec<Reach>;
+    StopListening -> BTreeSet<ReceivedProbe>;
+    ReadPolicies -> Option<Policies>;
+    /// Says where it failed, and why. It uses these secrets by path, and else the node's own.
+    ProbeEndpoint(Box<EndpointProbe>, BTreeMap<String, Secret>) -> Option<(ProbeStage, String)>;
+    /// Files for a support bundle, by name.
+    SupportFiles -> BTreeMap<String, String>;
+    /// The last lines of a unit, or with `exited` of its last run that ended.
+    Log { unit: Unit, exited: bool } -> Vec<String>;
+    /// A page of a unit's log, with times.
+    RecentLog(Unit) -> Vec<String>;
+    /// How many bytes may be written into this folder.
+    Room(String) -> u64;
+
+    // Steps
+
+    /// Says who holds the lock, if it could not be taken.
+    Lock { holder: String } -> Option<LockOwner>;
+    /// Says who holds the lock, and does not take it.
+    LockHolder -> Option<String>;
+    Perform(Box<Action>) -> ();
+    /// If there was a restart to undo, gives the unit's changed files that a rollback does not put back.
+    RollBack(Unit) -> Option<Vec<String>>;
+    /// A dry run of making these again.
+    DryRun { pods: Vec<EvictablePod>, service_account: bool } -> Option<ReplacementRefused>;
+    /// Gives the mounts that were left alone.
+    Reset -> Vec<String>;
+
+    // Artifacts and OS installs
+
+    /// Followed by its chunks, and then an empty one.
+    Receive { artifact: Artifact, digest: String } -> ();
+    /// Serves this node's artifacts to other nodes, until the connection ends.
+    Share(SocketAddr) -> ArtifactServer;
+    Fetch { artifact: Artifact, manifest: Manifest, from: ArtifactServer } -> ();
+    ListHardware -> Hardware;
+    /// What Ironkeel has installed on a disk that is not in use.
+    ReadMarker(Disk) -> Option<InstallMarker>;
+    /// Followed by the image's chunks, and then an empty one.
+    WriteImage(Box<ImageWrite>) -> ();
+
+    // Keys and certificates
+
+    ReadKeyring -> Keyring;
+    WriteKeyring(Box<Keyring>) -> ();
+    /// With these CAs of the user's own, and new ones for the rest.
+    CreateKeys(BTreeMap<Authority, Signer>) -> ();
+    /// The user's secrets by path. `None` keeps the one that is there.
+    SupplyKeys(BTreeMap<String, Option<Secret>>) -> ();
+    BeginRotation { targets: BTreeSet<Target>, own: BTreeMap<Authority, Signer> } -> ();
+    /// A person's certificate for this public key.
+    SignForPerson(Box<CertSpec>, String) -> String;
+    /// The public halves of new keys, which wait in memory for [`InstallCerts`].
+    PublicKeys(Vec<Leaf>) -> BTreeMap<Leaf, String>;
+    /// A certificate for each public key.
+    Sign(Vec<(CertSpec, String)>) -> Vec<String>;
+    InstallCerts(BTreeMap<Leaf, String>) -> ();
+    /// One of `WORKER_SECRETS`, from the keyring.
+    ReadSecret(String) -> Option<Secret>;
+    /// Keeps a secret in memory, for a step that writes it on a node with no keyring.
+    HoldSecret(String, Secret) -> ();
+
+    // The Kubernetes API and add-ons
+
+    /// Gives null if there is no such object.
+    CallApi { method: String, path: String, body: Option<Value> } -> Value;
+    /// What the controller's own kubectl printed.
+    Kubectl(Vec<String>) -> String;
+    /// With the socket of the user's own runtime.
+    LoadProbeImage(Option<String>) -> ();
+    RemoveProbeImage(Option<String>) -> ();
+    AddonInventories -> Vec<Inventory>;
+    PreviewAddon(Box<LoadedAddon>) -> Result<Preview, AddonError>;
+    PreviewAddonRemoval(Box<Removal>) -> Preview;
+    /// Drops the pending revision that a killed run left of this add-on's release.
+    UnblockAddon(String) -> ();
+    ApplyAddon(Box<LoadedAddon>) -> Option<AddonError>;
+    /// What is wrong with the add-on of this name.
+    AddonProblem(String) -> Option<String>;
+    /// With the `helm` that uninstalls a release.
+    PruneAddon(Box<Removal>, Release) -> ();
+
+    // etcd, backups and restores
+
+    ReadEtcdStore -> EtcdStore;
+    MaintainEtcd(EtcdMaintenance) -> ();
+    /// The size of the local member's file, whether or not it runs.
+    EtcdBytes -> u64;
+    /// With a release, the local member is stopped and its file is read.
+    OpenSnapshot(Option<Release>) -> Snapshot;
+    /// Its next piece in base64, or nothing at its end.
+    ReadSnapshot -> String;
+    /// From the local member or the external etcd.
+    SecretSamples { external: bool } -> Vec<SecretSample>;
+    /// The local backups and those in `places`, whose names begin with `start`.
+    ListBackups { start: String, places: Vec<BackupLocation> } -> Listing;
+    /// Opens the backup of this name, for [`ReadBackup`].
+    OpenBackup(BackupLocation, String) -> ();
+    /// Its next piece in base64, or nothing at its end.
+    ReadBackup -> String;
+    /// The backup that was taken at this time is off the controllers now.
+    NoteBackupCopy(i64) -> ();
+    /// Followed by a snapshot's chunks, and then an empty one. It disturbs nothing that runs.
+    Stage(Box<Staging>) -> ();
+    /// What an etcd of this release finds in the snapshot that was staged for a trial.
+    Inspect(Release) -> Inspection;
+    /// Removes whatever is staged.
+    Discard -> ();
+    /// Stops all but the pods, for good. On a node that gets data or keys it leaves a mark.
+    Halt { mark: bool } -> ();
+    /// Puts the staged data in place, and on a controller the keys and the record.
+    Swap { data: bool, state: Option<Box<(Keyring, Record)>> } -> ();
+    Unmark -> ();
+}
