@@ -4,15 +4,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_core::base::json::items;
+
 use ironkeel_core::model::kubelet::allocatable::{Capacity, Load, Resources, Space};
 use ironkeel_core::model::{kubelet, layout};
 use ironkeel_core::observed::UnguardedKubelet;
 use ironkeel_core::render::spec::File;
 use ironkeel_core::rules::safeguards;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Resource;
+use kube::api::ListParams;
 
-use crate::clients::kube::as_kubelet;
+use crate::clients::kubernetes::Api;
 use crate::os::{disk, kernel};
+use crate::state;
 
 /// An observation waits no longer for the API.
 const GLANCE: Duration = Duration::from_secs(3);
@@ -70,12 +74,11 @@ pub async fn ensure_pods_fit(files: &[File]) -> Result<()> {
 }
 
 async fn measure(patience: Duration) -> Result<Load> {
-    let (client, base, name) = as_kubelet::client()?;
-    let request = client.get(format!("{base}/api/v1/pods"));
-    let request = request.query(&[("fieldSelector", format!("spec.nodeName={name}"))]);
-    let pods = as_kubelet::send(request, patience).await.context("cannot list its pods")?;
+    let own = ListParams::default().fields(&format!("spec.nodeName={}", state::node_name()?));
+    let pods = Api::as_kubelet(patience)?.collection(Pod::url_path(&(), None));
+    let pods = pods.list(own, Some).await.context("cannot list its pods")?;
     Ok(Load {
-        requests: Resources::requested(items(&pods["items"])),
+        requests: Resources::requested(pods.iter()),
         used_memory_bytes: working_set()?,
         free_memory_bytes: meminfo(["MemFree:", "Inactive(file):"]).iter().sum(),
         nodefs: space(layout::KUBELET_DATA)?,

@@ -17,3 +17,4 @@ pub mod retention;
 pub mod rotation;
 pub mod sharing;
 pub mod updaters;
+pub mod verify;

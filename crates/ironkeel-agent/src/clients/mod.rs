@@ -2,4 +2,4 @@
 
 pub mod api_probe;
 pub mod etcd;
-pub mod kube;
+pub mod kubernetes;

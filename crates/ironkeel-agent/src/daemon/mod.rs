@@ -11,7 +11,6 @@ mod vip;
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
@@ -67,9 +66,4 @@ impl Report {
         change(status);
         file.publish(&self.path, status);
     }
-}
-
-/// The pause after `failures` in a row, doubling up to `longest`.
-fn back_off(failures: u32, longest: Duration) -> Duration {
-    Duration::from_millis(100).saturating_mul(2u32.saturating_pow(failures)).min(longest)
 }

@@ -10,3 +10,10 @@ pub mod process;
 pub(crate) mod service_files;
 pub mod shutdown;
 pub mod systemd;
+
+use std::time::Duration;
+
+/// The pause after `failures` in a row, doubling up to `longest`.
+pub fn back_off(failures: u32, longest: Duration) -> Duration {
+    Duration::from_millis(100).saturating_mul(2u32.saturating_pow(failures)).min(longest)
+}

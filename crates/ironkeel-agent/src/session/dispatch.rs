@@ -11,9 +11,11 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 
 use super::{Session, perform};
-use crate::actions::{addons, artifacts, backups, images, install, reset, restore, sharing};
+use crate::actions::{
+    addons, artifacts, backups, images, install, reset, restore, sharing, verify,
+};
 use crate::clients::etcd::{self, snapshot};
-use crate::clients::kube;
+use crate::clients::kubernetes::{self, Api};
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{endpoints, examine, journal, observe, support_files};
 use crate::state::{self, certs, lock};
@@ -49,18 +51,18 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
     answers! { request;
         Observe => observe::node(&session.cache).await,
         ObserveApi { paths, tenants, holders, ask_dns } => {
-            let api = kube::Api::local()?;
+            let api = Api::local()?;
             let mut view = api.observe(&paths, tenants).await?;
             if ask_dns {
                 api.ask_dns(&mut view.dns_pods).await;
             }
             if holders {
-                view.holders = Some(api.holders("").await?);
+                view.holders = Some(api.holders(None).await?);
             }
             Ok(view)
         },
-        CredentialPods => kube::Api::local()?.holders("").await,
-        DeprecatedApis => kube::Api::local()?.deprecated().await,
+        CredentialPods => Api::local()?.holders(None).await,
+        DeprecatedApis => Api::local()?.deprecated().await,
         Clock => Ok(ironkeel_wire::system::now_millis()),
         Examine(brief) => examine::node(*brief).await,
         Listen(brief) => {
@@ -80,7 +82,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         Perform(action) => perform::perform(session, *action).await,
         RollBack(unit) => perform::roll_back(session, unit).await,
         DryRun { pods, service_account } => {
-            kube::Api::local()?.denial(&pods, service_account).await
+            Api::local()?.denial(&pods, service_account).await
         },
         Share(address) => match &mut *held(&session.offer) {
             Some(offer) => Ok(offer.clone()),
@@ -136,10 +138,12 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         Swap { data, state } => restore::swap(data, state.as_deref()),
         Unmark => restore::unmark(),
         Log { unit, exited } => journal::last_lines(unit, exited).await,
-        CallApi { method, path, body } => {
-            kube::Api::local()?.call(method.parse()?, &path, body.as_ref()).await
-        },
-        Kubectl(args) => kube::kubectl(&args).await,
+        PodLog { namespace, name } => Api::local()?.pod_log(&namespace, &name).await,
+        CreateProbeService(namespace) => verify::create_service(&namespace).await,
+        CreateProbePod { namespace, name, node } => verify::create_pod(&namespace, &name, &node).await,
+        ReadProbes(namespace) => verify::read(&namespace).await,
+        DeleteProbes(namespace) => verify::delete(&namespace).await,
+        Kubectl(args) => kubernetes::kubectl(&args).await,
         LoadProbeImage(socket) => images::load_probe(socket.as_deref()).await,
         RemoveProbeImage(socket) => images::remove_probe(socket.as_deref()).await,
         AddonInventories => addons::inventories().await,
@@ -149,7 +153,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         ApplyAddon(addon) => addons::apply(&addon).await,
         AddonProblem(name) => addons::problem(&name).await,
         PruneAddon(removal, helm) => addons::prune(&removal, helm).await,
-        ReadPolicies => kube::Api::local()?.policies().await,
+        ReadPolicies => Api::local()?.policies().await,
         ProbeEndpoint(call, secrets) => Ok(endpoints::run(&call, &secrets).await.err()),
         ReadSecret(path) => {
             anyhow::ensure!(

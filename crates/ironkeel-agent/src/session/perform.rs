@@ -8,13 +8,13 @@ use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::render::spec::{Content, File};
-use reqwest::Method;
+
 use serde_json::json;
 
 use super::Session;
 use crate::actions::{extras, firewall, images, quiesce, reset, rotation};
 use crate::clients::etcd::Etcd;
-use crate::clients::kube::Api;
+use crate::clients::kubernetes::Api;
 use crate::os::{disk, process, systemd};
 use crate::state::{self, trial};
 
@@ -62,10 +62,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::Cordon { name, cordon } => Api::local()?.cordon(&name, cordon).await,
         Action::Evict { pods, dry_run: true, .. } => Api::local()?.evict(&pods).await,
         Action::Evict { pods, .. } => Api::local()?.evict_anyway(&pods).await,
-        Action::DeleteNode(name) => Api::local()?
-            .call(Method::DELETE, &format!("/api/v1/nodes/{name}"), None)
-            .await
-            .map(drop),
+        Action::DeleteNode(name) => Api::local()?.delete_node(&name).await,
         Action::StopApi => quiesce::stop_api_server().await,
         Action::Reset => reset::reset().await.map(drop),
         Action::Reboot => {

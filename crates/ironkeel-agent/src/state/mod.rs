@@ -138,6 +138,11 @@ pub fn advance_rotation(from: &RotationProgress) -> Result<()> {
     store(layout::KEYRING, &keys)
 }
 
+/// This node's name in the cluster.
+pub fn node_name() -> Result<String> {
+    Ok(membership()?.context("this node has not joined")?.node)
+}
+
 pub fn require_record() -> Result<Record> {
     record()?.context("this node has no record")
 }

@@ -2,6 +2,7 @@
 
 mod facts;
 pub mod kube;
+pub mod node_fields;
 pub mod pods;
 pub mod volumes;
 

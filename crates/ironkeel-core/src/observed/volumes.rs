@@ -22,20 +22,6 @@ pub struct LocalVolume {
 }
 
 impl LocalVolume {
-    pub fn read(volume: &Value) -> Option<Self> {
-        let (spec, text) = (&volume["spec"], |value: &Value| value.as_str().map(str::to_owned));
-        let terms = &spec["nodeAffinity"]["required"]["nodeSelectorTerms"];
-        let claim = text(&spec["claimRef"]["namespace"]).zip(text(&spec["claimRef"]["name"]));
-        let read = Self {
-            name: text(&volume["metadata"]["name"])?,
-            claim: claim.map(|(namespace, name)| format!("{namespace}/{name}")),
-            path: text(&spec["local"]["path"]).or(text(&spec["hostPath"]["path"])),
-            terms: items(terms).cloned().collect(),
-        };
-        let is_local = read.path.is_some() || !read.terms.is_empty();
-        (is_local && volume["status"]["phase"] != "Available").then_some(read)
-    }
-
     pub fn is_used_by(&self, pod: &EvictablePod) -> bool {
         self.claim.as_ref().is_some_and(|claim| pod.claims.contains(claim))
     }
@@ -54,7 +40,7 @@ impl LocalVolume {
 }
 
 /// Whether one requirement of a selector holds for a label with this value.
-pub(crate) fn holds(requirement: &Value, value: Option<&str>) -> bool {
+fn holds(requirement: &Value, value: Option<&str>) -> bool {
     let listed = value.is_some_and(|value| items(&requirement["values"]).any(|it| it == value));
     let number = |text: Option<&str>| text?.parse::<i64>().ok();
     let numbers = number(value).zip(number(requirement["values"][0].as_str()));

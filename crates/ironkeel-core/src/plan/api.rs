@@ -154,10 +154,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
             );
         } else if !view.has_pod_range {
             plan.wait(name, "a pod range", "the controller manager has not given it one yet", 90);
-        } else if own_network
-            && !survey.intent.options.expects_network
-            && view.error.as_ref().is_some_and(|error| error.contains("NetworkPluginNotReady"))
-        {
+        } else if own_network && !survey.intent.options.expects_network && view.lacks_network {
             unready.push(&node.name);
         } else if let Some(error) = &view.error {
             plan.wait(name, "the Node to be Ready", error, 120).log_source =

@@ -15,9 +15,6 @@ use crate::observed::kube;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 pub const DNS_DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
-/// Without those that a node's shutdown ended, which stay listed beside their replacements.
-pub const DNS_PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns\
-    &fieldSelector=status.phase!%3DFailed,status.phase!%3DSucceeded";
 
 /// `forward` says whether the nodes have resolvers to which CoreDNS can pass other names.
 pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> {

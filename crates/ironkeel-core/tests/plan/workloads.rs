@@ -12,14 +12,14 @@ use super::model::{Sim, api};
 use super::{HA, cluster, converge, edit, pruning, refusals, said, set};
 
 fn volume(path: &str, nodes: &[&str]) -> LocalVolume {
-    let terms =
-        json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes}]}]);
-    let mut spec =
-        json!({"hostPath": {"path": path}, "claimRef": {"namespace": "shop", "name": "db"}});
-    if !nodes.is_empty() {
-        spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": terms}});
+    let term =
+        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes}]});
+    LocalVolume {
+        name: "pv".to_owned(),
+        claim: Some("shop/db".to_owned()),
+        path: Some(path.to_owned()),
+        terms: Vec::from_iter((!nodes.is_empty()).then_some(term)),
     }
-    LocalVolume::read(&json!({"metadata": {"name": "pv"}, "spec": spec})).expect("a local volume")
 }
 
 fn with_volume(volume: LocalVolume) -> Sim {

@@ -105,6 +105,20 @@ pub type Reply = Result<Value, String>;
 pub const PROBE_IMAGE: &str = "ironkeel.invalid/probe:1";
 pub const PROBE_PORT: u16 = 8080;
 
+/// The pods and the Service of one `verify`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Probes {
+    pub pods: BTreeMap<String, ProbePod>,
+    pub service_addresses: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProbePod {
+    /// Why it is not ready.
+    pub error: Option<String>,
+    pub addresses: Vec<String>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Heartbeat,

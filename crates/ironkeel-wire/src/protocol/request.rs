@@ -26,11 +26,10 @@ use ironkeel_core::state::record::Record;
 use ironkeel_core::state::rotation::Target;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{
-    ArtifactServer, EtcdMaintenance, ImageWrite, Inspection, Listing, LockOwner, ReceivedProbe,
-    Staging,
+    ArtifactServer, EtcdMaintenance, ImageWrite, Inspection, Listing, LockOwner, Probes,
+    ReceivedProbe, Staging,
 };
 use crate::unpack::Manifest;
 
@@ -145,8 +144,14 @@ requests! {
 
     // The Kubernetes API and add-ons
 
-    /// Gives null if there is no such object.
-    CallApi { method: String, path: String, body: Option<Value> } -> Value;
+    /// The last lines of a pod's log.
+    PodLog { namespace: String, name: String } -> Vec<String>;
+    /// Makes this namespace for `verify`, and the Service in it.
+    CreateProbeService(String) -> ();
+    CreateProbePod { namespace: String, name: String, node: String } -> ();
+    ReadProbes(String) -> Probes;
+    /// Deletes this namespace of `verify`, and says whether it is gone.
+    DeleteProbes(String) -> bool;
     /// What the controller's own kubectl printed.
     Kubectl(Vec<String>) -> String;
     /// With the socket of the user's own runtime.

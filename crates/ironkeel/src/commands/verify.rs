@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
-use ironkeel_core::base::json::items;
+
 use ironkeel_core::base::text::count;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Network;
-use ironkeel_core::observed::kube::PodView;
+
 use ironkeel_core::plan::{Intent, Survey};
-use ironkeel_wire::protocol::{PROBE_IMAGE, PROBE_PORT, request};
+use ironkeel_wire::protocol::{PROBE_PORT, request};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::failure::Outcome;
 use crate::output::Output;
@@ -21,7 +21,6 @@ use crate::project::Project;
 use crate::remote::fleet::Fleet;
 use crate::remote::ssh::Link;
 
-const LABEL: &str = "ironkeel/verify";
 /// A larger cluster is sampled.
 const MOST_NODES: usize = 20;
 const START: Duration = Duration::from_secs(90);
@@ -187,16 +186,6 @@ impl Trial<'_> {
         Ok(())
     }
 
-    async fn call(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value> {
-        self.api
-            .call(request::CallApi {
-                method: method.to_owned(),
-                path: format!("/api/v1/namespaces{path}"),
-                body,
-            })
-            .await
-    }
-
     async fn kubectl(&self, args: &[&str]) -> Result<String> {
         let args = ["--namespace", &self.namespace]
             .into_iter()
@@ -245,30 +234,25 @@ impl Trial<'_> {
         };
         try_join_all(self.nodes.iter().map(load)).await?;
         let namespace = &self.namespace;
-        self.call(
-            "POST",
-            "",
-            Some(json!({"metadata": {"name": namespace, "labels": {LABEL: "true"}}})),
-        )
-        .await?;
-        let service = json!({"metadata": {"name": "probe"}, "spec": {"ipFamilyPolicy": "PreferDualStack", "selector": {LABEL: "true"}, "ports": [{"port": PROBE_PORT}]}});
-        self.call("POST", &format!("/{namespace}/services"), Some(service)).await?;
-        let pods = format!("/{namespace}/pods");
+        self.api.call(request::CreateProbeService(namespace.clone())).await?;
         for (index, node) in self.nodes.iter().enumerate() {
             // Refused until the controller manager has made the namespace's service account.
-            until(SETTLE * 2, async || self.call("POST", &pods, Some(manifest(index, node))).await)
-                .await?;
+            let create = || request::CreateProbePod {
+                namespace: namespace.clone(),
+                name: pod(index),
+                node: (*node).to_owned(),
+            };
+            until(SETTLE * 2, async || self.api.call(create()).await).await?;
         }
         until(START, async || {
-            let list = self.call("GET", &pods, None).await?;
+            let probes = self.api.call(request::ReadProbes(namespace.clone())).await?;
             let addresses = |(index, node): (usize, &&str)| {
-                let found =
-                    items(&list["items"]).find(|found| found["metadata"]["name"] == pod(index));
+                let found = probes.pods.get(&pod(index));
                 let found = found.with_context(|| format!("the pod for {node} is gone"))?;
-                if let Some(error) = PodView::read(found).error {
+                if let Some(error) = &found.error {
                     bail!("the pod for {node} does not run: {error}");
                 }
-                self.one_of_each(items(&found["status"]["podIPs"]).map(|it| &it["ip"]))
+                self.one_of_each(found.addresses.clone())
                     .with_context(|| format!("the pod for {node}"))
             };
             self.nodes.iter().enumerate().map(addresses).collect()
@@ -276,8 +260,7 @@ impl Trial<'_> {
         .await
     }
 
-    fn one_of_each<'v>(&self, addresses: impl Iterator<Item = &'v Value>) -> Result<Vec<String>> {
-        let addresses = Vec::from_iter(addresses.filter_map(Value::as_str).map(str::to_owned));
+    fn one_of_each(&self, addresses: Vec<String>) -> Result<Vec<String>> {
         ensure!(
             addresses.len() >= self.network.stacks().count(),
             "it lacks an address: it has {addresses:?}"
@@ -286,33 +269,18 @@ impl Trial<'_> {
     }
 
     async fn by_service(&self) -> Result<String> {
-        let service =
-            self.call("GET", &format!("/{}/services/probe", self.namespace), None).await?;
-        let addresses =
-            self.one_of_each(items(&service["spec"]["clusterIPs"])).context("the Service")?;
+        let probes = self.api.call(request::ReadProbes(self.namespace.clone())).await?;
+        let addresses = self.one_of_each(probes.service_addresses).context("the Service")?;
         for address in &addresses {
             self.on_each(async |index| self.fetch(index, address, None, SETTLE).await).await?;
         }
         Ok(format!("each pod fetched a page through {}", addresses.join(" and ")))
     }
 
-    /// Also removes what a killed run left, once that is too old to be a run still going.
     async fn clean_up(&self) -> Result<String> {
-        let listed = self.call("GET", &format!("?labelSelector={LABEL}"), None).await?;
-        let made = |name: &str| i64::from_str_radix(name.split('-').nth(2)?, 16).ok();
-        let stale =
-            |name: &&str| made(name).is_some_and(|made| ironkeel_wire::system::now() - made > 600);
-        for name in items(&listed["items"])
-            .filter_map(|found| found["metadata"]["name"].as_str())
-            .filter(stale)
-            .chain([self.namespace.as_str()])
-        {
-            self.call("DELETE", &format!("/{name}/pods?gracePeriodSeconds=1"), None).await?;
-            self.call("DELETE", &format!("/{name}"), None).await?;
-        }
         until(START, async || {
             ensure!(
-                self.call("GET", &format!("/{}", self.namespace), None).await?.is_null(),
+                self.api.call(request::DeleteProbes(self.namespace.clone())).await?,
                 "the namespace {} is still terminating",
                 self.namespace
             );
@@ -332,30 +300,4 @@ impl Trial<'_> {
 
 fn pod(index: usize) -> String {
     format!("probe-{index}")
-}
-
-/// It goes through the scheduler, and passes the strictest Pod Security level.
-fn manifest(index: usize, node: &str) -> Value {
-    json!({
-        "metadata": {"name": pod(index), "labels": {LABEL: "true"}},
-        "spec": {
-            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
-                {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]},
-            ]}}},
-            "tolerations": [{"operator": "Exists"}],
-            "restartPolicy": "Never",
-            "activeDeadlineSeconds": 600,
-            "terminationGracePeriodSeconds": 1,
-            "automountServiceAccountToken": false,
-            "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [{
-                "name": "probe",
-                "image": PROBE_IMAGE,
-                "imagePullPolicy": "Never",
-                "args": ["probe-serve", node],
-                "env": [{"name": "LD_LIBRARY_PATH", "value": "/lib"}],
-                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-            }],
-        },
-    })
 }

@@ -5,7 +5,7 @@ use ironkeel_core::plan::addons::loss::{Impact, Loss};
 use ironkeel_core::plan::addons::{
     AddonError, Change, ChartPackage, LoadedAddon, ObjectId, Preview, difference,
 };
-use reqwest::Method;
+
 use serde_json::{Value, json};
 
 use super::release::{History, Revision, is_kept};
@@ -39,13 +39,13 @@ impl<'a> Forecast<'a> {
                 self.preview.changes.extend(before.is_none().then(|| Change::making(written)));
                 continue;
             };
-            let live = self.cluster.api.get(&path).await?;
+            let live = self.cluster.api.object(&path).await?;
             if live.is_null() {
                 self.preview.changes.push(Change::making(id));
                 continue;
             }
-            let (before, dry_run) = (before.unwrap_or(body), format!("{path}?dryRun=All"));
-            let tried = self.cluster.api.call(Method::PATCH, &dry_run, Some(body)).await;
+            let before = before.unwrap_or(body);
+            let tried = self.cluster.api.try_apply(&path, body).await;
             let is_tried = tried.is_ok();
             let mut next = tried.unwrap_or_else(|_| difference::overlaid(&live, body));
             difference::drop_left_fields(&mut next, before, body);

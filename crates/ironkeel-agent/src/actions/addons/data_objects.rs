@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ironkeel_core::base::json::items;
 use ironkeel_core::plan::addons::ObjectId;
 use ironkeel_core::plan::addons::loss::{self, DataObject, Impact, Loss};
+use kube::api::ListParams;
 use serde_json::Value;
 
 use super::{AT_ONCE, ObjectClient};
@@ -65,8 +66,11 @@ async fn list<T>(
     read: impl Fn(&Value) -> Option<T>,
 ) -> Result<Vec<T>> {
     let [api_version, _, plural] = kind;
-    let query = format!("{}/{plural}?", ObjectClient::root(api_version));
-    cluster.api.list(&query, read).await.with_context(|| format!("cannot list {plural}"))
+    let objects = cluster.api.collection(format!("{}/{plural}", ObjectClient::root(api_version)));
+    objects
+        .list(ListParams::default(), |object| read(&object))
+        .await
+        .with_context(|| format!("cannot list {plural}"))
 }
 
 /// In these namespaces, or else in the whole cluster.

@@ -7,8 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::version::Version;
 use ironkeel_core::model::artifact::Release;
 use ironkeel_core::model::layout;
-use ironkeel_core::plan::addons::{self, AddonError, ChartPackage, LoadedAddon, ObjectId};
-use reqwest::Method;
+use ironkeel_core::plan::addons::{self, AddonError, ChartPackage, LoadedAddon, ObjectId, Retry};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::DeleteParams;
 use tempfile::TempDir;
 
 use super::ObjectClient;
@@ -100,8 +101,10 @@ async fn with_values(
     Ok(helm(package.helm, &folder, &args, order.seconds).await.map_err(|error| {
         let text = error.to_string();
         let why = text.split_once("Error: ").map_or(text.as_str(), |(_, said)| said).to_owned();
-        let patience = if why.contains("failed calling webhook") { u64::MAX } else { 0 };
-        AddonError { place: package.origin.clone(), why, patience }
+        // Helm passes on the API's words, and has one exit status for every failure.
+        let retry =
+            if why.contains("failed calling webhook") { Retry::UntilTimeout } else { Retry::Never };
+        AddonError { place: package.origin.clone(), why, retry }
     }))
 }
 
@@ -141,7 +144,8 @@ pub async fn unblock(name: &str) -> Result<()> {
     while let Some(history) = History::read(&cluster, name, &release.namespace).await?
         && history.newest.is_pending()
     {
-        cluster.api.call(Method::DELETE, &history.path, None).await?;
+        let secrets = cluster.api.within::<Secret>(&release.namespace);
+        secrets.delete(&history.secret, &DeleteParams::default()).await?;
     }
     Ok(())
 }

@@ -6,12 +6,13 @@ use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use ironkeel_core::plan::addons::loss::Impact;
 use ironkeel_core::plan::addons::{
-    AddonError, Change, LoadedAddon, MARK, Object, ObjectId, Preview, difference,
+    AddonError, Change, LoadedAddon, MARK, Object, ObjectId, Preview, Retry, difference,
 };
-use reqwest::Method;
+
 use serde_json::{Value, json};
 
 use super::{AT_ONCE, ObjectClient, data_objects};
+use crate::clients::kubernetes::{ApiError, Refusal};
 
 /// An object as it is sent.
 struct Ready {
@@ -22,8 +23,17 @@ struct Ready {
     is_own: bool,
 }
 
-fn failure(object: &Object, id: &ObjectId, error: &anyhow::Error) -> AddonError {
-    AddonError::of(format!("{}, {id}", object.origin), format!("{error:#}"))
+fn failure(object: &Object, id: &ObjectId, why: String, retry: Retry) -> AddonError {
+    AddonError { place: format!("{}, {id}", object.origin), why, retry }
+}
+
+fn refused(object: &Object, id: &ObjectId, error: &ApiError) -> AddonError {
+    let retry = match error.kind() {
+        Some(Refusal::Invalid | Refusal::QuotaExceeded | Refusal::AddressTaken(_)) => Retry::Never,
+        Some(Refusal::InternalError | Refusal::NamespaceTerminating) => Retry::UntilTimeout,
+        Some(Refusal::NotFound | Refusal::Conflict | Refusal::Other) | None => Retry::Briefly,
+    };
+    failure(object, id, error.to_string(), retry)
 }
 
 async fn prepare(
@@ -32,33 +42,31 @@ async fn prepare(
     object: &Object,
 ) -> Result<Ready, AddonError> {
     let written = ObjectId::of(&object.body, &order.namespace);
-    let work = async {
-        let unknown = || {
-            anyhow::anyhow!("the cluster has no kind {} in {}", written.kind, written.api_version)
-        };
-        let (id, path) = cluster.resolve(&written).await?.ok_or_else(unknown)?;
-        let (live, mut body) = (cluster.api.get(&path).await?, object.body.clone());
-        let is_own = live.is_null() || live["metadata"]["annotations"][MARK].is_string();
-        let meta = &mut body["metadata"];
-        anyhow::ensure!(
-            meta["annotations"].is_object() || meta["annotations"].is_null(),
-            "400: its annotations are not a map"
-        );
-        if is_own {
-            meta["annotations"][MARK] = json!(order.name);
-        }
-        if let Some(fields) = meta.as_object_mut() {
-            // An export from another cluster has the last three.
-            fields.retain(|key, _| {
-                !["namespace", "resourceVersion", "uid", "managedFields"].contains(&key.as_str())
-            });
-            fields.extend(
-                id.namespace.iter().map(|namespace| ("namespace".to_owned(), json!(namespace))),
-            );
-        }
-        Ok(Ready { id, path, body, live, is_own })
+    let refused = |error: ApiError| refused(object, &written, &error);
+    let Some((id, path)) = cluster.resolve(&written).await.map_err(refused)? else {
+        let why = format!("the cluster has no kind {} in {}", written.kind, written.api_version);
+        return Err(failure(object, &written, why, Retry::Briefly));
     };
-    work.await.map_err(|error| failure(object, &written, &error))
+    let (live, mut body) = (cluster.api.object(&path).await.map_err(refused)?, object.body.clone());
+    let is_own = live.is_null() || live["metadata"]["annotations"][MARK].is_string();
+    let meta = &mut body["metadata"];
+    if !(meta["annotations"].is_object() || meta["annotations"].is_null()) {
+        let why = "its annotations are not a map".to_owned();
+        return Err(failure(object, &written, why, Retry::Never));
+    }
+    if is_own {
+        meta["annotations"][MARK] = json!(order.name);
+    }
+    if let Some(fields) = meta.as_object_mut() {
+        // An export from another cluster has the last three.
+        fields.retain(|key, _| {
+            !["namespace", "resourceVersion", "uid", "managedFields"].contains(&key.as_str())
+        });
+        fields.extend(
+            id.namespace.iter().map(|namespace| ("namespace".to_owned(), json!(namespace))),
+        );
+    }
+    Ok(Ready { id, path, body, live, is_own })
 }
 
 /// What applying one object would change. One that must wait may be waiting for another of them.
@@ -70,15 +78,15 @@ async fn compare(
 ) -> Result<(Option<Change>, Option<Impact>), AddonError> {
     let Ready { id, path, body, live, is_own } = match prepare(cluster, order, object).await {
         Ok(ready) => ready,
-        Err(failure) if failure.patience > 0 => {
+        Err(failure) if failure.retry != Retry::Never => {
             return Ok((Some(Change::making(ObjectId::of(&object.body, &order.namespace))), None));
         }
         Err(failure) => return Err(failure),
     };
-    let tried = cluster.api.call(Method::PATCH, &format!("{path}?dryRun=All"), Some(&body)).await;
-    let (diff, next) = match tried.map_err(|error| failure(object, &id, &error)) {
+    let tried = cluster.api.try_apply(&path, &body).await;
+    let (diff, next) = match tried.map_err(|error| refused(object, &id, &error)) {
         Ok(next) => (difference::of(&id, &live, &next), next),
-        Err(failure) if failure.patience == 0 => return Err(failure),
+        Err(failure) if failure.retry == Retry::Never => return Err(failure),
         Err(_) if live.is_null() => return Ok((Some(Change::making(id)), None)),
         Err(_) => {
             (Some(format!("{id}: the API cannot try it yet\n")), difference::overlaid(&live, &body))
@@ -138,14 +146,14 @@ pub async fn preview_removal(
 
 /// An object that must wait does not keep the rest back, since it may be waiting for one of them.
 pub async fn apply(cluster: &ObjectClient, order: &LoadedAddon) -> Result<Option<AddonError>> {
-    let (mut inventory, mut snags) = (cluster.inventory(&order.name).await?, Vec::new());
+    let (mut inventory, mut failures) = (cluster.inventory(&order.name).await?, Vec::new());
     for wave in BTreeSet::from_iter(order.ids().map(|id| id.wave())) {
         let mut due = Vec::new();
         for object in order.objects().iter().filter(|it| ObjectId::of(&it.body, "").wave() == wave)
         {
             match prepare(cluster, order, object).await {
                 Ok(ready) => due.push((object, ready)),
-                Err(failure) => snags.push(failure),
+                Err(failure) => failures.push(failure),
             }
         }
         for (_, Ready { id, .. }) in due.iter().filter(|(_, ready)| ready.is_own) {
@@ -156,12 +164,12 @@ pub async fn apply(cluster: &ObjectClient, order: &LoadedAddon) -> Result<Option
         cluster.keep(&inventory).await?;
         for (object, Ready { id, path, body, .. }) in due {
             let applied = cluster.api.apply(&path, &body).await;
-            snags.extend(applied.err().map(|error| failure(object, &id, &error)));
+            failures.extend(applied.err().map(|error| refused(object, &id, &error)));
         }
-        if snags.iter().any(|failure| failure.patience == 0) {
+        if failures.iter().any(|failure| failure.retry == Retry::Never) {
             break;
         }
         cluster.forget_kinds().await;
     }
-    Ok(snags.into_iter().min_by_key(|failure| failure.patience))
+    Ok(failures.into_iter().min_by_key(|failure| failure.retry))
 }

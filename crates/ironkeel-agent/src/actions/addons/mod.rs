@@ -10,12 +10,15 @@ mod release;
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ironkeel_core::model::artifact::Release;
-use ironkeel_core::observed::kube::{NodeView, PodView};
+
 use ironkeel_core::plan::addons::removal::Removal;
 use ironkeel_core::plan::addons::{
     AddonError, Content, Inventory, LoadedAddon, ObjectId, Preview, health,
 };
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::ListParams;
+
+use crate::clients::kubernetes::views;
 
 pub use helm::unblock;
 pub use objects::ObjectClient;
@@ -63,10 +66,11 @@ pub async fn problem(name: &str) -> Result<Option<String>> {
     let cluster = &ObjectClient::new()?;
     let inventory = cluster.inventory(name).await?;
     // A node that only lacks a network may be waiting for this very add-on.
-    let is_down = |node: &Value| {
-        NodeView::read(node).error.filter(|why| !why.contains("NetworkPluginNotReady"))
+    let is_down = |node: Node| {
+        let view = views::node(&node);
+        view.error.filter(|_| !view.lacks_network)
     };
-    let absent = cluster.api.list("/api/v1/nodes?", is_down).await?.len() as u64;
+    let absent = cluster.api.all().list(ListParams::default(), is_down).await?.len() as u64;
     let judge = |id: ObjectId| async move {
         let object = cluster.get(&id).await?;
         // It may have deleted itself when it was done.
@@ -82,24 +86,20 @@ pub async fn problem(name: &str) -> Result<Option<String>> {
     let Some((id, object, why)) = problems.into_iter().flatten().next() else { return Ok(None) };
     let labels = object["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
     let selector = Vec::from_iter(
-        labels.map(|(key, value)| format!("{key}%3D{}", value.as_str().unwrap_or_default())),
+        labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())),
     );
     let mut pods = Vec::new();
-    if let Some(namespace) = id.namespace.as_ref().filter(|_| !selector.is_empty()) {
-        let unwell = |pod: &Value| Some(PodView::read(pod)).filter(|pod| pod.error.is_some());
-        pods = cluster
-            .api
-            .list(
-                &format!(
-                    "/api/v1/namespaces/{namespace}/pods?labelSelector={}&",
-                    selector.join(",")
-                ),
-                unwell,
-            )
-            .await?;
+    if let Some(namespace) = &id.namespace {
+        let unwell = |pod: Pod| views::pod(&pod).error.map(|_| pod);
+        let (all, params) = (cluster.api.within(namespace), ListParams::default());
+        if !selector.is_empty() {
+            pods = all.list(params.labels(&selector.join(",")), unwell).await?;
+        } else if id.kind == "Pod" {
+            pods.extend(all.get(&id.name).await?.and_then(unwell));
+        }
     }
-    let Some(pod) = pods.first_mut() else { return Ok(Some(format!("{id}: {why}"))) };
-    cluster.api.explain(pod).await;
+    let Some(pod) = pods.first() else { return Ok(Some(format!("{id}: {why}"))) };
+    let pod = cluster.api.explain(pod).await;
     Ok(Some(format!("{id}: {why}; {}: {}", pod.name, pod.error.as_deref().unwrap_or_default())))
 }
 

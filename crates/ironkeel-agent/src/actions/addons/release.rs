@@ -6,6 +6,9 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::json::items;
 use ironkeel_core::plan::addons::manifests;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::api::ListParams;
 use serde_json::Value;
 
 use super::ObjectClient;
@@ -16,8 +19,8 @@ pub struct Revision(pub Value);
 /// What Helm acts on.
 pub struct History {
     pub newest: Revision,
-    /// That of the Secret which holds the newest.
-    pub path: String,
+    /// The name of the Secret that holds the newest.
+    pub secret: String,
     /// The last that was deployed, if the newest was not.
     deployed: Option<Revision>,
 }
@@ -25,21 +28,20 @@ pub struct History {
 impl History {
     /// `None` if there is no such release.
     pub async fn read(cluster: &ObjectClient, name: &str, namespace: &str) -> Result<Option<Self>> {
-        let secrets = format!("/api/v1/namespaces/{namespace}/secrets");
-        let query = format!("{secrets}?labelSelector=owner%3Dhelm,name%3D{name}&");
-        let numbered = |secret: &Value| {
-            let number = secret["metadata"]["labels"]["version"].as_str()?.parse::<u64>().ok()?;
-            Some((number, secret.clone()))
-        };
-        let mut all = cluster.api.list(&query, numbered).await?;
+        let revisions = ListParams::default().labels(&format!("owner=helm,name={name}"));
+        let numbered =
+            |secret: Secret| Some((secret.labels().get("version")?.parse::<u64>().ok()?, secret));
+        let mut all = cluster.api.within(namespace).list(revisions, numbered).await?;
         all.sort_by_key(|(number, _)| *number);
         let Some((_, secret)) = all.pop() else { return Ok(None) };
         let newest = Revision::stored(&secret)?;
-        let deployed = all.iter().rfind(|(_, it)| it["metadata"]["labels"]["status"] == "deployed");
+        let deployed = all
+            .iter()
+            .rfind(|(_, it)| it.labels().get("status").is_some_and(|it| it == "deployed"));
         let deployed = deployed.filter(|_| !newest.is_deployed());
         Ok(Some(Self {
             deployed: deployed.map(|(_, secret)| Revision::stored(secret)).transpose()?,
-            path: format!("{secrets}/{}", secret["metadata"]["name"].as_str().unwrap_or_default()),
+            secret: secret.name_any(),
             newest,
         }))
     }
@@ -65,9 +67,9 @@ pub fn is_kept(object: &Value) -> bool {
 }
 
 impl Revision {
-    fn stored(secret: &Value) -> Result<Self> {
-        let encoded = secret["data"]["release"].as_str().unwrap_or_default();
-        let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(encoded)?)?;
+    fn stored(secret: &Secret) -> Result<Self> {
+        let encoded = secret.data.as_ref().and_then(|data| data.get("release"));
+        let packed = BASE64_STANDARD.decode(&encoded.context("Helm's record is empty")?.0)?;
         let mut text = String::new();
         flate2::read::GzDecoder::new(&packed[..])
             .read_to_string(&mut text)

@@ -13,17 +13,19 @@ use ironkeel_core::state::keyring::{Keyring, Signer};
 use ironkeel_core::state::record::Record;
 use ironkeel_core::state::rotation::{Phase, Target};
 use ironkeel_wire::https;
-use reqwest::{Client, Method, StatusCode};
+use k8s_openapi::api::authentication::v1::TokenRequest;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
+use kube::api::ListParams;
+use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
 
 use crate::clients::etcd;
-use crate::clients::kube::Api;
+use crate::clients::kubernetes::{Api, KUBE_SYSTEM};
 use crate::state::{self, certs};
 
 const PROBE: &str = "ironkeel:probe";
 const AT_ONCE: usize = 16;
-const AGGREGATION: &str =
-    "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const AGGREGATION: &str = "extension-apiserver-authentication";
 /// The CAs in that ConfigMap.
 const PUBLISHED: [(Authority, &str); 2] = [
     (Authority::ClusterCa, "client-ca-file"),
@@ -138,12 +140,11 @@ async fn published(api: &Api, keyring: &Keyring) -> Result<()> {
     let ids = |pem: &str| {
         BTreeSet::from_iter(ironkeel_pki::inspect_all(pem).into_iter().map(|ca| ca.key_id))
     };
-    let aggregation = api.get(AGGREGATION).await?;
+    let aggregation = api.within::<ConfigMap>(KUBE_SYSTEM).get(AGGREGATION).await?;
+    let aggregation = aggregation.and_then(|map| map.data).unwrap_or_default();
     for (authority, key) in PUBLISHED {
-        let (found, wanted) = (
-            aggregation["data"][key].as_str().unwrap_or_default(),
-            &signer(keyring, authority)?.trust,
-        );
+        let (found, wanted) =
+            (aggregation.get(key).map_or("", String::as_str), &signer(keyring, authority)?.trust);
         ensure!(
             ids(found).is_superset(&ids(wanted)),
             "aggregated API servers are not yet told of the new {}",
@@ -151,19 +152,16 @@ async fn published(api: &Api, keyring: &Keyring) -> Result<()> {
         );
     }
     let trust = &signer(keyring, Authority::ClusterCa)?.trust;
-    let text = |value: &Value| value.as_str().map(str::to_owned);
-    let current = |map: &Value| {
-        text(&map["metadata"]["namespace"]).filter(|_| map["data"]["ca.crt"] == *trust)
+    let current = |map: ConfigMap| {
+        map.metadata
+            .namespace
+            .filter(|_| map.data.is_some_and(|it| it.get("ca.crt") == Some(trust)))
     };
     // Nothing is published in a namespace that is being deleted.
-    let active = |namespace: &Value| {
-        text(&namespace["metadata"]["name"]).filter(|_| namespace["status"]["phase"] == "Active")
-    };
-    let namespaces = api.list("/api/v1/namespaces?", active).await?;
-    let told = BTreeSet::from_iter(
-        api.list("/api/v1/configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt&", current)
-            .await?,
-    );
+    let active = ListParams::default().fields("status.phase=Active");
+    let namespaces = api.all().list(active, |namespace: Namespace| namespace.metadata.name).await?;
+    let root_cas = ListParams::default().fields("metadata.name=kube-root-ca.crt");
+    let told = BTreeSet::from_iter(api.all().list(root_cas, current).await?);
     match namespaces.iter().find(|namespace| !told.contains(*namespace)) {
         Some(namespace) => {
             bail!("the controller manager has not yet updated kube-root-ca.crt in {namespace}")
@@ -173,18 +171,18 @@ async fn published(api: &Api, keyring: &Keyring) -> Result<()> {
 }
 
 async fn tokens(api: &Api, keyring: &Keyring) -> Result<()> {
-    let served = api.get("/openid/v1/jwks").await?;
+    let served: Value = serde_json::from_str(&api.text("/openid/v1/jwks").await?)?;
     let accepted = BTreeSet::from_iter(
         items(&served["keys"]).filter_map(|key| Some(key["kid"].as_str()?.to_owned())),
     );
     let wanted = BTreeSet::from_iter(ironkeel_pki::token_key_ids(&keyring.service_account_public));
     ensure!(accepted == wanted, "the API server accepts tokens of other keys than it should");
     let request = json!({"spec": {"expirationSeconds": 600, "audiences": [PROBE]}});
-    let path = "/api/v1/namespaces/kube-system/serviceaccounts/coredns/token";
-    let issued = api.call(Method::POST, path, Some(&request)).await?;
-    let token = issued["status"]["token"].as_str().unwrap_or_default();
+    let accounts = api.within::<ServiceAccount>(KUBE_SYSTEM);
+    let issued: TokenRequest = accounts.create_below("coredns", "token", &request).await?;
+    let token = issued.status.and_then(|status| status.token).unwrap_or_default();
     ensure!(
-        super::is_current(token, keyring),
+        super::is_current(&token, keyring),
         "the API server signs tokens with another key than it should"
     );
     Ok(())
@@ -193,9 +191,10 @@ async fn tokens(api: &Api, keyring: &Keyring) -> Result<()> {
 /// The API servers add CAs to this ConfigMap, and take none out before it expires.
 pub async fn forget_trust() -> Result<()> {
     let (keyring, api) = (state::require_keyring()?, Api::local()?);
-    let mut map = api.get(AGGREGATION).await?;
+    let mut patch = json!({});
     for (authority, key) in PUBLISHED {
-        map["data"][key] = json!(signer(&keyring, authority)?.trust);
+        patch["data"][key] = json!(signer(&keyring, authority)?.trust);
     }
-    api.call(Method::PUT, AGGREGATION, Some(&map)).await.map(drop)
+    api.within::<ConfigMap>(KUBE_SYSTEM).merge(AGGREGATION, &patch).await?;
+    Ok(())
 }

@@ -1,24 +1,26 @@
 //! Keeps this node's part of the pod network in step with the cluster's Nodes.
 
-mod nodes;
-
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use ironkeel_core::services::network::routes::{Local, plan};
+use ironkeel_core::services::network::routes::{Local, Node, plan};
 use ironkeel_core::services::network::{cni, pod_mtu};
 use ironkeel_core::services::{NetworkSettings, NodeSettings, Transport};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Report, back_off};
+use super::Report;
+use crate::clients::kubernetes::{Api, Watched, views};
+use crate::os::back_off;
 use crate::os::net::pod_rules::Rules;
 use crate::os::net::{netlink, routes, vxlan};
 use crate::os::service_files::{self, Flush, log_change};
-use nodes::{Nodes, View};
+
+type Nodes = BTreeMap<String, Node>;
 
 /// How often routes and rules that someone else may have removed are looked after.
 const REASSERT: Duration = Duration::from_secs(10);
@@ -26,10 +28,11 @@ const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Never returns.
 pub async fn keep(node: &NodeSettings, settings: &NetworkSettings, report: &Report) {
-    let (sender, view) = watch::channel(View::default());
+    let (sender, view) = watch::channel(Watched::default());
     let rules = subnets(node, settings).map(|(subnet, _)| Rules::new(settings, subnet)).collect();
     let network = Network { node, settings, report, rules, rules_seen: None };
-    tokio::join!(nodes::follow(&node.ca_file, settings, sender), network.converge(view));
+    let api = Api::as_pod_network(&node.ca_file, settings);
+    tokio::join!(api.watch(views::route_target, sender), network.converge(view));
 }
 
 /// Each pod subnet, with this node's address in its family.
@@ -57,10 +60,12 @@ struct Outcome {
 }
 
 impl Network<'_> {
-    async fn converge(mut self, mut view: watch::Receiver<View>) {
+    async fn converge(mut self, mut view: watch::Receiver<Watched<Node>>) {
         let mut failures = 0;
         loop {
-            let View { nodes, error } = view.borrow_and_update().clone();
+            let Watched { objects: nodes, error } = view.borrow_and_update().clone();
+            let error =
+                error.map(|why| format!("cannot follow Nodes at {}: {why}", self.settings.api));
             let mut problems = Vec::from_iter(error);
             let pass = timeout(PASS_TIMEOUT, self.pass(nodes.as_ref(), &mut problems)).await;
             let mut pause = REASSERT;

@@ -6,22 +6,22 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use ironkeel_core::base::json::items;
+use anyhow::Result;
+
 use ironkeel_core::model::layout;
 use ironkeel_core::model::reboots::RebootSettings;
-use ironkeel_core::observed::kube::REBOOT_LEASE;
-use ironkeel_core::rules::reboot::{self, Move, NodeState, RebootAnnotations, Situation};
-use reqwest::Method;
-use serde_json::{Value, json};
+
+use ironkeel_core::rules::reboot::{self, Move, RebootAnnotations, Situation};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use kube::api::ListParams;
 
 use super::{Log, probes, settings};
-use crate::clients::kube::Api;
+use crate::clients::kubernetes::{Api, holder, views};
 use crate::state::{self, lock};
 
 const IDLE: Duration = Duration::from_secs(5);
 const BUSY: Duration = Duration::from_secs(2);
-const NODES: &str = "/api/v1/nodes";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Found {
@@ -48,24 +48,24 @@ pub async fn keep() {
 
 async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
     let api = Api::local()?;
-    let lease = api.get(REBOOT_LEASE).await?;
-    let holder = lease["spec"]["holderIdentity"].as_str().filter(|name| !name.is_empty());
-    let mut nodes = list(&api, &format!("{NODES}?labelSelector={}", reboot::LABEL)).await?;
+    let lease = api.lease(reboot::LEASE).await?;
+    let holder = holder(lease.as_ref());
+    let mut nodes = list(&api, ListParams::default().labels(reboot::LABEL)).await?;
     if holder.is_none() && nodes.is_empty() {
         return Ok(Found::NothingToDo);
     }
     // `apply` leaves a controller in maintenance alone, so its settings and record may be old.
-    let name = state::membership()?.context("this node has not joined")?.node;
-    if NodeState::read(&api.get(&format!("{NODES}/{name}")).await?).in_maintenance() {
+    let own = api.node(&state::node_name()?).await?;
+    if own.is_some_and(|own| views::reboot_state(&own).in_maintenance()) {
         return Ok(Found::NothingToDo);
     }
     let now = ironkeel_wire::system::now();
     let health_counts = holder.is_some() || settings.is_some_and(|on| on.is_open(now));
     if health_counts {
-        nodes = list(&api, NODES).await?;
+        nodes = list(&api, ListParams::default()).await?;
     }
     // A Node's marks mean something only beside the Lease of the same moment.
-    if api.get(REBOOT_LEASE).await? != lease {
+    if api.lease(reboot::LEASE).await? != lease {
         return Ok(Found::Turn);
     }
     let record = state::require_record()?;
@@ -73,7 +73,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
     let mut seen = Situation {
         now,
         holder: holder.map(str::to_owned),
-        nodes: nodes.iter().map(|(name, node)| (name.clone(), NodeState::read(node))).collect(),
+        nodes: nodes.iter().map(|(name, node)| (name.clone(), views::reboot_state(node))).collect(),
         members: members.map(|(name, member)| (name.clone(), member.roles.clone())).collect(),
         ..Situation::default()
     };
@@ -96,7 +96,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
             Move::Take(name) => {
                 match lock::try_take("the node service, which is starting an unattended reboot")? {
                     Some(_held) => {
-                        if set_holder(&api, &lease, Some(&name)).await? {
+                        if api.set_holder(reboot::LEASE, lease.as_ref(), Some(&name), &[]).await? {
                             eprintln!("reboots: it is {name}'s turn");
                         }
                         found = Found::Turn;
@@ -106,17 +106,17 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
                         let marks =
                             RebootAnnotations { waiting, ..seen.nodes[&name].marks.clone() };
                         if marks != seen.nodes[&name].marks {
-                            mark(&api, &name, &nodes[&name], &marks).await?;
+                            mark(&api, &nodes[&name], &marks).await?;
                         }
                     }
                 }
             }
             Move::Free => {
-                if set_holder(&api, &lease, None).await? {
+                if api.set_holder(reboot::LEASE, lease.as_ref(), None, &[]).await? {
                     eprintln!("reboots: {}'s turn is over", holder.unwrap_or_default());
                 }
             }
-            Move::Mark(name, marks) => mark(&api, &name, &nodes[&name], &marks).await?,
+            Move::Mark(name, marks) => mark(&api, &nodes[&name], &marks).await?,
             // A budget's refusal is routine. The pods that stay are named on the Node.
             Move::Evict(pods) => drop(api.evict(&pods).await),
         }
@@ -124,23 +124,16 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
     Ok(found)
 }
 
-async fn list(api: &Api, path: &str) -> Result<BTreeMap<String, Value>> {
-    let named = |node: &Value| Some((node["metadata"]["name"].as_str()?.to_owned(), node.clone()));
-    Ok(items(&api.get(path).await?["items"]).filter_map(named).collect())
-}
-
-async fn set_holder(api: &Api, found: &Value, holder: Option<&str>) -> Result<bool> {
-    let (leases, name) = REBOOT_LEASE.rsplit_once('/').context("the Lease has no name")?;
-    let (method, path, mut lease) = match found {
-        Value::Null => (Method::POST, leases, json!({"metadata": {"name": name}})),
-        found => (Method::PUT, REBOOT_LEASE, found.clone()),
+async fn list(api: &Api, params: ListParams) -> Result<BTreeMap<String, Node>> {
+    let named = |mut node: Node| {
+        node.metadata.managed_fields = None;
+        Some((node.name_any(), node))
     };
-    lease["spec"]["holderIdentity"] = json!(holder);
-    api.swap(method, path, &lease).await
+    Ok(api.all().list(params, named).await?.into_iter().collect())
 }
 
-async fn mark(api: &Api, name: &str, found: &Value, marks: &RebootAnnotations) -> Result<()> {
-    let mut node = found.clone();
-    marks.impose(&mut node);
-    api.swap(Method::PUT, &format!("{NODES}/{name}"), &node).await.map(drop)
+/// If another controller wrote first, the next look starts from what that one wrote.
+async fn mark(api: &Api, found: &Node, marks: &RebootAnnotations) -> Result<()> {
+    api.edit_node(found, |fields| marks.impose(fields)).await?;
+    Ok(())
 }

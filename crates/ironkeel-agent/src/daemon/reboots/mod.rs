@@ -3,7 +3,7 @@
 mod coordinator;
 mod departure;
 mod fleet_lock;
-mod own_node;
+
 mod probes;
 mod requester;
 

@@ -1,19 +1,21 @@
 //! Asks every kubelet, API server and etcd member whether it is healthy at this moment.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use ironkeel_core::base::json::items;
+
 use ironkeel_core::model;
 use ironkeel_core::model::cert::Leaf;
 use ironkeel_core::model::layout::{self, port};
 use ironkeel_core::rules::reboot::{Part, Situation};
 use ironkeel_core::state::record::Record;
 use ironkeel_wire::https;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Node;
+
+use crate::clients::kubernetes::views;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const AT_ONCE: usize = 32;
@@ -22,7 +24,7 @@ const AT_ONCE: usize = 32;
 pub async fn ask(
     seen: &Situation,
     record: &Record,
-    nodes: &BTreeMap<String, Value>,
+    nodes: &BTreeMap<String, Node>,
 ) -> Result<BTreeSet<(String, Part)>> {
     let client = |trust: &str, leaf: Leaf| {
         https::client(trust, Some(&https::identity(leaf.cert_path(), leaf.key_path())?))
@@ -32,7 +34,9 @@ pub async fn ask(
     let mut probes = Vec::new();
     for (name, part) in seen.parts() {
         let recorded = record.members.get(name).map(|member| member.address);
-        let Some(address) = recorded.or_else(|| reported_address(nodes.get(name)?)) else {
+        // A Node may have joined by other means than Ironkeel.
+        let Some(address) = recorded.or_else(|| views::internal_addresses(nodes.get(name)?).next())
+        else {
             continue;
         };
         let (client, port, path) = match part {
@@ -48,10 +52,4 @@ pub async fn ask(
     }
     let answers: Vec<_> = stream::iter(probes).buffer_unordered(AT_ONCE).collect().await;
     Ok(answers.into_iter().flatten().collect())
-}
-
-/// For a Node that joined by other means than Ironkeel.
-fn reported_address(node: &Value) -> Option<IpAddr> {
-    let internal = items(&node["status"]["addresses"]).find(|found| found["type"] == "InternalIP");
-    internal?["address"].as_str()?.parse().ok()
 }

@@ -4,18 +4,21 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ironkeel_core::model::layout;
 use ironkeel_core::rules::reboot::{PATIENCE_SECONDS, RebootAnnotations, TurnStage};
 use tokio::sync::mpsc::Receiver;
 
 use super::fleet_lock::{Call, Operation};
-use super::own_node::OwnNode;
+
 use super::{Log, departure, settings};
 use crate::actions::updaters::{age, client, has_sentinel};
+use crate::clients::kubernetes::{Api, views};
 use crate::os::{disk, systemd};
+use crate::state;
 
 const EVERY: Duration = Duration::from_secs(3);
+const API_TIMEOUT: Duration = Duration::from_secs(10);
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// No reboot is set off this close to the moment at which the turn is given back.
 const MARGIN_SECONDS: i64 = 3 * 60;
@@ -101,8 +104,10 @@ impl Requester {
         }
         self.withdrawn = false;
         let boot_id = disk::read(BOOT_ID)?.context("there is no boot id")?.trim().to_owned();
-        let node = OwnNode::fetch().await?;
-        let found = node.marks();
+        let api = Api::as_kubelet(API_TIMEOUT)?;
+        let node = api.node(&state::node_name()?).await.context("cannot read its Node")?;
+        let node = node.context("it has no Node")?;
+        let found = RebootAnnotations::read(&views::node_fields(&node));
         let waiting = found.waiting.as_ref().filter(|_| wants);
         self.waiting.state(waiting.map(|why| format!("this node's reboot waits: {why}")));
 
@@ -118,7 +123,8 @@ impl Requester {
         };
         let marks = RebootAnnotations { wanted: wants.then_some(boot_id), ..marks };
         if marks != found {
-            node.mark(&marks).await?;
+            let written = api.edit_node(&node, |fields| marks.impose(fields)).await;
+            ensure!(written.context("cannot write its Node")?, "its Node changed meanwhile");
         }
         self.withdrawn = !wants;
         if starts {

@@ -10,22 +10,20 @@ use ironkeel_core::base::digest;
 use ironkeel_core::model::cert::Leaf;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{self, layout};
-use ironkeel_core::observed::kube::REBOOT_LEASE;
+
 use ironkeel_core::observed::{Activity, UnitState};
-use ironkeel_core::rules::renewal;
+use ironkeel_core::rules::{reboot, renewal};
 use ironkeel_core::state::record::Record;
 use ironkeel_wire::https;
-use reqwest::Method;
-use serde_json::json;
+use kube::ResourceExt;
 use tokio::time::sleep;
 
 use crate::actions::quiesce;
-use crate::clients::kube::Api;
+use crate::clients::kubernetes::{Api, holder};
 use crate::os::service_files::{Flush, replace};
 use crate::os::{disk, systemd};
 use crate::state::{self, lock};
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const TURN: &str = "ironkeel-restart";
 const UNTIL: &str = "ironkeel/until";
 const START_SECONDS: i64 = 90;
@@ -108,21 +106,14 @@ async fn is_ready(address: IpAddr, port: u16) -> bool {
 
 /// The controllers take turns by a Lease, which lapses should its holder die.
 async fn restart_api_server(record: &Record) -> Result<()> {
-    let (api, path) = (Api::local()?, format!("{LEASES}/{TURN}"));
-    let name = state::membership()?.context("this node has not joined")?.node;
-    let rebooting = api.get(REBOOT_LEASE).await?;
-    ensure!(
-        rebooting["spec"]["holderIdentity"].as_str().is_none_or(str::is_empty),
-        "a node is rebooting"
-    );
+    let (api, name) = (Api::local()?, state::node_name()?);
+    ensure!(holder(api.lease(reboot::LEASE).await?.as_ref()).is_none(), "a node is rebooting");
 
-    let mut lease = api.get(&path).await?;
-    let until = lease["metadata"]["annotations"][UNTIL]
-        .as_str()
-        .and_then(|it| it.parse().ok())
-        .unwrap_or(0);
+    let lease = api.lease(TURN).await?;
+    let until =
+        lease.as_ref().and_then(|it| it.annotations().get(UNTIL)?.parse().ok()).unwrap_or(0);
     let busy = "it is another controller's turn";
-    ensure!(until < ironkeel_wire::system::now() || lease["spec"]["holderIdentity"] == name, busy);
+    ensure!(until < ironkeel_wire::system::now() || holder(lease.as_ref()) == Some(&name), busy);
     let others =
         record.members.iter().filter(|(other, member)| **other != name && member.has_say());
     let ready = join_all(others.map(|(_, member)| is_ready(member.address, record.api_port))).await;
@@ -130,13 +121,8 @@ async fn restart_api_server(record: &Record) -> Result<()> {
 
     let _lock = lock::try_take("the node service, which is restarting the API server")?
         .context(lock::HELD)?;
-    let (method, target) =
-        if lease.is_null() { (Method::POST, LEASES) } else { (Method::PUT, path.as_str()) };
-    lease["metadata"]["name"] = json!(TURN);
-    lease["metadata"]["annotations"][UNTIL] =
-        json!((ironkeel_wire::system::now() + 2 * START_SECONDS).to_string());
-    lease["spec"]["holderIdentity"] = json!(name);
-    ensure!(api.swap(method, target, &lease).await?, busy);
+    let until = (UNTIL, (ironkeel_wire::system::now() + 2 * START_SECONDS).to_string());
+    ensure!(api.set_holder(TURN, lease.as_ref(), Some(&name), &[until]).await?, busy);
 
     eprintln!("renewal: restarting the API server");
     quiesce::restart_api_server().await?;
@@ -147,5 +133,5 @@ async fn restart_api_server(record: &Record) -> Result<()> {
     }
     // Until every balancer has seen it ready.
     sleep(Duration::from_secs(3)).await;
-    api.call(Method::DELETE, &path, None).await.map(drop)
+    Ok(api.delete_lease(TURN).await?)
 }

@@ -13,8 +13,9 @@ use ironkeel_core::services::{NodeSettings, VipSettings};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Report, back_off};
+use super::Report;
 use crate::clients::api_probe::Probe;
+use crate::os::back_off;
 use crate::os::net::floating_address::{self, Held};
 use crate::os::service_files::log_change;
 use wire::Wire;

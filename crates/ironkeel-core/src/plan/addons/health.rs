@@ -54,7 +54,7 @@ pub fn problem(object: &Value, absent: u64) -> Option<String> {
         }
         (Some("batch/v1"), Some("Job")) if spec["suspend"] != true => lacks("Complete"),
         (Some("v1"), Some("Pod")) if status["phase"] == "Succeeded" => None,
-        (Some("v1"), Some("Pod")) => crate::observed::kube::PodView::read(object).error,
+        (Some("v1"), Some("Pod")) => lacks("Ready"),
         (_, Some("CustomResourceDefinition")) => lacks("Established"),
         (_, Some("APIService")) => lacks("Available"),
         _ => condition("Ready").and_then(|_| lacks("Ready")),

@@ -190,24 +190,28 @@ pub struct AddonError {
     /// The file, and the object if it is known.
     pub place: String,
     pub why: String,
-    /// For how many seconds it is worth trying again.
-    pub patience: u64,
+    pub retry: Retry,
 }
 
-impl AddonError {
-    /// `why` is what the API said, with its status first.
-    pub fn of(place: String, why: String) -> Self {
-        let starts = |codes: &[&str]| codes.iter().any(|code| why.starts_with(code));
-        let patience = if why.contains("failed calling webhook") || why.contains("being terminated")
-        {
-            u64::MAX
-        } else if starts(&["400", "403", "413", "422"]) || why.contains("typed patch object") {
-            0
-        } else {
-            // A kind or a namespace that an operator is about to make, or an API server that stumbles.
-            20
-        };
-        Self { place, why, patience }
+/// For how long a failed apply is worth trying again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Retry {
+    /// The add-on itself is wrong.
+    Never,
+    /// An operator may be about to make a kind or a namespace, or the API server stumbles.
+    Briefly,
+    /// A webhook is not up yet, or a namespace is still being deleted.
+    UntilTimeout,
+}
+
+impl Retry {
+    /// In seconds, for an add-on with this timeout.
+    pub fn limit(self, timeout: u64) -> u64 {
+        match self {
+            Self::Never => 0,
+            Self::Briefly => timeout.min(20),
+            Self::UntilTimeout => timeout,
+        }
     }
 }
 

@@ -242,10 +242,7 @@ fn proof(
         _ if !reported || state.uptime_seconds < KUBELET_PROOF_SECONDS => {
             Err("it has not reported yet".to_owned())
         }
-        Some(error)
-            if survey.cluster.network.backend != Backend::None
-                || !error.contains("NetworkPluginNotReady") =>
-        {
+        Some(error) if survey.cluster.network.backend != Backend::None || !view.lacks_network => {
             Err(format!("its Node is not Ready: {error}"))
         }
         _ => Ok(()),

@@ -4,8 +4,9 @@
 //! a controller takes the grant back, one of the two writes is a conflict.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::observed::node_fields::NodeFields;
 use crate::observed::pods::Cordon;
 
 /// On every Node that has marks, so that an idle controller lists no others.
@@ -56,8 +57,8 @@ pub struct FailedTurn {
 }
 
 impl RebootAnnotations {
-    pub fn read(node: &Value) -> Self {
-        let text = |key: &str| node["metadata"]["annotations"][key].as_str();
+    pub fn read(node: &NodeFields) -> Self {
+        let text = |key: &str| node.annotations.get(key).map(String::as_str);
         Self {
             wanted: text(WANTED).map(str::to_owned),
             turn: text(TURN).and_then(|text| serde_json::from_str(text).ok()),
@@ -67,25 +68,17 @@ impl RebootAnnotations {
     }
 
     /// Writes them to `node`, with the cordon that goes with them.
-    pub fn impose(&self, node: &mut Value) {
-        let found = Cordon::of(node);
+    pub fn impose(&self, node: &mut NodeFields) {
+        let found = node.cordon();
         if self.cordon(found) != found {
-            Cordon::impose(self.cordon(found), node);
+            node.set_cordon(self.cordon(found));
         }
-        let entries = [
-            ("labels", LABEL, (*self != Self::default()).then(String::new)),
-            ("annotations", WANTED, self.wanted.clone()),
-            ("annotations", TURN, self.turn.as_ref().map(|turn| json!(turn).to_string())),
-            ("annotations", SETBACK, self.setback.as_ref().map(|last| json!(last).to_string())),
-            ("annotations", WAITING, self.waiting.clone()),
-        ];
-        for (section, key, text) in entries {
-            let section = &mut node["metadata"][section];
-            match text {
-                Some(text) => section[key] = json!(text),
-                None => drop(section.as_object_mut().map(|entries| entries.remove(key))),
-            }
-        }
+        node.labels.remove(LABEL);
+        node.labels.extend((*self != Self::default()).then(|| (LABEL.to_owned(), String::new())));
+        node.annotate(WANTED, self.wanted.clone());
+        node.annotate(TURN, self.turn.as_ref().map(|turn| json!(turn).to_string()));
+        node.annotate(SETBACK, self.setback.as_ref().map(|last| json!(last).to_string()));
+        node.annotate(WAITING, self.waiting.clone());
     }
 
     /// The cordon that the Node should have. One that is there for another reason stays.

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
 use super::{RETRY_SECONDS, RebootAnnotations};
 use crate::model::Role;
 use crate::model::reboots::RebootSettings;
-use crate::observed::kube::NodeView;
+
 use crate::observed::pods::{Cordon, EvictablePod};
 use crate::rules::quorum;
 
@@ -45,15 +43,6 @@ pub enum Part {
 }
 
 impl NodeState {
-    pub fn read(node: &Value) -> Self {
-        Self {
-            boot_id: node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default().to_owned(),
-            ready: NodeView::read(node).error.is_none(),
-            cordon: Cordon::of(node),
-            marks: RebootAnnotations::read(node),
-        }
-    }
-
     pub fn wants_reboot(&self) -> bool {
         self.marks.wanted.as_ref() == Some(&self.boot_id)
     }

@@ -1,10 +1,9 @@
 //! Whole turns, played against a cluster in memory.
 
-use serde_json::json;
-
 use super::*;
 use crate::model::Role;
 use crate::model::reboots::{Day, RebootSettings, Window};
+use crate::observed::node_fields::NodeFields;
 use crate::observed::pods::{Cordon, EvictablePod};
 
 /// 2024-01-01 at 00:00.
@@ -231,13 +230,10 @@ fn marks_come_off_whole_and_leave_a_persons_cordon() {
         ..RebootAnnotations::default()
     };
     for (cordoned, during) in [(false, Cordon::Reboot), (true, Cordon::Foreign)] {
-        let blank = json!({"metadata": {"labels": {}, "annotations": {}}, "spec": {"unschedulable": cordoned}});
+        let blank = NodeFields { unschedulable: cordoned, ..NodeFields::default() };
         let mut node = blank.clone();
         marks.impose(&mut node);
-        assert_eq!(
-            (RebootAnnotations::read(&node), Cordon::of(&node)),
-            (marks.clone(), Some(during))
-        );
+        assert_eq!((RebootAnnotations::read(&node), node.cordon()), (marks.clone(), Some(during)));
         RebootAnnotations::default().impose(&mut node);
         assert_eq!(node, blank);
     }

@@ -250,7 +250,7 @@ impl Run<'_> {
             while let Some(failure) =
                 link.call(request()).await.map_err(|error| failed(order, &error))?
             {
-                if started.elapsed() >= limit.min(Duration::from_secs(failure.patience)) {
+                if started.elapsed() >= Duration::from_secs(failure.retry.limit(order.seconds)) {
                     return Err(apply_failed(order, &failure));
                 }
                 self.wait(order, format!("{}: {}", failure.place, failure.why), started).await;

@@ -127,12 +127,8 @@ pub async fn log(fleet: &Fleet, node: &str, log_source: &LogSource, exited: bool
         match log_source {
             LogSource::Unit(unit) => link.call(request::Log { unit: *unit, exited }).await,
             LogSource::Pod { namespace, name } => {
-                let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/log?tailLines=6");
-                let text: String = serde_json::from_value(
-                    link.call(request::CallApi { method: "GET".to_owned(), path, body: None })
-                        .await?,
-                )?;
-                Ok(text.lines().map(str::to_owned).collect())
+                link.call(request::PodLog { namespace: namespace.clone(), name: name.clone() })
+                    .await
             }
         }
     };

@@ -1,65 +1,57 @@
-//! Cordons Nodes and evicts their pods, through the API that honours disruption budgets.
+//! Evicts pods, through the API that honours disruption budgets.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, stream};
-use ironkeel_core::observed::pods::{Cordon, EvictablePod};
+use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::rules::drain::{self, ReplacementRefused};
-use reqwest::{Method, StatusCode};
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::Resource;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{Api, Refused};
+use super::{Api, ApiError, KUBE_SYSTEM, Refusal, views};
 
 const EVICTIONS_AT_ONCE: usize = 8;
 
-impl Api {
-    pub async fn cordon(&self, name: &str, wanted: Option<Cordon>) -> Result<()> {
-        let path = format!("/api/v1/nodes/{name}");
-        let mut node = self.get(&path).await?;
-        if node.is_null() {
-            return Ok(());
-        }
-        Cordon::impose(wanted, &mut node);
-        self.call(Method::PUT, &path, Some(&node)).await.map(drop)
+/// The refusal in the answer to a dry run, if it would stop a replacement too.
+fn refusal<K>(answer: Result<K, ApiError>) -> Result<Option<ApiError>, ApiError> {
+    let Err(error) = answer else { return Ok(None) };
+    match error.kind() {
+        None => Err(error),
+        // Both come after every webhook and policy, and end once the old pod is gone.
+        Some(Refusal::Conflict | Refusal::QuotaExceeded) => Ok(None),
+        Some(_) => Ok(Some(error)),
     }
+}
 
+impl Api {
     /// The pods that a drain must move: those of one node, or of all.
     pub async fn tenants(&self, node: Option<&str>) -> Result<Vec<EvictablePod>> {
-        let budgets = self.get("/apis/policy/v1/poddisruptionbudgets").await?;
-        let selector =
-            node.map(|node| format!("fieldSelector=spec.nodeName%3D{node}&")).unwrap_or_default();
-        self.list(&format!("/api/v1/pods?{selector}"), |pod| EvictablePod::read(pod, &budgets))
-            .await
-    }
-
-    /// Why the API would not make `object` in `collection`, by a server-side dry run.
-    async fn refusal(&self, collection: &str, object: &Value) -> Result<Option<Refused>> {
-        let made = self.call(Method::POST, &format!("{collection}?dryRun=All"), Some(object)).await;
-        let refused = made.err().map(anyhow::Error::downcast::<Refused>).transpose()?;
-        // Both come after every webhook and policy, and end once the old pod is gone.
-        Ok(refused.filter(|it| {
-            it.status != StatusCode::CONFLICT && !it.message.contains("exceeded quota")
-        }))
+        let budgets = self.all::<PodDisruptionBudget>().list(ListParams::default(), Some).await?;
+        let field_selector = node.map(|node| format!("spec.nodeName={node}"));
+        let params = ListParams { field_selector, ..ListParams::default() };
+        Ok(self.all().list(params, |pod| views::evictable_pod(&pod, &budgets)).await?)
     }
 
     async fn denial_of(&self, tenant: EvictablePod) -> Result<Option<ReplacementRefused>> {
-        let pods = format!("/api/v1/namespaces/{}/pods", tenant.namespace);
-        let pod = self.get(&format!("{pods}/{}", tenant.name)).await?;
-        if pod.is_null() {
-            return Ok(None);
-        }
+        // As JSON, since the copy must have the fields of a newer Kubernetes too.
+        let pods = self.collection::<Value>(Pod::url_path(&(), Some(&tenant.namespace)));
+        let Some(pod) = pods.get(&tenant.name).await? else { return Ok(None) };
         let controller = match drain::template_path(&pod) {
-            Some(path) => self.get(&path).await?,
+            Some(path) => self.object(&path).await?,
             None => Value::Null,
         };
         if drain::is_on_last_try(&controller) {
             let reason = "its Job has no retry left under `backoffLimit`, and would fail for good";
             return Ok(Some(ReplacementRefused { pod: Some(tenant), reason: reason.to_owned() }));
         }
-        let refused = self.refusal(&pods, &drain::replacement(&pod, &controller)).await?;
+        let refused = refusal(pods.try_create(&drain::replacement(&pod, &controller)).await)?;
         // A copy of a pod has been through the webhooks once, and may be refused for only that.
-        let refused = refused.filter(|it| controller.is_object() || it.status.is_server_error());
+        let is_fault = |it: &ApiError| it.refusal.is_some_and(|(code, _)| code.is_server_error());
+        let refused = refused.filter(|it| controller.is_object() || is_fault(it));
         Ok(refused.map(|refused| ReplacementRefused { pod: Some(tenant), reason: refused.message }))
     }
 
@@ -84,7 +76,7 @@ impl Api {
         }
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "ironkeel-dry-run-controller"}});
         let refused =
-            self.refusal("/api/v1/namespaces/kube-system/serviceaccounts", &account).await?;
+            refusal(self.within::<ServiceAccount>(KUBE_SYSTEM).try_create(&account).await)?;
         Ok(refused.map(|refused| ReplacementRefused { pod: None, reason: refused.message }))
     }
 
@@ -101,13 +93,10 @@ impl Api {
     /// Asks once for each. The error names the pods that were refused, and their budgets.
     pub async fn evict_anyway(&self, pods: &[EvictablePod]) -> Result<()> {
         let evict = |pod: EvictablePod| async move {
-            let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
+            let pods = self.within::<Pod>(&pod.namespace);
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}});
-            let error = self
-                .call(Method::POST, &format!("{path}/eviction"), Some(&eviction))
-                .await
-                .err()?;
-            let gone = self.get(&path).await.is_ok_and(|pod| pod.is_null());
+            let error = pods.create_below::<Value>(&pod.name, "eviction", &eviction).await.err()?;
+            let gone = pods.get(&pod.name).await.is_ok_and(|pod| pod.is_none());
             (!gone).then(|| format!("pod {}: {error:#}", pod.title()))
         };
         let results: Vec<_> =

@@ -1,0 +1,92 @@
+//! The one client of the Kubernetes API, built on `kube`. It acts under one of three identities.
+
+mod apply;
+mod collection;
+mod drain;
+mod error;
+mod leases;
+mod nodes;
+mod observe;
+mod pods;
+mod transport;
+pub mod views;
+mod watch;
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ironkeel_core::model;
+use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Leaf, Subject, Usage};
+use ironkeel_core::model::layout::{self, port};
+use ironkeel_core::services::NetworkSettings;
+use ironkeel_wire::https;
+
+use crate::os::process;
+use crate::state::{self, certs};
+pub use error::{ApiError, Refusal};
+pub use leases::holder;
+pub use watch::Watched;
+
+pub const KUBE_SYSTEM: &str = "kube-system";
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A connection to an API server, under one identity.
+pub struct Api {
+    client: kube::Client,
+}
+
+impl Api {
+    /// Calls this controller's own API server as `system:masters`, since it must make the first
+    /// role bindings. The certificate is signed on the spot, lasts ten minutes and is never stored.
+    pub fn local() -> Result<Self> {
+        let subject = Subject {
+            common_name: "ironkeel:agent".to_owned(),
+            organization: Some(EMERGENCY_GROUP.to_owned()),
+            ..Subject::default()
+        };
+        let spec = CertSpec {
+            authority: Authority::ClusterCa,
+            usage: Usage::Client,
+            subject,
+            lifetime_seconds: 600,
+        };
+        let keyring = state::require_keyring()?;
+        let signer = keyring.authorities.get(&spec.authority).context("the keyring lacks a CA")?;
+        let identity = certs::passing(signer, &spec)?;
+        let https = https::client(layout::CLUSTER_TRUST, Some(identity.expose().as_bytes()))?;
+        let server = model::https(Ipv4Addr::LOCALHOST.into(), state::require_record()?.api_port);
+        Ok(Self { client: transport::connect(server, TIMEOUT, move || Ok(https.clone())) })
+    }
+
+    /// Calls the API as this node's kubelet, through the local balancer.
+    pub fn as_kubelet(timeout: Duration) -> Result<Self> {
+        let leaf = Leaf::KubeletClient;
+        let identity = https::identity(leaf.cert_path(), leaf.key_path())?;
+        let https = https::client(layout::CLUSTER_TRUST, Some(&identity))?;
+        let server = model::https(Ipv4Addr::LOCALHOST.into(), port::BALANCER);
+        Ok(Self { client: transport::connect(server, timeout, move || Ok(https.clone())) })
+    }
+
+    /// Calls the API as the pod network. The files are read for each request, so that a renewed
+    /// certificate or CA needs no restart.
+    pub fn as_pod_network(ca_file: &str, settings: &NetworkSettings) -> Self {
+        let NetworkSettings { api, cert_file, key_file, .. } = settings.clone();
+        let ca_file = ca_file.to_owned();
+        let https = move || https::client(&ca_file, Some(&https::identity(&cert_file, &key_file)?));
+        Self { client: transport::connect(format!("https://{api}"), TIMEOUT, https) }
+    }
+
+    /// Reads a path that is no object, such as `/metrics`.
+    pub async fn text(&self, path: &str) -> Result<String, ApiError> {
+        let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+        Ok(self.client.request_text(request).await?)
+    }
+}
+
+/// Runs the controller's own kubectl, for what needs a streaming protocol.
+pub async fn kubectl(args: &[String]) -> Result<String> {
+    let ours = ["--kubeconfig", layout::ADMIN_KUBECONFIG, "--cache-dir", "/run/ironkeel/kubectl"];
+    let args: Vec<&str> = ours.into_iter().chain(args.iter().map(String::as_str)).collect();
+    process::run(&format!("{}/kubectl", layout::BIN), &args, 30).await
+}

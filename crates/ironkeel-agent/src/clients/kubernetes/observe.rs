@@ -1,0 +1,62 @@
+//! Reads what the planner and `doctor` need from the API.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use ironkeel_core::observed::kube::{ApiView, DeprecatedApi};
+use ironkeel_core::report::diagnosis::endpoints::Policies;
+use ironkeel_core::rules::reboot;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::{Api, KUBE_SYSTEM, holder, views};
+
+impl Api {
+    /// Reads the Nodes, CoreDNS's pods and the objects at `paths`. With `detail` it also lists the
+    /// pods that drains would move, and the local volumes.
+    pub async fn observe(&self, paths: &[String], detail: bool) -> Result<ApiView> {
+        // One after the other, so that they share a connection.
+        let named = |node: Node| Some((node.name_any(), views::node(&node)));
+        let nodes = self.all().list(ListParams::default(), named).await?;
+        let mut view = ApiView { nodes: nodes.into_iter().collect(), ..ApiView::default() };
+        // The pods that a node's shutdown ended stay listed beside their replacements.
+        let dns = ListParams::default()
+            .labels("k8s-app=kube-dns")
+            .fields("status.phase!=Failed,status.phase!=Succeeded");
+        for pod in self.within::<Pod>(KUBE_SYSTEM).list(dns, Some).await? {
+            view.dns_pods.push(self.explain(&pod).await);
+        }
+        view.rebooting = holder(self.lease(reboot::LEASE).await?.as_ref()).map(str::to_owned);
+        if detail {
+            view.tenants = Some(self.tenants(None).await?);
+            view.volumes = Some(self.all().list(ListParams::default(), views::local_volume).await?);
+        }
+        for path in paths {
+            let mut object = self.object(path).await?;
+            if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+                metadata.remove("managedFields");
+                view.objects.insert(path.clone(), object);
+            }
+        }
+        Ok(view)
+    }
+
+    /// One NetworkPolicy, and the DaemonSets that might enforce it. `None` if there is no policy.
+    pub async fn policies(&self) -> Result<Option<Policies>> {
+        let (first, _) = self.all::<NetworkPolicy>().page(ListParams::default().limit(1)).await?;
+        let Some(policy) = first.first() else { return Ok(None) };
+        let name = |set: DaemonSet| set.metadata.name;
+        Ok(Some(Policies {
+            example: views::title(&policy.metadata),
+            daemon_sets: self.all().list(ListParams::default(), name).await?,
+        }))
+    }
+
+    pub async fn deprecated(&self) -> Result<BTreeSet<DeprecatedApi>> {
+        Ok(DeprecatedApi::read(&self.text("/metrics").await?))
+    }
+}
