@@ -6,10 +6,10 @@ use anyhow::Result;
 use ironkeel_core::model::layout;
 use ironkeel_wire::hash::Hasher;
 use nix::sys::stat::{Mode, umask};
+use tracing::Level;
 
-use crate::actions::images;
-use crate::daemon::{self, reboots, upkeep};
-use crate::{balancer, probe_pod, session};
+use crate::os::logging;
+use crate::{balancer, daemon, probe_pod, session};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -31,6 +31,7 @@ pub fn run(command: Command) -> Result<()> {
     // Folders must be open to the components' users, whatever the login's own mask is.
     umask(Mode::from_bits_truncate(0o022));
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    logging::start(if matches!(command, Command::Serve) { Level::DEBUG } else { Level::INFO });
     match command {
         Command::Serve => session::serve(runtime()?),
         Command::Digest => {
@@ -40,12 +41,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Balancer => {
             runtime()?.block_on(balancer::run(Path::new(layout::BALANCER_SETTINGS)))
         }
-        Command::Node => runtime()?.block_on(async {
-            upkeep::start()?;
-            tokio::spawn(images::keep());
-            tokio::spawn(reboots::keep());
-            daemon::run(Path::new(layout::NODE_SETTINGS)).await
-        }),
+        Command::Node => runtime()?.block_on(daemon::run(Path::new(layout::NODE_SETTINGS))),
         Command::ProbeServe { name } => probe_pod::serve(&name),
         Command::ProbeGet { target } => probe_pod::get(&target),
     }

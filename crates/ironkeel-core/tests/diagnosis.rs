@@ -24,8 +24,7 @@ impl Scene {
     fn healthy() -> Self {
         Self {
             cluster: config::parse(FILE).cluster.expect("a valid file"),
-            evidence: serde_json::from_str(include_str!("recorded/evidence.json"))
-                .expect("format 1"),
+            evidence: Evidence::read(include_str!("recorded/evidence.json")).expect("format 1"),
         }
     }
 
@@ -278,4 +277,30 @@ fn a_large_cluster_probes_every_node_and_not_every_pair() {
         );
         assert_eq!(reached.len(), briefs.len());
     }
+}
+
+#[test]
+fn a_failing_task_is_one_finding_in_every_format_and_leaves_its_unit_healthy() {
+    let mut scene = Scene::healthy();
+    let status = scene.found("cp2").service.as_mut().unwrap();
+    status.vip_error = Some("cannot add it".to_owned());
+    status.panics.entry("metrics".to_owned()).or_default().count = 1;
+    let wanted = ["task-failing cp2 Error", "task-panicked cp2 Warning"];
+    assert_eq!(scene.outline(), wanted);
+
+    let unit = scene.found("cp2").units.get_mut(&Unit::IronkeelNode).unwrap();
+    unit.error = Some("floating address: cannot add it".to_owned());
+    scene.evidence = Evidence::read(&serde_json::to_string(&scene.evidence).unwrap()).unwrap();
+    assert_eq!(scene.found("cp2").health(Unit::IronkeelNode), Ok(()));
+    assert_eq!(scene.outline(), wanted);
+}
+
+#[test]
+fn a_space_alarm_is_read_from_an_earlier_format() {
+    let mut scene = Scene::healthy();
+    let unit = scene.found("cp1").units.get_mut(&Unit::Etcd).unwrap();
+    unit.error = Some("unhealthy: ALARM NOSPACE".to_owned());
+    scene.evidence = Evidence::read(&serde_json::to_string(&scene.evidence).unwrap()).unwrap();
+    assert!(scene.found("cp1").is_out_of_space(Unit::Etcd));
+    assert!(!scene.found("cp2").is_out_of_space(Unit::Etcd));
 }

@@ -1,5 +1,6 @@
 //! HTTPS clients that trust one of the cluster's CAs and nothing else.
 
+use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
@@ -60,6 +61,18 @@ pub fn cause(error: &reqwest::Error) -> String {
         inner = source;
     }
     inner.to_string()
+}
+
+/// The TLS error behind a failed request, if there is one.
+pub fn tls_error(error: &reqwest::Error) -> Option<&rustls::Error> {
+    // An `io::Error` skips the error that it wraps when it is asked for its source.
+    fn inner<'e>(&error: &&'e (dyn Error + 'static)) -> Option<&'e (dyn Error + 'static)> {
+        match error.downcast_ref::<std::io::Error>() {
+            Some(io) => Some(io.get_ref()?),
+            None => error.source(),
+        }
+    }
+    std::iter::successors(Some(error as &dyn Error), inner).find_map(|error| error.downcast_ref())
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

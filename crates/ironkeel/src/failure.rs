@@ -1,5 +1,6 @@
 //! How a command ends when it cannot do its job.
 
+use std::fmt;
 use std::process::ExitCode;
 
 use ironkeel_core::finding::{Finding, Id};
@@ -17,7 +18,26 @@ pub struct Failure {
     /// Empty if all has been said already.
     pub findings: Vec<Finding>,
     /// The last line: what state things are left in.
-    pub closing: Option<String>,
+    pub closing: Option<Closing>,
+}
+
+/// The last line of a command that failed.
+#[derive(Debug)]
+pub enum Closing {
+    /// Nothing was changed. The advice is empty, or a space and a sentence.
+    Unchanged {
+        advice: String,
+    },
+    Other(String),
+}
+
+impl fmt::Display for Closing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unchanged { advice } => write!(f, "Nothing was changed.{advice}"),
+            Self::Other(text) => f.write_str(text),
+        }
+    }
 }
 
 impl Failure {
@@ -26,11 +46,21 @@ impl Failure {
     }
 
     pub fn closing(self, text: impl Into<String>) -> Self {
-        Self { closing: Some(text.into()), ..self }
+        Self { closing: Some(Closing::Other(text.into())), ..self }
     }
 
     pub fn unchanged(self) -> Self {
-        self.closing("Nothing was changed.")
+        Self { closing: Some(Closing::Unchanged { advice: String::new() }), ..self }
+    }
+
+    /// Begins the last line with what an earlier part of the command has `done`.
+    pub fn after(self, done: &str) -> Self {
+        let rest = match &self.closing {
+            Some(Closing::Unchanged { advice }) => format!("Nothing else was changed.{advice}"),
+            Some(Closing::Other(text)) => text.clone(),
+            None => String::new(),
+        };
+        self.closing(format!("{done} {rest}"))
     }
 }
 

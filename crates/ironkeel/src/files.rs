@@ -37,6 +37,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     Err(format!("line {line} is not text in {}; save the file as UTF-8", encoding.name()))
 }
 
+/// Makes text from nodes safe to show: it must not move the cursor or retitle the window.
+pub fn inert(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
 /// The time, for a file's name.
 pub fn stamp() -> String {
     let now = ironkeel_core::base::text::date(ironkeel_wire::system::now());
@@ -83,11 +88,18 @@ pub struct LocalFile {
 }
 
 pub fn cache() -> Result<PathBuf> {
-    let xdg = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let base = xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    Ok(base
-        .context("there is no home folder for the download cache: set XDG_CACHE_HOME")?
-        .join("ironkeel"))
+    own_folder("XDG_CACHE_HOME", ".cache")
+        .context("there is no home folder for the download cache: set XDG_CACHE_HOME")
+}
+
+pub fn state() -> Result<PathBuf> {
+    own_folder("XDG_STATE_HOME", ".local/state")
+        .context("there is no home folder: set XDG_STATE_HOME")
+}
+
+fn own_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
+    let xdg = std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
+    Some(xdg.or_else(|| Some(std::env::home_dir()?.join(below_home)))?.join("ironkeel"))
 }
 
 impl LocalFile {

@@ -10,11 +10,13 @@ mod files;
 mod output;
 mod project;
 mod remote;
+mod run_log;
 mod ui;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 
 use cli::{Cli, ClusterCommand, Command};
 use failure::{Failure, Outcome};
@@ -24,9 +26,19 @@ use remote::ssh;
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_lookups();
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let output = if cli.relayed { Output::relayed() } else { Output::new(cli.output) };
-    run(cli, &output).unwrap_or_else(|failure| output.failure(failure))
+    let output = output.verbose(cli.verbose);
+    let words = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
+    let (name, mut log) = (Vec::from_iter(words.map(|(word, _)| word)).join("-"), None);
+    let status = run(cli, &name, &output, &mut log)
+        .unwrap_or_else(|failure| output.failure(failure, log.as_ref()));
+    tracing::info!(
+        "{}",
+        if status == ExitCode::SUCCESS { "ended" } else { "ended, with a status other than 0" }
+    );
+    status
 }
 
 /// A static glibc would load the host's modules for names, and crash on those of another version.
@@ -43,7 +55,13 @@ fn use_built_in_name_lookups() {
     }
 }
 
-fn run(cli: Cli, output: &Output) -> Outcome {
+/// Runs the command of this `name`. If it works on a cluster, `log` gets the path of its log.
+fn run(
+    cli: Cli,
+    name: &str,
+    output: &Output,
+    log: &mut Option<anyhow::Result<PathBuf>>,
+) -> Outcome {
     match cli.command {
         // These two enter namespaces or build their own runtime, so they come before any thread.
         #[cfg(target_os = "linux")]
@@ -72,6 +90,11 @@ fn run(cli: Cli, output: &Output) -> Outcome {
             } else {
                 project::Project::load(&cli.config, output)?
             };
+            run_log::hide(project.redacted_config().1);
+            *log = Some(run_log::start(&project.cluster.name, name, output.is_verbose));
+            let words =
+                Vec::from_iter(std::env::args_os().skip(1).map(|it| it.display().to_string()));
+            tracing::info!("Ironkeel {}: {}", ironkeel_wire::protocol::VERSION, words.join(" "));
             project.skip(&cli.skip_check)?;
             if !matches!(command, ClusterCommand::Validate | ClusterCommand::Bundle(_)) {
                 ssh::make_room(project.cluster.nodes.len())?;

@@ -40,7 +40,7 @@ pub async fn remove() -> Result<()> {
     disk::remove(layout::FIREWALL)
 }
 
-pub async fn keep() {
+pub async fn keep_loaded() {
     let (mut loaded, mut last) = (None, None);
     loop {
         if is_wanted() && (loaded.is_none() || listing().await != loaded) {

@@ -170,13 +170,13 @@ pub async fn remove_probe(socket: Option<&str>) -> Result<()> {
 }
 
 /// Loads images again that somebody removed, since no registry has them.
-pub async fn keep() {
+pub async fn keep_loaded() {
     let mut last_error = None;
     loop {
         tokio::time::sleep(KEEP_EVERY).await;
         let error = restore().await.err().map(|error| format!("{error:#}"));
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {
-            eprintln!("images: {error}");
+            tracing::info!("images: {error}");
         }
         last_error = error;
     }
@@ -189,7 +189,7 @@ async fn restore() -> Result<()> {
     let present = loaded().await?;
     for image in settings.images.iter().filter(|image| !present.contains(&image.name())) {
         load(image).await?;
-        eprintln!("images: loaded {image} again");
+        tracing::info!("images: loaded {image} again");
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ const UPDATERS: [Updater; 2] = [
     },
 ];
 
-pub async fn keep() {
+pub async fn keep_following() {
     let mut errors: [Option<String>; UPDATERS.len()] = Default::default();
     loop {
         for (updater, last) in UPDATERS.iter().zip(&mut errors) {
@@ -86,7 +86,7 @@ async fn follow(updater: &Updater) -> Result<()> {
     if state.trim() == "loaded" {
         let verb = if text.is_some() { updater.placed } else { updater.removed };
         systemctl(&[verb, "--no-block", updater.unit]).await?;
-        eprintln!("reboots: told systemd to {verb} {}", updater.unit);
+        tracing::info!("reboots: told systemd to {verb} {}", updater.unit);
     }
     std::fs::create_dir_all(layout::STAMPS)?;
     match text {

@@ -60,10 +60,10 @@ pub async fn run(settings: &Path) -> Result<()> {
     }
 
     drop(listener);
-    eprintln!("stopping: draining {} connections", draining.receiver_count());
+    tracing::info!("stopping: draining {} connections", draining.receiver_count());
     draining.send_replace(true);
     if timeout(DRAIN, draining.closed()).await.is_err() {
-        eprintln!("stopping: closing {} busy connections", draining.receiver_count());
+        tracing::info!("stopping: closing {} busy connections", draining.receiver_count());
     }
     Ok(())
 }

@@ -54,7 +54,7 @@ impl Pool {
     pub fn configure(self: &Arc<Self>, settings: BalancerSettings) {
         let mut state = self.lock();
         if state.settings.backends != settings.backends {
-            eprintln!("the backends are now {:?}", settings.backends);
+            tracing::info!("the backends are now {:?}", settings.backends);
         }
         for &address in &settings.backends {
             state.backends.entry(address).or_insert_with(|| {
@@ -111,7 +111,7 @@ impl State {
             return None;
         }
         if health.error() != before.error() {
-            eprintln!("{address}: {}", health.error().unwrap_or("ready"));
+            tracing::info!("{address}: {}", health.error().unwrap_or("ready"));
         }
         let any_healthy = self.listed().any(|(_, backend)| backend.health.error().is_none());
         if health.holds(&before, any_healthy) {
@@ -121,7 +121,7 @@ impl State {
                 .send_replace(Some(Instant::now() + balancer::HOLD));
         }
         if connections > 0 && health.cuts(&before, any_healthy) {
-            eprintln!("{address}: closing {connections} connections");
+            tracing::info!("{address}: closing {connections} connections");
             self.backends.get(&address)?.cut.send_replace(());
         }
         self.publish();

@@ -10,8 +10,8 @@ use crate::os::service_files::log_change;
 
 const EVERY: Duration = Duration::from_secs(10);
 
-/// Never returns.
-pub async fn keep(address: IpAddr) {
+pub async fn run(address: Option<IpAddr>) {
+    let Some(address) = address else { return };
     let mut last = None;
     loop {
         log_change(

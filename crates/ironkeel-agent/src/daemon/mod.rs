@@ -1,69 +1,54 @@
-//! The node service: the pod network, and on controllers the floating address.
+//! The node service: the table of its tasks, and its start and end.
 
 mod forwarding;
 mod http;
 mod metrics;
 mod network;
-pub mod reboots;
+mod reboots;
 mod renewal;
-pub mod upkeep;
+mod supervisor;
 mod vip;
 
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use ironkeel_core::services::{NodeSettings, NodeStatus};
+use ironkeel_core::services::NodeFeature;
 
+use crate::actions::{backups, firewall, images, updaters};
 use crate::os::notify;
-use crate::os::service_files::{StatusFile, read_settings};
+use crate::os::service_files::read_settings;
+use supervisor::{Service, Task};
+
+/// Every task. One that has nothing to do on this node returns, and the others never do.
+const TASKS: &[Task] = &[
+    Task::new("pod network", |it| network::run(it).boxed_local()).of(NodeFeature::PodNetwork),
+    Task::new("floating address", |it| vip::run(it).boxed_local())
+        .of(NodeFeature::FloatingAddress)
+        .awaited_at_stop(),
+    Task::new("IPv6 forwarding", |it| forwarding::run(it.settings.routes_ipv6).boxed_local()),
+    Task::new("firewall", |_| firewall::keep_loaded().boxed_local()),
+    Task::new("images", |_| images::keep_loaded().boxed_local()),
+    Task::new("renewal", |_| renewal::run().boxed_local()),
+    Task::new("signing", |it| renewal::serve(it.settings.address).boxed_local()),
+    Task::new("metrics", |it| metrics::serve(it.settings.address).boxed_local()),
+    Task::new("local backups", |_| backups::run_local().boxed_local()),
+    Task::new("scheduled backups", |_| backups::run_scheduled().boxed_local()),
+    Task::new("reboot requests", |_| reboots::request_turns().boxed_local()),
+    Task::new("reboot turns", |_| reboots::grant_turns().boxed_local()),
+    Task::new("OS updaters", |_| updaters::keep_following().boxed_local()),
+];
 
 /// Runs until SIGTERM, then hands the floating address over. Routes and rules stay.
 ///
-/// Fails only if the settings are unusable. Other errors go to the status file and are retried.
+/// It fails only if the settings are unusable. A task logs or reports its errors, and tries again.
 pub async fn run(settings: &Path) -> Result<()> {
-    let settings: NodeSettings = read_settings(settings)?;
-    let stop = notify::stop_signal()?.shared();
-    let report = Report::new(&settings.status_file);
+    let service = Arc::new(Service::new(read_settings(settings)?));
+    let stop = notify::stop_signal()?;
+    let running = supervisor::start(TASKS, &service)?;
     notify::ready()?;
-
-    if let Some(address) = settings.routes_ipv6 {
-        tokio::spawn(forwarding::keep(address));
-    }
-    let network = async {
-        let Some(network) = &settings.network else { return stop.clone().await };
-        tokio::select! {
-            () = network::keep(&settings, network, &report) => {}
-            () = stop.clone() => {}
-        }
-    };
-    let vip = async {
-        if let Some(vip) = &settings.vip {
-            vip::keep(&settings, vip, &report, stop.clone()).await;
-        }
-    };
-    tokio::join!(network, vip);
+    stop.await;
+    running.stop();
     Ok(())
-}
-
-/// The status that both tasks write to.
-struct Report {
-    path: PathBuf,
-    state: Mutex<(NodeStatus, StatusFile<NodeStatus>)>,
-}
-
-impl Report {
-    fn new(path: &str) -> Self {
-        let state = Mutex::new((NodeStatus::default(), StatusFile::new()));
-        let report = Self { path: path.into(), state };
-        report.update(|_| {});
-        report
-    }
-
-    fn update(&self, change: impl FnOnce(&mut NodeStatus)) {
-        let (status, file) = &mut *ironkeel_wire::system::held(&self.state);
-        change(status);
-        file.publish(&self.path, status);
-    }
 }

@@ -13,6 +13,7 @@ use ironkeel_core::report::diagnosis::endpoints::{EndpointKind, EndpointProbe, P
 use ironkeel_wire::https;
 use ironkeel_wire::registry::RegistryClient;
 use reqwest::{Certificate, Client, Identity, Proxy, Response, StatusCode, Url};
+use rustls::AlertDescription;
 use serde_json::{Value, json};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
@@ -47,14 +48,15 @@ pub async fn run(call: &EndpointProbe, secrets: &BTreeMap<String, Secret>) -> Ou
         EndpointKind::Registry(host) => {
             caller.login = secret(layout::REGISTRY_LOGINS).and_then(|text| login(&text, host));
             let root = call.url.find("/v2/").map_or(call.url.as_str(), |at| &call.url[..at + 3]);
-            match get(&caller, call, &format!("{root}/")).await {
-                // Pods may bring their own.
-                Err((ProbeStage::Authentication, why))
-                    if caller.login.is_none() && !why.contains("proxy") =>
-                {
-                    Ok(())
-                }
-                outcome => outcome.map(drop),
+            let url = format!("{root}/");
+            let response = send(&caller, call, &url).await?;
+            // Pods may bring their own login.
+            let wants_login =
+                [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&response.status());
+            if wants_login && caller.login.is_none() {
+                Ok(())
+            } else {
+                accept(response, &url).map(drop)
             }
         }
         EndpointKind::Issuer => {
@@ -131,10 +133,17 @@ fn login(logins: &str, host: &str) -> Option<(String, Secret)> {
 }
 
 async fn get(caller: &RegistryClient, call: &EndpointProbe, url: &str) -> Outcome<Response> {
-    let response = caller.get(url, "*/*").await.map_err(|error| match error.downcast_ref() {
+    accept(send(caller, call, url).await?, url)
+}
+
+async fn send(caller: &RegistryClient, call: &EndpointProbe, url: &str) -> Outcome<Response> {
+    caller.get(url, "*/*").await.map_err(|error| match error.downcast_ref() {
         Some(error) => classify(error, call),
         None => (ProbeStage::Answer, error.to_string()),
-    })?;
+    })
+}
+
+fn accept(response: Response, url: &str) -> Outcome<Response> {
     match response.status() {
         status if status.is_success() => Ok(response),
         StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
@@ -147,22 +156,33 @@ async fn get(caller: &RegistryClient, call: &EndpointProbe, url: &str) -> Outcom
     }
 }
 
+/// The alerts with which a server refuses its client's certificate.
+const REFUSALS: [AlertDescription; 7] = [
+    AlertDescription::BadCertificate,
+    AlertDescription::CertificateExpired,
+    AlertDescription::CertificateRequired,
+    AlertDescription::CertificateRevoked,
+    AlertDescription::CertificateUnknown,
+    AlertDescription::DecryptError,
+    AlertDescription::UnknownCA,
+];
+
 fn classify(error: &reqwest::Error, call: &EndpointProbe) -> (ProbeStage, String) {
     let why = https::cause(error);
-    let says = |signs: &[&str]| signs.iter().any(|sign| why.contains(sign));
-    if says(&["proxy auth"]) {
+    let alert = match https::tls_error(error) {
+        Some(rustls::Error::AlertReceived(alert)) => Some(alert),
+        _ => None,
+    };
+    // hyper keeps the type of a proxy's refusal private.
+    if why.contains("proxy auth") {
         (ProbeStage::Authentication, "the proxy refuses the login".to_owned())
-    } else if says(&["tunnel"]) {
+    } else if why.contains("tunnel") {
         (ProbeStage::Tcp, format!("the proxy does not connect to it, or refuses the login: {why}"))
     } else if error.is_timeout() {
         (ProbeStage::Answer, why)
     // With TLS 1.3 a server judges its client after the handshake, and may only hang up.
-    } else if says(&[
-        "alert: BadCertificate",
-        "alert: UnknownCA",
-        "alert: Certificate",
-        "alert: DecryptError",
-    ]) || (call.errand == EndpointKind::Etcd && !error.is_connect())
+    } else if alert.is_some_and(|alert| REFUSALS.contains(alert))
+        || (call.errand == EndpointKind::Etcd && !error.is_connect())
     {
         (ProbeStage::Authentication, format!("the server refuses the client's certificate: {why}"))
     } else {

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod disk;
 pub mod kernel;
+pub mod logging;
 pub mod mount_table;
 pub mod net;
 pub mod notify;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ironkeel_wire::https::TimedOut;
@@ -39,7 +39,10 @@ pub async fn run(program: &str, args: &[&str], seconds: u64) -> Result<String> {
 pub async fn finish(command: std::process::Command, seconds: u64) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = Command::from(command).kill_on_drop(true).output();
-    match tokio::time::timeout(Duration::from_secs(seconds), output).await {
+    let started = Instant::now();
+    let output = tokio::time::timeout(Duration::from_secs(seconds), output).await;
+    tracing::debug!("ran {program}, in {} ms", started.elapsed().as_millis());
+    match output {
         Ok(output) => checked(&program, output),
         Err(_) => Err(TimedOut(format!("{program} did not finish in {seconds} s")).into()),
     }

@@ -51,7 +51,7 @@ pub fn replace(path: &Path, bytes: &[u8], flush: Flush) -> Result<()> {
 /// Logs an error when it begins, changes or ends, however often it is seen.
 pub fn log_change(subject: &str, last: &mut Option<String>, error: Option<String>) {
     if *last != error {
-        eprintln!("{subject}: {}", error.as_deref().unwrap_or("in order"));
+        tracing::info!("{subject}: {}", error.as_deref().unwrap_or("in order"));
         *last = error;
     }
 }

@@ -31,7 +31,7 @@ use tokio::runtime::{Handle, Runtime};
 use crate::clients::etcd::snapshot;
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::observe;
-use crate::os::shutdown;
+use crate::os::{logging, shutdown};
 use crate::state::lock;
 
 /// The state of one operator's connection.
@@ -112,11 +112,7 @@ fn reply(id: u32, result: Result<Value>) {
 }
 
 fn bug(panic: &(dyn Any + Send)) -> anyhow::Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    anyhow::anyhow!(
-        "the agent has a bug: {}",
-        text.or(panic.downcast_ref().copied()).unwrap_or_default()
-    )
+    anyhow::anyhow!("the agent has a bug: {}", logging::panic_message(panic))
 }
 
 /// Turns a panic into an error, so that the request is answered all the same.

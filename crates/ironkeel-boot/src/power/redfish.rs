@@ -138,11 +138,13 @@ impl Redfish {
     }
 
     async fn explain(&self, error: reqwest::Error) -> anyhow::Error {
+        let tls = ironkeel_wire::https::tls_error(&error);
+        let is_untrusted = matches!(tls, Some(rustls::Error::InvalidCertificate(_)));
         let error = anyhow::Error::from(error);
         let cause = error.root_cause().to_string();
         let pin = self.pin.clone().unwrap_or_else(|| Pin::new(None));
         if self.pin.is_none()
-            && cause.contains("certificate")
+            && is_untrusted
             && let Ok(Ok(client)) =
                 pin.config().map(|it| builder().tls_backend_preconfigured(it).build())
         {

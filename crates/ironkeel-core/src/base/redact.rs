@@ -90,6 +90,11 @@ impl Redactor {
         self.known.extend(lines.filter(|line| line.len() >= least).map(str::to_owned));
     }
 
+    /// Learns all that `other` knows.
+    pub fn extend(&mut self, other: Self) {
+        self.known.extend(other.known);
+    }
+
     pub fn text(&self, text: &str) -> String {
         let mut clean = text.to_owned();
         // The longer of two that start alike comes later.

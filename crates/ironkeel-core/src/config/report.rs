@@ -6,6 +6,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::finding::Severity;
+use crate::model::values::Hint;
 
 /// Bytes of the source.
 pub type Span = Range<usize>;
@@ -19,6 +20,9 @@ pub struct Diagnostic {
     pub column: usize,
     pub message: String,
     pub hint: String,
+    /// Its line holds a secret, and must not be shown.
+    #[serde(skip)]
+    pub hides_line: bool,
     #[serde(skip)]
     pub span: Span,
     /// Of the value that it is about, where that is known.
@@ -79,20 +83,20 @@ impl<'a> Report<'a> {
         self.shortened.contains(path) || ancestors(path).any(|path| self.dropped.contains(path))
     }
 
-    pub fn error_at(&mut self, span: &Span, message: impl Into<String>, hint: impl Into<String>) {
+    pub fn error_at(&mut self, span: &Span, message: impl Into<String>, hint: impl Into<Hint>) {
         self.add(Severity::Error, span.clone(), None, message.into(), hint.into());
     }
 
-    pub fn error(&mut self, path: &str, message: impl Into<String>, hint: impl Into<String>) {
+    pub fn error(&mut self, path: &str, message: impl Into<String>, hint: impl Into<Hint>) {
         self.add(Severity::Error, self.span(path), Some(path), message.into(), hint.into());
     }
 
-    pub fn key_error(&mut self, path: &str, message: impl Into<String>, hint: impl Into<String>) {
+    pub fn key_error(&mut self, path: &str, message: impl Into<String>, hint: impl Into<Hint>) {
         let span = self.keys.get(path).cloned().unwrap_or_else(|| self.span(path));
         self.add(Severity::Error, span, Some(path), message.into(), hint.into());
     }
 
-    pub fn warning(&mut self, path: &str, message: impl Into<String>, hint: impl Into<String>) {
+    pub fn warning(&mut self, path: &str, message: impl Into<String>, hint: impl Into<Hint>) {
         self.add(Severity::Warning, self.span(path), Some(path), message.into(), hint.into());
     }
 
@@ -123,7 +127,7 @@ impl<'a> Report<'a> {
         span: Span,
         path: Option<&str>,
         message: String,
-        hint: String,
+        hint: Hint,
     ) {
         let is_first_error = || {
             severity == Severity::Error && self.found.iter().all(|found| found.severity != severity)
@@ -136,7 +140,17 @@ impl<'a> Report<'a> {
         let line = before.matches(['\n', '\r']).count() - before.matches("\r\n").count() + 1;
         let column = before.rsplit(['\n', '\r']).next().unwrap_or_default().chars().count() + 1;
         let path = path.map(str::to_owned);
-        self.found.push(Diagnostic { severity, line, column, message, hint, span, path });
+        let Hint { text: hint, is_secret: hides_line } = hint;
+        self.found.push(Diagnostic {
+            severity,
+            line,
+            column,
+            message,
+            hint,
+            hides_line,
+            span,
+            path,
+        });
     }
 }
 

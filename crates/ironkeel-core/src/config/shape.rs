@@ -6,6 +6,7 @@ use super::MAX_NODES;
 use super::report::Report;
 use super::yaml::{Entry, Node, Value};
 use crate::base::text::{closest, list};
+use crate::model::values::{Hint, Parsed};
 
 pub fn read(tree: &Node, report: &mut Report) -> Option<Json> {
     conform(tree, &super::schema::strict(), "", report)
@@ -22,7 +23,7 @@ fn conform(node: &Node, schema: &Json, path: &str, report: &mut Report) -> Optio
         (Value::Null | Value::Broken, _) => Err(None),
         (Value::List(items), _) if items.len() > MAX_NODES => Err(Some((
             format!("{} has more than {MAX_NODES} entries", name(path)),
-            "no list may be longer, which for nodes is Kubernetes' own limit".to_owned(),
+            "no list may be longer, which for nodes is Kubernetes' own limit".into(),
         ))),
         (Value::List(items), Some("array") | None) => {
             Ok(array(items, &schema["items"], path, report))
@@ -36,7 +37,9 @@ fn conform(node: &Node, schema: &Json, path: &str, report: &mut Report) -> Optio
         (_, Some("object")) => {
             Err(Some((format!("{} must be a map", name(path)), map_hint(schema))))
         }
-        _ => Err(Some((format!("{} must be a single value", name(path)), single_hint(path)))),
+        _ => {
+            Err(Some((format!("{} must be a single value", name(path)), single_hint(path).into())))
+        }
     };
     result
         .map_err(|problem| {
@@ -96,9 +99,11 @@ fn object(entries: &[Entry], schema: &Json, path: &str, report: &mut Report) -> 
     Json::Object(kept)
 }
 
-fn scalar(text: &str, kind: &str, schema: &Json, path: &str) -> Result<Json, (String, String)> {
+fn scalar(text: &str, kind: &str, schema: &Json, path: &str) -> Parsed<Json> {
     let choices = || schema["enum"].as_array().into_iter().flatten().filter_map(Json::as_str);
-    let wrong = |hint: String| Err((format!("`{text}` is not valid for {}", name(path)), hint));
+    let wrong =
+        |hint: String| Err((format!("`{text}` is not valid for {}", name(path)), hint.into()));
+
     match kind {
         "boolean" => match text.to_ascii_lowercase().parse() {
             Ok(value) => Ok(Json::Bool(value)),
@@ -114,7 +119,7 @@ fn scalar(text: &str, kind: &str, schema: &Json, path: &str) -> Result<Json, (St
         }
         _ if text.contains(char::is_control) => Err((
             format!("{} holds a line break or another control character", name(path)),
-            "write the value on one line".to_owned(),
+            "write the value on one line".into(),
         )),
         _ if choices().next().is_some() && choices().all(|choice| choice != text) => {
             if text.contains(',') && path.contains(".roles") {
@@ -151,11 +156,11 @@ fn keys(schema: &Json) -> impl Iterator<Item = &str> {
     schema["properties"].as_object().into_iter().flat_map(|keys| keys.keys().map(String::as_str))
 }
 
-fn map_hint(schema: &Json) -> String {
+fn map_hint(schema: &Json) -> Hint {
     match keys(schema).collect::<Vec<_>>()[..] {
-        [] => "write it as {key: value}".to_owned(),
-        ["file", "env"] => "a secret is never inline: write {file: PATH} or {env: NAME}".to_owned(),
-        ref keys => format!("write it as {{key: value}}; its keys are {}", list(keys)),
+        [] => "write it as {key: value}".into(),
+        ["file", "env"] => Hint::inline_secret("write {file: PATH} or {env: NAME}"),
+        ref keys => format!("write it as {{key: value}}; its keys are {}", list(keys)).into(),
     }
 }
 

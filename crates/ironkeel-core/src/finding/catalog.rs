@@ -125,6 +125,8 @@ catalog! {
         UnitFrozen = "unit-frozen", "A signal has stopped a unit's process", "`kill -CONT`";
         Crashing = "crashing", "A unit keeps exiting", "Mend what its log names";
         UnitDown = "unit-down", "A unit is not healthy", "Mend what its log names";
+        TaskFailing = "task-failing", "The node service runs, and its pod network or floating address fails", "Mend what the cause names";
+        TaskPanicked = "task-panicked", "A task of the node service hit a bug, and was restarted", "Report it, with a support bundle";
         UnitUnanswered = "unit-unanswered", "A unit runs and its health check timed out, so its health is unknown", "See whether the machine is overloaded";
         EtcdUnknown = "etcd-unknown", "Too few members answered to tell whether etcd has a quorum", "See the findings on those members";
         EtcdNoQuorum = "etcd-no-quorum", "No member has a majority", "Bring members back; the finding names a restore if one is needed";

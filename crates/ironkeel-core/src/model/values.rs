@@ -10,9 +10,29 @@ use super::{Mirror, Taint};
 use crate::base::version::{KUBERNETES_MINORS, Version};
 
 /// A message and a hint.
-pub type Parsed<T> = Result<T, (String, String)>;
+pub type Parsed<T> = Result<T, (String, Hint)>;
 
-pub fn wrong<T>(message: String, hint: impl Into<String>) -> Parsed<T> {
+/// What to write instead of a wrong value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hint {
+    pub text: String,
+    /// The value is a secret, so its line of the file must not be shown.
+    pub is_secret: bool,
+}
+
+impl Hint {
+    pub fn inline_secret(instead: &str) -> Self {
+        Self { text: format!("secrets are never inline: {instead}"), is_secret: true }
+    }
+}
+
+impl<T: AsRef<str>> From<T> for Hint {
+    fn from(text: T) -> Self {
+        Self { text: text.as_ref().to_owned(), is_secret: false }
+    }
+}
+
+pub fn wrong<T>(message: String, hint: impl Into<Hint>) -> Parsed<T> {
     Err((message, hint.into()))
 }
 
@@ -310,7 +330,7 @@ pub fn mirror(text: &str) -> Parsed<Mirror> {
         {
             wrong(
                 "the mirror's URL holds credentials".to_owned(),
-                "secrets are never inline: use a folder, or a mirror that needs none",
+                Hint::inline_secret("use a folder, or a mirror that needs none"),
             )
         }
         Some(("http" | "https", rest)) if !rest.is_empty() && !rest.contains(' ') => {
@@ -372,10 +392,9 @@ pub fn sha256(text: &str) -> Parsed<String> {
 pub fn url(text: &str) -> Parsed<String> {
     match mirror(text) {
         Ok(Mirror::Url(url)) => Ok(url),
-        Err((_, hint)) if hint.contains("never inline") => wrong(
-            "this URL holds credentials".to_owned(),
-            "secrets are never inline: take them out",
-        ),
+        Err((_, hint)) if hint.is_secret => {
+            wrong("this URL holds credentials".to_owned(), Hint::inline_secret("take them out"))
+        }
         _ => wrong(format!("`{text}` is not a URL"), "begin it with https://"),
     }
 }

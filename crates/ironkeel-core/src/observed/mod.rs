@@ -16,7 +16,7 @@ use crate::model::Node;
 use crate::model::artifact::Artifact;
 use crate::model::cert::{HeldCert, Leaf};
 use crate::model::unit::Unit;
-use crate::services::{BalancerStatus, NodeStatus};
+use crate::services::{BalancerStatus, NodeFeature, NodeStatus};
 use crate::state::keyring::KeyringInfo;
 use crate::state::record::{Member, Membership, Record};
 use crate::state::stored::CopyCondition;
@@ -150,6 +150,10 @@ impl Observation {
         self.units.get(&unit).is_some_and(|state| state.unanswered)
     }
 
+    pub fn is_out_of_space(&self, unit: Unit) -> bool {
+        self.units.get(&unit).is_some_and(|state| state.out_of_space)
+    }
+
     pub fn is_on_trial(&self, unit: Unit) -> bool {
         self.units.get(&unit).is_some_and(|state| state.on_trial)
     }
@@ -193,6 +197,20 @@ impl Observation {
         }
     }
 
+    /// Why a feature of the node service fails. The unit and its other tasks may well be healthy.
+    pub fn feature_error(&self, feature: NodeFeature) -> Option<&str> {
+        let status = self.service.as_ref()?;
+        match feature {
+            NodeFeature::PodNetwork => status.network_error.as_deref(),
+            NodeFeature::FloatingAddress => status.vip_error.as_deref(),
+        }
+    }
+
+    pub fn feature_errors(&self) -> impl Iterator<Item = (NodeFeature, &str)> {
+        let features = [NodeFeature::PodNetwork, NodeFeature::FloatingAddress].into_iter();
+        features.filter_map(|feature| Some((feature, self.feature_error(feature)?)))
+    }
+
     pub fn cluster_id(&self) -> Option<&str> {
         let member = self.membership.as_ref().map(|membership| &membership.cluster_id);
         member.or(self.keyring.as_ref().map(|keyring| &keyring.cluster_id)).map(String::as_str)
@@ -229,6 +247,8 @@ pub struct UnitState {
     pub error: Option<String>,
     /// That check timed out, as it does on a busy machine too.
     pub unanswered: bool,
+    /// Of etcd: it fails its check because of the alarm NOSPACE.
+    pub out_of_space: bool,
     /// Of a controller manager: it has the lead, and has started all its controllers.
     pub runs_controllers: bool,
 }

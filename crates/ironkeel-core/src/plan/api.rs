@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::membership::ledger::Ledger;
 use super::node::Prepared;
-use super::step::Action;
-use super::{LogSource, Plan, RenderCache, Standing, Survey, diff, gate};
+use super::step::{Action, Reason};
+use super::{Awaited, Blocker, LogSource, Plan, RenderCache, Standing, Survey, diff, gate};
 use crate::base::text::{count, list};
 use crate::base::yaml;
 use crate::finding::{Finding, Id};
@@ -16,6 +16,7 @@ use crate::model::{self, Backend, Role};
 use crate::observed::Observation;
 use crate::observed::kube::{self, ApiView, NodeView, PodView};
 use crate::render::{self, objects};
+use crate::services::NodeFeature;
 
 /// Whether CoreDNS has resolvers to pass other names to.
 fn forwards(survey: &Survey) -> bool {
@@ -62,13 +63,13 @@ pub fn objects(
         Err(_) if survey.seen().all(|(_, found)| !found.is_enabled(Unit::KubeApiserver)) => &empty,
         Err(error) => {
             if world.api_host().is_some() {
-                plan.wait(Some(on), "the API to answer", error, 60).log_source =
+                plan.wait(Some(on), Awaited::Api, error, 60).log_source =
                     Some(LogSource::Unit(Unit::KubeApiserver));
             }
             return;
         }
     };
-    let answers = gate(world.api.is_ok(), "an API server is ready");
+    let answers = gate(world.api.is_ok(), Blocker::ApiReady);
     for name in ledger.record.ghosts.iter().filter(|name| api.nodes.contains_key(*name)) {
         plan.add_on(
             Some(name),
@@ -84,9 +85,9 @@ pub fn objects(
     if !stale.is_empty() && survey.intent.options.only.is_empty() {
         let diffs = plan.diffs(|| stale.iter().map(|wanted| difference(api, wanted)).collect());
         let reason = if stale.iter().any(|wanted| api.objects.contains_key(&kube::path(wanted))) {
-            "changed"
+            "changed".into()
         } else {
-            "missing"
+            Reason::Missing
         };
         // A running CoreDNS is replaced only once its new image is there to run.
         let staged = !api.objects.contains_key(objects::DNS_DEPLOYMENT)
@@ -96,7 +97,7 @@ pub fn objects(
             on,
             Action::ApplyObjects(stale),
             reason,
-            answers.clone().or(gate(staged, "every node has its images")),
+            answers.clone().or(gate(staged, Blocker::AllImagesLoaded)),
         )
         .diffs = diffs;
     }
@@ -137,27 +138,34 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
     let views = survey.cluster.nodes.iter().filter_map(|node| api.nodes.get(&node.name));
     let routable = views.filter(|view| is_routable(view)).count();
     for (node, found) in survey.active().filter(|(node, found)| {
-        node.has_kubelet() && node.units().all(|unit| found.health(unit).is_ok())
+        node.has_kubelet()
+            && node.units().all(|unit| found.health(unit).is_ok())
+            && found.feature_error(NodeFeature::PodNetwork).is_none()
     }) {
         let Some(view) = api.nodes.get(&node.name) else { continue };
         let name = Some(node.name.as_str());
         let peers = routable.saturating_sub(usize::from(is_routable(view)));
         if let Some(error) = route_problem(peers, found).filter(|_| !own_network) {
-            plan.wait(name, "the pod network", error, 90).log_source =
+            plan.wait(name, Awaited::Feature(NodeFeature::PodNetwork), error, 90).log_source =
                 Some(LogSource::Unit(Unit::IronkeelNode));
         } else if is_hearsay(view, found) {
             plan.wait(
                 name,
-                "the Node's status",
+                Awaited::NodeStatus,
                 "its kubelet has not reported since it started",
                 90,
             );
         } else if !view.has_pod_range {
-            plan.wait(name, "a pod range", "the controller manager has not given it one yet", 90);
+            plan.wait(
+                name,
+                Awaited::PodRange,
+                "the controller manager has not given it one yet",
+                90,
+            );
         } else if own_network && !survey.intent.options.expects_network && view.lacks_network {
             unready.push(&node.name);
         } else if let Some(error) = &view.error {
-            plan.wait(name, "the Node to be Ready", error, 120).log_source =
+            plan.wait(name, Awaited::NodeReady, error, 120).log_source =
                 Some(LogSource::Unit(Unit::Kubelet));
         }
     }
@@ -184,7 +192,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
             .with_role(Role::Controller)
             .all(|node| survey.standing(node) == Standing::Active);
         if all_seen && !services().any(|service| service.holds_vip) {
-            plan.wait(None, format!("a controller to hold {vip}"), "the election is not over", 30);
+            plan.wait(None, Awaited::VipHolder(vip), "the election is not over", 30);
         }
     }
     let all_ready = survey.cluster.nodes.iter().filter(|node| node.has_kubelet()).all(|node| {
@@ -194,7 +202,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
     if let Some((error, pod)) = dns_problem(api, all_ready)
         .filter(|_| unready.is_empty() && api.nodes.values().any(NodeView::takes_pods))
     {
-        let wait = plan.wait(None, "CoreDNS", error, 120);
+        let wait = plan.wait(None, Awaited::CoreDns, error, 120);
         wait.crashes = pod.map_or(0, |pod| pod.crashes);
         wait.log_source = pod
             .map(|pod| LogSource::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() });

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::step::{Action, Step};
+use super::step::{Action, ActionId, Step};
 use crate::model::Cluster;
 use crate::model::artifact::Artifact;
 use crate::state::rotation::Phase;
@@ -40,7 +40,7 @@ pub struct Options {
     /// The add-ons are in place, so a network plugin among them must make the Nodes Ready.
     pub expects_network: bool,
     /// Steps of this run whose effect cannot be observed. Repeating one is harmless.
-    done: BTreeSet<(String, String)>,
+    done: BTreeSet<(Option<String>, ActionId)>,
 }
 
 /// Each is named for the risk that it accepts.
@@ -111,16 +111,17 @@ impl Default for Options {
     }
 }
 
-fn memo(node: &str, action: &Action) -> Option<(String, String)> {
+/// The key under which a run remembers a step, if it must.
+fn memo(node: &str, action: &Action) -> Option<(Option<String>, ActionId)> {
     match action {
         // Once on any node is enough.
         Action::CheckFlags { .. }
         | Action::Snapshot
         | Action::ForgetTrust
         | Action::RenewTokens
-        | Action::RewriteSecrets => Some((String::new(), action.to_string())),
+        | Action::RewriteSecrets => Some((None, action.id())),
         Action::Reboot | Action::Reset | Action::ProveKeys(_) | Action::Confirm(_) => {
-            Some((node.to_owned(), action.to_string()))
+            Some((Some(node.to_owned()), action.id()))
         }
         _ => None,
     }

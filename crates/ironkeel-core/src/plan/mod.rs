@@ -6,6 +6,7 @@
 
 pub mod addons;
 mod api;
+mod blocker;
 pub(crate) mod checks;
 pub(crate) mod diff;
 pub mod downloads;
@@ -21,6 +22,7 @@ pub mod rotation;
 mod safety;
 pub mod step;
 mod survey;
+mod wait;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,6 +32,7 @@ use crate::finding::Finding;
 use crate::model::unit::Unit;
 use crate::observed::World;
 pub use api::{dns_problem, stale_objects};
+pub use blocker::Blocker;
 use checks::admission;
 pub use checks::admission::absence;
 pub(crate) use checks::admission::{fixed, identity};
@@ -38,9 +41,10 @@ use membership::{departure, growth, ledger};
 use node::units;
 pub use render_cache::RenderCache;
 use rollout::{cordons, reboot, steadiness};
-use step::{Action, Step};
+use step::{Action, Reason, Step};
 pub use survey::standing::Standing;
 pub use survey::{Survey, forget_strangers, newest_record};
+pub use wait::{Awaited, LogSource, Wait};
 
 /// Every step that is still owed, what is being waited for, and what is refused.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -72,56 +76,6 @@ pub struct Plan {
     /// Whether its steps carry diffs.
     #[serde(skip)]
     explains: bool,
-}
-
-/// A condition that should come true with no further step.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Wait {
-    pub node: Option<String>,
-    /// Completes "waiting for".
-    pub subject: String,
-    pub last_error: String,
-    pub deadline_seconds: u64,
-    /// Whose log tells more.
-    #[serde(skip)]
-    pub log_source: Option<LogSource>,
-    /// How often the witness has crashed so far.
-    #[serde(skip)]
-    pub crashes: u32,
-    /// The unit whose restart is undone on the node if it never comes true.
-    #[serde(skip)]
-    pub roll_back: Option<Unit>,
-    /// What to tell the user then, if not the usual.
-    #[serde(skip)]
-    pub fix: Option<String>,
-}
-
-/// The unit or pod whose log explains a wait that failed.
-#[derive(Clone, Debug, PartialEq)]
-pub enum LogSource {
-    Unit(Unit),
-    Pod { namespace: String, name: String },
-}
-
-impl Wait {
-    pub fn new(
-        node: Option<&str>,
-        subject: impl Into<String>,
-        error: impl Into<String>,
-        seconds: u64,
-    ) -> Self {
-        Self {
-            node: node.map(str::to_owned),
-            subject: subject.into(),
-            last_error: error.into(),
-            deadline_seconds: seconds,
-            log_source: None,
-            crashes: 0,
-            roll_back: None,
-            fix: None,
-        }
-    }
 }
 
 pub fn plan(intent: Intent, world: &World) -> Plan {
@@ -184,12 +138,12 @@ fn converge(survey: &Survey, memory: &mut RenderCache, plan: &mut Plan) {
     departure::orderly(survey, &ledger, leaving, plan);
 }
 
-/// What must happen before a step, if anything must. It completes "once".
-type Gate = Option<String>;
+/// What must happen before a step, if anything must.
+type Gate = Option<Blocker>;
 
-/// Closed, with `what` as the thing to wait for, unless `open`.
-fn gate(open: bool, what: impl Into<String>) -> Gate {
-    (!open).then(|| what.into())
+/// Closed by `blocker`, unless `open`.
+fn gate(open: bool, blocker: Blocker) -> Gate {
+    (!open).then_some(blocker)
 }
 
 /// Steps for one node, each of which waits for the one before.
@@ -211,7 +165,7 @@ impl Chain<'_> {
         action: Action,
         reason: &str,
     ) -> &'p mut Step {
-        let after = self.after.replace(format!("`{action}` is done for {}", self.node));
+        let after = self.after.replace(Blocker::step_done(&action, self.node));
         plan.add_on(Some(self.node), on, action, reason, after)
     }
 }
@@ -270,7 +224,7 @@ impl Plan {
         &mut self,
         node: &str,
         action: Action,
-        reason: impl Into<String>,
+        reason: impl Into<Reason>,
         after: Gate,
     ) -> &mut Step {
         self.add_on(Some(node), node, action, reason, after)
@@ -281,7 +235,7 @@ impl Plan {
         node: Option<&str>,
         on: &str,
         action: Action,
-        reason: impl Into<String>,
+        reason: impl Into<Reason>,
         after: Gate,
     ) -> &mut Step {
         self.steps.push_mut(Step { after, ..Step::new(node, on, action, reason.into()) })
@@ -290,7 +244,7 @@ impl Plan {
     fn wait(
         &mut self,
         node: Option<&str>,
-        subject: impl Into<String>,
+        subject: Awaited,
         error: impl Into<String>,
         seconds: u64,
     ) -> &mut Wait {

@@ -9,6 +9,7 @@ use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 use crate::observed::{Observation, World};
 use crate::plan;
+use crate::state::keyring::Keyring;
 use crate::state::record::{CertSettings, FixedSettings, Member, Record};
 
 /// Far more than any etcd writes.
@@ -199,7 +200,23 @@ pub fn survivor_refusal(survey: &Survey, name: &str) -> Option<Finding> {
     Some(finding.on(name))
 }
 
-/// Its members are the nodes of the file that have joined. The others join as in any `apply`.
+/// The backup's keys, at a generation above every copy on the hosts.
+pub fn keyring(world: &World, origin: &Keyring) -> Keyring {
+    let held = world.all_seen().filter_map(|(_, found)| Some(found.keyring.as_ref()?.generation));
+    let noted = world.highest_keyring(&origin.cluster_id).map(|(generation, _)| generation);
+    Keyring {
+        generation: held.chain(noted).fold(origin.generation, u64::max) + 1,
+        ..origin.clone()
+    }
+}
+
+/// The nodes whose units are stopped before any data is replaced.
+pub fn halted<'a>(cluster: &'a Cluster, world: &World) -> Vec<&'a Node> {
+    let has_joined = |node: &Node| world.seen(&node.name).is_some_and(|it| it.membership.is_some());
+    cluster.nodes.iter().filter(|node| !node.maintenance && has_joined(node)).collect()
+}
+
+/// The record after a restore. Its members are the nodes of the file that have joined. The others join as in any `apply`.
 pub fn record(cluster: &Cluster, world: &World, origin: &Record) -> Record {
     let live = plan::newest_record(cluster, world);
     let versions = cluster.pins.resolve(Some(&origin.versions));

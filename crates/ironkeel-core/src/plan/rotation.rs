@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::step::Action;
-use super::{Allow, Plan, Standing, Survey, absence};
+use super::{Allow, Awaited, Plan, Standing, Survey, absence};
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
 use crate::observed::pods::CredentialPod;
@@ -65,7 +65,7 @@ fn await_everyone(survey: &Survey, phase: Phase, plan: &mut Plan) {
         let why = absence(survey, node).map_or("it is joining or leaving".to_owned(), |finding| {
             Vec::from_iter([finding.message].into_iter().chain(finding.cause)).join(": ")
         });
-        let subject = format!("{} to finish the phase `{phase}`", node.name);
+        let subject = Awaited::RotationPhase { node: node.name.clone(), phase };
         plan.wait(Some(&node.name), subject, why, ABSENCE_SECONDS).fix = Some(
             "bring it back, or remove it with `apply --prune`; then run this again. The cluster works meanwhile"
                 .to_owned(),
@@ -125,7 +125,7 @@ fn restart_pods(survey: &Survey, since: i64, plan: &mut Plan) {
     let holders = survey.world.api.as_ref().ok().and_then(|api| api.holders.as_ref());
     let is_later = survey.keepers().all(|(_, found)| found.facts.now > since);
     let Some(holders) = holders.filter(|_| is_later) else {
-        plan.wait(None, "the list of pods", "it is not known yet", 60);
+        plan.wait(None, Awaited::PodList, "it is not known yet", 60);
         return;
     };
     let is_stale = |holder: &&CredentialPod| holder.created <= since && !holder.pod.node.is_empty();
@@ -148,7 +148,7 @@ fn restart_pods(survey: &Survey, since: i64, plan: &mut Plan) {
         let hindrance = pods.iter().find(|it| it.pod.terminating || (next.ready && !it.ready));
         if let Some(other) = hindrance {
             let state = if other.pod.terminating { "is still ending" } else { "is not ready" };
-            let subject = format!("the restart of pod {}", next.pod.title());
+            let subject = Awaited::PodRestart { pod: next.pod.title() };
             plan.wait(None, subject, format!("{} {state}", other.pod.title()), seconds).fix = Some(
                 "mend that pod, or delete the old one yourself; then run this again".to_owned(),
             );

@@ -4,12 +4,12 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::{Gate, Survey, gate};
-use crate::base::text::list;
+use super::{Blocker, Gate, Survey, gate};
+
 use crate::model::layout::port;
 use crate::model::unit::Unit;
 use crate::model::{Node, Role, https};
-use crate::rules::quorum::{majority, tolerated};
+use crate::rules::quorum::{Candidate, majority, next_leader, tolerated};
 
 /// The other nodes that carry `unit` while `node` does not.
 pub(super) fn peers<'s>(survey: &'s Survey, node: &Node, unit: Unit) -> Vec<&'s Node> {
@@ -29,6 +29,10 @@ pub(super) fn peers<'s>(survey: &'s Survey, node: &Node, unit: Unit) -> Vec<&'s 
         .collect()
 }
 
+pub(super) fn names<'n>(nodes: impl Iterator<Item = &'n Node>) -> Vec<String> {
+    nodes.map(|node| node.name.clone()).collect()
+}
+
 fn serving(survey: &Survey, nodes: &[&Node], unit: Unit) -> usize {
     nodes.iter().filter(|node| survey.world.is_healthy(&node.name, unit)).count()
 }
@@ -44,9 +48,9 @@ pub(super) fn may_stop(survey: &Survey, node: &Node, unit: Unit) -> Gate {
                 && (!found.is_on_trial(unit) || survey.standing(peer).is_departing())
         })
     };
-    let unwell = list(peers.iter().filter(|peer| !settled(peer)).map(|peer| &peer.name));
-    gate(unwell.is_empty(), format!("{unit} is healthy on {unwell}")).or_else(|| match unit {
-        Unit::Etcd => gate(survey.etcd.is_some(), "etcd has a leader").or_else(|| {
+    let unwell = names(peers.iter().copied().filter(|peer| !settled(peer)));
+    gate(unwell.is_empty(), Blocker::UnitHealthy(unit, unwell)).or_else(|| match unit {
+        Unit::Etcd => gate(survey.etcd.is_some(), Blocker::EtcdHasLeader).or_else(|| {
             node.is(Role::Controller).then(|| may_stop(survey, node, Unit::KubeApiserver)).flatten()
         }),
         Unit::KubeApiserver => balancers_know(survey, &peers),
@@ -63,7 +67,7 @@ pub(super) fn balancers_know(survey: &Survey, servers: &[&Node]) -> Gate {
         let knows = backends
             .iter()
             .any(|backend| backend.error.is_none() && addresses.contains(&backend.address));
-        gate(knows, format!("the balancer on {} reaches another API server", node.name))
+        gate(knows, Blocker::BalancerHasAnother(node.name.clone()))
     })
 }
 
@@ -77,7 +81,7 @@ pub(super) fn may_restart_ailing_etcd(survey: &Survey, node: &Node) -> Gate {
         || healthy >= majority(peers.len() + 1)
         || healthy == peers.len()
         || (healthy == 0 && all_answer);
-    gate(open, "the other etcd members are healthy")
+    gate(open, Blocker::OtherMembersHealthy)
 }
 
 /// Whether `node` may lose its vote. A live member goes only while all others are healthy, and a
@@ -91,20 +95,16 @@ pub(super) fn may_remove_voter(survey: &Survey, node: &Node) -> Gate {
     } else {
         majority(peers.len())
     };
-    gate(survey.etcd.is_some() && healthy >= needed, "the other etcd members are healthy")
+    gate(survey.etcd.is_some() && healthy >= needed, Blocker::OtherMembersHealthy)
 }
 
 /// Whether etcd may take or promote a learner.
 pub(super) fn may_grow(survey: &Survey, node: &Node) -> Gate {
     let peers = peers(survey, node, Unit::Etcd);
-    let unwell = list(
-        peers
-            .iter()
-            .filter(|peer| !survey.world.is_healthy(&peer.name, Unit::Etcd))
-            .map(|peer| &peer.name),
-    );
-    gate(survey.etcd.is_some(), "etcd has a leader")
-        .or(gate(unwell.is_empty(), format!("etcd is healthy on {unwell}")))
+    let unwell =
+        names(peers.into_iter().filter(|peer| !survey.world.is_healthy(&peer.name, Unit::Etcd)));
+    gate(survey.etcd.is_some(), Blocker::EtcdHasLeader)
+        .or(gate(unwell.is_empty(), Blocker::UnitHealthy(Unit::Etcd, unwell)))
 }
 
 /// Whether every API server that serves was told of no other etcd member than that of `node`. A
@@ -138,16 +138,18 @@ pub(super) fn can_spare(survey: &Survey, node: &Node) -> bool {
     etcd && (!node.is(Role::Controller) || !peers(survey, node, Unit::KubeApiserver).is_empty())
 }
 
-/// If `node` leads etcd: the member that should lead instead, by name and id. One that stays is preferred.
+/// If `node` leads etcd: the member that should lead instead, by name and id.
 pub(super) fn successor(survey: &Survey, node: &Node) -> Option<(String, u64)> {
     let (_, view) = survey.etcd.filter(|(_, view)| view.is_leader(node))?;
-    let healthy = peers(survey, node, Unit::Etcd)
-        .into_iter()
-        .filter(|peer| survey.world.is_healthy(&peer.name, Unit::Etcd));
-    let pending = |peer: &Node| {
-        survey.intent.options.reboot.get(&peer.name)
-            == survey.world.seen(&peer.name).map(|found| &found.boot_id)
+    let candidate = |peer: &Node| {
+        let boot_id = survey.world.seen(&peer.name).map(|found| &found.boot_id);
+        Some(Candidate {
+            name: peer.name.clone(),
+            member: view.member(peer)?,
+            is_healthy: survey.world.is_healthy(&peer.name, Unit::Etcd),
+            is_departing: survey.standing(peer).is_departing(),
+            will_reboot: survey.intent.options.reboot.get(&peer.name) == boot_id,
+        })
     };
-    let best = healthy.min_by_key(|peer| (survey.standing(peer).is_departing(), pending(peer)))?;
-    Some((best.name.clone(), view.member(best)?.id))
+    next_leader(view, peers(survey, node, Unit::Etcd).into_iter().filter_map(candidate))
 }

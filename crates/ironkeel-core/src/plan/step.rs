@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
+use super::Blocker;
 use crate::base::text::{count, list};
 use crate::model::LabelsAndTaints;
 use crate::model::artifact::Artifact;
@@ -26,9 +27,9 @@ pub struct Step {
     /// The node whose agent performs it.
     pub on: String,
     pub summary: String,
-    pub reason: String,
+    pub reason: Reason,
     /// What must happen first. A step with none is performed in this round.
-    pub after: Option<String>,
+    pub after: Option<Blocker>,
     /// Unified diffs of what it changes.
     pub diffs: Vec<String>,
     /// Its shape belongs to one build of Ironkeel, so it is kept out of the JSON that users read.
@@ -39,7 +40,7 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new(node: Option<&str>, on: &str, action: Action, reason: String) -> Self {
+    pub fn new(node: Option<&str>, on: &str, action: Action, reason: Reason) -> Self {
         Self {
             node: node.map(str::to_owned),
             on: on.to_owned(),
@@ -50,6 +51,62 @@ impl Step {
             diffs: Vec::new(),
             action,
         }
+    }
+
+    pub fn id(&self) -> StepId {
+        StepId { node: self.node.clone(), action: self.action.id() }
+    }
+}
+
+/// What makes a step of one round the same as a step of the next.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StepId {
+    pub node: Option<String>,
+    pub action: ActionId,
+}
+
+/// An action's kind and what it acts on, without the content that it carries.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ActionId(&'static str, Operand);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Operand {
+    None,
+    Unit(Unit),
+    Number(u64),
+    Phase(Phase, Option<i64>),
+    Names(Vec<String>),
+}
+
+/// Why a step is owed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// What it makes is not there, which a plan does not point out.
+    Missing,
+    /// The unit has never been started, which a plan does not point out either.
+    NotEnabled,
+    Other(String),
+}
+
+impl<T: AsRef<str>> From<T> for Reason {
+    fn from(text: T) -> Self {
+        Self::Other(text.as_ref().to_owned())
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "missing",
+            Self::NotEnabled => "not enabled",
+            Self::Other(text) => text,
+        })
+    }
+}
+
+impl Serialize for Reason {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -206,6 +263,58 @@ impl Action {
             Self::ApplyObjects(_) => "apply-objects",
             Self::ShapeNode { .. } => "shape-node",
         }
+    }
+
+    pub fn id(&self) -> ActionId {
+        let name = |name: String| Operand::Names(vec![name]);
+        let operand = match self {
+            Self::Start { unit, .. }
+            | Self::Restart { unit, .. }
+            | Self::Confirm(unit)
+            | Self::RollBack(unit)
+            | Self::CheckFlags { unit, .. } => Operand::Unit(*unit),
+            Self::InstallOs(it)
+            | Self::ApplyAddon(it)
+            | Self::PruneAddon(it)
+            | Self::CopyKeys { from: it }
+            | Self::MoveLeader { to: it, .. } => name(it.clone()),
+            Self::Deliver(artifact) => name(artifact.dir()),
+            Self::RestartPod { holder, .. } => name(holder.pod.title()),
+            Self::WriteRecord(record) => Operand::Number(record.generation),
+            Self::AdvanceRotation(from) => Operand::Phase(from.phase, from.proved_at),
+            Self::ProveKeys(phase) => Operand::Phase(*phase, None),
+            Self::MendState { paths, .. } | Self::RemoveFiles(paths) => {
+                Operand::Names(paths.clone())
+            }
+            Self::WriteFiles(files) => {
+                Operand::Names(files.iter().map(|it| it.path.clone()).collect())
+            }
+            Self::Issue { certs, .. } => {
+                Operand::Names(certs.keys().map(|it| it.cert_path()).collect())
+            }
+            Self::LoadImages(images) => Operand::Names(images.iter().map(Image::name).collect()),
+            // A node has at most one of each of these at a time.
+            Self::CreateKeys
+            | Self::SupplyKeys
+            | Self::ForgetTrust
+            | Self::RenewTokens
+            | Self::RewriteSecrets
+            | Self::Enrol(_)
+            | Self::Tune { .. }
+            | Self::Snapshot
+            | Self::AddLearner { .. }
+            | Self::Promote { .. }
+            | Self::RemoveMember { .. }
+            | Self::Cordon { .. }
+            | Self::Evict { .. }
+            | Self::DeleteNode(_)
+            | Self::StopApi
+            | Self::Reset
+            | Self::Reboot
+            | Self::ApplyObjects(_)
+            | Self::ShapeNode { .. } => Operand::None,
+        };
+        ActionId(self.kind(), operand)
     }
 
     /// Slow and harmless, so later rounds need not wait for it.

@@ -3,20 +3,27 @@
 use std::collections::BTreeSet;
 
 use crate::plan::Plan;
-use crate::plan::step::{Action, Step};
+use crate::plan::step::{Action, ActionId, Step};
 
 /// The disruptive steps that the operator was shown, and confirmed.
 #[derive(Clone, Debug, Default)]
 pub struct Approval {
-    shown: BTreeSet<(Option<String>, String)>,
+    shown: BTreeSet<(Option<String>, Disruption)>,
     /// The nodes that join in this run. Nothing depends on them yet, so their restarts disrupt nothing.
     newcomers: BTreeSet<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Disruption {
+    /// A cordon and its evictions, which are agreed to as one.
+    Drain,
+    Action(ActionId),
+}
+
 /// What `step` disrupts, if it stops, evicts or removes something.
-fn disruption(step: &Step) -> Option<(Option<String>, String)> {
+fn disruption(step: &Step) -> Option<(Option<String>, Disruption)> {
     let what = match &step.action {
-        Action::Cordon { cordon: Some(_), .. } | Action::Evict { .. } => "drain",
+        Action::Cordon { cordon: Some(_), .. } | Action::Evict { .. } => Disruption::Drain,
         Action::Restart { .. }
         | Action::RestartPod { .. }
         | Action::Reboot
@@ -24,10 +31,10 @@ fn disruption(step: &Step) -> Option<(Option<String>, String)> {
         | Action::StopApi
         | Action::RemoveMember { .. }
         | Action::DeleteNode(_)
-        | Action::InstallOs(_) => &step.summary,
+        | Action::InstallOs(_) => Disruption::Action(step.action.id()),
         _ => return None,
     };
-    Some((step.node.clone(), what.to_owned()))
+    Some((step.node.clone(), what))
 }
 
 impl Approval {

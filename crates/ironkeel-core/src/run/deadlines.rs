@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::config::owned;
 use crate::finding::{Finding, Id};
 use crate::plan::step::{Action, Step};
-use crate::plan::{LogSource, Wait};
+use crate::plan::{Awaited, LogSource, Wait};
 
 /// With its needs met, a unit that exits this often in a row will go on doing so.
 const CRASH_LIMIT: u32 = 3;
@@ -14,7 +14,7 @@ const CRASH_LIMIT: u32 = 3;
 /// Remembers since when each wait has been open.
 #[derive(Default)]
 pub struct Deadlines {
-    open: BTreeMap<(Option<String>, String), Opened>,
+    open: BTreeMap<(Option<String>, Awaited), Opened>,
 }
 
 #[derive(Clone, Copy)]
@@ -124,6 +124,7 @@ pub fn retry(step: &Step, error: &str) -> Option<Wait> {
     };
     let log_source = matches!(step.action, Action::Promote { .. })
         .then_some(LogSource::Unit(crate::model::unit::Unit::Etcd));
+    let subject = Awaited::Retry(step.action.id(), subject);
     Some(Wait {
         fix: fix.map(str::to_owned),
         log_source,
@@ -136,7 +137,8 @@ fn only_crashes_that_the_run_has_watched_end_a_wait() {
     let verdicts = |counts: [u32; 4]| {
         let mut patience = Deadlines::default();
         counts.map(|crashes| {
-            let waits = [Wait { crashes, ..Wait::new(Some("w1"), "kube-proxy", "it exited", 90) }];
+            let waits =
+                [Wait { crashes, ..Wait::new(Some("w1"), Awaited::CoreDns, "it exited", 90) }];
             patience.exhausted(&waits, Duration::ZERO).len()
         })
     };

@@ -14,7 +14,7 @@ use super::deadlines::{self, Deadlines};
 use crate::finding::{Finding, Id, Severity};
 use crate::model::Cluster;
 use crate::model::unit::Unit;
-use crate::plan::step::{Action, Step};
+use crate::plan::step::{Action, Step, StepId};
 use crate::plan::{LogSource, Options, Plan};
 
 /// How long nothing may be ready and nothing awaited before the remaining steps count as blocked.
@@ -22,30 +22,17 @@ const STALL: Duration = Duration::from_secs(10);
 /// A step that succeeds this often and is still owed is being undone by something else.
 const REPEATS: u32 = 6;
 
-/// What makes a step of one round the same as a step of the next.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct StepKey {
-    node: Option<String>,
-    summary: String,
-}
-
-impl StepKey {
-    fn of(step: &Step) -> Self {
-        Self { node: step.node.clone(), summary: step.summary.clone() }
-    }
-}
-
 /// All that one run remembers between its rounds.
 pub struct Run {
     options: Options,
     deadlines: Deadlines,
     last_activity: Duration,
     notices: Vec<Finding>,
-    running: BTreeSet<StepKey>,
+    running: BTreeSet<StepId>,
     /// How often each step has succeeded without leaving the plan.
-    repeats: BTreeMap<StepKey, u32>,
+    repeats: BTreeMap<StepId, u32>,
     /// The last error of each step that may be tried again.
-    retrying: BTreeMap<StepKey, String>,
+    retrying: BTreeMap<StepId, String>,
     performed: usize,
     /// It has stopped or cordoned something, and so may have something to put back.
     has_disrupted: bool,
@@ -137,7 +124,7 @@ impl Run {
     }
 
     pub fn is_retry(&self, step: &Step) -> bool {
-        self.retrying.contains_key(&StepKey::of(step))
+        self.retrying.contains_key(&step.id())
     }
 
     /// The round that the operator's Ctrl-C replaces.
@@ -163,11 +150,11 @@ impl Run {
         };
         self.notices.extend(Vec::from_iter(plan.notices.iter().filter(is_new).cloned()));
 
-        let owed = BTreeSet::from_iter(plan.steps.iter().map(StepKey::of));
+        let owed = BTreeSet::from_iter(plan.steps.iter().map(Step::id));
         self.retrying.retain(|key, _| owed.contains(key));
         self.repeats.retain(|key, _| owed.contains(key));
         for step in plan.steps.iter().filter(|_| !self.retrying.is_empty()) {
-            let error = self.retrying.get(&StepKey::of(step));
+            let error = self.retrying.get(&step.id());
             plan.waits.extend(error.and_then(|error| deadlines::retry(step, error)));
         }
 
@@ -182,14 +169,14 @@ impl Run {
 
     /// The steps to start now, which may be none; or how the round ends without any.
     pub fn start<'p>(&mut self, plan: &'p Plan, now: Duration) -> Result<Vec<&'p Step>, Round> {
-        let is_in_vain = |step: &&Step| self.repeats.get(&StepKey::of(step)) >= Some(&REPEATS);
+        let is_in_vain = |step: &&Step| self.repeats.get(&step.id()) >= Some(&REPEATS);
         if let Some(step) = plan.ready().find(is_in_vain) {
             return Err(Round::Failed(vec![no_effect(step)]));
         }
         if self.is_winding_down() && plan.is_safe_point() && self.options.reboot.is_empty() {
             return Err(Round::Last);
         }
-        let new = Vec::from_iter(plan.ready().filter(|it| self.running.insert(StepKey::of(it))));
+        let new = Vec::from_iter(plan.ready().filter(|it| self.running.insert(it.id())));
         self.has_disrupted |= new.iter().any(|step| {
             matches!(
                 step.action,
@@ -227,7 +214,7 @@ impl Run {
     /// Call it before the next observation, so that no plan is made from a view which is older
     /// than a step that it takes for done.
     pub fn step_ended(&mut self, step: &Step, result: Result<(), String>) -> StepEnd {
-        let key = StepKey::of(step);
+        let key = step.id();
         self.running.remove(&key);
         match (result, &step.action) {
             (Ok(()), action) => {
@@ -278,7 +265,7 @@ impl Run {
 
 /// Whether showing both would tell the operator nothing more.
 fn is_repeat(known: &Finding, finding: &Finding) -> bool {
-    known.message == finding.message
+    (known.id, &known.node, &known.message) == (finding.id, &finding.node, &finding.message)
 }
 
 fn no_effect(step: &Step) -> Finding {
@@ -286,14 +273,14 @@ fn no_effect(step: &Step) -> Finding {
         format!("`{}` succeeded {REPEATS} times on {}, and is still owed", step.summary, step.on);
     Finding::error(Id::NoEffect, message)
         .on(&step.on)
-        .cause(&step.reason)
+        .cause(step.reason.to_string())
         .fix("stop whatever else changes this")
 }
 
 /// What stands in the way, and the first step that it holds up.
 fn blocked(plan: &Plan, step: &Step) -> Vec<Finding> {
     let node = step.node.as_ref().unwrap_or(&step.on);
-    let after = step.after.as_deref().unwrap_or_default();
+    let after = step.after.as_ref().map(ToString::to_string).unwrap_or_default();
     let message = format!("cannot {} on {node} until {after}", step.summary);
     let finding = Finding::error(Id::Blocked, message).on(node);
     let causes = plan.findings.iter().filter(|it| it.severity == Severity::Error).cloned();

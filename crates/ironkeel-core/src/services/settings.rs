@@ -1,5 +1,7 @@
 //! The files that configure the node services, and the files in which they report.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
@@ -108,6 +110,7 @@ pub struct BackendStatus {
     pub error: Option<String>,
 }
 
+/// What the node service reports of its tasks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
@@ -120,4 +123,29 @@ pub struct NodeStatus {
     pub network_error: Option<String>,
     pub holds_vip: bool,
     pub vip_error: Option<String>,
+    /// The last panic of each task that has had one since the service started, by the task's name.
+    #[serde(default)]
+    pub panics: BTreeMap<String, TaskPanic>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskPanic {
+    pub count: u32,
+    pub message: String,
+}
+
+/// A task of the node service without which the cluster is not whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NodeFeature {
+    PodNetwork,
+    FloatingAddress,
+}
+
+impl fmt::Display for NodeFeature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PodNetwork => "the pod network",
+            Self::FloatingAddress => "the floating address",
+        })
+    }
 }

@@ -348,7 +348,13 @@ fn a_unit_is_neither_started_nor_given_up_on_while_its_lost_program_is_delivered
         sim.advance(1);
         let plan = sim.plan(&Options::new());
         assert_eq!(Vec::from_iter(plan.ready().map(|step| step.kind)), ["deliver"]);
-        assert!(plan.waits.iter().all(|wait| wait.subject != "kube-proxy"), "{:?}", plan.waits);
+        assert!(
+            plan.waits
+                .iter()
+                .all(|wait| wait.subject != ironkeel_core::plan::Awaited::Unit(Unit::KubeProxy)),
+            "{:?}",
+            plan.waits
+        );
         converge(&mut sim, Options::new());
     }
 }

@@ -107,7 +107,7 @@ fn a_unit_that_exits_after_its_trial_holds_up_the_rollout() {
     assert!(sim.run(options, &[]).is_success());
 
     let mut options = Options::new();
-    options.note(&Step::new(Some("w1"), "w1", Action::Confirm(Unit::KubeProxy), String::new()));
+    options.note(&Step::new(Some("w1"), "w1", Action::Confirm(Unit::KubeProxy), "".into()));
     for step in
         Vec::from_iter(sim.plan(&options).ready().filter(|it| it.kind == "deliver").cloned())
     {
@@ -120,7 +120,7 @@ fn a_unit_that_exits_after_its_trial_holds_up_the_rollout() {
     let process = sim.host("w1").processes.get_mut(&Unit::KubeProxy).unwrap();
     (process.crashes, process.since) = (1, now - 20);
     assert!(!is_disrupting(&mut sim));
-    assert_eq!(sim.plan(&options).waits[0].subject, "a working kube-proxy");
+    assert_eq!(sim.plan(&options).waits[0].subject.to_string(), "a working kube-proxy");
     converge(&mut sim, options.clone());
 }
 

@@ -46,6 +46,14 @@ macro_rules! requests {
         pub enum Request {
             $($name($name),)*
         }
+        impl Request {
+            /// Its name without its content, which may be secret.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => stringify!($name),)*
+                }
+            }
+        }
         $(
             requests!(@struct [$(#[$doc])* #[derive(Debug, Serialize, Deserialize)] pub struct $name]
                 $(($(pub $item),*))? $({$(pub $field: $kind),*})?);

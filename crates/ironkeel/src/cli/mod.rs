@@ -30,6 +30,9 @@ pub struct Cli {
     /// The form of what goes to standard output
     #[arg(short, long, global = true, default_value = "text", value_name = "FORMAT")]
     pub output: Format,
+    /// Show the run's log as it is written
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
     /// Skip the checks with these ids
     #[arg(long, global = true, value_delimiter = ',', value_name = "ID")]
     pub skip_check: Vec<String>,
@@ -282,7 +285,7 @@ fn subject_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn lifetime(text: &str) -> Result<i64, String> {
-    ironkeel_core::model::values::duration(text).map_err(|(_, hint)| hint)
+    ironkeel_core::model::values::duration(text).map_err(|(_, hint)| hint.text)
 }
 
 #[derive(Subcommand)]

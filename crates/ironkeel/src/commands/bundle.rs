@@ -104,9 +104,9 @@ fn with_source(project: &Project, path: &Path, from: Option<String>) -> Outcome<
         project.path(written).file_name() == path.file_name() && !project.path(written).is_dir()
     };
     let named = from.map(|text| ironkeel_core::model::values::mirror(&text)).transpose();
-    project.cluster.mirror = match named
-        .map_err(|(message, hint)| Failure::usage(Finding::error(Id::Failed, message).fix(hint)))?
-    {
+    project.cluster.mirror = match named.map_err(|(message, hint)| {
+        Failure::usage(Finding::error(Id::Failed, message).fix(hint.text))
+    })? {
         Some(Mirror::Folder(folder)) if !Path::new(&folder).exists() => {
             return Err(Failure::usage(
                 Finding::error(Id::Failed, format!("the mirror {folder} does not exist"))

@@ -43,9 +43,7 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
     if alarmed {
         output.note("It first drops old revisions, and last clears the space alarm.");
     }
-    output
-        .confirm(consent, &format!("Do this to {}? [y/N]", project.cluster.name), &["y", "yes"])
-        .await?;
+    output.confirm(consent, &format!("Do this to {}?", project.cluster.name)).await?;
 
     let mut results = Vec::new();
     for (node, before) in members.iter().zip(sizes) {
@@ -95,7 +93,7 @@ async fn await_turn(
     node: &Node,
     alarmed: bool,
 ) -> Outcome<[Vec<Action>; 2]> {
-    let (started, mut said) = (Instant::now(), String::new());
+    let (started, mut said) = (Instant::now(), None);
     loop {
         let world = fleet.observe_hosts().await;
         match defrag::detour(
@@ -110,9 +108,9 @@ async fn await_turn(
                     .fix("see `ironkeel doctor`; `ironkeel apply` starts what is stopped")
                     .into());
             }
-            Err(gate) if gate != said => {
+            Err(gate) if said.as_ref() != Some(&gate) => {
                 output.note(&format!("waiting until {gate}"));
-                said = gate;
+                said = Some(gate);
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
         }

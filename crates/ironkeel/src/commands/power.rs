@@ -35,9 +35,8 @@ pub async fn run(
     let names = std::collections::BTreeSet::from_iter(names);
     names.iter().try_for_each(|name| node_of_file(project, name).map(drop))?;
     if matches!(action, Power::Off | Power::Cycle) {
-        let question =
-            format!("Cut the power of {}, with no drain and no shutdown? [y/N]", list(&names));
-        output.confirm(consent, &question, &["y", "yes"]).await?;
+        let question = format!("Cut the power of {}, with no drain and no shutdown?", list(&names));
+        output.confirm(consent, &question).await?;
     }
     let work = async |switch: &Switch| match action {
         Power::Status => switch.is_on().await,

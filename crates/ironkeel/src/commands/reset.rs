@@ -30,7 +30,9 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
     }
     if survey.cluster_id.is_some() || !survey.without_state().is_empty() {
         output.note(&warning(&survey));
-        output.confirm(consent, "Type the cluster's name to destroy it:", &[&cluster.name]).await?;
+        output
+            .confirm_by_name(consent, "Type the cluster's name to destroy it:", &cluster.name)
+            .await?;
     }
     let reset = async |name: &str| fleet.link(name)?.call(request::Reset).await;
     let results = join_all(cluster.nodes.iter().map(|node| reset(&node.name))).await;

@@ -220,7 +220,7 @@ impl Restore<'_> {
         }
         self.output.note(&lines.join("\n"));
         self.output
-            .confirm(consent, "Type the cluster's name to restore it:", &[&cluster.name])
+            .confirm_by_name(consent, "Type the cluster's name to restore it:", &cluster.name)
             .await
     }
 
@@ -311,22 +311,13 @@ impl Restore<'_> {
     async fn swap(&self) -> Result<()> {
         let (cluster, world) = (self.cluster(), self.fleet.observe_hosts().await);
         let record = restore::record(cluster, &world, &self.origin);
-        let held =
-            world.all_seen().filter_map(|(_, found)| Some(found.keyring.as_ref()?.generation));
-        let held = held.chain(world.highest_keyring(&self.origin.cluster_id).map(|(it, _)| it));
-        let keyring = Keyring {
-            generation: held.fold(self.keyring.generation, u64::max) + 1,
-            ..self.keyring.clone()
-        };
+        let keyring = restore::keyring(&world, &self.keyring);
         let targets = Vec::from_iter(cluster.nodes.iter().filter(|node| restore::is_target(node)));
         if let Some(node) = targets.iter().find(|node| world.seen(&node.name).is_none()) {
             anyhow::bail!("{} no longer answers", node.name);
         }
         self.output.note("Stopping the cluster.");
-        let joined = cluster.nodes.iter().filter(|node| {
-            !node.maintenance && world.seen(&node.name).is_some_and(|it| it.membership.is_some())
-        });
-        try_join_all(joined.map(|node| {
+        try_join_all(restore::halted(cluster, &world).into_iter().map(|node| {
             self.call_on(&node.name, request::Halt { mark: restore::is_target(node) })
         }))
         .await?;

@@ -23,8 +23,8 @@ pub async fn ask(project: &Project, output: &Output, plan: &Plan, consent: Conse
     } else {
         output.note(&describe(&plan, false));
     }
-    let question = format!("Do this to {}? [y/N]", project.cluster.name);
-    output.confirm(consent, &question, &["y", "yes"]).await
+    let question = format!("Do this to {}?", project.cluster.name);
+    output.confirm(consent, &question).await
 }
 
 /// What the operator has said yes to so far.

@@ -17,7 +17,7 @@ use super::approval::Confirmed;
 use super::rounds::{Ended, Rounds};
 use super::{addons, examination, provision};
 use crate::cli::Consent;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Closing, Failure, Outcome};
 use crate::output::{Output, Progress, Stopwatch};
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
@@ -58,14 +58,9 @@ pub async fn install_and_carry_out(
         fleet.redial(name).await?;
     }
     let hosts = fleet.meet_members().await;
-    conclude(project, output, fleet, hosts, options, agreed, &names).await.map_err(|failure| {
-        let rest = failure
-            .closing
-            .as_deref()
-            .unwrap_or_default()
-            .replace("Nothing was", "Nothing else was");
-        failure.closing(format!("The OS is installed on {}. {rest}", list(&names)))
-    })
+    conclude(project, output, fleet, hosts, options, agreed, &names)
+        .await
+        .map_err(|failure| failure.after(&format!("The OS is installed on {}.", list(&names))))
 }
 
 /// Fails with all that the plan refuses and the checks find. Otherwise it gives the checks' warnings.
@@ -100,7 +95,7 @@ async fn check(
             Vec::from_iter(ids).join(",")
         )
     };
-    Err(Failure::from(findings).closing(format!("Nothing was changed.{way_round}")))
+    Err(Failure { closing: Some(Closing::Unchanged { advice: way_round }), ..findings.into() })
 }
 
 pub async fn carry_out(
@@ -135,9 +130,7 @@ async fn agree(
             .findings
             .iter()
             .for_each(|finding| output.note(&format!("Also, {}.", finding.message)));
-        let answer = output
-            .confirm(consent, "Delete these, and all that they hold? [y/N]", &["y", "yes"])
-            .await;
+        let answer = output.confirm(consent, "Delete these, and all that they hold?").await;
         options.allow.addon_data_loss = answer.is_ok();
     }
     Ok(!shown.steps.is_empty() || !shown.findings.is_empty())

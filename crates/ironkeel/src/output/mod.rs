@@ -3,11 +3,13 @@
 mod board;
 pub mod plan;
 mod progress;
+mod round_log;
 pub mod status;
 mod stopwatch;
 pub mod table;
 
 use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -16,7 +18,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::{Consent, Format};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{FAILED, Failure, Outcome};
+use crate::files::inert;
 pub use progress::Progress;
 pub use stopwatch::Stopwatch;
 
@@ -25,18 +28,15 @@ pub struct Output {
     format: Format,
     /// The web page reads it, so all is events on standard output, questions too.
     pub is_relayed: bool,
+    /// The run log goes to standard error too.
+    pub is_verbose: bool,
     /// When the command began, if its timings are wanted.
     pub timed_from: Option<Instant>,
 }
 
-/// Text from nodes is shown, never obeyed: it must not move the cursor or retitle the window.
-fn inert(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
-}
-
 impl Output {
     pub fn new(format: Format) -> Self {
-        Self { format, is_relayed: false, timed_from: None }
+        Self { format, is_relayed: false, is_verbose: false, timed_from: None }
     }
 
     pub fn relayed() -> Self {
@@ -45,6 +45,10 @@ impl Output {
 
     pub fn can_ask(&self) -> bool {
         self.is_relayed || std::io::stdin().is_terminal()
+    }
+
+    pub fn verbose(self, is_verbose: bool) -> Self {
+        Self { is_verbose, ..self }
     }
 
     pub fn timed(self, timings: bool) -> Self {
@@ -90,19 +94,28 @@ impl Output {
     }
 
     /// Says why the command failed, and gives its exit status.
-    pub fn failure(&self, failure: Failure) -> ExitCode {
+    pub fn failure(&self, failure: Failure, log: Option<&anyhow::Result<PathBuf>>) -> ExitCode {
         self.findings(&failure.findings);
+        let log = log.filter(|_| failure.status == FAILED && !failure.findings.is_empty());
+        match log {
+            Some(Ok(path)) => self.note(&format!("The log of this run is {}", path.display())),
+            Some(Err(error)) => self.note(&format!("This run has no log: {error}")),
+            None => {}
+        }
         if let Some(closing) = &failure.closing {
-            self.note(closing);
+            tracing::info!("{closing}");
+            self.note(&closing.to_string());
         }
         if self.is_json() && !failure.findings.is_empty() {
-            self.json_line(&json!({"event": "failed", "findings": failure.findings}));
+            let log = log.and_then(|log| Some(log.as_ref().ok()?.display().to_string()));
+            self.json_line(&json!({"event": "failed", "findings": failure.findings, "log": log}));
         }
         ExitCode::from(failure.status)
     }
 
     pub fn findings(&self, findings: &[Finding]) {
         for finding in findings {
+            tracing::warn!("{finding:#}");
             if self.is_relayed {
                 self.json_line(&json!({"event": "finding", "finding": finding}));
             } else {
@@ -111,8 +124,28 @@ impl Output {
         }
     }
 
-    /// Succeeds if the user types `answer`, or gave `--yes`.
-    pub async fn confirm(&self, consent: Consent, question: &str, answers: &[&str]) -> Outcome<()> {
+    /// Succeeds if the user answers yes, or gave `--yes`.
+    pub async fn confirm(&self, consent: Consent, question: &str) -> Outcome<()> {
+        self.ask(consent, question, " [y/N]", &["y", "yes"]).await
+    }
+
+    /// Succeeds if the user types `name`, or gave `--yes`.
+    pub async fn confirm_by_name(
+        &self,
+        consent: Consent,
+        question: &str,
+        name: &str,
+    ) -> Outcome<()> {
+        self.ask(consent, question, "", &[name]).await
+    }
+
+    async fn ask(
+        &self,
+        consent: Consent,
+        question: &str,
+        choices: &str,
+        answers: &[&str],
+    ) -> Outcome<()> {
         if consent.yes {
             return Ok(());
         }
@@ -122,11 +155,9 @@ impl Output {
             return Err(Failure::usage(finding).unchanged());
         }
         if self.is_relayed {
-            self.json_line(
-                &json!({"event": "question", "text": question.trim_end_matches(" [y/N]")}),
-            );
+            self.json_line(&json!({"event": "question", "text": question}));
         } else {
-            let _ = write!(std::io::stderr(), "{question} ");
+            let _ = write!(std::io::stderr(), "{question}{choices} ");
         }
         let typed = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await;
         let typed = typed.ok().flatten().and_then(Result::ok).unwrap_or_default();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ironkeel_core::base::text::count;
 use ironkeel_core::finding::Severity;
 use ironkeel_core::plan::Plan;
+use ironkeel_core::plan::step::{Action, Reason};
 use serde::Serialize;
 
 /// A plan as a person reads it, in a terminal or on the web page.
@@ -27,7 +28,7 @@ impl<'a> PlanOutline<'a> {
     pub fn of(plan: &'a Plan, full: bool) -> Self {
         let mut by_node: BTreeMap<(bool, &str), Vec<Line>> = BTreeMap::new();
         for step in &plan.steps {
-            let plain = matches!(step.reason.as_str(), "missing" | "not enabled");
+            let plain = matches!(step.reason, Reason::Missing | Reason::NotEnabled);
             let reason = if plain { String::new() } else { format!(" ({})", step.reason) };
             let shown = |diff: &&String| full || !(plain || diff.starts_with("--- /dev/null"));
             let diffs = step.diffs.iter().filter(shown).collect();
@@ -48,7 +49,8 @@ impl<'a> PlanOutline<'a> {
             let place = wait.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
             format!("waiting for {}{place}: {}", wait.subject, wait.last_error)
         });
-        let restarts = plan.steps.iter().filter(|step| step.kind == "restart").count();
+        let restarts =
+            plan.steps.iter().filter(|step| matches!(step.action, Action::Restart { .. })).count();
         let summary = match plan.steps.len() {
             0 if plan.findings.iter().any(|finding| finding.severity == Severity::Error) => {
                 "No step can mend that, and nothing else is to change.".to_owned()

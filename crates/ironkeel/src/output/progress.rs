@@ -7,16 +7,15 @@ use std::time::{Duration, Instant};
 
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::install::stage::BootStage;
-use ironkeel_core::plan::step::Step;
-use ironkeel_core::plan::{Plan, Wait};
+use ironkeel_core::plan::step::{Step, StepId};
+use ironkeel_core::plan::{Awaited, Plan, Wait};
 use ironkeel_core::run::spread::Delivered;
 use serde_json::{Value, json};
 
 use super::board::{self, Board};
+use super::round_log::{CLUSTER, RoundLog, line_of};
 use super::{Output, Stopwatch};
 
-/// The line of what concerns no single node.
-const CLUSTER: &str = "cluster";
 /// In plain lines, a wait is mentioned again at most this often, with its latest error.
 const REMIND: Duration = Duration::from_secs(5);
 
@@ -28,23 +27,21 @@ pub struct Progress {
     board: Option<RefCell<Board>>,
     /// In a crowd, plain lines wait here for others that say the same.
     held: Option<RefCell<Vec<(String, String)>>>,
-    running: BTreeMap<String, Vec<String>>,
+    /// The steps that are under way on each line, with their summaries.
+    running: BTreeMap<String, Vec<(StepId, String)>>,
     /// When each open wait was last mentioned.
-    mentioned: BTreeMap<(String, String), Instant>,
+    mentioned: BTreeMap<(String, Awaited), Instant>,
     /// For the web page: the state of each line, as it was last sent.
     states: BTreeMap<String, Value>,
+    log: RoundLog,
     /// It reports when this is dropped.
     pub stopwatch: Option<Stopwatch>,
 }
 
-fn line_of(node: &Option<String>) -> &str {
-    node.as_deref().unwrap_or(CLUSTER)
-}
-
-fn brief(running: &[String]) -> String {
+fn brief(running: &[(StepId, String)]) -> String {
     match running {
-        [first, _, _, ..] => format!("{first}, and {} more", running.len() - 1),
-        _ => running.join(", "),
+        [(_, first), _, _, ..] => format!("{first}, and {} more", running.len() - 1),
+        _ => Vec::from_iter(running.iter().map(|(_, summary)| summary.as_str())).join(", "),
     }
 }
 
@@ -57,6 +54,7 @@ impl Progress {
         let names: Vec<&str> = nodes.chain([CLUSTER]).collect();
         let live = std::io::stderr().is_terminal()
             && !output.is_json()
+            && !output.is_verbose
             && std::env::var("TERM").is_ok_and(|term| term != "dumb");
         let is_crowd = names.len() > board::ROWS;
         let count = if is_crowd { format!(" +{}", names.len()) } else { String::new() };
@@ -73,6 +71,7 @@ impl Progress {
                 .filter(|_| output.is_relayed)
                 .map(|name| ((*name).to_owned(), Value::Null))
                 .collect(),
+            log: RoundLog::default(),
             stopwatch: None,
         }
     }
@@ -114,6 +113,7 @@ impl Progress {
 
     /// A line that stays, above the live ones.
     pub fn say(&self, text: &str) {
+        tracing::info!("{text}");
         self.flush();
         match &self.board {
             Some(board) => board.borrow().say(text),
@@ -133,12 +133,16 @@ impl Progress {
     }
 
     pub fn started(&mut self, step: &Step) {
+        tracing::info!("{}: {} ({})", line_of(&step.node), step.summary, step.reason);
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.started(step));
         // Deliveries queue up, so the moment that tells something is their end.
         let text = (!step.action.runs_in_background()).then(|| step.summary.clone());
         let fields = json!({"kind": step.kind, "summary": step.summary, "reason": step.reason});
         self.emit("step-started", &step.node, fields, text.clone());
-        self.running.entry(line_of(&step.node).to_owned()).or_default().push(step.summary.clone());
+        self.running
+            .entry(line_of(&step.node).to_owned())
+            .or_default()
+            .push((step.id(), step.summary.clone()));
         // In a crowd, the round has said so already.
         if self.held.is_none() || step.node.is_none() {
             self.flush();
@@ -147,6 +151,7 @@ impl Progress {
     }
 
     pub fn finished(&mut self, step: &Step, receipt: Option<&Delivered>) {
+        tracing::debug!("{}: {}: done", line_of(&step.node), step.summary);
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.finished(step));
         let text = step.action.runs_in_background().then(|| format!("{}: done", step.summary));
         let mut fields = json!({"kind": step.kind, "summary": step.summary});
@@ -157,7 +162,7 @@ impl Progress {
         self.running
             .entry(line_of(&step.node).to_owned())
             .or_default()
-            .retain(|summary| *summary != step.summary);
+            .retain(|(id, _)| *id != step.id());
     }
 
     /// How far a blank machine has come. Plain lines and JSON get it only if it is `news`.
@@ -166,6 +171,7 @@ impl Progress {
             format!("{}{}{detail}", stage.describe(), if detail.is_empty() { "" } else { ": " });
         self.show(|name| (name == node).then(|| text.clone()));
         if news {
+            tracing::info!("{node}: {text}");
             if self.output.is_relayed && stage != BootStage::Joined {
                 self.output.json_line(
                     &json!({"event": "state", "node": node, "phase": "booting", "text": text}),
@@ -178,6 +184,7 @@ impl Progress {
     }
 
     pub fn round(&mut self, plan: &Plan, world: Option<&World>) {
+        self.log.round(plan);
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.round(plan));
         let before = std::mem::take(&mut self.mentioned);
         for wait in &plan.waits {

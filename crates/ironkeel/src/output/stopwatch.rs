@@ -3,22 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use ironkeel_core::plan::Plan;
-use ironkeel_core::plan::step::Step;
+use ironkeel_core::plan::step::{Step, StepId};
+use ironkeel_core::plan::{Awaited, Plan};
 use ironkeel_core::report::timings::{Moment, Span, critical_path};
 use serde_json::json;
 
 use super::{Output, table};
-
-type Key = (Option<String>, String);
 
 pub struct Stopwatch {
     started: Instant,
     round: u32,
     /// When the last phase ended.
     lap: Moment,
-    steps: BTreeMap<Key, Moment>,
-    waits: BTreeMap<Key, Moment>,
+    steps: BTreeMap<StepId, Moment>,
+    waits: BTreeMap<(Option<String>, Awaited), Moment>,
     spans: Vec<Span>,
 }
 
@@ -47,12 +45,12 @@ impl Stopwatch {
     }
 
     pub(super) fn started(&mut self, step: &Step) {
-        self.steps.insert((step.node.clone(), step.summary.clone()), self.now());
+        self.steps.insert(step.id(), self.now());
     }
 
     pub(super) fn finished(&mut self, step: &Step) {
-        let key = (step.node.clone(), step.summary.clone());
-        let Some(((node, what), began)) = self.steps.remove_entry(&key) else { return };
+        let Some(began) = self.steps.remove(&step.id()) else { return };
+        let (node, what) = (step.node.clone(), step.summary.clone());
         let ended = Moment { round: self.round + 1, ..self.now() };
         let background = step.action.runs_in_background();
         self.spans.push(Span { node, what, began, ended, background });
@@ -61,10 +59,10 @@ impl Stopwatch {
     pub(super) fn round(&mut self, plan: &Plan) {
         self.round += 1;
         let now = self.now();
-        let open =
-            plan.waits.iter().map(|it| (it.node.clone(), format!("wait for {}", it.subject)));
+        let open = plan.waits.iter().map(|it| (it.node.clone(), it.subject.clone()));
         let open = BTreeSet::from_iter(open);
-        for ((node, what), began) in self.waits.extract_if(.., |key, _| !open.contains(key)) {
+        for ((node, subject), began) in self.waits.extract_if(.., |key, _| !open.contains(key)) {
+            let what = format!("wait for {subject}");
             self.spans.push(Span { node, what, began, ended: now, background: false });
         }
         for key in open {

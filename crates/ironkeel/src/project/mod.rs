@@ -20,7 +20,7 @@ use ironkeel_core::model::{Cluster, Mirror, SecretSource};
 use ironkeel_wire::hash::Hasher;
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Outcome, USAGE};
+use crate::failure::{Closing, Failure, Outcome, USAGE};
 use crate::files;
 use crate::output::Output;
 
@@ -57,7 +57,11 @@ impl Project {
                 parsed.diagnostics.iter().filter(|found| found.severity == Severity::Error).count();
             let closing =
                 format!("{} has {}. No host was touched.", path.display(), count(errors, "error"));
-            return Err(Failure { status: USAGE, findings: Vec::new(), closing: Some(closing) });
+            return Err(Failure {
+                status: USAGE,
+                findings: Vec::new(),
+                closing: Some(Closing::Other(closing)),
+            });
         };
         let absolute =
             std::path::absolute(path).map_err(|error| unreadable(path, error.to_string()))?;
@@ -115,6 +119,11 @@ impl Project {
             SecretSource::File(path) => self.text(path),
         }
         .map(Secret::new)
+        .inspect(|secret| {
+            let mut redactor = Redactor::default();
+            redactor.learn(secret.expose());
+            crate::run_log::hide(redactor);
+        })
     }
 
     /// Its first line.
@@ -137,10 +146,16 @@ impl Project {
         Ok(())
     }
 
-    /// The file's values without secrets, and a redactor that knows those and its passwords.
-    pub fn redacted(&self) -> (Value, Redactor) {
+    /// The file's values without secrets, and a redactor that knows those.
+    pub fn redacted_config(&self) -> (Value, Redactor) {
         let (mut config, mut redactor) = (self.written.clone(), Redactor::default());
         redactor.config(&mut config);
+        (config, redactor)
+    }
+
+    /// Like [`Self::redacted_config`], and the redactor also knows the passwords that the file names.
+    pub fn redacted(&self) -> (Value, Redactor) {
+        let (config, mut redactor) = self.redacted_config();
         let sudo = self.cluster.nodes.iter().filter_map(|node| node.ssh.sudo_password.as_ref());
         let bmcs = self.cluster.boot.bmcs.values().filter_map(Bmc::password);
         let cluster = &self.cluster;
@@ -199,7 +214,7 @@ fn render(path: &Path, source: &str, diagnostic: &Diagnostic) -> String {
     let level = if diagnostic.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
     let title = level.primary_title(&diagnostic.message);
     let hint = Level::HELP.with_name("hint").message(&diagnostic.hint);
-    let report = if diagnostic.hint.contains("never inline") {
+    let report = if diagnostic.hides_line {
         // The line holds a secret, so only its place is shown.
         let place = annotate_snippets::Origin::path(path.to_string_lossy())
             .line(diagnostic.line)

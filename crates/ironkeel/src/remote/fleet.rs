@@ -60,6 +60,13 @@ impl Fleet {
         }
     }
 
+    #[cfg(test)]
+    pub fn with_controller(mut self, name: &str, link: Link) -> Self {
+        self.controllers.insert(name.to_owned());
+        self.links.insert(name.to_owned(), Ok(Arc::new(link)));
+        self
+    }
+
     /// To every node of the file. One that fails is remembered with its reason.
     pub async fn connect(project: &Project) -> Self {
         let mut fleet = Self::new(project);

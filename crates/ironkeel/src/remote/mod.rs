@@ -1,5 +1,7 @@
 //! The connections to a cluster's nodes.
 
 pub mod delivery;
+#[cfg(test)]
+pub mod fake;
 pub mod fleet;
 pub mod ssh;

@@ -98,7 +98,7 @@ pub async fn keep(app: Rc<App>) {
             continue;
         }
         if let Err(failure) = look(&app, &mut close).await {
-            watch.publish(json!({"failure": failure.findings, "closing": failure.closing}));
+            watch.publish(json!({"failure": failure.findings, "closing": failure.closing.map(|it| it.to_string())}));
         }
         tokio::time::sleep(PAUSE).await;
     }

@@ -7,7 +7,11 @@ use tempfile::TempDir;
 use crate::harness::{IRONKEEL, Run, product};
 
 fn ironkeel(dir: &TempDir, words: &str) -> Run {
-    Run::new(product()).bare_env().in_dir(dir).words(words)
+    Run::new(product())
+        .bare_env()
+        .env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"))
+        .in_dir(dir)
+        .words(words)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The standard cluster, three controllers and two workers, from blank hosts to power loss.
 
-use crate::checks::{certs, deliveries, hosts, network, operator, security};
+use crate::checks::{certs, deliveries, hosts, network, operator, run_log, security};
 use crate::harness::{Lab, checks};
 use crate::{bad_input, failover, faults};
 
@@ -20,6 +20,9 @@ fn three_controllers_and_two_workers() {
         lab,
         operator::a_second_apply_changes_nothing,
         operator::an_empty_home_folder_is_enough,
+        run_log::the_install_left_a_log_with_its_reasons_and_no_secret,
+        run_log::a_failed_run_names_its_log_and_verbose_shows_it,
+        run_log::a_run_goes_on_where_no_log_can_be_written,
         network::dns_replicas_are_on_different_nodes,
         network::a_pod_fetches_a_page_by_service_name,
         network::pods_leave_room_for_the_tunnel,

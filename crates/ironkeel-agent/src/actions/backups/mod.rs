@@ -66,12 +66,12 @@ async fn repeat(subject: &str, mut round: impl AsyncFnMut() -> Result<()>) {
     }
 }
 
-pub async fn keep_local() {
+pub async fn run_local() {
     let mut routine = local::Routine::default();
     repeat("local backup", async || routine.round().await).await;
 }
 
-pub async fn keep_scheduled() {
+pub async fn run_scheduled() {
     let mut timetable = scheduled::Timetable::default();
     repeat("backup", async || timetable.round().await).await;
 }

@@ -142,7 +142,7 @@ impl<'a> Destination<'a> {
             self.spoilt.insert(name);
             bail!("the new backup has {bytes} bytes, and {} are stored", new.bytes);
         }
-        eprintln!("backup: stored {}{name}", self.place);
+        tracing::info!("backup: stored {}{name}", self.place);
         self.note(Some(new.taken), outcome)?;
         for old in schedule.surplus(&stored, ironkeel_wire::system::now()) {
             self.remove(&old.name)

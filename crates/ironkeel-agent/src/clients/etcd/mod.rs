@@ -23,6 +23,28 @@ use serde_json::{Value, json};
 
 use crate::state;
 
+/// gRPC's code for a revision that is compacted already, or still to come.
+const OUT_OF_RANGE: u64 = 11;
+
+/// A call that etcd refused, or a health check that it failed.
+#[derive(Debug)]
+pub enum EtcdError {
+    Refused { code: u64, message: String },
+    OutOfSpace,
+}
+
+impl std::fmt::Display for EtcdError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Refused { message, .. } => message,
+            Self::OutOfSpace => "unhealthy: ALARM NOSPACE",
+        })
+    }
+}
+
+impl std::error::Error for EtcdError {}
+
+/// A client of one etcd member.
 pub struct Etcd {
     client: Client,
     base: String,
@@ -39,7 +61,7 @@ impl Etcd {
         Self::at(Ipv4Addr::LOCALHOST.into(), Leaf::EtcdClient, timeout)
     }
 
-    fn at(address: IpAddr, leaf: Leaf, timeout: Duration) -> Result<Self> {
+    pub fn at(address: IpAddr, leaf: Leaf, timeout: Duration) -> Result<Self> {
         Ok(Self::through(Self::client(leaf)?, address, timeout))
     }
 
@@ -110,8 +132,10 @@ impl Etcd {
 
     pub async fn call(&self, path: &str, body: Value) -> Result<Value> {
         let answer = self.send(self.client.post(self.url(path)).json(&body)).await?;
-        match answer["message"].as_str().filter(|_| answer["code"].is_number()) {
-            Some(message) => bail!("{message}"),
+        match answer["code"].as_u64().zip(answer["message"].as_str()) {
+            Some((code, message)) => {
+                bail!(EtcdError::Refused { code, message: message.to_owned() })
+            }
             None => Ok(answer),
         }
     }
@@ -126,6 +150,7 @@ impl Etcd {
         let answer = self.send(self.client.get(self.url("/health"))).await?;
         match answer["reason"].as_str().unwrap_or_default() {
             _ if answer["health"] == "true" => Ok(()),
+            "ALARM NOSPACE" => bail!(EtcdError::OutOfSpace),
             "RAFT NO LEADER" => {
                 bail!("it has no leader: a majority of the members is down or cut off")
             }
@@ -195,9 +220,10 @@ pub async fn perform(chore: EtcdMaintenance) -> Result<()> {
     match chore {
         EtcdMaintenance::Compact => {
             let to = json!({"revision": store.revision.to_string(), "physical": true});
-            match etcd.call("/v3/kv/compaction", to).await {
-                Err(error) if !error.to_string().contains("has been compacted") => Err(error),
-                _ => Ok(()),
+            let Err(error) = etcd.call("/v3/kv/compaction", to).await else { return Ok(()) };
+            match error.downcast_ref() {
+                Some(EtcdError::Refused { code: OUT_OF_RANGE, .. }) => Ok(()),
+                _ => Err(error),
             }
         }
         EtcdMaintenance::Defragment => {

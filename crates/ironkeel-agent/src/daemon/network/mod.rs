@@ -13,7 +13,7 @@ use ironkeel_core::services::{NetworkSettings, NodeSettings, Transport};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::Report;
+use super::Service;
 use crate::clients::kubernetes::{Api, Watched, views};
 use crate::os::back_off;
 use crate::os::net::pod_rules::Rules;
@@ -26,11 +26,12 @@ type Nodes = BTreeMap<String, Node>;
 const REASSERT: Duration = Duration::from_secs(10);
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Never returns.
-pub async fn keep(node: &NodeSettings, settings: &NetworkSettings, report: &Report) {
+pub async fn run(service: &Service) {
+    let node = &service.settings;
+    let Some(settings) = &node.network else { return };
     let (sender, view) = watch::channel(Watched::default());
     let rules = subnets(node, settings).map(|(subnet, _)| Rules::new(settings, subnet)).collect();
-    let network = Network { node, settings, report, rules, rules_seen: None };
+    let network = Network { node, settings, service, rules, rules_seen: None };
     let api = Api::as_pod_network(&node.ca_file, settings);
     tokio::join!(api.watch(views::route_target, sender), network.converge(view));
 }
@@ -46,7 +47,7 @@ fn subnets(
 struct Network<'a> {
     node: &'a NodeSettings,
     settings: &'a NetworkSettings,
-    report: &'a Report,
+    service: &'a Service,
     rules: Vec<Rules<'a>>,
     rules_seen: Option<Instant>,
 }
@@ -77,7 +78,7 @@ impl Network<'_> {
                     failures = failures.saturating_add(1);
                 }
             }
-            self.report.update(|status| {
+            self.service.report(|status| {
                 log_change("pod network", &mut status.network_error, summary(&problems));
             });
             tokio::select! {
@@ -104,9 +105,9 @@ impl Network<'_> {
         routed.retain(|name| {
             outcomes.iter().all(|outcome| outcome.routed.binary_search(name).is_ok())
         });
-        self.report.update(|status| {
+        self.service.report(|status| {
             if status.routes != routed.len() {
-                eprintln!("pod network: routes to {} other nodes", routed.len());
+                tracing::info!("pod network: routes to {} other nodes", routed.len());
                 status.routes = routed.len();
             }
         });
@@ -120,7 +121,7 @@ impl Network<'_> {
         if let Some(mtu) = own.iter().map(|(_, mtu)| *mtu).min() {
             self.write_cni(&Vec::from_iter(own.iter().map(|(range, _)| *range)), mtu).await?;
         }
-        self.report.update(|status| status.pod_range = own.first().map(|(range, _)| *range));
+        self.service.report(|status| status.pod_range = own.first().map(|(range, _)| *range));
         Ok(())
     }
 
@@ -172,7 +173,7 @@ impl Network<'_> {
         // On another thread, because waiting for the disk here would stall the election.
         let write = move || service_files::replace(&path, text.as_bytes(), Flush::Yes);
         tokio::task::spawn_blocking(write).await??;
-        eprintln!(
+        tracing::info!(
             "pod network: pods get addresses from {}, and an MTU of {mtu}",
             ironkeel_core::base::text::list(ranges)
         );

@@ -31,7 +31,7 @@ enum Found {
     Turn,
 }
 
-pub async fn keep() {
+pub async fn grant_turns() {
     let (mut log, mut last) = (Log::default(), Found::Chores);
     loop {
         tokio::time::sleep(if last == Found::Turn { BUSY } else { IDLE }).await;
@@ -97,7 +97,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
                 match lock::try_take("the node service, which is starting an unattended reboot")? {
                     Some(_held) => {
                         if api.set_holder(reboot::LEASE, lease.as_ref(), Some(&name), &[]).await? {
-                            eprintln!("reboots: it is {name}'s turn");
+                            tracing::info!("reboots: it is {name}'s turn");
                         }
                         found = Found::Turn;
                     }
@@ -113,7 +113,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
             }
             Move::Free => {
                 if api.set_holder(reboot::LEASE, lease.as_ref(), None, &[]).await? {
-                    eprintln!("reboots: {}'s turn is over", holder.unwrap_or_default());
+                    tracing::info!("reboots: {}'s turn is over", holder.unwrap_or_default());
                 }
             }
             Move::Mark(name, marks) => mark(&api, &nodes[&name], &marks).await?,

@@ -47,7 +47,7 @@ pub struct Call {
 /// A status, and the `kind` and `value` of the protocol's error body.
 type Refusal = (StatusCode, &'static str, String);
 
-pub async fn keep(calls: mpsc::Sender<Call>) {
+pub async fn serve(calls: mpsc::Sender<Call>) {
     let mut log = Log::default();
     loop {
         if is_wanted() {

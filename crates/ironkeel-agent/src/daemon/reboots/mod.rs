@@ -12,18 +12,13 @@ use ironkeel_core::model::layout;
 use ironkeel_core::model::reboots::{FORMAT, RebootSettings};
 use ironkeel_core::state::stored;
 
-use crate::actions::updaters;
 use crate::os::disk;
+pub use coordinator::grant_turns;
 
-/// Runs for as long as the node service does.
-pub async fn keep() {
+/// Asks for this node's reboots, whether a file or Zincati says that it needs one.
+pub async fn request_turns() {
     let (calls, inbox) = tokio::sync::mpsc::channel(1);
-    tokio::join!(
-        requester::keep(inbox),
-        fleet_lock::keep(calls),
-        coordinator::keep(),
-        updaters::keep()
-    );
+    tokio::join!(requester::run(inbox), fleet_lock::serve(calls));
 }
 
 /// `None` while reboots are off.
@@ -42,7 +37,7 @@ struct Log(Option<String>);
 impl Log {
     fn state(&mut self, text: Option<String>) {
         if let Some(text) = text.as_ref().filter(|_| text != self.0) {
-            eprintln!("reboots: {text}");
+            tracing::info!("reboots: {text}");
         }
         self.0 = text;
     }

@@ -31,7 +31,7 @@ struct Requester {
     waiting: Log,
 }
 
-pub async fn keep(mut inbox: Receiver<Call>) {
+pub async fn run(mut inbox: Receiver<Call>) {
     let (mut requester, mut log) = (Requester::default(), Log::default());
     loop {
         match tokio::time::timeout(EVERY, inbox.recv()).await {
@@ -57,7 +57,7 @@ impl Requester {
         let refusal = self.ask(on && (zincati || has_sentinel()), !zincati).await?;
         if refusal.is_none() && !zincati && !self.rebooting {
             departure::prepare().await?;
-            eprintln!("reboots: rebooting");
+            tracing::info!("reboots: rebooting");
             systemd::systemctl(&["reboot"]).await?;
             self.rebooting = true;
         }
@@ -139,7 +139,7 @@ impl Requester {
             departure::call_off().await?;
             disk::remove(layout::REBOOT_STARTED)?;
             self.rebooting = false;
-            eprintln!("reboots: the reboot did not happen, so this node goes back to work");
+            tracing::info!("reboots: the reboot did not happen, so this node goes back to work");
         }
         Ok(())
     }

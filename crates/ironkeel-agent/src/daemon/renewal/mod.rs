@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::state;
-pub use requester::keep;
+pub use requester::run;
 pub use signer::serve;
 
 /// Takes public keys by leaf, and gives certificates by leaf.

@@ -124,7 +124,7 @@ async fn restart_api_server(record: &Record) -> Result<()> {
     let until = (UNTIL, (ironkeel_wire::system::now() + 2 * START_SECONDS).to_string());
     ensure!(api.set_holder(TURN, lease.as_ref(), Some(&name), &[until]).await?, busy);
 
-    eprintln!("renewal: restarting the API server");
+    tracing::info!("renewal: restarting the API server");
     quiesce::restart_api_server().await?;
     let deadline = ironkeel_wire::system::now() + START_SECONDS;
     while !is_ready(Ipv4Addr::LOCALHOST.into(), record.api_port).await {

@@ -20,7 +20,7 @@ const EVERY: Duration = Duration::from_secs(5);
 const ROUNDS_AN_HOUR: u64 = 3600 / EVERY.as_secs();
 const LONGEST_PAUSE: Duration = Duration::from_secs(40);
 
-pub async fn keep() {
+pub async fn run() {
     let (mut failure, mut hindrance, mut pause) = (None, None, EVERY);
     for round in 1_u64.. {
         tokio::time::sleep(pause).await;
@@ -63,7 +63,7 @@ async fn renew() -> Result<()> {
             Ok(signed) => {
                 signed.keys().filter_map(|leaf| leaf.profile().unit).try_for_each(pickup::owe)?;
                 certs::install(&signed, &BTreeMap::new())?;
-                eprintln!(
+                tracing::info!(
                     "renewal: {signer} signed {}",
                     ironkeel_core::base::text::count(signed.len(), "certificate")
                 );

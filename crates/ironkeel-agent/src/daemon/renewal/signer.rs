@@ -79,7 +79,7 @@ async fn respond(address: IpAddr, identity: &str, request: Request<Incoming>) ->
     {
         signed.insert(leaf, ironkeel_pki::sign(&keyring, spec, key, ironkeel_wire::system::now())?);
     }
-    eprintln!(
+    tracing::info!(
         "signing: {} for {name}",
         ironkeel_core::base::text::count(signed.len(), "certificate")
     );

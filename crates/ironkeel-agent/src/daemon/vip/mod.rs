@@ -13,7 +13,7 @@ use ironkeel_core::services::{NodeSettings, VipSettings};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Report;
+use super::Service;
 use crate::clients::api_probe::Probe;
 use crate::os::back_off;
 use crate::os::net::floating_address::{self, Held};
@@ -27,16 +27,12 @@ const STAND_BACK: Duration = Duration::from_secs(5);
 /// A resignation that is lost costs a whole timeout, so it is sent more than once.
 const FAREWELLS: usize = 3;
 
-/// Returns after `stop`, once the address is given up and the peers are told.
-pub async fn keep(
-    node: &NodeSettings,
-    settings: &VipSettings,
-    report: &Report,
-    stop: impl Future<Output = ()>,
-) {
-    let mut stop = pin!(stop);
+/// Returns when the service stops, once the address is given up and the peers are told.
+pub async fn run(service: &Service) {
+    let (node, mut stop) = (&service.settings, pin!(service.stopped()));
+    let Some(settings) = &node.vip else { return };
     let mut member = tokio::select! {
-        member = Member::join(node, settings, report) => member,
+        member = Member::join(node, settings, service) => member,
         () = &mut stop => return,
     };
     let (sender, mut api) = watch::channel(Check::NotReady("not checked yet".into()));
@@ -68,7 +64,7 @@ async fn check_api(node: &NodeSettings, settings: &VipSettings, latest: watch::S
 struct Member<'a> {
     node: &'a NodeSettings,
     settings: &'a VipSettings,
-    report: &'a Report,
+    service: &'a Service,
     wire: Wire,
     election: Election,
     started: Instant,
@@ -78,12 +74,12 @@ struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    async fn join(node: &'a NodeSettings, settings: &'a VipSettings, report: &'a Report) -> Self {
+    async fn join(node: &'a NodeSettings, settings: &'a VipSettings, service: &'a Service) -> Self {
         let mut failures = 0;
         loop {
-            match Self::try_join(node, settings, report).await {
+            match Self::try_join(node, settings, service).await {
                 Ok(member) => return member,
-                Err(error) => publish(report, settings, false, Some(format!("{error:#}"))),
+                Err(error) => publish(service, settings, false, Some(format!("{error:#}"))),
             }
             sleep(back_off(failures, LONGEST_RETRY)).await;
             failures = failures.saturating_add(1);
@@ -93,7 +89,7 @@ impl<'a> Member<'a> {
     async fn try_join(
         node: &'a NodeSettings,
         settings: &'a VipSettings,
-        report: &'a Report,
+        service: &'a Service,
     ) -> Result<Self> {
         ensure!(settings.address != node.address, "it is this node's own address");
         let wire = Wire::open(node.address, settings).await?;
@@ -103,7 +99,7 @@ impl<'a> Member<'a> {
         aws_lc_rs::rand::fill(&mut run)?;
         let election = Election::new(node.address, &settings.peers, u64::from_le_bytes(run));
         let started = Instant::now();
-        Ok(Self { node, settings, report, wire, election, started, held: None, failure: None })
+        Ok(Self { node, settings, service, wire, election, started, held: None, failure: None })
     }
 
     async fn step(&mut self, api: &Check, message: Option<Message>) {
@@ -119,7 +115,7 @@ impl<'a> Member<'a> {
         };
         self.act(self.started.elapsed(), fitness, message).await;
         let error = obstacle.or_else(|| self.wire.complaint());
-        publish(self.report, self.settings, self.held.is_some(), error);
+        publish(self.service, self.settings, self.held.is_some(), error);
     }
 
     async fn leave(mut self) {
@@ -128,7 +124,7 @@ impl<'a> Member<'a> {
             self.act(now, Fitness::Unfit, None).await;
             now = self.election.deadline();
         }
-        publish(self.report, self.settings, false, self.failure.map(|(_, failure)| failure));
+        publish(self.service, self.settings, false, self.failure.map(|(_, failure)| failure));
     }
 
     async fn act(&mut self, now: Duration, fitness: Fitness, message: Option<Message>) {
@@ -156,12 +152,12 @@ impl<'a> Member<'a> {
     }
 }
 
-fn publish(report: &Report, settings: &VipSettings, holds: bool, error: Option<String>) {
-    report.update(|status| {
+fn publish(service: &Service, settings: &VipSettings, holds: bool, error: Option<String>) {
+    service.report(|status| {
         log_change("floating address", &mut status.vip_error, error);
         if std::mem::replace(&mut status.holds_vip, holds) != holds {
             let verb = if holds { "took" } else { "gave up" };
-            eprintln!("floating address: {verb} {}", settings.address);
+            tracing::info!("floating address: {verb} {}", settings.address);
         }
     });
 }

@@ -174,9 +174,10 @@ async fn handshake(path: &Path, leaf: Leaf) -> Option<Reach> {
     {
         Ok(response) => (response.status() == StatusCode::UNAUTHORIZED)
             .then(|| Reach::Unwelcome(response.status().to_string())),
-        Err(error) => match https::cause(&error) {
-            why if why.contains("invalid peer certificate") => Some(Reach::Untrusted(why)),
-            why => why.contains("fatal alert").then_some(Reach::Unwelcome(why)),
+        Err(error) => match https::tls_error(&error)? {
+            rustls::Error::InvalidCertificate(_) => Some(Reach::Untrusted(https::cause(&error))),
+            rustls::Error::AlertReceived(_) => Some(Reach::Unwelcome(https::cause(&error))),
+            _ => None,
         },
     }
 }

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::Cache;
 use crate::actions::images;
-use crate::clients::etcd::Etcd;
+use crate::clients::etcd::{Etcd, EtcdError};
 use crate::os::disk;
 
 const PATIENT: Duration = Duration::from_secs(3);
@@ -28,6 +28,7 @@ const BRIEF: Duration = Duration::from_millis(400);
 pub struct Check {
     error: Option<String>,
     unanswered: bool,
+    out_of_space: bool,
     runs_controllers: bool,
     etcd: Option<EtcdView>,
     images: Option<BTreeSet<String>>,
@@ -39,7 +40,7 @@ impl Check {
     pub fn record(self, unit: Unit, found: &mut Observation) {
         let state = found.units.entry(unit).or_default();
         (state.error, state.unanswered) = (self.error, self.unanswered);
-        state.runs_controllers = self.runs_controllers;
+        (state.runs_controllers, state.out_of_space) = (self.runs_controllers, self.out_of_space);
         found.etcd = found.etcd.take().or(self.etcd);
         found.images = found.images.take().or(self.images);
         found.balancer = found.balancer.take().or(self.balancer);
@@ -80,7 +81,10 @@ pub async fn check(cache: &Cache, unit: Unit, invocation: &str, api_port: Option
         Unit::KubeProxy => page("http", port::KUBE_PROXY_HEALTH, "livez").await,
         Unit::Containerd => containerd(cache, invocation, &mut check).await,
         Unit::IronkeelBalancer => balancer(&mut check),
-        Unit::IronkeelNode => node_service(&mut check),
+        // Each of its tasks reports its own errors.
+        Unit::IronkeelNode => {
+            report(layout::NODE_STATUS).map(|status| check.service = Some(status))
+        }
     };
     match result {
         Ok(()) => drop(cache.memory().starting.remove(&unit)),
@@ -88,6 +92,7 @@ pub async fn check(cache: &Cache, unit: Unit, invocation: &str, api_port: Option
             // Its files may be what is wrong, and may be mended by the next check.
             cache.memory().clients.remove(&unit);
             check.unanswered = error.is::<TimedOut>();
+            check.out_of_space = matches!(error.downcast_ref(), Some(EtcdError::OutOfSpace));
             check.error = Some(format!("{error:#}"));
         }
     }
@@ -149,14 +154,5 @@ fn balancer(check: &mut Check) -> Result<()> {
     match errors.collect::<Option<Vec<_>>>() {
         Some(errors) => bail!("it reaches no ready API server ({})", errors.join("; ")),
         None => Ok(()),
-    }
-}
-
-fn node_service(check: &mut Check) -> Result<()> {
-    let status = check.service.insert(report(layout::NODE_STATUS)?);
-    match (&status.network_error, &status.vip_error) {
-        (Some(error), _) => bail!("pod network: {error}"),
-        (_, Some(error)) => bail!("floating address: {error}"),
-        _ => Ok(()),
     }
 }

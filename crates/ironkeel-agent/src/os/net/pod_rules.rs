@@ -56,7 +56,7 @@ impl<'a> Rules<'a> {
         let family = rules::nft_family(pod_subnet);
         if self.table.is_none() || list_table(family).await? != self.table {
             change("nft", &["-f", "-"], &rules::nft(pod_subnet, transport)).await?;
-            eprintln!("pod network: wrote the table {NFT_TABLE}");
+            tracing::info!("pod network: wrote the table {NFT_TABLE}");
             self.table = list_table(family).await?;
         }
         Ok(())
@@ -71,7 +71,7 @@ impl<'a> Rules<'a> {
         }
         let restore = format!("{}-restore", iptables.0);
         change(&restore, &["-w", "--noflush"], &chain.restore(rules, !jumps)).await?;
-        eprintln!("pod network: wrote the chain {}", chain.name);
+        tracing::info!("pod network: wrote the chain {}", chain.name);
         self.chains.extend(iptables.list(chain.table, chain.name).await?.map(|new| (chain, new)));
         Ok(())
     }

@@ -67,7 +67,7 @@ async fn device(handle: &Handle, address: IpAddr, mtu: u32) -> Result<u32> {
                 new = new.append_info_data(setting);
             }
             handle.link().add(new.build()).execute().await.map_err(plain)?;
-            eprintln!("pod network: made {VXLAN_DEVICE}");
+            tracing::info!("pod network: made {VXLAN_DEVICE}");
             netlink::link_named(handle, VXLAN_DEVICE).await?.context("it vanished")?
         }
     };

@@ -340,7 +340,11 @@ impl Scope<'_> {
             }
         }
         machine.ssh.entry("host").or_insert(host.name.clone());
-        machine.address = self.take(ADDRESS)?.map(|text| values::address(&text)).transpose()?;
+        machine.address = self
+            .take(ADDRESS)?
+            .map(|text| values::address(&text))
+            .transpose()
+            .map_err(super::problem)?;
         self.bound(&["node_labels", "node_taints"])?;
         self.bound(&SETTINGS.map(|(_, name)| name))?;
         self.bound(&["kube_vip_enabled"])?;

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::MAX_NODES;
+use crate::model::values::Hint;
 use crate::model::{Role, values};
 pub use join::join;
 pub use write::write;
@@ -43,8 +44,13 @@ pub struct Machine {
 /// A message and a hint.
 pub type Problem = (String, String);
 
-fn at<T>(place: &str, result: Result<T, Problem>) -> Result<T, Problem> {
-    result.map_err(|(message, hint)| (format!("{place}: {message}"), hint))
+/// Says where a value that does not parse stands.
+fn at<T>(place: &str, result: Result<T, (String, impl Into<Hint>)>) -> Result<T, Problem> {
+    result.map_err(|(message, hint)| (format!("{place}: {message}"), hint.into().text))
+}
+
+fn problem((message, hint): (String, Hint)) -> Problem {
+    (message, hint.text)
 }
 
 fn too_many() -> Problem {
@@ -167,7 +173,12 @@ impl Draft {
                                 .to_owned(),
                         )
                     });
-                    at(&place, found.and_then(|address| values::address(&address.to_string())))?
+                    at(
+                        &place,
+                        found.and_then(|address| {
+                            values::address(&address.to_string()).map_err(problem)
+                        }),
+                    )?
                 }
             };
             machine.address = Some(address);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::problem;
 use super::{Draft, Machine, Problem, at, fold, k3s_role, role, too_many};
 use crate::base::text::list;
 use crate::config::MAX_NODES;
@@ -137,7 +138,7 @@ fn roles_from_labels(draft: &mut Draft) -> Result<(), Problem> {
 fn labels(cell: &str) -> Result<BTreeMap<String, String>, Problem> {
     let label = |pair: &str| {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Ok((values::label_key(key)?, values::label_value(value)?))
+        Ok((values::label_key(key).map_err(problem)?, values::label_value(value).map_err(problem)?))
     };
     let tight = Vec::from_iter(cell.split('=').map(str::trim)).join("=");
     tight.split([',', ';', '|', ' ', '\n']).filter(|pair| !pair.is_empty()).map(label).collect()
@@ -227,6 +228,7 @@ fn address(cell: &str) -> Result<IpAddr, Problem> {
     values::address(
         &cell.parse::<ipnet::IpNet>().map_or(cell.to_owned(), |net| net.addr().to_string()),
     )
+    .map_err(problem)
 }
 
 fn roles(cell: &str) -> Result<BTreeSet<Role>, Problem> {
@@ -274,7 +276,8 @@ fn machine<'a>(get: impl Fn(Column) -> Option<&'a str>) -> Result<Machine, Probl
                 .map(values::mac)
                 .collect()
         };
-        machine.macs = values::mac(cell).map(|mac| vec![mac]).or_else(|_| several())?;
+        machine.macs =
+            values::mac(cell).map(|mac| vec![mac]).or_else(|_| several()).map_err(problem)?;
     }
     machine.labels = labels(filled(Column::Labels).unwrap_or_default())?;
     machine.roles = roles(filled(Column::Role).unwrap_or_default())?;

@@ -126,7 +126,9 @@ fn recipient(text: &str) -> Parsed<String> {
         }
         _ if text.to_ascii_uppercase().contains("SECRET-KEY") => wrong(
             "this is a private key".to_owned(),
-            "secrets are never inline: write its public key, which is in its file and begins with age1",
+            crate::model::values::Hint::inline_secret(
+                "write its public key, which is in its file and begins with age1",
+            ),
         ),
         _ => wrong(
             format!("`{text}` is not a public key of age"),

@@ -34,7 +34,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         API_VERSION => Ok(()),
         _ => Err((
             format!("this Ironkeel does not read `{text}`"),
-            format!("it reads `{API_VERSION}`"),
+            format!("it reads `{API_VERSION}`").into(),
         )),
     });
     let name = report.required("name", &config.name, "prod", values::name);
@@ -49,17 +49,19 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     let lifetime = report.optional("pki.leafLifetime", &config.pki.leaf_lifetime, |text| {
         match values::duration(text)? {
             seconds @ 60..=315_360_000 => Ok(seconds),
-            _ => {
-                Err((format!("a lifetime of {text} is out of range"), "use 1m to 3650d".to_owned()))
-            }
+            _ => Err((format!("a lifetime of {text} is out of range"), "use 1m to 3650d".into())),
         }
     });
     let mirror = report.optional("artifacts.mirror", &config.artifacts.mirror, values::mirror);
     let images = report.each("artifacts.images", &config.artifacts.images, values::local_path);
     let drain =
         report.optional("rollout.drainTimeout", &config.rollout.drain_timeout, values::duration);
-    let skipped =
-        report.each("checks.skip", &config.checks.skip, Id::of_check).into_iter().collect();
+    let skipped = report
+        .each("checks.skip", &config.checks.skip, |id| {
+            Id::of_check(id).or_else(|(message, hint)| values::wrong(message, hint))
+        })
+        .into_iter()
+        .collect();
     let api = network::api(&config.api, report);
     let (mut nodes, addresses) = nodes::nodes(config, report);
     let network = network::network(config, api.vip, &addresses, report);

@@ -119,7 +119,7 @@ fn login(
     let user = report.required(&name_path, username, "puller", |text| match text.contains(':') {
         true => wrong(
             "this name holds a colon".to_owned(),
-            "secrets are never inline: the password has a key of its own",
+            values::Hint::inline_secret("the password has a key of its own"),
         ),
         false => values::filled(text),
     });

@@ -53,7 +53,7 @@ fn window(written: &types::Window, report: &mut Report) -> Option<Window> {
     let length = report.required("reboots.window.length", &written.length, "3h", |text| {
         match values::duration(text)? {
             seconds @ 60..=Window::WEEK => Ok(seconds),
-            _ => Err((format!("a window of {text} is out of range"), "use 1m to 7d".to_owned())),
+            _ => Err((format!("a window of {text} is out of range"), "use 1m to 7d".into())),
         }
     });
     let days = if written.days.is_empty() { &Day::ALL[..] } else { &written.days };
@@ -72,6 +72,6 @@ fn time_of_day(text: &str) -> Parsed<i64> {
     };
     let read = |(hours, minutes)| Some(number(hours, 24)? * 3600 + number(minutes, 60)? * 60);
     text.split_once(':').and_then(read).ok_or_else(|| {
-        (format!("`{text}` is not a time of day"), "write 00:00 to 23:59, in UTC".to_owned())
+        (format!("`{text}` is not a time of day"), "write 00:00 to 23:59, in UTC".into())
     })
 }

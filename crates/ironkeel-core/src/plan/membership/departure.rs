@@ -10,7 +10,7 @@ use crate::observed::Observation;
 use crate::observed::pods::Cordon;
 use crate::plan::rollout::{cordons, upgrade};
 use crate::plan::step::{Action, Step};
-use crate::plan::{Chain, Gate, Plan, Standing, Survey, gate, safety};
+use crate::plan::{Blocker, Chain, Gate, Plan, Standing, Survey, gate, safety};
 use crate::state::record::ManualNodeSettings;
 
 /// Its removal has begun, or it is a burden on the others as it is.
@@ -63,7 +63,7 @@ pub fn orderly(survey: &Survey, ledger: &Ledger, ahead: Gate, plan: &mut Plan) {
         && !plan.steps.iter().any(is_vital)
         && plan.ready().next().is_none();
     let done = (plan.steps.is_empty() || rest_can_wait) && plan.waits.is_empty();
-    let settled = gate(done, "the nodes that stay are in order");
+    let settled = gate(done, Blocker::StayingNodesSettled);
     in_turn(survey, ledger, false, ahead.or(settled).or(cordons::unattended(survey)), plan);
 }
 
@@ -89,7 +89,7 @@ fn in_turn(
     });
     for node in nodes {
         depart(survey, ledger, node, Chain { node: &node.name, after }, plan);
-        after = Some(format!("{} has left", node.name));
+        after = Some(Blocker::NodeLeft(node.name.clone()));
     }
     after
 }
@@ -106,7 +106,7 @@ fn depart(survey: &Survey, ledger: &Ledger, node: &Node, mut chain: Chain, plan:
             .filter(|peer| survey.world.is_healthy(&peer.name, Unit::KubeApiserver))
             .collect();
         let serves = found.is_some_and(|found| found.is_running(Unit::KubeApiserver));
-        let api = gate(!serving.is_empty(), "another API server is ready")
+        let api = gate(!serving.is_empty(), Blocker::AnotherApiReady)
             .or_else(|| safety::balancers_know(survey, &serving));
         let etcd = || {
             (survey.etcd.is_none() || survey.is_voter(node))
@@ -158,7 +158,7 @@ fn depart(survey: &Survey, ledger: &Ledger, node: &Node, mut chain: Chain, plan:
         plan.notices.extend(credentials(survey, node));
     }
     // After the reset, or the kubelet could make the Node again.
-    chain.require(gate(survey.world.api.is_ok() || !node.has_kubelet(), "the API answers"));
+    chain.require(gate(survey.world.api.is_ok() || !node.has_kubelet(), Blocker::ApiAnswers));
     if survey.view(name).is_some() {
         chain.add(plan, survey.api_host(), Action::DeleteNode(name.clone()), reason);
     }

@@ -5,7 +5,7 @@ use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::plan::node::Prepared;
 use crate::plan::step::Action;
-use crate::plan::{Chain, Gate, Plan, Survey, gate, safety};
+use crate::plan::{Blocker, Chain, Gate, Plan, Survey, gate, safety};
 
 /// Returns a gate that is closed while etcd is growing.
 pub fn plan(
@@ -36,7 +36,7 @@ pub fn plan(
         let node = prepared.node;
         let mut chain =
             Chain { node: &node.name, after: ledger.gate.clone().or(leaving.clone()).or(growing) };
-        chain.require(gate(learners().next().is_none(), "etcd has no other learner"));
+        chain.require(gate(learners().next().is_none(), Blocker::NoOtherLearner));
         chain.require(prepared.supplies(Unit::Etcd).or_else(|| safety::may_grow(survey, node)));
         chain.add(
             plan,
@@ -57,7 +57,7 @@ pub fn promote(survey: &Survey, plan: &mut Plan) -> Gate {
         Some((node, found, view.member(node).filter(|seat| seat.learner)?))
     })?;
     if found.is_enabled(Unit::Etcd) || !survey.intent.options.hold {
-        let after = gate(found.etcd.is_some() && seat.started, "its etcd answers")
+        let after = gate(found.etcd.is_some() && seat.started, Blocker::OwnEtcdAnswers)
             .or_else(|| safety::may_grow(survey, node));
         plan.add_on(
             Some(&node.name),
@@ -71,5 +71,5 @@ pub fn promote(survey: &Survey, plan: &mut Plan) -> Gate {
 }
 
 fn has_vote(node: &Node) -> Gate {
-    Some(format!("{} has its vote in etcd", node.name))
+    Some(Blocker::HasVote(node.name.clone()))
 }

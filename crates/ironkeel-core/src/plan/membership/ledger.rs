@@ -7,7 +7,7 @@ use crate::base::version::Versions;
 use crate::model::{Node, Role, SuppliedSecret};
 use crate::observed::Observation;
 use crate::plan::step::Action;
-use crate::plan::{Chain, Gate, Plan, Standing, Survey, gate};
+use crate::plan::{Blocker, Chain, Gate, Plan, Standing, Survey, gate};
 use crate::render;
 use crate::state::record::{CertSettings, FORMAT, FixedSettings, Member, Membership, Record};
 
@@ -22,7 +22,7 @@ pub struct Ledger {
 }
 
 pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
-    let keys_exist = || gate(survey.keyring.is_some(), "the keys are made");
+    let keys_exist = || gate(survey.keyring.is_some(), Blocker::KeysMade);
     let record = wanted(survey);
     for node in survey.actual.nodes.iter().filter(|node| survey.standing(node) == Standing::Stale) {
         plan.add(
@@ -49,7 +49,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
         plan.add(&node.name, Action::Enrol(membership), "it is new", keys_exist());
     }
     copies::mend(survey, plan);
-    let all_enrolled = gate(plan.steps.len() == before, "every node is enrolled");
+    let all_enrolled = gate(plan.steps.len() == before, Blocker::AllEnrolled);
 
     if needs_supplies(survey) {
         plan.add(
@@ -71,19 +71,18 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
             survey.keyring.is_some_and(|(_, newest)| found.keyring.as_ref() == Some(newest));
         if !current && node.name != survey.key_holder() {
             let action = Action::CopyKeys { from: survey.key_holder().to_owned() };
-            let after = keys_exist().or(gate(is_known(found), "it has the record"));
+            let after = keys_exist().or(gate(is_known(found), Blocker::HasRecord));
             plan.add(&node.name, action, "every controller holds them", after);
         }
     }
-    let keyed = gate(plan.steps.len() == before, "every controller has the keys");
+    let keyed = gate(plan.steps.len() == before, Blocker::KeysOnControllers);
     for (node, found) in survey.active() {
         if let Some(reason) = survey.outgrown(node, found) {
             plan.add(&node.name, Action::Reset, reason, keyed.clone());
         }
     }
-    let after = all_enrolled
-        .clone()
-        .or(gate(plan.steps.len() == before, "the controllers, and they alone, have the keys"));
+    let after =
+        all_enrolled.clone().or(gate(plan.steps.len() == before, Blocker::KeysOnControllersOnly));
 
     let mut written = true;
     for (node, found) in
@@ -92,7 +91,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
         let after = match survey.settled() {
             Some(_) => all_enrolled
                 .clone()
-                .or(gate(is_known(found) || elders_agree, "the other controllers list it")),
+                .or(gate(is_known(found) || elders_agree, Blocker::ListedByOthers)),
             None => after.clone(),
         };
         plan.add(
@@ -104,7 +103,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
         written = false;
     }
     let agreed = after.is_none() && survey.keepers().all(|(_, found)| !lacks(found));
-    Ledger { gate: gate(agreed, "every controller has the keys and the record"), record, written }
+    Ledger { gate: gate(agreed, Blocker::StateOnControllers), record, written }
 }
 
 /// A secret that this operator cannot read stays as the cluster has it.
@@ -140,8 +139,8 @@ impl Ledger {
     ) {
         let mut record = Record { generation: self.record.generation + 1, ..self.record.clone() };
         change(&mut record);
-        chain.require(gate(self.written, "every controller has the record"));
-        let after = chain.after.replace(format!("the record says that {reason}"));
+        chain.require(gate(self.written, Blocker::RecordOnControllers));
+        let after = chain.after.replace(Blocker::RecordAmended { reason: reason.to_owned() });
         for (node, _) in survey.keepers() {
             plan.add(
                 &node.name,

@@ -8,7 +8,7 @@ use crate::model::{Node, layout};
 use crate::observed::kube::ApiView;
 use crate::observed::pods::EvictablePod;
 use crate::observed::volumes::LocalVolume;
-use crate::plan::{Gate, Plan, Survey};
+use crate::plan::{Blocker, Gate, Plan, Survey};
 
 const FLAG: &str = "--allow-local-volume-loss";
 const SHOWN: usize = 10;
@@ -85,8 +85,7 @@ pub(in crate::plan) fn judge(survey: &Survey, node: &Node, plan: &mut Plan) -> G
     let api = survey.world.api.as_ref().ok();
     let Some((api, volumes)) = api.and_then(|api| Some((api, api.volumes.as_ref()?))) else {
         plan.wants_detail = true;
-        return (!allowed)
-            .then(|| format!("the API lists its local volumes, or you pass `{FLAG}`"));
+        return (!allowed).then_some(Blocker::VolumesListed);
     };
     let local = volumes.iter().filter(|volume| is_only_on(survey, api, volume, name));
     let (lost, kept): (Vec<_>, Vec<_>) = local.partition(|it| fate(survey, node, it).is_some());

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::membership::ledger::Ledger;
-use super::step::Action;
-use super::{Gate, Plan, RenderCache, Survey, diff, gate};
+use super::step::{Action, Reason};
+use super::{Blocker, Gate, Plan, RenderCache, Survey, diff, gate};
 use crate::base::text::list;
 use crate::model::cert::Leaf;
 use crate::model::unit::Unit;
@@ -30,7 +30,7 @@ impl Prepared<'_> {
     /// Closed until everything that `unit` needs to start is on the node.
     pub fn supplies(&self, unit: Unit) -> Gate {
         self.spec.units.get(&unit)?;
-        let written = || format!("{} has its certificates and files", self.node.name);
+        let written = || Blocker::FilesOn(self.node.name.clone());
         self.programs(unit).or_else(|| self.owed.first().map(|_| written()))
     }
 
@@ -38,7 +38,7 @@ impl Prepared<'_> {
     pub fn programs(&self, unit: Unit) -> Gate {
         let missing =
             self.spec.units.get(&unit)?.artifacts.iter().find(|artifact| !self.found.has(artifact));
-        missing.map(|artifact| format!("{artifact} is on {}", self.node.name))
+        missing.map(|artifact| Blocker::ArtifactOn(artifact.clone(), self.node.name.clone()))
     }
 
     pub fn stale<'f>(&self, files: impl IntoIterator<Item = &'f File>) -> Vec<File> {
@@ -58,9 +58,9 @@ pub fn prepare<'a>(
     let mut prepared = Prepared { node, found, spec, owed: BTreeSet::new(), has_images: false };
     let missing: Vec<_> =
         prepared.spec.artifacts.iter().filter(|artifact| !found.has(artifact)).collect();
-    let delivered = gate(missing.is_empty(), "its programs are delivered");
+    let delivered = gate(missing.is_empty(), Blocker::OwnProgramsDelivered);
     for artifact in missing {
-        plan.add(&node.name, Action::Deliver(artifact.clone()), "missing", None);
+        plan.add(&node.name, Action::Deliver(artifact.clone()), Reason::Missing, None);
     }
     tune(survey, node, found, ledger, plan);
     certificates(survey, &mut prepared, ledger, plan);
@@ -145,7 +145,7 @@ fn files(prepared: &mut Prepared, ledger: &Ledger, delivered: Gate, plan: &mut P
             plan.add(
                 &prepared.node.name,
                 Action::WriteFiles(files),
-                if known { "changed" } else { "missing" },
+                if known { "changed".into() } else { Reason::Missing },
                 after,
             )
             .diffs = diffs;
@@ -167,9 +167,9 @@ fn images(prepared: &mut Prepared, plan: &mut Plan) {
     if !missing.is_empty() {
         let delivered =
             missing.iter().filter_map(Image::artifact).all(|artifact| found.has(&artifact));
-        let after = gate(found.images.is_some(), "containerd answers")
-            .or(gate(delivered, "they are delivered"));
-        plan.add(&prepared.node.name, Action::LoadImages(missing), "missing", after);
+        let after = gate(found.images.is_some(), Blocker::ContainerdAnswers)
+            .or(gate(delivered, Blocker::ImagesDelivered));
+        plan.add(&prepared.node.name, Action::LoadImages(missing), Reason::Missing, after);
     }
 }
 
@@ -192,7 +192,7 @@ pub fn tidy(nodes: &[Prepared], plan: &mut Plan) {
             let busy = busy.get_or_insert_with(|| {
                 plan.steps.iter().filter_map(|step| step.node.clone()).collect()
             });
-            let after = gate(!busy.contains(&node.name), "its other steps are done");
+            let after = gate(!busy.contains(&node.name), Blocker::OtherStepsDone);
             plan.add(&node.name, Action::RemoveFiles(paths), "no longer needed", after);
         }
     }

@@ -10,10 +10,11 @@ use crate::observed::{Activity, Observation, Probe, UnitState};
 use crate::plan::membership::departure;
 use crate::plan::membership::ledger::Ledger;
 use crate::plan::rollout::upgrade;
-use crate::plan::step::Action;
-use crate::plan::{Gate, LogSource, Plan, Survey, diff, gate, safety};
+use crate::plan::step::{Action, Reason};
+use crate::plan::{Awaited, Blocker, Gate, LogSource, Plan, Survey, diff, gate, safety};
 use crate::render;
 use crate::render::spec::{File, UnitSpec};
+use crate::services::NodeFeature;
 
 /// How long a unit whose needs are met may take to become healthy.
 const START_SECONDS: u64 = 90;
@@ -84,7 +85,7 @@ pub fn plan<'a>(
                 plan.add(
                     &node.name,
                     Action::Start { unit, files: Vec::new() },
-                    "not enabled",
+                    Reason::NotEnabled,
                     after,
                 );
                 continue;
@@ -116,10 +117,10 @@ pub fn plan<'a>(
                     let others = on_trial
                         .iter()
                         .find(|name| **name != node.name)
-                        .map(|name| format!("{unit} has proved itself on {name}"));
+                        .map(|name| Blocker::TrialPassed(unit, (*name).to_owned()));
                     let turn = match unit {
                         Unit::Etcd if let Some(name) = suspect(survey, node, found) => {
-                            Some(format!("etcd answers on {name}"))
+                            Some(Blocker::EtcdAnswers(name.to_owned()))
                         }
                         // No member is healthy without the others.
                         Unit::Etcd
@@ -138,7 +139,7 @@ pub fn plan<'a>(
                         _ => None,
                     };
                     if turn.is_none() && restart.after.is_none() {
-                        curing = Some(format!("{unit} has restarted on {}", node.name));
+                        curing = Some(Blocker::UnitRestarted(unit, node.name.clone()));
                     }
                     restart.add(turn, plan);
                 }
@@ -155,7 +156,7 @@ pub fn plan<'a>(
                             .map(|restart| Restart {
                                 after: gate(
                                     !starting,
-                                    format!("{unit} is healthy on {}", node.name),
+                                    Blocker::UnitHealthy(unit, vec![node.name.clone()]),
                                 )
                                 .or(restart.after),
                                 ..restart
@@ -206,7 +207,16 @@ fn look_after(
             plan.add(&node.name, Action::Confirm(unit), "it is healthy", None);
             true
         }
-        Ok(()) => false,
+        Ok(()) => {
+            // The unit serves all the same, so this holds up no restart and rolls nothing back.
+            let is_due = unit == Unit::IronkeelNode && needs.is_none();
+            for (feature, error) in found.feature_errors().filter(|_| is_due) {
+                let wait =
+                    plan.wait(Some(&node.name), Awaited::Feature(feature), error, START_SECONDS);
+                wait.log_source = Some(LogSource::Unit(unit));
+            }
+            false
+        }
         Err(error) => {
             // A learner is not healthy until it is promoted, which has its own deadline.
             let learning = unit == Unit::Etcd
@@ -214,7 +224,7 @@ fn look_after(
                 && survey.etcd.is_some()
                 && !survey.is_voter(node);
             if needs.is_none() && !learning {
-                let wait = plan.wait(Some(&node.name), unit.name(), error, START_SECONDS);
+                let wait = plan.wait(Some(&node.name), Awaited::Unit(unit), error, START_SECONDS);
                 (wait.log_source, wait.crashes) = (Some(LogSource::Unit(unit)), state.crashes);
                 wait.roll_back =
                     (state.on_trial && upgrade::may_roll_back(survey, node, unit)).then_some(unit);
@@ -232,6 +242,10 @@ fn proof(
     unit: Unit,
     state: &UnitState,
 ) -> Probe<()> {
+    if unit == Unit::IronkeelNode && state.on_trial {
+        let first = found.feature_errors().next();
+        return first.map_or(Ok(()), |(feature, error)| Err(format!("{feature}: {error}")));
+    }
     if unit != Unit::Kubelet || !state.on_trial {
         return Ok(());
     }
@@ -251,9 +265,11 @@ fn proof(
 
 /// Whether everything that pods need on `node` is healthy and past its trial.
 pub fn is_settled(node: &Node, found: &Observation) -> bool {
-    node.units()
-        .filter(|unit| !unit.is_control_plane())
-        .all(|unit| found.health(unit).is_ok() && !found.is_on_trial(unit))
+    found.feature_error(NodeFeature::PodNetwork).is_none()
+        && node
+            .units()
+            .filter(|unit| !unit.is_control_plane())
+            .all(|unit| found.health(unit).is_ok() && !found.is_on_trial(unit))
 }
 
 /// Down for good, as opposed to starting or stopping.
@@ -325,7 +341,7 @@ fn owed_restart(
 
 /// What must be up for `unit` to become healthy. While that is not, the fault is not this unit's.
 fn needs(survey: &Survey, node: &Node, found: &Observation, unit: Unit) -> Gate {
-    let local = |other: Unit| found.health(other).err().map(|_| format!("{other} is healthy"));
+    let local = |other: Unit| found.health(other).err().map(|_| Blocker::LocalUnitHealthy(other));
     match unit {
         // Stopped members all start at once, since none is healthy alone.
         Unit::Etcd | Unit::Containerd => None,
@@ -339,9 +355,9 @@ fn needs(survey: &Survey, node: &Node, found: &Observation, unit: Unit) -> Gate 
             local(Unit::Etcd)
         }
         Unit::KubeApiserver if survey.cluster.external_etcd.is_some() => None,
-        Unit::KubeApiserver => gate(survey.etcd.is_some(), "etcd has a leader"),
+        Unit::KubeApiserver => gate(survey.etcd.is_some(), Blocker::EtcdHasLeader),
         Unit::KubeControllerManager | Unit::KubeScheduler => local(Unit::KubeApiserver),
-        Unit::IronkeelBalancer => gate(survey.serving.is_some(), "an API server is ready"),
+        Unit::IronkeelBalancer => gate(survey.serving.is_some(), Blocker::ApiReady),
         Unit::IronkeelNode if !node.has_kubelet() => None,
         Unit::IronkeelNode if node.is(Role::Controller) => {
             local(Unit::KubeApiserver).or(local(Unit::IronkeelBalancer))
@@ -358,16 +374,17 @@ fn first_start(survey: &Survey, nodes: &[Prepared], prepared: &Prepared, unit: U
     let registered = || {
         gate(
             survey.view(&node.name).is_some_and(|view| view.has_shape(&render::shape(node))),
-            "its Node exists",
+            Blocker::NodeExists,
         )
     };
     let founding = survey.settled().is_none_or(|record| record.founders.contains_key(&node.name));
     match unit {
         Unit::Etcd if founding => nodes.iter().find_map(|other| other.supplies(Unit::Etcd)),
-        Unit::Etcd if !prepared.found.has_etcd_data => {
-            gate(survey.etcd.is_some_and(|(_, view)| view.member(node).is_some()), "etcd lists it")
-        }
-        Unit::Kubelet => gate(prepared.has_images, "its images are loaded").or_else(registered),
+        Unit::Etcd if !prepared.found.has_etcd_data => gate(
+            survey.etcd.is_some_and(|(_, view)| view.member(node).is_some()),
+            Blocker::MemberListed,
+        ),
+        Unit::Kubelet => gate(prepared.has_images, Blocker::OwnImagesLoaded).or_else(registered),
         Unit::IronkeelNode | Unit::KubeProxy if node.has_kubelet() => registered(),
         _ => None,
     }

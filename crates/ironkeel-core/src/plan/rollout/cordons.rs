@@ -10,7 +10,7 @@ use crate::observed::pods::{Cordon, EvictablePod};
 use crate::plan::membership::storage;
 use crate::plan::node::units;
 use crate::plan::step::Action;
-use crate::plan::{Chain, Gate, Plan, Standing, Survey, gate};
+use crate::plan::{Awaited, Blocker, Chain, Gate, Plan, Standing, Survey, gate};
 
 /// Whether a node needs a drain. One missed health check does not show that its kubelet is down.
 pub fn runs_pods(survey: &Survey, name: &str, found: &Observation) -> bool {
@@ -28,7 +28,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
         (survey.cluster.rollout.drain_seconds, !survey.intent.options.allow.unreplaced_pods);
     let Ok(api) = &survey.world.api else {
         // It is shown, and never performed: once the API answers, the real drain takes its place.
-        chain.require(Some("the API answers".to_owned()));
+        chain.require(Some(Blocker::ApiAnswers));
         let action = Action::Evict { pods: Vec::new(), seconds, dry_run };
         chain.add(plan, survey.api_host(), action, "whichever pods it has");
         return;
@@ -49,7 +49,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
     }
     let Some(tenants) = survey.tenants(name) else {
         plan.wants_detail = true;
-        return chain.require(Some("its pods are listed".to_owned()));
+        return chain.require(Some(Blocker::PodsListed));
     };
     let (leaving, staying): (Vec<&EvictablePod>, Vec<&EvictablePod>) =
         tenants.iter().partition(|pod| pod.terminating);
@@ -63,7 +63,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
         if chain.after.is_none() {
             let wait = plan.wait(
                 Some(name),
-                "its pods to end",
+                Awaited::PodsToEnd,
                 format!("still terminating: {}", titles(&leaving)),
                 seconds,
             );
@@ -72,7 +72,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
                     .to_owned(),
             );
         }
-        chain.require(Some(format!("the pods of {name} have ended")));
+        chain.require(Some(Blocker::PodsEnded(name.to_owned())));
     }
 }
 
@@ -130,7 +130,7 @@ pub fn unattended(survey: &Survey) -> Gate {
     let alive = survey.actual.node(node).is_some_and(|node| {
         survey.standing(node) != Standing::Maintenance && survey.intact(node).is_some()
     });
-    alive.then(|| format!("the unattended reboot of {node} is over"))
+    alive.then(|| Blocker::UnattendedRebootOver(node.clone()))
 }
 
 /// Drains what is in maintenance, and uncordons what Ironkeel cordoned and no longer works on.
@@ -141,7 +141,7 @@ pub fn settle(survey: &Survey, plan: &mut Plan) {
     {
         plan.wait(
             api.rebooting.as_deref(),
-            "an unattended reboot",
+            Awaited::UnattendedReboot,
             format!("nothing is disrupted until {error}"),
             survey.cluster.rollout.drain_seconds + 900,
         );
@@ -181,5 +181,5 @@ pub fn settle(survey: &Survey, plan: &mut Plan) {
 fn fit_for_pods(survey: &Survey, node: &Node) -> Gate {
     let found =
         survey.world.seen(&node.name).filter(|_| survey.standing(node) == Standing::Active)?;
-    gate(units::is_settled(node, found), format!("{} is healthy", node.name))
+    gate(units::is_settled(node, found), Blocker::NodeHealthy(node.name.clone()))
 }

@@ -5,7 +5,7 @@ use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::plan::step::Action;
-use crate::plan::{Survey, safety};
+use crate::plan::{Blocker, Survey, safety};
 
 /// Every member, the leader last.
 pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
@@ -31,7 +31,7 @@ pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
 
 /// What to do before and after `node` is defragmented, or what must happen first. Under an alarm
 /// no member is healthy and an API server would not start again, so nothing is moved.
-pub fn detour(survey: &Survey, node: &Node, alarmed: bool) -> Result<[Vec<Action>; 2], String> {
+pub fn detour(survey: &Survey, node: &Node, alarmed: bool) -> Result<[Vec<Action>; 2], Blocker> {
     let (mut before, mut after) = (Vec::new(), Vec::new());
     if alarmed {
         return Ok([before, after]);

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use super::node::units::{self, Restart};
 use super::step::Action;
-use super::{Chain, Gate, Plan, Survey, gate, safety};
+use super::{Blocker, Chain, Gate, Plan, Survey, gate, safety};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::observed::pods::Cordon;
@@ -54,12 +54,12 @@ pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Pla
                 .or_else(|| unsettled(survey, unit.max(Unit::KubeApiserver), Some(restart))),
         };
         chain.require(restart.after.clone().or_else(|| safety::may_stop(survey, node, unit)));
-        chain.require(gate(!strands(restart), "the API servers use another etcd member too"));
+        chain.require(gate(!strands(restart), Blocker::AnotherMemberInUse));
         if let Some((to, id)) = safety::successor(survey, node).filter(|_| unit == Unit::Etcd) {
             chain.add(plan, &node.name, Action::MoveLeader { to, id }, "it is about to restart");
         }
         restart.add(chain.after, plan);
-        ahead = Some(format!("{unit} has restarted on {}", node.name));
+        ahead = Some(Blocker::UnitRestarted(unit, node.name.clone()));
     }
     nodes(survey, others, ahead.or_else(|| unsettled(survey, Unit::KubeApiserver, None)), plan);
 }
@@ -77,7 +77,7 @@ pub fn unsettled(survey: &Survey, last: Unit, except: Option<&Restart>) -> Gate 
             node.units().filter(|unit| *unit <= last && counts(*unit) && !excepted(node, *unit));
         watched
             .filter(|unit| found.health(*unit).is_err() || found.is_on_trial(*unit))
-            .map(|unit| format!("{unit} is healthy on {}", node.name))
+            .map(|unit| Blocker::UnitHealthy(unit, vec![node.name.clone()]))
             .next()
     })
 }
@@ -113,7 +113,7 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
         let has_place = admitted.iter().any(|other| other.name == node.name);
         let queue = gate(
             has_place || taken + size(node) <= places,
-            format!("{} is done", admitted.last().map_or("", |other| &other.name)),
+            Blocker::NodeDone(admitted.last().map(|other| other.name.clone()).unwrap_or_default()),
         );
         // Nothing is drained for a restart that could not follow.
         let blocked = restarts.iter().all(|restart| restart.after.is_some());
@@ -152,7 +152,7 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
             };
             restart.add(after, plan);
             if restart.after.is_none() || restart.prepared.found.health(restart.unit).is_err() {
-                chain.require(Some(format!("{} has restarted on {}", restart.unit, node.name)));
+                chain.require(Some(Blocker::UnitRestarted(restart.unit, node.name.clone())));
             }
         }
         if !draining.is_empty() {
@@ -162,7 +162,7 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
                 survey.api_host(),
                 action,
                 "it is upgraded",
-                Some(format!("{} is upgraded and healthy", node.name)),
+                Some(Blocker::NodeUpgraded(node.name.clone())),
             );
         }
     }

@@ -6,7 +6,7 @@ use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::observed::pods::Cordon;
 use crate::plan::step::Action;
-use crate::plan::{Chain, Gate, Plan, Standing, Survey, gate, rollout, safety};
+use crate::plan::{Awaited, Blocker, Chain, Gate, Plan, Standing, Survey, rollout, safety};
 
 /// Servers test their memory for a long time.
 const RETURN_SECONDS: u64 = 1200;
@@ -22,7 +22,7 @@ pub fn is_under_way(survey: &Survey, plan: &mut Plan) -> bool {
             Some(Err(finding)) => finding.cause.clone().unwrap_or(finding.message.clone()),
             _ => "it is shutting down".to_owned(),
         };
-        let wait = plan.wait(Some(name), "it to come back", error, RETURN_SECONDS);
+        let wait = plan.wait(Some(name), Awaited::Return, error, RETURN_SECONDS);
         wait.fix = Some("look at its console; once it is up, `apply` uncordons it".to_owned());
     }
     !plan.waits.is_empty()
@@ -64,7 +64,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) {
                 "once it is back and healthy",
             );
         }
-        ahead = Some(format!("{name} is back"));
+        ahead = Some(Blocker::NodeBack(name.clone()));
     }
 }
 
@@ -119,6 +119,5 @@ fn others_are_well(survey: &Survey, node: &Node) -> Gate {
     let accepted = survey.intent.options.allow.downtime
         && survey.actual.nodes.iter().any(|other| survey.intact(other).is_none());
     let quorum = || safety::may_stop(survey, node, vital.filter(|_| !accepted)?.1);
-    gate(busy.is_none(), format!("{} is healthy", busy.map_or("", |other| &other.name)))
-        .or_else(quorum)
+    busy.map(|other| Blocker::NodeHealthy(other.name.clone())).or_else(quorum)
 }

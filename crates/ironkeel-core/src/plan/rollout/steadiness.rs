@@ -4,7 +4,7 @@ use crate::base::text::count;
 use crate::model::unit::Unit;
 use crate::observed::{Activity, Observation, UnitState};
 use crate::plan::step::Action;
-use crate::plan::{Gate, LogSource, Plan, Survey};
+use crate::plan::{Awaited, Blocker, Gate, LogSource, Plan, Survey};
 
 /// Longer than a controller manager needs to take over the lead, and then to give up on a fault.
 const STEADY_SECONDS: u64 = 60;
@@ -22,7 +22,7 @@ fn instances<'a>(survey: &Survey<'a>, unit: Unit) -> Vec<Instance<'a>> {
 
 /// Adds the one wait that stands for all of `instances`, since a fault can follow the lead from node to node.
 fn wait_for(unit: Unit, instances: &[Instance], error: String, plan: &mut Plan) {
-    let subject = format!("a working {unit}");
+    let subject = Awaited::AnyInstance(unit);
     if plan.waits.iter().all(|wait| wait.subject != subject) {
         let log_source = instances.iter().min_by_key(|(.., state)| state.crashes == 0);
         let wait = plan.wait(log_source.map(|(name, ..)| *name), subject, error, DEADLINE_SECONDS);
@@ -54,7 +54,7 @@ pub(in crate::plan) fn pods_come_back(survey: &Survey, is_due: bool, plan: &mut 
         if is_due {
             wait_for(unit, &instances, format!("{error}, so no pod is evicted"), plan);
         }
-        Some(format!("a {unit} works"))
+        Some(Blocker::UnitWorks(unit))
     })
 }
 
@@ -78,7 +78,7 @@ pub(in crate::plan) fn relapses(survey: &Survey, plan: &mut Plan) -> Gate {
             let error =
                 format!("it has exited {} since its restart", count(exits as usize, "time"));
             wait_for(unit, &crashed, error, plan);
-            closed = closed.or(Some(format!("{unit} has stopped exiting")));
+            closed = closed.or(Some(Blocker::UnitSteady(unit)));
         }
     }
     closed

@@ -9,7 +9,7 @@ use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::plan::node::units::Restart;
 use crate::plan::step::Action;
-use crate::plan::{Gate, Plan, Standing, Survey, gate, safety};
+use crate::plan::{Blocker, Gate, Plan, Standing, Survey, gate, safety};
 use crate::state::record::Record;
 
 /// How many minors a kubelet or kube-proxy may lag behind the API servers.
@@ -199,9 +199,8 @@ pub fn skew_gate(survey: &Survey, unit: Unit) -> Gate {
                 .iter()
                 .any(|version| version.minor < target.minor)
     };
-    let lagging =
-        list(survey.actual.with_role(Role::Controller).filter(lags).map(|node| &node.name));
-    gate(lagging.is_empty(), format!("the API server runs 1.{} on {lagging}", target.minor))
+    let lagging = safety::names(survey.actual.with_role(Role::Controller).filter(lags));
+    gate(lagging.is_empty(), Blocker::ApiServersAt { minor: target.minor, lagging })
 }
 
 /// Once every member has run a new minor, etcd moves its storage on and the old one cannot read it.
@@ -226,7 +225,7 @@ pub fn stage(survey: &Survey, restarts: &[Restart], plan: &mut Plan) -> Gate {
     let options = survey.intent.options;
     let mut after = gate(
         !plan.steps.iter().any(|step| matches!(step.action, Action::Deliver(_))),
-        "every node has its programs",
+        Blocker::AllProgramsDelivered,
     );
     let delivered = after.clone();
     for unit in Unit::ALL {
@@ -250,7 +249,7 @@ pub fn stage(survey: &Survey, restarts: &[Restart], plan: &mut Plan) -> Gate {
         };
         if !flags.is_empty() && !options.has_done(name, &action) {
             plan.add(name, action, "before anything restarts", delivered.clone());
-            after = after.or(Some("the flags are checked".to_owned()));
+            after = after.or(Some(Blocker::FlagsChecked));
         }
     }
     // Only before the first of them, so that a resumed upgrade keeps the snapshot from before it.
@@ -264,8 +263,8 @@ pub fn stage(survey: &Survey, restarts: &[Restart], plan: &mut Plan) -> Gate {
         && survey.cluster.external_etcd.is_none()
     {
         let ready = after
-            .replace("etcd has a snapshot".to_owned())
-            .or(gate(survey.etcd.is_some(), "etcd has a leader"));
+            .replace(Blocker::SnapshotTaken)
+            .or(gate(survey.etcd.is_some(), Blocker::EtcdHasLeader));
         plan.add(survey.api_host(), Action::Snapshot, "before an upgrade", ready);
     }
     after

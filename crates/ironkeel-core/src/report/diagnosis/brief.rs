@@ -172,7 +172,11 @@ fn look_inside(survey: &Survey, node: &Node, found: &Observation) -> Inside {
     Inside {
         logs: node
             .units()
-            .filter(|unit| found.is_enabled(*unit) && found.health(*unit).is_err())
+            .filter(|unit| {
+                let has_failing_task =
+                    *unit == Unit::IronkeelNode && found.feature_errors().next().is_some();
+                found.is_enabled(*unit) && (found.health(*unit).is_err() || has_failing_task)
+            })
             .collect(),
         served: served
             .into_iter()

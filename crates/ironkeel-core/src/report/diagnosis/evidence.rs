@@ -13,7 +13,7 @@ use crate::base::redact::Redactor;
 use crate::finding::Finding;
 use crate::model::cert::{CertInfo, CertSpec, Leaf};
 use crate::model::unit::Unit;
-use crate::observed::{Probe, World};
+use crate::observed::{Observation, Probe, World};
 
 pub const FORMAT: u32 = 2;
 
@@ -39,6 +39,28 @@ pub struct Evidence {
     pub addons: Vec<Finding>,
     #[serde(default)]
     pub policies: Option<Policies>,
+}
+
+impl Evidence {
+    /// Reads the evidence of a support bundle, in this format or an earlier one.
+    pub fn read(text: &str) -> Result<Self, String> {
+        let mut evidence: Self = crate::state::stored::read_versioned(text, FORMAT)?;
+        if evidence.format < 2 {
+            evidence.world.hosts.values_mut().flatten().for_each(split_unit_errors);
+        }
+        Ok(evidence)
+    }
+}
+
+/// In format 1, etcd's space alarm was only in its unit's error, and the error of a task of the
+/// node service was the unit's too.
+fn split_unit_errors(found: &mut Observation) {
+    if found.feature_errors().next().is_some() {
+        found.units.entry(Unit::IronkeelNode).and_modify(|state| state.error = None);
+    }
+    found.units.entry(Unit::Etcd).and_modify(|state| {
+        state.out_of_space = state.error.as_ref().is_some_and(|error| error.ends_with("NOSPACE"));
+    });
 }
 
 /// A closer look at one node than the planner needs in each round.

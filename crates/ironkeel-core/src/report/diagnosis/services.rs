@@ -48,6 +48,10 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     objects::judge(case, faults);
     for next in Unit::ALL.into_iter().filter(|unit| *unit > Unit::KubeApiserver) {
         units(case, faults, |_, unit| unit == next);
+        let of_tasks = said(Id::TaskFailing).chain(said(Id::TaskPanicked));
+        of_tasks
+            .filter(|_| next == Unit::IronkeelNode)
+            .for_each(|finding| task(case, faults, finding));
     }
     for finding in said(Id::NotReady) {
         let Some(host) = finding.node.as_deref().and_then(|name| case.subjects.get(name)) else {
@@ -114,6 +118,24 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                 .follows(host);
         }
     }
+}
+
+/// Adds a finding about a task of the node service, which has the same needs as that unit.
+fn task<'a>(case: &Case<'a>, faults: &mut Faults<'a>, finding: Finding) {
+    let Some(host) = finding.node.as_deref().and_then(|name| case.subjects.get(name)) else {
+        return;
+    };
+    let unit = Unit::IronkeelNode;
+    if finding.id == Id::TaskPanicked {
+        faults.add(finding);
+        return;
+    }
+    let log = host.exam.logs.get(&unit).cloned().unwrap_or_default();
+    faults
+        .add(Finding { log, ..finding })
+        .breaks([host.unit(unit)])
+        .follows([host.unit(unit), Part::Host(host.name)])
+        .follows(needs(*host, unit));
 }
 
 /// What pods on a node need of it.

@@ -42,12 +42,9 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus
             .all_seen()
             .any(|(_, found)| found.etcd.as_ref().is_some_and(|view| view.leader == 0));
         let is_full = |node: &&Node| {
-            survey.world.seen(&node.name).is_some_and(|found| {
-                found.health(Unit::Etcd).is_err_and(|error| error.contains("NOSPACE"))
-            })
+            survey.world.seen(&node.name).is_some_and(|found| found.is_out_of_space(Unit::Etcd))
         };
-        // Under the alarm a member runs, and only looks down.
-        findings.retain(|it| it.cause.as_ref().is_none_or(|cause| !cause.contains("NOSPACE")));
+
         findings.push(if wanted.iter().any(is_full) {
             Finding::error(
                 Id::EtcdOutOfSpace,

@@ -1,6 +1,7 @@
 //! The cluster's health: expected beside actual.
 
 mod etcd;
+mod node_service;
 mod versions;
 
 use std::net::IpAddr;
@@ -192,7 +193,9 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
         Some(Ok(found)) => {
             for unit in node.units() {
                 let (error, unknown) = (found.health(unit).err(), found.is_unanswered(unit));
-                findings.extend(error.iter().map(|error| {
+                // Under a space alarm etcd runs, and only looks down. The alarm has its own finding.
+                let is_full = survey.etcd.is_none() && found.is_out_of_space(unit);
+                findings.extend(error.iter().filter(|_| !is_full).map(|error| {
                     if unknown {
                         return unanswered(name, unit).cause(error);
                     }
@@ -201,6 +204,7 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
                 }));
                 components.push(Component { name: unit, healthy: error.is_none(), unknown, error });
             }
+            findings.extend(node_service::findings(name, found));
             findings.extend(expiry(name, found));
             findings.extend(crate::plan::checks::fitness::failed_extras(name, found));
             if found.facts.wants_reboot {
@@ -232,7 +236,8 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
         );
         findings.push(finding.on(name).fix("`ironkeel apply` finishes that, and uncordons it"));
     }
-    let healthy = findings[before..].iter().all(|finding| finding.severity != Severity::Error);
+    let healthy = components.iter().all(|component| component.healthy)
+        && findings[before..].iter().all(|finding| finding.severity != Severity::Error);
     if node.maintenance {
         findings[before..].iter_mut().for_each(|finding| finding.severity = Severity::Warning);
     }

@@ -20,6 +20,10 @@ pub struct Api {
     pub revision: u64,
     /// A pod with no node is pending. Each namespace has a budget of one terminating pod.
     pub pods: Vec<EvictablePod>,
+    /// When each pod was made, in Unix seconds. One that is not listed has always been there.
+    pub born: BTreeMap<String, i64>,
+    /// The encryption keys under which etcd holds Secrets.
+    pub secret_keys: BTreeSet<String>,
     pub volumes: Vec<LocalVolume>,
     pub deprecated: BTreeSet<DeprecatedApi>,
 }
@@ -60,7 +64,8 @@ impl Sim {
                 view.kubelet_version = version.to_string();
             }
         }
-        let nodes = &self.api.nodes;
+        self.write_secrets();
+        let (nodes, now) = (&self.api.nodes, self.unix_time());
         self.api.pods.retain_mut(|pod| {
             let ends = |view: &NodeView| {
                 pod.terminating && view.error.is_none() && (seconds > 4 || !self.rng.one_in(3))
@@ -70,6 +75,7 @@ impl Sim {
                     nodes.iter().filter(|(_, it)| it.takes_pods() && it.shape.taints.is_empty());
                 pod.node = self.rng.pick(open).map(|(name, _)| name.clone()).unwrap_or_default();
                 pod.terminating = false;
+                self.api.born.insert(pod.name.clone(), now);
                 return !pod.bare;
             }
             true

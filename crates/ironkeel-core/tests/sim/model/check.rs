@@ -18,7 +18,9 @@ pub struct Checker {
     /// The name of each broken invariant, and how it broke.
     pub violations: Vec<(&'static str, String)>,
     /// The nodes whose removal the operator has asked for, in this run or in one that did not finish.
-    condemned: BTreeSet<String>,
+    pub(super) condemned: BTreeSet<String>,
+    /// A rotation has begun in this history, so processes may differ in their keys.
+    pub(super) keys_have_changed: bool,
     downtime_allowed: bool,
 }
 
@@ -100,6 +102,11 @@ impl Sim {
             self.checker.condemned.remove(on);
         }
         self.check_bootstraps();
+        if self.checker.keys_have_changed
+            && (restarted.is_some() || matches!(action, Action::Start { .. }))
+        {
+            self.check_trust();
+        }
         done
     }
 

@@ -92,7 +92,7 @@ impl Sim {
         Some(())
     }
 
-    fn seat(&mut self, name: &str, url: &str, learner: bool) -> EtcdMember {
+    pub(super) fn seat(&mut self, name: &str, url: &str, learner: bool) -> EtcdMember {
         let (name, peer_url) = (name.to_owned(), url.to_owned());
         EtcdMember { id: self.serial(), name, peer_url, learner, started: false }
     }

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use ironkeel_core::base::version::Version;
-use ironkeel_core::model::cert::Leaf;
+use ironkeel_core::model::cert::{Authority, Leaf};
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::{FileState, Observation, StartedWith};
+use ironkeel_core::state::keyring::Keyring;
 
 #[derive(Clone, Default)]
 pub struct Host {
@@ -38,6 +40,8 @@ pub enum Power {
 pub struct Disk {
     /// Only the fields that describe files are used.
     pub held: Observation,
+    /// What `held.keyring` describes.
+    pub keys: Option<Arc<Keyring>>,
     pub enabled: BTreeSet<Unit>,
     /// The files from before each unfinished trial.
     pub trials: BTreeMap<Unit, BTreeMap<String, FileState>>,
@@ -59,6 +63,10 @@ pub struct Process {
     pub healthy: bool,
     /// Of an API server.
     pub etcd_servers: Vec<IpAddr>,
+    /// The trust bundles that it read as it started.
+    pub trusts: Vec<(Authority, String)>,
+    /// The issuers of the certificates that it read.
+    pub shows: Vec<(Authority, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -143,6 +151,10 @@ impl Host {
         };
         let urls = self.flag(unit, "etcd-servers").unwrap_or_default().split(',');
         let etcd_servers = urls.filter_map(|url| between(url, "//", ":")?.parse().ok()).collect();
+        let trusts = Authority::ALL.into_iter().filter(|ca| inputs.contains(&ca.trust_path()));
+        let trusts = trusts.filter_map(|ca| Some((ca, self.text(ca.trust_path())?.to_owned())));
+        let own = held.certs.iter().filter(|(leaf, _)| leaf.profile().unit == Some(unit));
+        let shows = own.map(|(leaf, it)| (leaf.profile().authority, it.info.issuer_key_id.clone()));
         let (since, ready_at) = (now, now + delay);
         Some(Process {
             state,
@@ -153,6 +165,8 @@ impl Host {
             crashes: 0,
             healthy: false,
             etcd_servers,
+            trusts: trusts.collect(),
+            shows: shows.collect(),
         })
     }
 }

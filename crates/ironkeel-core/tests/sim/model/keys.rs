@@ -1,14 +1,68 @@
 //! The steps that touch keys, certificates and the record, with the agent's own last checks.
 
+use std::sync::Arc;
+
+use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::cert::{Authority, BACKDATE_SECONDS, CertInfo, CertSpec, HeldCert, Leaf};
 use ironkeel_core::model::layout;
-use ironkeel_core::state::keyring::{KeyringInfo, SignerInfo};
+use ironkeel_core::state::keyring::{
+    self, EncryptionKey, Keyring, KeyringInfo, Signer, SignerInfo,
+};
 use ironkeel_core::state::record::{Membership, Record};
 
 use super::perform::Fuse;
 use super::{Done, Sim, require};
 
+/// A real keyring whose keys and certificates are just names, each ending in `id` and a line break.
+pub(super) fn keyring(id: &str) -> Keyring {
+    let signer = |authority: Authority| {
+        let cert = format!("{} of {id}\n", authority.name());
+        (authority, Signer { key: Secret::new(&cert), trust: cert.clone(), cert })
+    };
+    Keyring {
+        format: keyring::FORMAT,
+        cluster_id: id.to_owned(),
+        generation: 1,
+        authorities: Authority::ALL.map(signer).into(),
+        service_account_key: Secret::new(id),
+        service_account_public: format!("{id}\n"),
+        encryption_keys: vec![EncryptionKey { name: "key1".to_owned(), secret: Secret::new(id) }],
+        vip_key: Secret::new(id),
+        supplied: Default::default(),
+        rotation: None,
+    }
+}
+
+/// The "digest" of the encryption config lists its keys, so that a process's stamp says which it has.
+fn describe(keys: &Keyring) -> KeyringInfo {
+    let signer = |(authority, Signer { cert, trust, .. }): (&Authority, &Signer)| {
+        let info = CertInfo { key_id: cert.clone(), not_after: i64::MAX, ..CertInfo::default() };
+        (*authority, SignerInfo { cert: cert.clone(), trust: trust.clone(), info })
+    };
+    let digest = |path: &str| match path {
+        layout::ENCRYPTION_CONFIG => {
+            keys.encryption_keys.iter().map(|key| format!("{} ", key.secret.expose())).collect()
+        }
+        _ => keys.file(path).map(|secret| secret.expose().to_owned()).unwrap_or_default(),
+    };
+    KeyringInfo {
+        cluster_id: keys.cluster_id.clone(),
+        generation: keys.generation,
+        digest: keys.digest(),
+        authorities: keys.authorities.iter().map(signer).collect(),
+        service_account_public: keys.service_account_public.clone(),
+        digests: layout::SECRET_FILES.iter().map(|it| ((*it).to_owned(), digest(it))).collect(),
+        rotation: keys.rotation.as_ref().map(|rotation| rotation.progress.clone()),
+        ..KeyringInfo::default()
+    }
+}
+
 impl Sim {
+    pub(super) fn store_keys(&mut self, on: &str, keys: Keyring) {
+        self.held(on).keyring = Some(describe(&keys));
+        self.host(on).disk.keys = Some(Arc::new(keys));
+    }
+
     fn belongs(&self, on: &str, id: Option<&str>) -> Done {
         let held = self.hosts[on].disk.held.cluster_id();
         require(held.is_none() || held == id, "this host already belongs to a cluster")
@@ -17,23 +71,7 @@ impl Sim {
     pub(super) fn create_keys(&mut self, on: &str) -> Done {
         self.belongs(on, None)?;
         let id = format!("id{}", self.serial());
-        let signer = |authority: Authority| {
-            let key_id = format!("{} of {id}", authority.name());
-            let info =
-                CertInfo { key_id: key_id.clone(), not_after: i64::MAX, ..CertInfo::default() };
-            (authority, SignerInfo { cert: key_id.clone(), trust: key_id, info })
-        };
-        self.held(on).keyring = Some(KeyringInfo {
-            cluster_id: id.clone(),
-            generation: 1,
-            authorities: Authority::ALL.map(signer).into(),
-            service_account_public: id.clone(),
-            digests: layout::SECRET_FILES
-                .iter()
-                .map(|path| ((*path).to_owned(), id.clone()))
-                .collect(),
-            ..KeyringInfo::default()
-        });
+        self.store_keys(on, keyring(&id));
         Ok(())
     }
 
@@ -45,6 +83,7 @@ impl Sim {
         let keys = self.keys(from)?.clone();
         self.belongs(on, Some(&keys.cluster_id))?;
         self.held(on).keyring = Some(keys);
+        self.host(on).disk.keys = self.hosts[from].disk.keys.clone();
         self.held(on).state.remove(layout::KEYRING);
         Ok(())
     }

@@ -12,7 +12,9 @@ mod keys;
 mod observe;
 pub mod operator;
 pub mod perform;
+pub mod restore;
 pub mod rng;
+mod rotation;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

@@ -69,7 +69,7 @@ impl Fleet {
         if self.world.api_host().is_some() {
             let kept = kept.ok().filter(|_| unchanged);
             self.world.api = Ok(ApiView {
-                holders: None,
+                holders: sim.rotation().is_some().then(|| sim.holders()),
                 nodes: sim.api.nodes.clone(),
                 objects: kept.map_or_else(|| sim.api.objects.clone(), |api| api.objects),
                 dns_pods: vec![PodView::default(); 2],

@@ -1,4 +1,4 @@
-//! One run of `apply`, `node replace` or `node reboot`: drives the real round loop on the model's clock.
+//! One run of `apply`, `node replace`, `node reboot` or `certs rotate`: drives the real round loop on the model's clock.
 
 use std::time::Duration;
 

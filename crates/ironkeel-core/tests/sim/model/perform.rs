@@ -48,13 +48,14 @@ impl Sim {
             Action::ApplyAddon(_) | Action::PruneAddon(_) | Action::InstallOs(_) => {
                 unreachable!("the model's machines have an OS")
             }
-            Action::SupplyKeys
-            | Action::AdvanceRotation(_)
-            | Action::ProveKeys(_)
-            | Action::ForgetTrust
-            | Action::RenewTokens
-            | Action::RewriteSecrets
-            | Action::RestartPod { .. } => unreachable!("the model's keys never change"),
+            Action::SupplyKeys => unreachable!("the model's file names no secret"),
+            Action::AdvanceRotation(from) => self.advance_rotation(on, from),
+            // The real proof would stop a wrong planner. Here it passes, so that the checker sees one.
+            Action::ProveKeys(_) | Action::ForgetTrust | Action::RenewTokens => self.call_api(on),
+            Action::RewriteSecrets => self.rewrite_secrets(on, fuse),
+            Action::RestartPod { holder, .. } => {
+                self.call_api(on).and_then(|()| self.evict(std::slice::from_ref(&holder.pod)))
+            }
             Action::Tune { .. } => unreachable!("the model's kernels need nothing"),
             Action::WriteFiles(files) => self.write(on, states(files), fuse),
             Action::RemoveFiles(paths) => paths.iter().try_for_each(|path| {

@@ -43,7 +43,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Rotate) -> Outcome {
     let survey = Survey::new(intent, &world);
     let (holder, keys) = survey.keyring.ok_or_else(|| survey.not_installed())?;
     let refuse = |finding| Failure::from(finding).unchanged();
-    let question = format!("Do this to {}? [y/N]", project.cluster.name);
+    let question = format!("Do this to {}?", project.cluster.name);
     match &keys.rotation {
         Some(progress) if progress.targets != targets => {
             let message = format!("a rotation of {} is under way", list(&progress.targets));
@@ -55,7 +55,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Rotate) -> Outcome {
                 "Going on with the rotation, which is in the phase `{}`.",
                 progress.phase
             ));
-            output.confirm(wish.consent, &question, &["y", "yes"]).await?;
+            output.confirm(wish.consent, &question).await?;
         }
         None => {
             let authorities =
@@ -72,7 +72,7 @@ pub async fn run(project: &Project, output: &Output, wish: &Rotate) -> Outcome {
                     crate::output::plan::describe(&plan, false)
                 ));
             }
-            output.confirm(wish.consent, &question, &["y", "yes"]).await?;
+            output.confirm(wish.consent, &question).await?;
             fleet
                 .link(holder)?
                 .call(request::BeginRotation { targets: targets.clone(), own })

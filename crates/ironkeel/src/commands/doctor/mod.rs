@@ -18,14 +18,18 @@ use serde_json::json;
 
 use crate::engine::{addons, examination};
 use crate::failure::{Failure, Outcome};
-use crate::files;
+
 use crate::output::Output;
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
+use crate::{files, run_log};
 
 const SECOND_LOOK: Duration = Duration::from_secs(2);
 /// Each node's logs are in memory until they are written.
-const DOSSIERS_AT_ONCE: usize = 8;
+const NODES_AT_ONCE: usize = 8;
+/// How much of the run logs goes into a support bundle.
+const LOGS_PER_COMMAND: usize = 3;
+const LOG_BYTES: u64 = 20_000_000;
 
 pub async fn check(project: &Project, output: &Output) -> Outcome {
     let mut fleet = Fleet::connect(project).await;
@@ -129,17 +133,25 @@ pub async fn support_bundle(project: &Project, output: &Output, path: Option<Pat
         let answer = async { fleet.link(name)?.call(request::SupportFiles).await };
         (name.to_owned(), answer.await)
     };
-    let (mut dossiers, mut absent) =
-        (stream::iter(fleet.names().map(collect)).buffered(DOSSIERS_AT_ONCE), Vec::new());
-    while let Some((node, dossier)) = dossiers.next().await {
-        absent.extend(dossier.is_err().then(|| node.clone()));
-        for (name, text) in dossier
-            .unwrap_or_else(|error| [("error.txt".to_owned(), format!("{error:#}\n"))].into())
+    let (mut answers, mut absent) =
+        (stream::iter(fleet.names().map(collect)).buffered(NODES_AT_ONCE), Vec::new());
+    while let Some((node, files)) = answers.next().await {
+        absent.extend(files.is_err().then(|| node.clone()));
+        for (name, text) in
+            files.unwrap_or_else(|error| [("error.txt".to_owned(), format!("{error:#}\n"))].into())
         {
             archive.add(
                 &format!("nodes/{node}/{name}"),
                 &if name.starts_with("pki/") { text } else { redactor.text(&text) },
             )?;
+        }
+    }
+    let folder = run_log::folder(&project.cluster.name);
+    for log in folder.iter().flat_map(|folder| run_log::newest(folder, LOGS_PER_COMMAND, LOG_BYTES))
+    {
+        // Another run may have pruned it since.
+        if let Some((name, text)) = log.file_name().zip(std::fs::read_to_string(&log).ok()) {
+            archive.add(&format!("logs/{}", name.display()), &text)?;
         }
     }
     archive.finish(&path)?;

@@ -10,8 +10,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use ironkeel_core::config;
 use ironkeel_core::model::Cluster;
-use ironkeel_core::report::diagnosis::evidence::{self, Evidence};
-use ironkeel_core::state::stored::read_versioned;
+use ironkeel_core::report::diagnosis::evidence::Evidence;
 
 const FOLDER: &str = "ironkeel-support";
 pub const CONFIG: &str = "cluster.yaml";
@@ -65,8 +64,7 @@ pub fn read(path: &Path) -> Result<(Cluster, Evidence)> {
         }
     }
     let text = |name: &str| texts.get(name).with_context(|| format!("it holds no {name}"));
-    let evidence = read_versioned(text(EVIDENCE)?, evidence::FORMAT)
-        .map_err(|why| anyhow!("{EVIDENCE}: {why}"))?;
+    let evidence = Evidence::read(text(EVIDENCE)?).map_err(|why| anyhow!("{EVIDENCE}: {why}"))?;
     let parsed = config::parse(text(CONFIG)?);
     let first = parsed.diagnostics.first().map(|found| found.message.as_str()).unwrap_or_default();
     Ok((parsed.cluster.with_context(|| format!("its {CONFIG} is not valid: {first}"))?, evidence))

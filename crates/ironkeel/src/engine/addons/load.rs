@@ -36,6 +36,7 @@ pub async fn all(project: &Project, downloads: &Downloads) -> Vec<Loaded> {
         all.push(one(project, addon, fetched, &all));
     }
     all.extend(project.cluster.security.oidc.as_ref().and_then(LoadedAddon::sign_in).map(Ok));
+    all.iter().flatten().for_each(|addon| crate::run_log::hide(addon.redactor()));
     all
 }
 

@@ -10,6 +10,7 @@ use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::artifact::Artifact;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
+use ironkeel_core::plan::Blocker;
 use ironkeel_core::plan::addons::removal::{self, Removal};
 use ironkeel_core::plan::addons::{
     AddonError, Change, Content, Inventory, LoadedAddon, Preview, broken,
@@ -85,7 +86,7 @@ impl<'a> AddonController<'a> {
 fn step(host: &str, action: Action, preview: &Preview) -> Option<Step> {
     let losses = preview.losses.iter().map(|loss| format!("! deletes {}\n", loss.what));
     let diffs = preview.changes.iter().map(|change| change.diff.clone()).chain(losses).collect();
-    Some(Step { diffs, ..Step::new(None, host, action, preview.reason.clone()?) })
+    Some(Step { diffs, ..Step::new(None, host, action, preview.reason.as_ref()?.into()) })
 }
 
 /// What is left of a removal that must lose no data.
@@ -199,11 +200,8 @@ pub async fn add_to_plan(
             shown.add(&action, &Preview { losses, ..preview });
         }
     }
-    plan.steps.extend(
-        steps
-            .into_iter()
-            .map(|step| Step { after: Some("the cluster itself is whole".to_owned()), ..step }),
-    );
+    plan.steps
+        .extend(steps.into_iter().map(|step| Step { after: Some(Blocker::ClusterWhole), ..step }));
     shown.loaded = Some(loaded);
     shown
 }

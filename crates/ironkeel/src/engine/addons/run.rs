@@ -6,6 +6,7 @@ use ironkeel_core::base::text::list;
 use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::addons::SIGN_IN;
 use ironkeel_core::observed::World;
+use ironkeel_core::plan::Awaited;
 use ironkeel_core::plan::addons::loss::Loss;
 use ironkeel_core::plan::addons::removal::{self, Removal};
 use ironkeel_core::plan::addons::{Content, LoadedAddon, Preview};
@@ -151,8 +152,8 @@ impl Run<'_> {
         }
         let asked = self.progress.aside(async |output| {
             output.note(&format!("Also, {}.", removal::data_kept(name, &new).message));
-            let question = "Delete these, and all that they hold? [y/N]";
-            output.confirm(Consent { yes: false }, question, &["y", "yes"]).await.is_ok()
+            let question = "Delete these, and all that they hold?";
+            output.confirm(Consent { yes: false }, question).await.is_ok()
         });
         let answer = asked.await;
         shown.losses.extend(new.into_iter().map(|loss| (loss, Some(answer))));
@@ -276,7 +277,7 @@ impl Run<'_> {
         let mut plan = Plan::default();
         plan.waits.push(Wait::new(
             None,
-            format!("the add-on {}", order.name),
+            Awaited::Addon { name: order.name.clone() },
             order.redactor().text(&why),
             order.seconds,
         ));

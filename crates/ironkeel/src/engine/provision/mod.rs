@@ -183,7 +183,7 @@ async fn contact(
         Some(Ok(link)) => link.clone(),
         Some(Err(finding)) if finding.id == Id::Unreachable => {
             // Only a system that runs refuses a connection.
-            let runs = finding.cause.as_ref().is_some_and(|it| it.contains("Connection refused"));
+            let runs = fleet.dialer.was_refused(&node.name);
             return Ok((if runs { Contact::Refusing } else { Contact::Silent }, None));
         }
         // A rescue system has an account of its own.

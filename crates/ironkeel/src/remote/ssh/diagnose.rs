@@ -30,7 +30,7 @@ const KNOWN: &[(&[&str], Id, &str)] = &[
         Id::SshUnresolved,
         "correct `ssh.host`, or the alias in your SSH config",
     ),
-    (&["Connection refused"], Id::Unreachable, "start sshd on the host, or correct `ssh.port`"),
+    (&[REFUSED], Id::Unreachable, "start sshd on the host, or correct `ssh.port`"),
     (
         &["timed out", "open failed", "No route to host", "is unreachable", "connect to host"],
         Id::Unreachable,
@@ -43,9 +43,15 @@ const KNOWN: &[(&[&str], Id, &str)] = &[
     ),
 ];
 
+const REFUSED: &str = "Connection refused";
 const DROPPED: &str = "_exchange_identification";
 
 pub const SUDOERS: &str = "use root, or put `USER ALL=(ALL) NOPASSWD: ALL` and `Defaults:USER !requiretty` in /etc/sudoers.d/ironkeel";
+
+/// Whether the host itself turned the connection down, which shows that a system runs there.
+pub fn is_refusal(stderr: &str) -> bool {
+    stderr.contains(REFUSED)
+}
 
 pub fn explain(node: &str, ssh: &Ssh, stderr: &str) -> Finding {
     let line_with = |sign: &str| stderr.lines().find(|line| line.contains(sign));

@@ -1,5 +1,6 @@
 //! From starting `ssh` to a running agent: root, the architecture, and the agent's copy.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -37,6 +38,8 @@ pub struct Dialer {
     /// Once a server has dropped a connection, handshakes also take this, and so go one at a time.
     single_file: Semaphore,
     crowded: AtomicBool,
+    /// The nodes that refused their last connection.
+    refusing: Mutex<BTreeSet<String>>,
 }
 
 /// Why an attempt ended.
@@ -63,7 +66,13 @@ impl Dialer {
             uploads: Semaphore::new(HANDSHAKES),
             single_file: Semaphore::new(1),
             crowded: AtomicBool::new(false),
+            refusing: Mutex::default(),
         }
+    }
+
+    /// Whether the last dial of `node` failed because nothing listens on its SSH port.
+    pub fn was_refused(&self, node: &str) -> bool {
+        held(&self.refusing).contains(node)
     }
 
     pub async fn dial(&self, node: &str, ssh: &Ssh) -> Result<Link, Finding> {
@@ -84,6 +93,7 @@ impl Dialer {
     }
 
     async fn dial_with(&self, node: &str, ssh: &Ssh, options: &[&str]) -> Result<Link, Finding> {
+        held(&self.refusing).remove(node);
         let mut own_refused = None;
         let mut attempt = 0;
         loop {
@@ -99,6 +109,8 @@ impl Dialer {
                         .await;
                 }
                 Err(Stop::Closed(stderr)) => {
+                    held(&self.refusing)
+                        .extend(diagnose::is_refusal(&stderr).then(|| node.to_owned()));
                     return Err(diagnose::with_fingerprints(
                         diagnose::explain(node, ssh, &stderr),
                         &stderr,
@@ -137,9 +149,12 @@ impl Dialer {
         let arguments =
             options.iter().map(Into::into).chain(command::arguments(&self.project, ssh));
         let child = command::session(&Vec::from_iter(arguments)).await.spawn();
-        let mut talk = Talk::new(child.map_err(|error| {
-            refuse(Id::NoSsh, format!("cannot run ssh: {error}"), "install the OpenSSH client")
-        })?)?;
+        let mut talk = Talk::new(
+            node,
+            child.map_err(|error| {
+                refuse(Id::NoSsh, format!("cannot run ssh: {error}"), "install the OpenSSH client")
+            })?,
+        )?;
         talk.write(script().as_bytes()).await?;
 
         let (mut password_sent, mut agent) = (false, None);
@@ -215,7 +230,15 @@ impl Dialer {
                     return Err(Stop::Unrunnable(talk.last_words().await.trim().to_owned()));
                 }
                 ["ready", VERSION] => {
-                    return Ok(Link::new(node, talk.child, talk.stdin, talk.stdout));
+                    tracing::debug!("{node}: connected to {}", ssh.host);
+                    ironkeel_wire::protocol::widen_pipe(&talk.stdin);
+                    let Talk { mut child, stdin, stdout, .. } = talk;
+                    return Ok(Link::new(
+                        node,
+                        stdin,
+                        stdout,
+                        async move { drop(child.wait().await) },
+                    ));
                 }
                 _ => {
                     return Err(refuse(
@@ -258,23 +281,26 @@ fn marked(line: &[u8]) -> Option<String> {
 }
 
 impl Talk {
-    fn new(mut child: Child) -> Result<Self, Stop> {
+    fn new(node: &str, mut child: Child) -> Result<Self, Stop> {
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stdin, stdout), errors) =
             pipes.ok_or_else(|| Stop::Closed("ssh has no pipes".to_owned()))?;
         let (sender, prompts) = mpsc::unbounded_channel();
         let stderr = Arc::new(Mutex::new(String::new()));
-        let collected = stderr.clone();
+        let (collected, node) = (stderr.clone(), node.to_owned());
         tokio::spawn(async move {
             let mut lines = BufReader::new(errors).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
+                if let Some(prompt) = marked(&line) {
+                    let _ = sender.send(prompt);
+                    continue;
+                }
+                // What ssh says, and later the agent's events and panics.
+                let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+                tracing::debug!("{node} says: {line}");
                 let mut text = held(&collected);
-                match marked(&line) {
-                    Some(prompt) => drop(sender.send(prompt)),
-                    None if text.len() < 64 * 1024 => {
-                        *text += &format!("{}\n", String::from_utf8_lossy(&line).trim_end())
-                    }
-                    None => {}
+                if text.len() < 64 * 1024 {
+                    *text += &(line + "\n");
                 }
             }
         });

@@ -4,19 +4,35 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use ironkeel_wire::protocol::{Call, FrameKind, HEARTBEAT, Header, Reply, Request, SILENCE, frame};
+use ironkeel_wire::protocol::{
+    Call, FrameKind, HEARTBEAT, Header, Reply, Request, SILENCE, frame, request,
+};
 use ironkeel_wire::system::{CHUNK, held};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-const CLOSED: &str = "it was closed";
+/// Why nothing more can be read.
+enum Ended {
+    Closed,
+    Silent,
+    Garbled(String),
+}
+
+impl std::fmt::Display for Ended {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Closed => write!(f, "it was closed"),
+            Self::Silent => write!(f, "silent for {} s", SILENCE.as_secs()),
+            Self::Garbled(how) => f.write_str(how),
+        }
+    }
+}
 
 /// Those who wait for a reply, or why none will ever come.
 type Pending = Mutex<Result<BTreeMap<u32, oneshot::Sender<Reply>>, String>>;
@@ -32,24 +48,24 @@ pub struct Link {
 }
 
 impl Link {
-    pub(super) fn new(
+    /// `exit` resolves when the process behind the pipes has ended, and kills it when it is dropped.
+    pub fn new(
         node: &str,
-        mut child: Child,
-        stdin: ChildStdin,
-        stdout: BufReader<ChildStdout>,
+        stdin: impl AsyncWrite + Unpin + Send + 'static,
+        stdout: impl AsyncRead + Unpin + Send + 'static,
+        exit: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
-        ironkeel_wire::protocol::widen_pipe(&stdin);
         let (frames, queue) = mpsc::channel(2);
         let pending = Arc::new(Mutex::new(Ok(BTreeMap::new())));
         tokio::spawn(write(stdin, queue));
-        let waiting = pending.clone();
+        let (waiting, name) = (pending.clone(), node.to_owned());
         let reader = tokio::spawn(async move {
             let Err(why) = read(stdout, &waiting).await;
-            let was_closed = why == CLOSED;
-            *held(&waiting) = Err(why);
-            if was_closed {
+            tracing::debug!("{name}: the connection has ended: {why}");
+            *held(&waiting) = Err(why.to_string());
+            if matches!(why, Ended::Closed) {
                 // ssh ends once the node has reaped the agent. Otherwise dropping it kills it.
-                let _ = timeout(SILENCE, child.wait()).await;
+                let _ = timeout(SILENCE, exit).await;
             }
         });
         Self { node: node.to_owned(), frames, pending, next_id: AtomicU32::new(1), reader }
@@ -68,7 +84,24 @@ impl Link {
     pub async fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
         let request: Request = call.into();
         let exchange = async { self.receive(self.send(&request).await?.1).await };
-        self.within(request.deadline(), exchange).await?
+        let started = Instant::now();
+        let result = self.within(request.deadline(), exchange).await.flatten();
+        self.log(&request, started, &result);
+        result
+    }
+
+    fn log<T>(&self, request: &Request, started: Instant, result: &Result<T>) {
+        let (node, millis) = (&self.node, started.elapsed().as_millis());
+        let name = match request {
+            Request::Perform(request::Perform(action)) => format!("`{action}`"),
+            other => other.name().to_owned(),
+        };
+        match result {
+            Ok(_) => tracing::debug!("{node}: request {name} took {millis} ms"),
+            Err(error) => {
+                tracing::warn!("{node}: request {name} failed after {millis} ms: {error:#}")
+            }
+        }
     }
 
     /// Past the deadline the connection is closed, so that the agent ends, frees its lock, and
@@ -111,7 +144,7 @@ impl Link {
         let request: Request = call.into();
         let deadline = request.deadline();
         let (id, reply) = self.within(deadline, self.send(&request)).await??;
-        Ok(Upload { link: self, id, deadline, reply })
+        Ok(Upload { link: self, request, started: Instant::now(), id, deadline, reply })
     }
 
     async fn send(&self, request: &Request) -> Result<(u32, oneshot::Receiver<Reply>)> {
@@ -140,6 +173,8 @@ impl Link {
 
 pub struct Upload<'a> {
     link: &'a Link,
+    request: Request,
+    started: Instant,
     id: u32,
     deadline: Duration,
     reply: oneshot::Receiver<Reply>,
@@ -158,11 +193,13 @@ impl Upload<'_> {
             let _ = self.link.frames.send(frame(FrameKind::Chunk, self.id, &[])).await;
             self.link.receive(self.reply).await
         };
-        self.link.within(self.deadline, ending).await?
+        let result = self.link.within(self.deadline, ending).await.flatten();
+        self.link.log(&self.request, self.started, &result);
+        result
     }
 }
 
-async fn write(mut stdin: ChildStdin, mut queue: mpsc::Receiver<Vec<u8>>) {
+async fn write(mut stdin: impl AsyncWrite + Unpin, mut queue: mpsc::Receiver<Vec<u8>>) {
     while let Some(bytes) = timeout(HEARTBEAT, queue.recv())
         .await
         .unwrap_or_else(|_| Some(frame(FrameKind::Heartbeat, 0, &[])))
@@ -174,15 +211,15 @@ async fn write(mut stdin: ChildStdin, mut queue: mpsc::Receiver<Vec<u8>>) {
 }
 
 async fn read(
-    mut stdout: BufReader<ChildStdout>,
+    mut stdout: impl AsyncRead + Unpin,
     pending: &Pending,
-) -> Result<std::convert::Infallible, String> {
+) -> Result<std::convert::Infallible, Ended> {
     let mut fill = async |mut buffer: &mut [u8]| {
         while !buffer.is_empty() {
             match timeout(SILENCE, stdout.read(buffer)).await {
                 Ok(Ok(n @ 1..)) => buffer = &mut buffer[n..],
-                Ok(_) => return Err(CLOSED.to_owned()),
-                Err(_) => return Err(format!("silent for {} s", SILENCE.as_secs())),
+                Ok(_) => return Err(Ended::Closed),
+                Err(_) => return Err(Ended::Silent),
             }
         }
         Ok(())
@@ -190,12 +227,12 @@ async fn read(
     loop {
         let mut header = [0; Header::SIZE];
         fill(&mut header).await?;
-        let header = Header::decode(header).map_err(|error| error.to_string())?;
+        let header = Header::decode(header).map_err(|error| Ended::Garbled(error.to_string()))?;
         let mut payload = vec![0; header.length];
         fill(&mut payload).await?;
         if header.kind == FrameKind::Message {
             let reply = serde_json::from_slice(&payload)
-                .map_err(|_| "a reply could not be read".to_owned())?;
+                .map_err(|_| Ended::Garbled("a reply could not be read".to_owned()))?;
             let waiter = held(pending).as_mut().ok().and_then(|pending| pending.remove(&header.id));
             // The caller may have given up.
             let _ = waiter.map(|waiter| waiter.send(reply));

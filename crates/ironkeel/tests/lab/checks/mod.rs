@@ -10,5 +10,6 @@ pub mod network;
 pub mod openssl;
 pub mod operator;
 pub mod reset;
+pub mod run_log;
 pub mod security;
 pub mod service_addresses;

@@ -58,6 +58,7 @@ pub fn holds_no_secret_and_gives_the_same_findings(lab: &Lab) {
         |needles: String| Run::new("grep").words("-rlF -f -").arg(&unpacked).input(needles);
     assert_eq!(search(secrets.join("\n") + "\nPRIVATE KEY").exits(1).stdout, "");
     search("saw REDACTED".to_owned()).ok().says("nodes/cp1/logs/kube-proxy.log");
+    search("request Observe took".to_owned()).ok().says(".support-bundle.log");
     search("BEGIN CERTIFICATE".to_owned())
         .ok()
         .says("nodes/cp1/pki/admin.crt")

@@ -1,5 +1,6 @@
 //! The parts of a scenario: named checks, and waits.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use super::Lab;
@@ -37,8 +38,9 @@ pub fn require(holds: bool, seen: impl std::fmt::Display) -> Result<(), String> 
     if holds { Ok(()) } else { Err(seen.to_string()) }
 }
 
-/// `checks!(lab, first, second)` calls each function with the lab, in order. The first failure
-/// ends the list, since the state of the lab is then unknown. `IRONKEEL_TEST_CHECKS` chooses some,
+/// `checks!(lab, first, second)` calls each function with the lab, in order. A failure does not hide
+/// the later checks, unless so many fail in a row that the lab itself must be broken.
+/// `IRONKEEL_TEST_CHECKS` chooses some,
 /// by parts of their names with commas between them.
 macro_rules! checks {
     ($lab:expr, $($check:path),+ $(,)?) => {
@@ -47,17 +49,34 @@ macro_rules! checks {
 }
 pub(crate) use checks;
 
+const FAILURES_IN_A_ROW: u32 = 3;
+
 type Check<'a> = (&'a str, &'a dyn Fn(&Lab));
 
 #[track_caller]
 pub fn run_checks(lab: &Lab, checks: &[Check]) {
+    let (mut failed, mut in_a_row) = (Vec::new(), 0);
     let only = std::env::var("IRONKEEL_TEST_CHECKS").unwrap_or_default();
     for (name, check) in
         checks.iter().filter(|(name, _)| only.split(',').any(|it| name.contains(it)))
     {
         eprintln!("{name}");
         let started = Instant::now();
-        check(lab);
-        eprintln!("    ok {:>5.1} s", started.elapsed().as_secs_f64());
+        let passed = catch_unwind(AssertUnwindSafe(|| check(lab))).is_ok();
+        eprintln!(
+            "    {} {:>5.1} s",
+            if passed { "ok" } else { "FAILED" },
+            started.elapsed().as_secs_f64()
+        );
+        failed.extend((!passed).then_some(*name));
+        in_a_row = if passed { 0 } else { in_a_row + 1 };
+        assert!(
+            in_a_row < FAILURES_IN_A_ROW,
+            "these failed, and the rest did not run: {failed:#?}"
+        );
     }
+    assert!(
+        failed.is_empty(),
+        "these failed, and the first may have caused the others: {failed:#?}"
+    );
 }

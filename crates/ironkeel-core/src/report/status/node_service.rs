@@ -1,0 +1,22 @@
+//! The tasks of the node service, each of which can fail while the unit is healthy.
+
+use crate::base::text::count;
+use crate::finding::{Finding, Id};
+use crate::observed::Observation;
+
+pub(super) fn findings(name: &str, found: &Observation) -> Vec<Finding> {
+    let journal = format!("`journalctl -u ironkeel-node` on {name}");
+    let failing = found.feature_errors().map(|(feature, error)| {
+        Finding::error(Id::TaskFailing, format!("{feature} fails on {name}"))
+            .cause(error)
+            .fix(format!("mend the cause; {journal} has more"))
+    });
+    let panicked = found.service.iter().flat_map(|status| &status.panics).map(|(task, panic)| {
+        let times = count(panic.count as usize, "time");
+        let message = format!("the task `{task}` on {name} hit a bug {times}, and was restarted");
+        Finding::warning(Id::TaskPanicked, message)
+            .cause(&panic.message)
+            .fix("report it, with the file from `ironkeel support-bundle`")
+    });
+    failing.chain(panicked).map(|finding| finding.on(name)).collect()
+}
