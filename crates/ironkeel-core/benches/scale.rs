@@ -58,7 +58,7 @@ fn whole_plan(sim: &mut Sim) -> (f64, usize) {
     HEAP.reset_peak_usage();
     let mut world: World = sim.world();
     world.deprecated = Some(Default::default());
-    world.api.iter_mut().for_each(|api| api.tenants = Some(Vec::new()));
+    world.api.iter_mut().for_each(|api| api.evictable_pods = Some(Vec::new()));
     let mut times = [(); 3].map(|()| {
         let (plan, seconds) = timed(|| plan::plan(Intent::of(&sim.cluster), &world));
         assert_eq!(plan.refusals, []);

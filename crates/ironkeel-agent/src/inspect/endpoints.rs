@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 type Outcome<T = ()> = Result<T, (ProbeStage, String)>;
 
 pub async fn run(call: &EndpointProbe, secrets: &BTreeMap<String, Secret>) -> Outcome {
-    if call.errand == EndpointKind::Runtime {
+    if call.kind == EndpointKind::Runtime {
         let connected = tokio::net::UnixStream::connect(&call.url).await;
         return connected.map(drop).map_err(|error| (ProbeStage::Answer, error.to_string()));
     }
@@ -39,12 +39,12 @@ pub async fn run(call: &EndpointProbe, secrets: &BTreeMap<String, Secret>) -> Ou
         }
         None => connect(&call.url).await?,
     }
-    if call.errand == EndpointKind::Proxy {
+    if call.kind == EndpointKind::Proxy {
         return Ok(());
     }
     let client = client(call, &secret).map_err(|error| (ProbeStage::Tls, format!("{error:#}")))?;
     let mut caller = RegistryClient { client, login: None };
-    match &call.errand {
+    match &call.kind {
         EndpointKind::Registry(host) => {
             caller.login = secret(layout::REGISTRY_LOGINS).and_then(|text| login(&text, host));
             let root = call.url.find("/v2/").map_or(call.url.as_str(), |at| &call.url[..at + 3]);
@@ -117,7 +117,7 @@ fn client(
         builder = builder.proxy(Proxy::all(with_login.unwrap_or(url))?);
     }
     if let Some(pem) =
-        secret(layout::EXTERNAL_ETCD_LOGIN).filter(|_| call.errand == EndpointKind::Etcd)
+        secret(layout::EXTERNAL_ETCD_LOGIN).filter(|_| call.kind == EndpointKind::Etcd)
     {
         builder = builder.identity(Identity::from_pem(pem.as_bytes())?);
     }
@@ -182,7 +182,7 @@ fn classify(error: &reqwest::Error, call: &EndpointProbe) -> (ProbeStage, String
         (ProbeStage::Answer, why)
     // With TLS 1.3 a server judges its client after the handshake, and may only hang up.
     } else if alert.is_some_and(|alert| REFUSALS.contains(alert))
-        || (call.errand == EndpointKind::Etcd && !error.is_connect())
+        || (call.kind == EndpointKind::Etcd && !error.is_connect())
     {
         (ProbeStage::Authentication, format!("the server refuses the client's certificate: {why}"))
     } else {

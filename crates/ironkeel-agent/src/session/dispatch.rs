@@ -50,9 +50,9 @@ pub fn receive(request: Request, chunks: Receiver<Vec<u8>>) -> Result<Value> {
 pub async fn answer(session: &Session, request: Request) -> Result<Value> {
     answers! { request;
         Observe => observe::node(&session.cache).await,
-        ObserveApi { paths, tenants, holders, ask_dns } => {
+        ObserveApi { paths, detail, holders, ask_dns } => {
             let api = Api::local()?;
-            let mut view = api.observe(&paths, tenants).await?;
+            let mut view = api.observe(&paths, detail).await?;
             if ask_dns {
                 api.ask_dns(&mut view.dns_pods).await;
             }
@@ -114,7 +114,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             let reader = match stopped {
                 Some(etcd) => snapshot::Reader::stopped(etcd).await?,
                 None if state::record()?
-                    .is_some_and(|it| !it.footing.etcd_endpoints.is_empty()) =>
+                    .is_some_and(|it| !it.fixed_settings.etcd_endpoints.is_empty()) =>
                 {
                     snapshot::Reader::live(&etcd::Etcd::led(SILENCE).await?).await?
                 }

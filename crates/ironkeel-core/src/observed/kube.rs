@@ -18,7 +18,8 @@ pub struct ApiView {
     pub objects: BTreeMap<String, Value>,
     pub dns_pods: Vec<PodView>,
     /// The pods that drains would move. They are listed only when a plan asks for them.
-    pub tenants: Option<Vec<EvictablePod>>,
+    #[serde(rename = "tenants")]
+    pub evictable_pods: Option<Vec<EvictablePod>>,
     /// Listed whenever the pods are.
     pub volumes: Option<Vec<LocalVolume>>,
     /// The node that has the turn for an unattended reboot.

@@ -249,7 +249,7 @@ pub fn record(cluster: &Cluster, world: &World, origin: &Record) -> Record {
         members: cluster.nodes.iter().filter_map(member).collect(),
         founders: Default::default(),
         issuance: CertSettings::of(cluster),
-        footing: FixedSettings::of(cluster),
+        fixed_settings: FixedSettings::of(cluster),
         ghosts: BTreeSet::from_iter(recorded.filter(|name| cluster.node(name).is_none()).cloned()),
         ..origin.clone()
     }

@@ -35,7 +35,8 @@ pub struct Record {
     #[serde(default)]
     pub ghosts: BTreeSet<String>,
     #[serde(default)]
-    pub footing: FixedSettings,
+    #[serde(rename = "footing")]
+    pub fixed_settings: FixedSettings,
     /// For each node that leaves and joins again, what its new Node gets from the old one.
     #[serde(default)]
     pub carried: BTreeMap<String, ManualNodeSettings>,

@@ -78,7 +78,7 @@ requests! {
 
     Observe -> Observation;
     /// With the objects at `paths`. `ask_dns` asks CoreDNS's pods themselves whether they are ready.
-    ObserveApi { paths: Vec<String>, tenants: bool, holders: bool, ask_dns: bool } -> ApiView;
+    ObserveApi { paths: Vec<String>, detail: bool, holders: bool, ask_dns: bool } -> ApiView;
     /// Those that this node's API server has seen used.
     DeprecatedApis -> BTreeSet<DeprecatedApi>;
     CredentialPods -> Vec<CredentialPod>;

@@ -77,8 +77,8 @@ async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<ProbeResult> {
     let secrets = &own_keys::secrets(&fleet.project);
     let one = async |(node, call): (String, EndpointProbe)| {
         let needs = |path: &str| match path {
-            layout::EXTERNAL_ETCD_LOGIN => call.errand == EndpointKind::Etcd,
-            layout::REGISTRY_LOGINS => matches!(call.errand, EndpointKind::Registry(_)),
+            layout::EXTERNAL_ETCD_LOGIN => call.kind == EndpointKind::Etcd,
+            layout::REGISTRY_LOGINS => matches!(call.kind, EndpointKind::Registry(_)),
             _ => path == layout::PROXY_LOGIN && call.proxy.is_some(),
         };
         let given = secrets
@@ -86,7 +86,7 @@ async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<ProbeResult> {
             .filter(|(path, _)| needs(path))
             .filter_map(|(path, it)| Some((path.clone(), it.clone()?)))
             .collect();
-        let (errand, url) = (call.errand.clone(), call.url.clone());
+        let (kind, url) = (call.kind.clone(), call.url.clone());
         // A node that has gone has its own finding.
         let failure = fleet
             .link(&node)
@@ -94,7 +94,7 @@ async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<ProbeResult> {
             .call(request::ProbeEndpoint(Box::new(call), given))
             .await
             .ok()?;
-        Some(ProbeResult { node, errand, url, failure })
+        Some(ProbeResult { node, kind, url, failure })
     };
     join_all(endpoints::calls(survey).into_iter().map(one)).await.into_iter().flatten().collect()
 }

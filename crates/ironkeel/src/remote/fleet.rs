@@ -234,7 +234,7 @@ impl Fleet {
         if let Some(host) = world.api_host() {
             let request = request::ObserveApi {
                 paths: objects::paths(&self.project.cluster),
-                tenants: self.detail,
+                detail: self.detail,
                 ask_dns: self.doubts_pods,
                 holders: world.all_seen().any(|(_, found)| {
                     found

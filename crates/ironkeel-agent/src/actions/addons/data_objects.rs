@@ -28,11 +28,11 @@ pub async fn losses(cluster: &ObjectClient, impacts: &[Impact]) -> Vec<Loss> {
     let reaching = Vec::from_iter(impacts.iter().filter(|impact| impact.reaches_others()));
     // An object in a namespace owns nothing outside it.
     let namespaces = reaching.iter().map(|impact| impact.id.namespace.clone()).collect();
-    let stakes = if reaching.is_empty() { Ok(Vec::new()) } else { all(cluster, namespaces).await };
-    loss::of(impacts, &stakes.map_err(|error| format!("{error:#}")))
+    let data = if reaching.is_empty() { Ok(Vec::new()) } else { all(cluster, namespaces).await };
+    loss::of(impacts, &data.map_err(|error| format!("{error:#}")))
 }
 
-fn stake([api_version, kind, _]: &Kind, object: &Value) -> Option<DataObject> {
+fn data_object([api_version, kind, _]: &Kind, object: &Value) -> Option<DataObject> {
     let metadata = &object["metadata"];
     let id = ObjectId {
         api_version: api_version.clone(),
@@ -80,24 +80,25 @@ async fn all(
 ) -> Result<Vec<DataObject>> {
     let own = DEFINITIONS.map(str::to_owned);
     let (definitions, custom): (Vec<_>, Vec<_>) =
-        list(cluster, &own, |it| Some((stake(&own, it), defined_kind(it))))
+        list(cluster, &own, |it| Some((data_object(&own, it), defined_kind(it))))
             .await?
             .into_iter()
             .unzip();
     let kinds = BUILT_IN.map(|kind| kind.map(str::to_owned)).into_iter();
     let kinds = Vec::from_iter(kinds.chain(custom.into_iter().flatten()));
-    let of_kind = |kind: Kind| async move { list(cluster, &kind, |it| stake(&kind, it)).await };
-    let mut stakes: Vec<DataObject> =
+    let of_kind =
+        |kind: Kind| async move { list(cluster, &kind, |it| data_object(&kind, it)).await };
+    let mut data: Vec<DataObject> =
         stream::iter(kinds).map(of_kind).buffered(AT_ONCE).try_concat().await?;
-    stakes.extend(definitions.into_iter().flatten());
+    data.extend(definitions.into_iter().flatten());
     if let Some(namespaces) = namespaces {
-        stakes.retain(|it| it.id.namespace.as_ref().is_some_and(|name| namespaces.contains(name)));
+        data.retain(|it| it.id.namespace.as_ref().is_some_and(|name| namespaces.contains(name)));
     }
     let mut known = BTreeMap::new();
-    for stake in &mut stakes {
-        stake.owners = owners(cluster, &stake.metadata, &mut known).await?;
+    for object in &mut data {
+        object.owners = owners(cluster, &object.metadata, &mut known).await?;
     }
-    Ok(stakes)
+    Ok(data)
 }
 
 /// Follows owner references upwards. `known` keeps the metadata of each owner by its uid.

@@ -126,7 +126,7 @@ impl Routine {
             return Ok(());
         };
         // An external etcd's data is not the controllers' to hold, and a restore never writes it.
-        if !record.footing.etcd_endpoints.is_empty() || !is_due(&keyring)? {
+        if !record.fixed_settings.etcd_endpoints.is_empty() || !is_due(&keyring)? {
             self.failed = None;
             return disk::remove(ERROR);
         }

@@ -79,14 +79,15 @@ impl Etcd {
     /// On a controller: a member that its API server uses, and that has a leader.
     pub async fn led(timeout: Duration) -> Result<Self> {
         let mut last = anyhow!("the record lists no member");
-        let external = state::require_record()?.footing.etcd_endpoints.into_iter().map(|base| {
-            let login = std::fs::read(layout::EXTERNAL_ETCD_LOGIN)?;
-            Ok(Self {
-                client: https::client(layout::EXTERNAL_ETCD_TRUST, Some(&login))?,
-                base,
-                timeout,
-            })
-        });
+        let external =
+            state::require_record()?.fixed_settings.etcd_endpoints.into_iter().map(|base| {
+                let login = std::fs::read(layout::EXTERNAL_ETCD_LOGIN)?;
+                Ok(Self {
+                    client: https::client(layout::EXTERNAL_ETCD_TRUST, Some(&login))?,
+                    base,
+                    timeout,
+                })
+            });
         let own = used_members()?
             .into_iter()
             .map(|address| Self::at(address, Leaf::ApiserverEtcdClient, timeout));

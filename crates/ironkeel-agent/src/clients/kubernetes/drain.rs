@@ -29,30 +29,34 @@ fn refusal<K>(answer: Result<K, ApiError>) -> Result<Option<ApiError>, ApiError>
 
 impl Api {
     /// The pods that a drain must move: those of one node, or of all.
-    pub async fn tenants(&self, node: Option<&str>) -> Result<Vec<EvictablePod>> {
+    pub async fn evictable_pods(&self, node: Option<&str>) -> Result<Vec<EvictablePod>> {
         let budgets = self.all::<PodDisruptionBudget>().list(ListParams::default(), Some).await?;
         let field_selector = node.map(|node| format!("spec.nodeName={node}"));
         let params = ListParams { field_selector, ..ListParams::default() };
         Ok(self.all().list(params, |pod| views::evictable_pod(&pod, &budgets)).await?)
     }
 
-    async fn denial_of(&self, tenant: EvictablePod) -> Result<Option<ReplacementRefused>> {
+    async fn denial_of(&self, evictable: EvictablePod) -> Result<Option<ReplacementRefused>> {
         // As JSON, since the copy must have the fields of a newer Kubernetes too.
-        let pods = self.collection::<Value>(Pod::url_path(&(), Some(&tenant.namespace)));
-        let Some(pod) = pods.get(&tenant.name).await? else { return Ok(None) };
+        let pods = self.collection::<Value>(Pod::url_path(&(), Some(&evictable.namespace)));
+        let Some(pod) = pods.get(&evictable.name).await? else { return Ok(None) };
         let controller = match drain::template_path(&pod) {
             Some(path) => self.object(&path).await?,
             None => Value::Null,
         };
         if drain::is_on_last_try(&controller) {
             let reason = "its Job has no retry left under `backoffLimit`, and would fail for good";
-            return Ok(Some(ReplacementRefused { pod: Some(tenant), reason: reason.to_owned() }));
+            return Ok(Some(ReplacementRefused {
+                pod: Some(evictable),
+                reason: reason.to_owned(),
+            }));
         }
         let refused = refusal(pods.try_create(&drain::replacement(&pod, &controller)).await)?;
         // A copy of a pod has been through the webhooks once, and may be refused for only that.
         let is_fault = |it: &ApiError| it.refusal.is_some_and(|(code, _)| code.is_server_error());
         let refused = refused.filter(|it| controller.is_object() || is_fault(it));
-        Ok(refused.map(|refused| ReplacementRefused { pod: Some(tenant), reason: refused.message }))
+        Ok(refused
+            .map(|refused| ReplacementRefused { pod: Some(evictable), reason: refused.message }))
     }
 
     /// The first of `pods` that its controller could not make again, or a service account if asked.

@@ -32,7 +32,7 @@ impl Api {
         }
         view.rebooting = holder(self.lease(reboot::LEASE).await?.as_ref()).map(str::to_owned);
         if detail {
-            view.tenants = Some(self.tenants(None).await?);
+            view.evictable_pods = Some(self.evictable_pods(None).await?);
             view.volumes = Some(self.all().list(ListParams::default(), views::local_volume).await?);
         }
         for path in paths {

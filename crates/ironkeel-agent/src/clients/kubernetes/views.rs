@@ -80,7 +80,7 @@ pub fn reboot_state(node: &Node) -> NodeState {
         boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
         ready: node_conditions(node).any(|it| it.type_ == "Ready" && it.status == "True"),
         cordon: fields.cordon(),
-        marks: RebootAnnotations::read(&fields),
+        annotations: RebootAnnotations::read(&fields),
     }
 }
 

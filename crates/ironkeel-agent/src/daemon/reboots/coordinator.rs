@@ -64,7 +64,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
     if health_counts {
         nodes = list(&api, ListParams::default()).await?;
     }
-    // A Node's marks mean something only beside the Lease of the same moment.
+    // A Node's annotations mean something only beside the Lease of the same moment.
     if api.lease(reboot::LEASE).await? != lease {
         return Ok(Found::Turn);
     }
@@ -78,7 +78,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
         ..Situation::default()
     };
     if holder.is_some() {
-        seen.tenants = api.tenants(holder).await?;
+        seen.evictable_pods = api.evictable_pods(holder).await?;
     }
     if health_counts {
         seen.well = probes::ask(&seen, &record, &nodes).await?;
@@ -103,10 +103,10 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
                     }
                     None => {
                         let waiting = Some(lock::HELD.to_owned());
-                        let marks =
-                            RebootAnnotations { waiting, ..seen.nodes[&name].marks.clone() };
-                        if marks != seen.nodes[&name].marks {
-                            mark(&api, &nodes[&name], &marks).await?;
+                        let annotations =
+                            RebootAnnotations { waiting, ..seen.nodes[&name].annotations.clone() };
+                        if annotations != seen.nodes[&name].annotations {
+                            mark(&api, &nodes[&name], &annotations).await?;
                         }
                     }
                 }
@@ -116,7 +116,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
                     tracing::info!("reboots: {}'s turn is over", holder.unwrap_or_default());
                 }
             }
-            Move::Mark(name, marks) => mark(&api, &nodes[&name], &marks).await?,
+            Move::Mark(name, annotations) => mark(&api, &nodes[&name], &annotations).await?,
             // A budget's refusal is routine. The pods that stay are named on the Node.
             Move::Evict(pods) => drop(api.evict(&pods).await),
         }
@@ -133,7 +133,7 @@ async fn list(api: &Api, params: ListParams) -> Result<BTreeMap<String, Node>> {
 }
 
 /// If another controller wrote first, the next look starts from what that one wrote.
-async fn mark(api: &Api, found: &Node, marks: &RebootAnnotations) -> Result<()> {
-    api.edit_node(found, |fields| marks.impose(fields)).await?;
+async fn mark(api: &Api, found: &Node, annotations: &RebootAnnotations) -> Result<()> {
+    api.edit_node(found, |fields| annotations.impose(fields)).await?;
     Ok(())
 }

@@ -113,7 +113,7 @@ impl Requester {
 
         let stage = found.stage(&boot_id);
         let starts = wants && ready && stage == Some(TurnStage::Granted);
-        let marks = match stage {
+        let annotations = match stage {
             _ if starts => found.at(TurnStage::Started),
             // It was called off, or the reply to the write that started it was lost.
             Some(TurnStage::Started) => {
@@ -121,9 +121,9 @@ impl Requester {
             }
             _ => found.clone(),
         };
-        let marks = RebootAnnotations { wanted: wants.then_some(boot_id), ..marks };
-        if marks != found {
-            let written = api.edit_node(&node, |fields| marks.impose(fields)).await;
+        let annotations = RebootAnnotations { wanted: wants.then_some(boot_id), ..annotations };
+        if annotations != found {
+            let written = api.edit_node(&node, |fields| annotations.impose(fields)).await;
             ensure!(written.context("cannot write its Node")?, "its Node changed meanwhile");
         }
         self.withdrawn = !wants;
@@ -131,7 +131,7 @@ impl Requester {
             note(layout::REBOOT_STARTED, "")?;
             return Ok(None);
         }
-        Ok(Some(marks.waiting.unwrap_or_else(|| "it is not this node's turn yet".to_owned())))
+        Ok(Some(annotations.waiting.unwrap_or_else(|| "it is not this node's turn yet".to_owned())))
     }
 
     async fn call_off(&mut self) -> Result<()> {

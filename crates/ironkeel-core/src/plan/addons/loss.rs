@@ -131,11 +131,11 @@ impl Impact {
         }
     }
 
-    /// How `stake` is lost with it, if it is.
-    fn takes(&self, stake: &DataObject) -> Option<String> {
-        let (id, other) = (&self.id, &stake.id);
+    /// How `data` is lost with it, if it is.
+    fn takes(&self, data: &DataObject) -> Option<String> {
+        let (id, other) = (&self.id, &data.id);
         let is_owner =
-            self.live["metadata"]["uid"].as_str().is_some_and(|it| stake.owners.contains(it));
+            self.live["metadata"]["uid"].as_str().is_some_and(|it| data.owners.contains(it));
         let is_claim = other.kind == "PersistentVolumeClaim";
         let is_near = is_claim && other.namespace == id.namespace;
         let ordinal = || {
@@ -145,7 +145,7 @@ impl Impact {
             })
         };
         // Some operators find their claims by a label, and own none.
-        let mut labels = stake.metadata["labels"].as_object().into_iter().flatten();
+        let mut labels = data.metadata["labels"].as_object().into_iter().flatten();
         let is_labelled = id.is_custom() && is_near && labels.any(|(_, value)| *value == *id.name);
 
         if is_near && self.is_stateful_set() && ordinal().is_some_and(|it| self.drops_ordinal(it)) {
@@ -157,7 +157,7 @@ impl Impact {
         } else if is_owner && other.is_precious() {
             Some(format!("{other}, which {id} owns"))
         } else if is_owner {
-            let name = finalizers(&stake.metadata).next()?;
+            let name = finalizers(&data.metadata).next()?;
             Some(format!("whatever the finalizer {name} deletes of {other}, which {id} owns"))
         } else if is_labelled {
             Some(format!("{other}, if the operator of {id} takes it for its own by its label"))
@@ -168,14 +168,16 @@ impl Impact {
     }
 }
 
-/// `stakes` are those of the cluster, or why they could not all be listed.
-pub fn of(impacts: &[Impact], stakes: &Result<Vec<DataObject>, String>) -> Vec<Loss> {
+/// `data_objects` are those of the cluster, or why they could not all be listed.
+pub fn of(impacts: &[Impact], data_objects: &Result<Vec<DataObject>, String>) -> Vec<Loss> {
     let mut losses = Vec::new();
     for impact in impacts {
         let mut all = impact.own_losses();
-        match stakes {
+        match data_objects {
             _ if !impact.reaches_others() => {}
-            Ok(stakes) => all.extend(stakes.iter().filter_map(|stake| impact.takes(stake))),
+            Ok(data_objects) => {
+                all.extend(data_objects.iter().filter_map(|data| impact.takes(data)))
+            }
             Err(why) => {
                 all.push(format!("whatever depends on {}, which is unknown: {why}", impact.id))
             }
@@ -204,10 +206,10 @@ mod tests {
         }
     }
 
-    fn lost(live: &Value, next: &Value, stakes: Result<Vec<DataObject>, String>) -> String {
+    fn lost(live: &Value, next: &Value, data_objects: Result<Vec<DataObject>, String>) -> String {
         let impact =
             Impact { id: ObjectId::of(live, "ns"), live: live.clone(), next: next.clone() };
-        let losses = of(&[impact], &stakes).into_iter().map(|loss| loss.what);
+        let losses = of(&[impact], &data_objects).into_iter().map(|loss| loss.what);
         Vec::from_iter(losses)
             .join("; ")
             .replace(" in ns", "")
@@ -217,7 +219,7 @@ mod tests {
     #[test]
     fn a_deletion_takes_what_it_owns_and_what_is_unknown() {
         let mut database = object("db.test/v1", "Database", json!({}));
-        let gone = |object: &Value, stakes| lost(object, &Value::Null, stakes);
+        let gone = |object: &Value, data_objects| lost(object, &Value::Null, data_objects);
         assert_eq!(
             gone(&database, Ok(vec![claim("a", "db"), claim("b", "other")])),
             "a, which Database/db owns"

@@ -282,7 +282,7 @@ fn members(survey: &Survey) -> Vec<Finding> {
             );
         }
     }
-    for (role, stake) in [(Role::Controller, "the cluster's keys"), (Role::Etcd, "etcd's data")] {
+    for (role, held) in [(Role::Controller, "the cluster's keys"), (Role::Etcd, "etcd's data")] {
         let (leaving, staying): (Vec<&Node>, Vec<&Node>) =
             survey.actual.with_role(role).partition(|node| survey.standing(node).is_departing());
         let present = |node: &&&Node| {
@@ -313,7 +313,7 @@ fn members(survey: &Survey) -> Vec<Finding> {
             Finding::error(Id::WouldLoseCluster, format!("removing {names} would leave no controller in the file that belongs to the cluster"))
                 .fix("list the controllers that stay, or bring one of them back")
         } else if counted.is_empty() {
-            Finding::error(Id::WouldLoseData, format!("removing {names} would lose {stake}: no other node has the role {role}"))
+            Finding::error(Id::WouldLoseData, format!("removing {names} would lose {held}: no other node has the role {role}"))
                 .fix("add a node with that role first; a node that changes its address or gives up a role leaves and joins again")
         } else {
             Finding::error(Id::WouldLoseQuorum, format!("removing {names} would leave {present} of {} nodes with the role {role} answering, which is no majority", counted.len()))
@@ -327,7 +327,7 @@ fn members(survey: &Survey) -> Vec<Finding> {
 pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
     let (was, now) = (&record.network, &cluster.network);
     let held = "every pod, Service and certificate carries it";
-    let footings = [&record.footing, &FixedSettings::of(cluster)];
+    let both = [&record.fixed_settings, &FixedSettings::of(cluster)];
     let ranges = |pick: fn(FamilyRanges) -> String| [was, now].map(|network| network.joined(pick));
     let [pods, prefixes, services] = [
         ranges(|it| it.pod_subnet.to_string()),
@@ -335,9 +335,9 @@ pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
         ranges(|it| it.service_subnet.to_string()),
     ];
     let shown = |text: String| if text.is_empty() { "unset".to_owned() } else { text };
-    let external = footings.map(|it| if it.etcd_endpoints.is_empty() { "unset" } else { "set" });
-    let sockets = footings.map(|it| shown(list(&it.runtime_socket)));
-    let folders = footings.map(|it| {
+    let external = both.map(|it| if it.etcd_endpoints.is_empty() { "unset" } else { "set" });
+    let sockets = both.map(|it| shown(list(&it.runtime_socket)));
+    let folders = both.map(|it| {
         shown(list(it.data_folders.iter().map(|(usual, real)| format!("{real} for {usual}"))))
     });
     let settings: [(&str, &dyn ToString, &dyn ToString, &str); 9] = [

@@ -198,7 +198,7 @@ fn wanted(survey: &Survey) -> Record {
         members,
         founders,
         issuance: CertSettings::of(cluster),
-        footing: FixedSettings::of(cluster),
+        fixed_settings: FixedSettings::of(cluster),
         ghosts,
         carried,
     };

@@ -16,8 +16,9 @@ const SHOWN: usize = 10;
 /// Whether the volume's data is on this node alone. One whose place is unknown counts too.
 fn is_only_on(survey: &Survey, api: &ApiView, volume: &LocalVolume, name: &str) -> bool {
     if volume.terms.is_empty() {
-        let users =
-            Vec::from_iter(api.tenants.iter().flatten().filter(|pod| volume.is_used_by(pod)));
+        let users = Vec::from_iter(
+            api.evictable_pods.iter().flatten().filter(|pod| volume.is_used_by(pod)),
+        );
         return users.is_empty() || users.iter().any(|pod| pod.node == name);
     }
     let mut reached = api.nodes.iter().filter(|(it, view)| volume.selects(it, &view.shape.labels));

@@ -34,7 +34,8 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
         return;
     };
     let Some(view) = api.nodes.get(name) else { return };
-    let evicts = survey.tenants(name).is_none_or(|pods| pods.iter().any(|pod| !pod.terminating));
+    let evicts =
+        survey.evictable_pods(name).is_none_or(|pods| pods.iter().any(|pod| !pod.terminating));
     if evicts && dry_run {
         let gate = steadiness::pods_come_back(survey, chain.after.is_none(), plan);
         chain.require(gate);
@@ -47,12 +48,12 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
             reason,
         );
     }
-    let Some(tenants) = survey.tenants(name) else {
+    let Some(evictable_pods) = survey.evictable_pods(name) else {
         plan.wants_detail = true;
         return chain.require(Some(Blocker::PodsListed));
     };
     let (leaving, staying): (Vec<&EvictablePod>, Vec<&EvictablePod>) =
-        tenants.iter().partition(|pod| pod.terminating);
+        evictable_pods.iter().partition(|pod| pod.terminating);
     if !staying.is_empty() {
         judge(survey, name, &staying, plan);
         storage::judge_drain(survey, name, &staying, plan);

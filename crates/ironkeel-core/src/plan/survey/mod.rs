@@ -45,7 +45,7 @@ pub struct Survey<'a> {
     /// These three are asked for by each node, and so are found once.
     controllers: Vec<IpAddr>,
     first_controller: String,
-    tenants: Option<BTreeMap<&'a str, Vec<&'a EvictablePod>>>,
+    evictable_pods: Option<BTreeMap<&'a str, Vec<&'a EvictablePod>>>,
 }
 
 /// Of two clusters with one name, the one with more of these hosts is taken to be meant.
@@ -94,7 +94,7 @@ pub fn forget_strangers(cluster: &Cluster, world: &mut World) {
 
 fn tenants_by_node(world: &World) -> Option<BTreeMap<&str, Vec<&EvictablePod>>> {
     let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for pod in world.api.as_ref().ok()?.tenants.as_ref()? {
+    for pod in world.api.as_ref().ok()?.evictable_pods.as_ref()? {
         by_node.entry(pod.node.as_str()).or_default().push(pod);
     }
     Some(by_node)
@@ -137,7 +137,7 @@ impl<'a> Survey<'a> {
             serving: world.api_host(),
             controllers: Vec::new(),
             first_controller: String::new(),
-            tenants: tenants_by_node(world),
+            evictable_pods: tenants_by_node(world),
         };
         survey.seat_nodes();
         survey.controllers =
@@ -281,8 +281,8 @@ impl<'a> Survey<'a> {
     }
 
     /// The pods that a drain would move, if they are listed.
-    pub(super) fn tenants(&self, name: &str) -> Option<&[&'a EvictablePod]> {
-        Some(self.tenants.as_ref()?.get(name).map_or(&[], Vec::as_slice))
+    pub(super) fn evictable_pods(&self, name: &str) -> Option<&[&'a EvictablePod]> {
+        Some(self.evictable_pods.as_ref()?.get(name).map_or(&[], Vec::as_slice))
     }
 
     pub fn key_holder(&self) -> &str {

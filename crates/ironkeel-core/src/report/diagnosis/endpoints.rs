@@ -44,7 +44,8 @@ pub enum EndpointKind {
 /// A server for one node to try.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EndpointProbe {
-    pub errand: EndpointKind,
+    #[serde(rename = "errand")]
+    pub kind: EndpointKind,
     pub url: String,
     /// In PEM.
     pub roots: String,
@@ -85,7 +86,8 @@ impl fmt::Display for ProbeStage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProbeResult {
     pub node: String,
-    pub errand: EndpointKind,
+    #[serde(rename = "errand")]
+    pub kind: EndpointKind,
     pub url: String,
     pub failure: Option<(ProbeStage, String)>,
 }
@@ -102,12 +104,12 @@ pub struct Policies {
 /// Each with the node that makes it.
 pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
     let (cluster, subjects, mut calls) = (survey.cluster, brief::subjects(survey), Vec::new());
-    let call = |errand, url: &String, roots: String, (node, found): (&Node, &Observation)| {
+    let call = |kind, url: &String, roots: String, (node, found): (&Node, &Observation)| {
         let route = cluster
             .outbound
             .proxy
             .as_ref()
-            .filter(|_| errand != EndpointKind::Etcd && errand != EndpointKind::Proxy)
+            .filter(|_| kind != EndpointKind::Etcd && kind != EndpointKind::Proxy)
             .and_then(|proxy| {
                 proxy.route(
                     url,
@@ -115,13 +117,13 @@ pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
                         survey.cluster,
                         node,
                         &found.facts.addresses,
-                        errand == EndpointKind::Issuer,
+                        kind == EndpointKind::Issuer,
                     ),
                 )
             });
         let proxy = route.map(|(variable, url)| (variable.to_owned(), url.clone()));
         EndpointProbe {
-            errand,
+            kind,
             url: url.clone(),
             roots,
             system_roots: true,
@@ -192,8 +194,8 @@ pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
     calls
 }
 
-fn fix(errand: &EndpointKind, stage: ProbeStage) -> String {
-    let (address, trust, login) = match errand {
+fn fix(kind: &EndpointKind, stage: ProbeStage) -> String {
+    let (address, trust, login) = match kind {
         EndpointKind::Etcd => {
             ("`etcd.external.endpoints`", "`etcd.external.ca`", "`etcd.external.cert` and its key")
         }
@@ -228,7 +230,7 @@ pub(super) fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             continue;
         }
         let nodes = Vec::from_iter(visits.iter().filter(is_alike).map(|other| other.node.as_str()));
-        let (id, what) = match (&visit.errand, stage) {
+        let (id, what) = match (&visit.kind, stage) {
             (EndpointKind::Etcd, ProbeStage::Dns) => (Id::ExternalEtcdDns, "etcd"),
             (EndpointKind::Etcd, ProbeStage::Tcp) => (Id::ExternalEtcdTcp, "etcd"),
             (EndpointKind::Etcd, ProbeStage::Tls) => (Id::ExternalEtcdTls, "etcd"),
@@ -243,25 +245,25 @@ pub(super) fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             (EndpointKind::Registry(_), _) => (Id::RegistryUnusable, "the registry"),
         };
         let has_etcd = |node: &&str| {
-            visits.iter().any(|it| {
-                it.errand == EndpointKind::Etcd && it.node == *node && it.failure.is_none()
-            })
+            visits
+                .iter()
+                .any(|it| it.kind == EndpointKind::Etcd && it.node == *node && it.failure.is_none())
         };
-        let is_fatal = visit.errand == EndpointKind::Etcd && !nodes.iter().all(has_etcd);
-        let is_runtime = visit.errand == EndpointKind::Runtime;
+        let is_fatal = visit.kind == EndpointKind::Etcd && !nodes.iter().all(has_etcd);
+        let is_runtime = visit.kind == EndpointKind::Runtime;
         let how = if is_runtime { String::new() } else { format!(": {stage}") };
         let finding =
             Finding::error(id, format!("{} cannot use {what} at {}{how}", list(&nodes), visit.url));
         let severity = if is_fatal || is_runtime { Severity::Error } else { Severity::Warning };
         let fault = faults.add(Finding {
             severity,
-            ..finding.on(&visit.node).cause(why).fix(fix(&visit.errand, *stage))
+            ..finding.on(&visit.node).cause(why).fix(fix(&visit.kind, *stage))
         });
         fault
             .breaks(is_fatal.then_some(Part::Quorum))
-            .breaks((visit.errand == EndpointKind::Proxy).then_some(Part::Proxy));
+            .breaks((visit.kind == EndpointKind::Proxy).then_some(Part::Proxy));
         fault
-            .follows((visit.errand != EndpointKind::Etcd && !is_runtime).then_some(Part::Proxy))
+            .follows((visit.kind != EndpointKind::Etcd && !is_runtime).then_some(Part::Proxy))
             .others
             .extend(nodes);
     }

@@ -23,13 +23,13 @@ pub fn decide(settings: Option<&RebootSettings>, seen: &Situation) -> Vec<Move> 
         moves.push(Move::Free);
     }
     for (name, node) in seen.nodes.iter().filter(|(name, _)| next != Some(name)) {
-        let marks = if seen.holder.as_ref() == Some(name) {
+        let annotations = if seen.holder.as_ref() == Some(name) {
             in_turn(settings, seen, name, node, &mut moves)
         } else {
             out_of_turn(settings, seen, name, node, seen.holder.as_deref().or(next))
         };
-        if marks != node.marks || marks.cordon(node.cordon) != node.cordon {
-            moves.push(Move::Mark(name.clone(), marks));
+        if annotations != node.annotations || annotations.cordon(node.cordon) != node.cordon {
+            moves.push(Move::Mark(name.clone(), annotations));
         }
     }
     moves
@@ -38,11 +38,13 @@ pub fn decide(settings: Option<&RebootSettings>, seen: &Situation) -> Vec<Move> 
 /// By name, except that a node whose turn failed goes behind the others.
 fn next_in_line<'a>(settings: &RebootSettings, seen: &'a Situation) -> Option<&'a str> {
     // An old turn's mark goes first, or it would be taken for the new turn's.
-    let asking =
-        seen.nodes.iter().filter(|(_, node)| node.wants_reboot() && node.marks.turn.is_none());
+    let asking = seen
+        .nodes
+        .iter()
+        .filter(|(_, node)| node.wants_reboot() && node.annotations.turn.is_none());
     asking
         .filter(|(name, node)| hindrance(settings, seen, name, node).is_none())
-        .min_by_key(|(_, node)| node.marks.setback.as_ref().map(|last| last.at))
+        .min_by_key(|(_, node)| node.annotations.setback.as_ref().map(|last| last.at))
         .map(|(name, _)| name.as_str())
 }
 
@@ -62,13 +64,15 @@ fn out_of_turn(
     node: &NodeState,
     ahead: Option<&str>,
 ) -> RebootAnnotations {
-    let bare =
-        RebootAnnotations { wanted: node.marks.wanted.clone(), ..RebootAnnotations::default() };
+    let bare = RebootAnnotations {
+        wanted: node.annotations.wanted.clone(),
+        ..RebootAnnotations::default()
+    };
     let Some(settings) = settings.filter(|_| node.wants_reboot()) else { return bare };
     let waiting = (seen.objection(settings, name, node))
         .or_else(|| ahead.map(|ahead| format!("it is {ahead}'s turn")))
         .or_else(|| seen.fault_against(name));
-    RebootAnnotations { waiting, setback: node.marks.setback.clone(), ..bare }
+    RebootAnnotations { waiting, setback: node.annotations.setback.clone(), ..bare }
 }
 
 fn in_turn(
@@ -79,20 +83,20 @@ fn in_turn(
     moves: &mut Vec<Move>,
 ) -> RebootAnnotations {
     let fresh = |stage| Turn { boot_id: node.boot_id.clone(), stage, since: seen.now };
-    let turn = node.marks.turn.clone().unwrap_or_else(|| fresh(TurnStage::Draining));
-    let marks = RebootAnnotations { turn: Some(turn.clone()), ..node.marks.clone() };
-    let waiting = |stage, why| RebootAnnotations { waiting: Some(why), ..marks.at(stage) };
+    let turn = node.annotations.turn.clone().unwrap_or_else(|| fresh(TurnStage::Draining));
+    let annotations = RebootAnnotations { turn: Some(turn.clone()), ..node.annotations.clone() };
+    let waiting = |stage, why| RebootAnnotations { waiting: Some(why), ..annotations.at(stage) };
     if turn.stage == TurnStage::Over {
         moves.push(Move::Free);
-        return marks;
+        return annotations;
     }
     let Some(settings) = settings.filter(|_| !node.in_maintenance()) else {
-        return marks.at(TurnStage::Over);
+        return annotations.at(TurnStage::Over);
     };
     if turn.boot_id != node.boot_id {
         return match seen.fault(|other, _| other == name) {
             Some(fault) => waiting(TurnStage::Started, format!("it has rebooted, but {fault}")),
-            None => RebootAnnotations { setback: None, ..marks.at(TurnStage::Over) },
+            None => RebootAnnotations { setback: None, ..annotations.at(TurnStage::Over) },
         };
     }
     if turn.stage == TurnStage::Started {
@@ -100,35 +104,38 @@ fn in_turn(
         return waiting(TurnStage::Started, "it has not come back yet".to_owned());
     }
     if !node.wants_reboot() || seen.objection(settings, name, node).is_some() {
-        return marks.at(TurnStage::Over);
+        return annotations.at(TurnStage::Over);
     }
-    let untouched = node.marks.turn.is_none();
-    if let Some(why) = seen.tenants.iter().find_map(|pod| obstacle(settings, pod, untouched)) {
-        return marks.given_up(seen.now, why);
+    let untouched = node.annotations.turn.is_none();
+    if let Some(why) = seen.evictable_pods.iter().find_map(|pod| obstacle(settings, pod, untouched))
+    {
+        return annotations.given_up(seen.now, why);
     }
-    if untouched || marks.cordon(node.cordon) != node.cordon {
-        return marks.at(TurnStage::Draining);
+    if untouched || annotations.cordon(node.cordon) != node.cordon {
+        return annotations.at(TurnStage::Draining);
     }
     let fault = seen.fault_against(name);
-    let remaining = (!seen.tenants.is_empty()).then(|| {
+    let remaining = (!seen.evictable_pods.is_empty()).then(|| {
         format!(
             "pods have not left: {}",
-            list(seen.tenants.iter().take(3).map(EvictablePod::title))
+            list(seen.evictable_pods.iter().take(3).map(EvictablePod::title))
         )
     });
     let age = seen.now - turn.since;
     match (fault.clone().or(remaining), turn.stage) {
-        (None, TurnStage::Draining) => {
-            RebootAnnotations { turn: Some(fresh(TurnStage::Granted)), waiting: None, ..marks }
-        }
-        (None, _) if age < PATIENCE_SECONDS => marks,
-        (None, _) => marks.given_up(seen.now, "it did not take up its grant".to_owned()),
+        (None, TurnStage::Draining) => RebootAnnotations {
+            turn: Some(fresh(TurnStage::Granted)),
+            waiting: None,
+            ..annotations
+        },
+        (None, _) if age < PATIENCE_SECONDS => annotations,
+        (None, _) => annotations.given_up(seen.now, "it did not take up its grant".to_owned()),
         (Some(why), _) if age >= settings.drain_seconds => {
-            marks.given_up(seen.now, format!("at the end of `rollout.drainTimeout`, {why}"))
+            annotations.given_up(seen.now, format!("at the end of `rollout.drainTimeout`, {why}"))
         }
         (Some(why), _) => {
             let staying: Vec<_> =
-                seen.tenants.iter().filter(|pod| !pod.terminating).cloned().collect();
+                seen.evictable_pods.iter().filter(|pod| !pod.terminating).cloned().collect();
             if fault.is_none() && !staying.is_empty() {
                 moves.push(Move::Evict(staying));
             }

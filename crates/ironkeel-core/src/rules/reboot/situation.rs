@@ -15,14 +15,14 @@ pub struct Situation {
     pub now: i64,
     /// Of the Lease.
     pub holder: Option<String>,
-    /// Every Node. While the window is closed and the Lease free, those with marks are enough.
+    /// Every Node. While the window is closed and the Lease free, those with annotations are enough.
     pub nodes: BTreeMap<String, NodeState>,
     /// The roles of the record's members.
     pub members: BTreeMap<String, BTreeSet<Role>>,
     /// What answered as healthy just now. What was not asked counts as down.
     pub well: BTreeSet<(String, Part)>,
     /// The holder's.
-    pub tenants: Vec<EvictablePod>,
+    pub evictable_pods: Vec<EvictablePod>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,7 +31,7 @@ pub struct NodeState {
     pub boot_id: String,
     pub ready: bool,
     pub cordon: Option<Cordon>,
-    pub marks: RebootAnnotations,
+    pub annotations: RebootAnnotations,
 }
 
 /// Something that is asked directly, since Ready lags most of a minute behind a power loss.
@@ -44,7 +44,7 @@ pub enum Part {
 
 impl NodeState {
     pub fn wants_reboot(&self) -> bool {
-        self.marks.wanted.as_ref() == Some(&self.boot_id)
+        self.annotations.wanted.as_ref() == Some(&self.boot_id)
     }
 
     pub fn in_maintenance(&self) -> bool {
@@ -107,7 +107,8 @@ impl Situation {
             self.is(name, Role::Controller) && self.having(Role::Controller).count() == 1;
         let holds_quorum =
             self.is(name, Role::Etcd) && quorum::tolerated(self.having(Role::Etcd).count()) == 0;
-        let resting = node.marks.setback.as_ref().filter(|last| self.now < last.at + RETRY_SECONDS);
+        let resting =
+            node.annotations.setback.as_ref().filter(|last| self.now < last.at + RETRY_SECONDS);
         if node.in_maintenance() {
             Some("it is in maintenance".to_owned())
         } else if (last_controller || holds_quorum) && !settings.allow_downtime {

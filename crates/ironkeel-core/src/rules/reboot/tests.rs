@@ -25,8 +25,9 @@ impl Play {
         seen.members.extend(["w1", "w2"].map(|name| (name.to_owned(), [Role::Worker].into())));
         for name in seen.members.keys() {
             let wanted = asking.contains(&name.as_str()).then(|| "old".to_owned());
-            let marks = RebootAnnotations { wanted, ..RebootAnnotations::default() };
-            let node = NodeState { boot_id: "old".to_owned(), ready: true, cordon: None, marks };
+            let annotations = RebootAnnotations { wanted, ..RebootAnnotations::default() };
+            let node =
+                NodeState { boot_id: "old".to_owned(), ready: true, cordon: None, annotations };
             seen.nodes.insert(name.clone(), node);
         }
         let settings = Some(RebootSettings { drain_seconds: 300, ..RebootSettings::default() });
@@ -55,35 +56,38 @@ impl Play {
     fn settle(&mut self) -> Option<(&str, TurnStage)> {
         for _ in 0..12 {
             let mut seen = self.seen.clone();
-            seen.tenants.retain(|pod| Some(&pod.node) == seen.holder.as_ref());
+            seen.evictable_pods.retain(|pod| Some(&pod.node) == seen.holder.as_ref());
             for step in decide(self.settings.as_ref(), &seen) {
                 match step {
                     Move::Take(name) => assert_eq!(self.seen.holder.replace(name), None),
                     Move::Free => self.seen.holder = None,
                     Move::Evict(_) => self.evictions += 1,
-                    Move::Mark(name, marks) => {
+                    Move::Mark(name, annotations) => {
                         let node = self.node(&name);
-                        (node.cordon, node.marks) = (marks.cordon(node.cordon), marks);
+                        (node.cordon, node.annotations) =
+                            (annotations.cordon(node.cordon), annotations);
                     }
                 }
             }
         }
         for (name, node) in &self.seen.nodes {
             let holds = self.seen.holder.as_ref() == Some(name);
-            assert!(holds || (node.cordon != Some(Cordon::Reboot) && node.marks.turn.is_none()));
+            assert!(
+                holds || (node.cordon != Some(Cordon::Reboot) && node.annotations.turn.is_none())
+            );
         }
         let holder = self.seen.holder.as_deref()?;
-        Some((holder, self.seen.nodes[holder].marks.turn.as_ref()?.stage))
+        Some((holder, self.seen.nodes[holder].annotations.turn.as_ref()?.stage))
     }
 
     fn go_down(&mut self, name: &str) {
-        self.node(name).marks = self.node(name).marks.at(TurnStage::Started);
+        self.node(name).annotations = self.node(name).annotations.at(TurnStage::Started);
         self.power_off(name);
     }
 
     #[track_caller]
     fn waits(&mut self, name: &str, text: &str) {
-        let waiting = self.node(name).marks.waiting.clone().unwrap_or_default();
+        let waiting = self.node(name).annotations.waiting.clone().unwrap_or_default();
         assert!(waiting.contains(text), "{waiting}");
     }
 }
@@ -157,7 +161,7 @@ fn a_controller_in_maintenance_holds_only_controllers() {
     play.node("cp3").cordon = Some(Cordon::Maintenance);
     play.power_off("cp3");
     assert_eq!(play.settle(), Some(("w1", TurnStage::Granted)));
-    play.node("w1").marks.wanted = None;
+    play.node("w1").annotations.wanted = None;
     assert_eq!(play.settle(), None);
     play.waits("cp1", "on cp3");
     play.waits("cp3", "maintenance");
@@ -177,7 +181,7 @@ fn a_controller_that_cannot_be_spared_needs_the_override() {
 #[test]
 fn a_drain_that_runs_out_of_time_lets_others_go_first() {
     let mut play = Play::new(3, &["w1", "w2"]);
-    play.seen.tenants = vec![pod()];
+    play.seen.evictable_pods = vec![pod()];
     assert_eq!(play.settle(), Some(("w1", TurnStage::Draining)));
     assert!(play.evictions > 0);
     play.seen.now += 300;
@@ -197,7 +201,7 @@ fn a_pod_that_may_not_go_ends_the_turn_before_any_eviction() {
         (EvictablePod { immovable_by: Some("keep".into()), ..pod() }, "budget keep", false),
     ] {
         let mut play = Play::new(3, &["w1"]);
-        play.seen.tenants = vec![pod(), held];
+        play.seen.evictable_pods = vec![pod(), held];
         assert_eq!(play.settle(), None);
         play.waits("w1", text);
         assert_eq!(play.evictions, 0);
@@ -224,7 +228,7 @@ fn a_deleted_node_or_turning_reboots_off_frees_the_turn() {
 #[test]
 fn marks_come_off_whole_and_leave_a_persons_cordon() {
     let turn = Turn { boot_id: "old".to_owned(), stage: TurnStage::Granted, since: MONDAY };
-    let marks = RebootAnnotations {
+    let annotations = RebootAnnotations {
         wanted: Some("old".to_owned()),
         turn: Some(turn),
         ..RebootAnnotations::default()
@@ -232,8 +236,11 @@ fn marks_come_off_whole_and_leave_a_persons_cordon() {
     for (cordoned, during) in [(false, Cordon::Reboot), (true, Cordon::Foreign)] {
         let blank = NodeFields { unschedulable: cordoned, ..NodeFields::default() };
         let mut node = blank.clone();
-        marks.impose(&mut node);
-        assert_eq!((RebootAnnotations::read(&node), node.cordon()), (marks.clone(), Some(during)));
+        annotations.impose(&mut node);
+        assert_eq!(
+            (RebootAnnotations::read(&node), node.cordon()),
+            (annotations.clone(), Some(during))
+        );
         RebootAnnotations::default().impose(&mut node);
         assert_eq!(node, blank);
     }

@@ -73,7 +73,7 @@ impl Fleet {
                 nodes: sim.api.nodes.clone(),
                 objects: kept.map_or_else(|| sim.api.objects.clone(), |api| api.objects),
                 dns_pods: vec![PodView::default(); 2],
-                tenants: self.detail.then(|| sim.api.pods.clone()),
+                evictable_pods: self.detail.then(|| sim.api.pods.clone()),
                 volumes: self.detail.then(|| sim.api.volumes.clone()),
                 rebooting: None,
             });

@@ -151,17 +151,17 @@ pub async fn add_to_plan(
     if !options.addons || !plan.refusals.is_empty() {
         return shown;
     }
-    let (loaded, desk) = (
+    let (loaded, controller) = (
         load::all(&fleet.project, &fleet.downloads).await,
         AddonController::open(fleet, world).await,
     );
-    let host = desk.as_ref().map_or("", |desk| desk.host);
+    let host = controller.as_ref().map_or("", |controller| controller.host);
     let is_first_install = world.all_seen().all(|(_, found)| found.keyring.is_none());
     let (mut steps, mut complete) = (Vec::new(), true);
     for order in &loaded {
-        let previewed = match (order, &desk) {
+        let previewed = match (order, &controller) {
             (Err(finding), _) => Err(finding.clone()),
-            (Ok(order), Ok(desk)) => desk.preview(order).await.map(|it| (order, it)),
+            (Ok(order), Ok(controller)) => controller.preview(order).await.map(|it| (order, it)),
             (Ok(order), Err(why)) => Ok((order, unseen(order, is_first_install, why))),
         };
         complete &= previewed.is_ok();
@@ -178,13 +178,13 @@ pub async fn add_to_plan(
             steps.push(step);
         }
     }
-    if let Ok(desk) = &desk {
+    if let Ok(controller) = &controller {
         let orders = Vec::from_iter(loaded.iter().flatten());
-        let (removals, left) = removal::plan(&orders, complete, &desk.held, options);
+        let (removals, left) = removal::plan(&orders, complete, &controller.held, options);
         plan.findings.extend(left);
         for removal in removals {
             let action = Action::PruneAddon(removal.name.clone());
-            let mut preview = match desk.preview_removal(&removal).await {
+            let mut preview = match controller.preview_removal(&removal).await {
                 Ok(preview) => preview,
                 Err(error) => {
                     plan.partial.push(format!("{error:#}"));
@@ -208,10 +208,10 @@ pub async fn add_to_plan(
 
 /// By their inventories, which needs none of their files.
 pub async fn ailing(fleet: &Fleet, world: &World) -> Vec<Finding> {
-    let Ok(desk) = AddonController::open(fleet, world).await else { return Vec::new() };
+    let Ok(controller) = AddonController::open(fleet, world).await else { return Vec::new() };
     let mut findings = Vec::new();
-    for Inventory { name, .. } in &desk.held {
-        findings.extend(desk.problem(name).await.map(|why| unhealthy(name, why)));
+    for Inventory { name, .. } in &controller.held {
+        findings.extend(controller.problem(name).await.map(|why| unhealthy(name, why)));
     }
     findings
 }

@@ -34,7 +34,7 @@ pub struct Report {
 
 struct Run<'a> {
     fleet: &'a Fleet,
-    desk: AddonController<'a>,
+    controller: AddonController<'a>,
     /// Absent under `--yes`, which covers whatever comes.
     shown: Option<Shown>,
     options: &'a Options,
@@ -71,20 +71,20 @@ async fn all(
         Some(loaded) => loaded,
         None => load::all(&fleet.project, &fleet.downloads).await,
     };
-    let desk = match AddonController::open(fleet, world).await {
+    let controller = match AddonController::open(fleet, world).await {
         // The rounds have said why.
         Err(_) if loaded.is_empty() => return Ok(Report::default()),
-        desk => desk?,
+        controller => controller?,
     };
     let mut run = Run {
         fleet,
-        desk,
+        controller,
         shown,
         options,
         progress,
         report: Report { complete: true, ..Report::default() },
     };
-    let hosts = [run.desk.host];
+    let hosts = [run.controller.host];
     let (mut delivered, mut skipped) = (None, Vec::new());
     for order in &loaded {
         let outcome = match order {
@@ -115,7 +115,7 @@ async fn all(
         run.report.findings.push(Finding::warning(Id::AddonSkipped, message));
     }
 
-    let held: Vec<_> = run.desk.link.call(request::AddonInventories).await?;
+    let held: Vec<_> = run.controller.link.call(request::AddonInventories).await?;
     let (removals, left) = removal::plan(
         &Vec::from_iter(loaded.iter().flatten()),
         run.report.complete,
@@ -129,7 +129,7 @@ async fn all(
     for removal in removals {
         let Some((removal, step)) = run.admit(removal).await? else { continue };
         run.progress.started(&step);
-        let pruned = run.desk.link.call(request::PruneAddon(Box::new(removal), helm)).await;
+        let pruned = run.controller.link.call(request::PruneAddon(Box::new(removal), helm)).await;
         pruned.map_err(|error| error.context(format!("cannot {}", step.summary)))?;
         run.progress.finished(&step, None);
         run.report.performed += 1;
@@ -194,7 +194,8 @@ impl Run<'_> {
     /// As much of a removal as may be done, and its step.
     async fn admit(&mut self, whole: Removal) -> anyhow::Result<Option<(Removal, Step)>> {
         loop {
-            let (answers, preview) = (self.answers(), self.desk.preview_removal(&whole).await?);
+            let (answers, preview) =
+                (self.answers(), self.controller.preview_removal(&whole).await?);
             let (mut findings, mut due) = (Vec::new(), Some((whole.clone(), preview.clone())));
             if !self.may_lose(&whole.name, &preview.losses).await {
                 findings.push(removal::data_kept(&whole.name, &preview.losses));
@@ -203,7 +204,7 @@ impl Run<'_> {
             let mut admitted = None;
             if let Some((removal, preview)) = due
                 && let Some(step) =
-                    step(self.desk.host, Action::PruneAddon(whole.name.clone()), &preview)
+                    step(self.controller.host, Action::PruneAddon(whole.name.clone()), &preview)
             {
                 // With no changes, only the inventory is written.
                 if !preview.changes.is_empty()
@@ -224,9 +225,9 @@ impl Run<'_> {
     /// The step that the add-on needs, if it needs one and may have it.
     async fn next_step(&mut self, order: &LoadedAddon) -> Result<Option<Step>, Finding> {
         loop {
-            let (answers, preview) = (self.answers(), self.desk.preview(order).await?);
+            let (answers, preview) = (self.answers(), self.controller.preview(order).await?);
             let action = Action::ApplyAddon(order.name.clone());
-            let Some(step) = step(self.desk.host, action, &preview) else { return Ok(None) };
+            let Some(step) = step(self.controller.host, action, &preview) else { return Ok(None) };
             self.confirm(&step, &preview, partial(order, &preview)).await?;
             if !self.may_lose(&order.name, &preview.losses).await {
                 return Err(held_back(order, &preview));
@@ -238,7 +239,7 @@ impl Run<'_> {
     }
 
     async fn converge(&mut self, order: &LoadedAddon) -> Result<(), Finding> {
-        let link = self.desk.link;
+        let link = self.controller.link;
         if matches!(order.content, Content::Chart(_)) {
             let unblock = request::UnblockAddon(order.name.clone());
             link.call(unblock).await.map_err(|error| failed(order, &error))?;
@@ -261,7 +262,7 @@ impl Run<'_> {
             self.progress.finished(&step, None);
             self.report.performed += 1;
         }
-        while let Some(why) = self.desk.problem(&order.name).await {
+        while let Some(why) = self.controller.problem(&order.name).await {
             if started.elapsed() >= limit {
                 return Err(Finding {
                     severity: Severity::Error,
