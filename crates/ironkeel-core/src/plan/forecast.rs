@@ -43,6 +43,9 @@ pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {
     if !changing.is_empty() {
         gaps.push(format!("as {changing} joins or leaves the control plane, units on other nodes may need restarts"));
     }
+    if survey.intent.options.rotate_through.is_some() {
+        gaps.push("each phase of a rotation has restarts of its own".to_owned());
+    }
     if survey.settled().is_some() && survey.world.api.is_err() {
         gaps.push("the API does not answer, so what it holds is unknown".to_owned());
     } else if !ailing.is_empty() {

@@ -1,15 +1,18 @@
 //! One history: a cluster, a few troubled runs, and then calm, in which everything must come right.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::observed::pods::EvictablePod;
-use ironkeel_core::plan::Options;
+use ironkeel_core::plan::{Options, restore};
+use ironkeel_core::state::rotation::{Phase, Target};
 
 use crate::edits;
 use crate::model::faults::Fault;
 use crate::model::file::File;
 use crate::model::operator::Outcome;
+use crate::model::perform::Fuse;
 use crate::model::rng::Rng;
 use crate::model::{Sim, api};
 
@@ -39,6 +42,9 @@ pub fn live(seed: u64, traced: bool) -> Sim {
     (sim.rng, sim.trace) = (rng, traced.then(String::new));
     sim.say(|| format!("{} {:?}", if blank { "blank" } else { "installed" }, SHAPES[shape]));
 
+    if !blank && sim.rng.one_in(12) {
+        disaster(&mut sim);
+    }
     let mut earlier = sim.file.clone();
     // A few are long, for what only many upgrades in a row can show.
     let runs = if sim.rng.one_in(20) { 10 } else { 1 + sim.rng.below(4) };
@@ -78,23 +84,82 @@ fn troubled_run(sim: &mut Sim, earlier: &mut File) -> Option<()> {
     let pause = sim.rng.pick([1, 5, 100])?;
     sim.advance(pause);
 
+    if sim.etcd.has_formed()
+        && is_anchored(sim)
+        && sim.rng.one_in(if sim.rotation().is_some() { 2 } else { 30 })
+    {
+        let faults = faults(sim)?;
+        return rotate(sim, &faults);
+    }
     let before = sim.file.clone();
     let options = command(sim, earlier)?;
     if !is_anchored(sim) {
         edits::list_the_members(sim);
     }
-    let mut faults = Vec::new();
-    for _ in 0..sim.rng.below(4) {
-        let horizon = sim.rng.pick([6, 15, 40])?;
-        let of_host = host_fault(sim)?;
-        let all = [Fault::Kill, Fault::Kill, Fault::Interrupt, Fault::LostReply, of_host, of_host];
-        faults.push((1 + sim.rng.below(horizon) as u32, sim.rng.pick(all)?));
-    }
+    let faults = faults(sim)?;
     if let Outcome::Refused(_) = sim.run(options, &faults) {
         sim.count("refusal");
         sim.edit(|file| *file = before).ok()?;
     } else if sim.file != before {
         *earlier = before;
+    }
+    Some(())
+}
+
+/// What strikes during one run, and before which of its rounds.
+fn faults(sim: &mut Sim) -> Option<Vec<(u32, Fault)>> {
+    let mut faults = Vec::new();
+    for _ in 0..sim.rng.below(4) {
+        let horizon = sim.rng.pick([6, 15, 40, 100])?;
+        let of_host = host_fault(sim)?;
+        let all = [Fault::Kill, Fault::Kill, Fault::Interrupt, Fault::LostReply, of_host, of_host];
+        faults.push((1 + sim.rng.below(horizon) as u32, sim.rng.pick(all)?));
+    }
+    Some(faults)
+}
+
+fn rotate(sim: &mut Sim, faults: &[(u32, Fault)]) -> Option<()> {
+    let targets =
+        if sim.rng.one_in(3) { Target::ALL.into() } else { [sim.rng.pick(Target::ALL)?].into() };
+    let through = sim.rng.pick([Phase::Trust, Phase::Switch, Phase::Drop, Phase::Drop])?;
+    sim.rotate(targets, through, faults);
+    Some(())
+}
+
+/// A backup, life after it, the loss of any of the machines that hold data or keys, and a restore.
+fn disaster(sim: &mut Sim) -> Option<()> {
+    if sim.rng.one_in(5) {
+        rotate(sim, &[]);
+    }
+    let backup = sim.backup();
+    match sim.rng.below(5) {
+        0 => rotate(sim, &[])?,
+        1 => drop((sim.edit(|file| file.add("w3")), sim.run(Options::new(), &[]))),
+        2 => sim.edit(|file| file.set("kubernetes.apiServer.extraArgs.tuning", "1")).ok()?,
+        _ => {}
+    }
+    let takes_all = sim.rng.one_in(3);
+    for node in sim.cluster.clone().nodes.iter().filter(|node| restore::is_target(node)) {
+        if takes_all || sim.rng.one_in(2) {
+            sim.erase(&node.name);
+        }
+    }
+    sim.advance(5);
+    if sim.rng.one_in(2) {
+        let fuse = Fuse(sim.rng.below(25));
+        sim.restore(&backup, fuse, &[]);
+        let is_cut_short = sim.hosts.values().any(|host| host.disk.held.restoring);
+        let refusals = sim.plan(&Options::new()).refusals;
+        if is_cut_short && refusals.iter().all(|it| it.id != Id::RestoreUnfinished) {
+            sim.violate(
+                "restore",
+                "`apply` would start members that hold different data".to_owned(),
+            );
+        }
+    }
+    let faults = faults(sim)?;
+    if let Outcome::Refused(refusals) = sim.restore(&backup, Fuse::ENDLESS, &faults) {
+        sim.violate("restore", format!("it was refused: {}", refusals[0].message));
     }
     Some(())
 }
@@ -166,7 +231,7 @@ fn take_back(sim: &mut Sim) {
 }
 
 /// The faults end, and the operator does what the documentation says.
-fn calm(sim: &mut Sim) {
+pub fn calm(sim: &mut Sim) {
     sim.say(|| "CALM".to_owned());
     for name in Vec::from_iter(sim.hosts.keys().copied()) {
         sim.suffer(Fault::Mend(name));
@@ -210,6 +275,9 @@ fn calm(sim: &mut Sim) {
             sim.run(replace, &[]);
             outcome = sim.run(apply.clone(), &[]);
         }
+    }
+    if outcome.is_success() && sim.rotation().is_some() && !sim.has_violation() {
+        outcome = sim.rotate(BTreeSet::new(), Phase::Drop, &[]);
     }
     if sim.has_violation() {
         return;

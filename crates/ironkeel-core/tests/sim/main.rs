@@ -7,6 +7,7 @@ mod edits;
 mod history;
 mod model;
 mod reckless;
+mod scripts;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,7 +18,8 @@ const EXPECTED: &str = "create-keys, copy-keys, enrol, write-record, deliver, is
     remove-member, move-leader, cordon, uncordon, drain, delete-node, stop-api, reset, reboot, \
     apply-objects, shape-node, kill, restart cut short, reset cut short, interrupt, lost reply, \
     cut off, power off, mend, wipe, given away, broken program, awkward pod, wind down, refusal, only, \
-    node replace, edit undone";
+    node replace, edit undone, rotation, advance-rotation, prove-keys, forget-trust, renew-tokens, \
+    rewrite-secrets, restart-pod, restore, restore cut short";
 
 #[derive(Default)]
 struct Tally {
@@ -36,31 +38,6 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name)
         .ok()
         .map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
-}
-
-/// Each is a case that fewer than one in a thousand histories reach.
-#[test]
-fn rare_histories_keep_every_invariant() {
-    let etcd_moves_in_a_first_install = [60750, 78526, 24073, 51735, 11376, 45507, 61422, 88185];
-    let a_role_changes_in_a_first_install = [63517, 83295];
-    let a_version_goes_back = [8928, 33804, 34313, 89505];
-    let the_other_api_servers_are_down_and_leaving = [23885, 31093, 68164, 95567];
-    let the_api_servers_know_one_etcd_member = [40347, 41975, 64901, 18740];
-    let controllers_take_on_etcd = [24662, 42018, 76778, 90577, 21226, 57590, 97141];
-    let a_fault_lands_badly = [49136, 62183, 32227];
-    for seed in [
-        &etcd_moves_in_a_first_install[..],
-        &a_role_changes_in_a_first_install,
-        &a_version_goes_back,
-        &the_other_api_servers_are_down_and_leaving,
-        &the_api_servers_know_one_etcd_member,
-        &controllers_take_on_etcd,
-        &a_fault_lands_badly,
-    ]
-    .concat()
-    {
-        println!("SEED {seed}\n{}", history::live(seed, true).trace.unwrap());
-    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use ironkeel_core::observed::pods::Cordon;
 use ironkeel_core::plan::Options;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::render::spec::File as NodeFile;
+use ironkeel_core::state::rotation::Target;
 
 use crate::model::Sim;
 use crate::model::faults::Fault;
@@ -126,5 +127,21 @@ fn a_cordon_a_learner_or_an_old_flag_is_not_convergence() {
         assert_eq!(broken(&sim), None);
         sim.check_converged();
         assert_eq!(broken(&sim), Some("convergence"));
+    }
+}
+
+#[test]
+fn a_phase_that_is_skipped_locks_somebody_out() {
+    for (target, invariant) in
+        [(Target::EtcdCa, "trust"), (Target::EncryptionKey, "secrets"), (Target::ClusterCa, "pods")]
+    {
+        let mut sim = cluster();
+        sim.begin_rotation("cp1", [target].into());
+        for _ in 0..2 {
+            let from = sim.rotation().unwrap().clone();
+            force(&mut sim, "cp1", Action::AdvanceRotation(from));
+        }
+        sim.run(Options::new(), &[]);
+        assert_eq!(broken(&sim), Some(invariant));
     }
 }

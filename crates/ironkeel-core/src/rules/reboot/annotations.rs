@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::observed::node_fields::NodeFields;
 use crate::observed::pods::Cordon;
 
-/// On every Node that has annotations, so that an idle controller lists no others.
+/// On every Node that has any of these annotations, so that an idle controller lists no others.
 pub const LABEL: &str = "ironkeel/reboot";
 const WANTED: &str = "ironkeel/reboot-wanted";
 const TURN: &str = "ironkeel/reboot-turn";

@@ -15,7 +15,7 @@ pub struct Situation {
     pub now: i64,
     /// Of the Lease.
     pub holder: Option<String>,
-    /// Every Node. While the window is closed and the Lease free, those with annotations are enough.
+    /// Every Node. While the window is closed and the Lease free, those with reboot annotations are enough.
     pub nodes: BTreeMap<String, NodeState>,
     /// The roles of the record's members.
     pub members: BTreeMap<String, BTreeSet<Role>>,

@@ -245,6 +245,7 @@ impl Sim {
         );
         let wanted = cluster.with_role(Role::Etcd).map(|node| (node.peer_url(), false));
         expect(seats == wanted.collect(), "etcd", "a learner, or other members than the file's");
+        expect(self.rotation().is_none(), "keys", "a rotation is under way");
         let known =
             self.api.nodes.keys().map(String::as_str).chain(self.members().map(|(name, _)| name));
         known.for_each(|name| expect(cluster.node(name).is_some(), name, "it has not left"));
