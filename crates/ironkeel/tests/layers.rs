@@ -19,7 +19,7 @@ const LAYERS: [(&str, &str); 7] = [
         "ironkeel-lab",
         "system cli plan lab preflight cache cgroups network host vm proxy session cluster_file listing down up",
     ),
-    ("ironkeel", "cli failure files output project downloads remote engine commands ui"),
+    ("ironkeel", "cli failure files run_log output project downloads remote engine commands ui"),
 ];
 
 const MOST_ENTRIES: usize = 20;
