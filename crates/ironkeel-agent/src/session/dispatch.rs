@@ -35,14 +35,14 @@ macro_rules! answers {
 
 /// Whether chunks follow the request, so that it is for [`receive`].
 pub fn takes_upload(request: &Request) -> bool {
-    matches!(request, Request::Receive(_) | Request::WriteImage(_) | Request::Stage(_))
+    matches!(request, Request::Receive(_) | Request::WriteImage(_) | Request::StageSnapshot(_))
 }
 
 pub fn receive(request: Request, chunks: Receiver<Vec<u8>>) -> Result<Value> {
     answers! { request;
         Receive { artifact, digest } => artifacts::receive(&artifact, &digest, chunks),
         WriteImage(order) => install::install(&order, chunks),
-        Stage(staging) => restore::stage(&staging, chunks),
+        StageSnapshot(staging) => restore::stage(&staging, chunks),
         ; _ => "this request takes no upload"
     }
 }
@@ -132,11 +132,11 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         ReadBackup => backups::read().await,
         NoteBackupCopy(taken) => backups::note_copy(taken),
         SecretSamples { external } => backups::secret_samples(external).await,
-        Inspect(etcd) => restore::inspect(etcd).await,
-        Discard => restore::discard().await,
-        Halt { mark } => restore::halt(mark).await,
-        Swap { data, state } => restore::swap(data, state.as_deref()),
-        Unmark => restore::unmark(),
+        InspectStaged(etcd) => restore::inspect(etcd).await,
+        DiscardStaged => restore::discard().await,
+        StopForRestore { mark } => restore::halt(mark).await,
+        SwapInStaged { data, state } => restore::swap(data, state.as_deref()),
+        ClearRestoreMark => restore::unmark(),
         Log { unit, exited } => journal::last_lines(unit, exited).await,
         PodLog { namespace, name } => Api::local()?.pod_log(&namespace, &name).await,
         CreateProbeService(namespace) => verify::create_service(&namespace).await,
@@ -167,6 +167,6 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             Ok(())
         },
         Reset => reset::reset().await,
-        ; Request::Receive(_) | Request::WriteImage(_) | Request::Stage(_) => "an upload is not a plain request"
+        ; Request::Receive(_) | Request::WriteImage(_) | Request::StageSnapshot(_) => "an upload is not a plain request"
     }
 }

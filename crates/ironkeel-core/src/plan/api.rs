@@ -188,7 +188,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
         let services = || survey.seen().filter_map(|(_, found)| found.service.as_ref());
         // A controller that did not answer may be the holder.
         let all_seen = survey
-            .actual
+            .with_departing
             .with_role(Role::Controller)
             .all(|node| survey.standing(node) == Standing::Active);
         if all_seen && !services().any(|service| service.holds_vip) {

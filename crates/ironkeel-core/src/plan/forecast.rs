@@ -13,7 +13,7 @@ pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {
         return Vec::new();
     }
     let nodes = |test: &dyn Fn(&Node) -> bool| {
-        list(survey.actual.nodes.iter().filter(|node| test(node)).map(|node| &node.name))
+        list(survey.with_departing.nodes.iter().filter(|node| test(node)).map(|node| &node.name))
     };
     let goes =
         |node: &Node| matches!(survey.standing(node), Standing::Departing(_) | Standing::Stale);
@@ -65,14 +65,14 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
             count(quorum::tolerated(members), "failure")
         )
     };
-    let now = survey.actual.nodes.iter().filter(|node| survey.is_voter(node)).count();
+    let now = survey.with_departing.nodes.iter().filter(|node| survey.is_voter(node)).count();
     let at_end = |node: &&Node| match survey.standing(node) {
         Standing::Active | Standing::Departing(_) | Standing::Stale => {
             survey.cluster.node(&node.name).is_some_and(|wanted| wanted.is(Role::Etcd))
         }
         _ => survey.is_voter(node),
     };
-    let then = survey.actual.nodes.iter().filter(at_end).count();
+    let then = survey.with_departing.nodes.iter().filter(at_end).count();
     let mut lines = Vec::from_iter(match survey.settled() {
         _ if survey.cluster.external_etcd.is_some() => None,
         None => Some(format!("etcd will have {}.", size(then))),
@@ -84,7 +84,7 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
         .iter()
         .any(|step| matches!(step.action, Action::AddLearner { .. } | Action::RemoveMember { .. }));
     let rejoins = survey
-        .actual
+        .with_departing
         .with_role(Role::Etcd)
         .any(|node| survey.standing(node).is_departing() && at_end(&node));
     let fewest = now.min(then) - usize::from(rejoins && now > 0 && then > 0);
@@ -100,7 +100,9 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
             Action::Restart { unit: restarted, .. } => {
                 *restarted == unit && survey.world.is_healthy(&step.on, unit)
             }
-            Action::Reboot => survey.actual.node(&step.on).is_some_and(|node| node.runs(unit)),
+            Action::Reboot => {
+                survey.with_departing.node(&step.on).is_some_and(|node| node.runs(unit))
+            }
             _ => false,
         })
     };
@@ -110,7 +112,9 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
             Some(spare) => format!("While each etcd member is away, the others keep the quorum and survive {}.", count(spare, "more failure")),
             None => "While an etcd member is away there is no quorum, and the API is down. Pods keep running.".to_owned(),
         });
-    } else if stops(Unit::KubeApiserver) && survey.actual.with_role(Role::Controller).count() == 1 {
+    } else if stops(Unit::KubeApiserver)
+        && survey.with_departing.with_role(Role::Controller).count() == 1
+    {
         lines.push(
             "While the only API server is away, the API is down. Pods keep running.".to_owned(),
         );

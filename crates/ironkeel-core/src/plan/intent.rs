@@ -84,20 +84,21 @@ impl Options {
     }
 
     /// Call it for every step that succeeded.
-    pub fn note(&mut self, step: &Step) {
-        self.done.extend(memo(&step.on, &step.action));
+    pub fn remember_done(&mut self, step: &Step) {
+        self.done.extend(once_per_run_key(&step.on, &step.action));
     }
 
     /// From now on, only lead the cluster to a safe point.
     pub fn wind_down(&mut self) {
         self.hold = true;
         let done = &self.done;
-        self.reboot
-            .retain(|node, _| memo(node, &Action::Reboot).is_some_and(|memo| done.contains(&memo)));
+        self.reboot.retain(|node, _| {
+            once_per_run_key(node, &Action::Reboot).is_some_and(|key| done.contains(&key))
+        });
     }
 
     pub(super) fn has_done(&self, node: &str, action: &Action) -> bool {
-        memo(node, action).is_some_and(|memo| self.done.contains(&memo))
+        once_per_run_key(node, action).is_some_and(|key| self.done.contains(&key))
     }
 
     pub fn selects(&self, node: &str) -> bool {
@@ -111,8 +112,9 @@ impl Default for Options {
     }
 }
 
-/// The key under which a run remembers a step, if it must.
-fn memo(node: &str, action: &Action) -> Option<(Option<String>, ActionId)> {
+/// The key under which a run remembers a step whose effect no observation shows. Without one, such
+/// a step is planned again in every round.
+fn once_per_run_key(node: &str, action: &Action) -> Option<(Option<String>, ActionId)> {
     match action {
         // Once on any node is enough.
         Action::CheckFlags { .. }

@@ -90,7 +90,7 @@ pub fn replan(intent: Intent, world: &World, memory: &mut RenderCache) -> Plan {
 fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool) -> Plan {
     let survey = Survey::new(intent, world);
     let mut plan = Plan { explains, ..Plan::default() };
-    if reboot::is_under_way(&survey, &mut plan) {
+    if reboot::wait_if_rebooting(&survey, &mut plan) {
         return plan;
     }
     admission::judge(&survey, &mut plan);
@@ -98,20 +98,20 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
         return plan;
     }
     if intent.options.hold {
-        units::tend(&survey, &mut plan);
+        units::keep_running(&survey, &mut plan);
         growth::promote(&survey, &mut plan);
         reboot::plan(&survey, &mut plan);
     } else {
         converge(&survey, memory, &mut plan);
     }
-    cordons::settle(&survey, &mut plan);
+    cordons::drain_and_uncordon(&survey, &mut plan);
     if !plan.refusals.is_empty() {
         return Plan { refusals: plan.refusals, findings: plan.findings, ..Plan::default() };
     }
     if !intent.options.hold {
         api::conditions(&survey, &mut plan);
         rotation::plan(&survey, &mut plan);
-        steadiness::conclude(&survey, &mut plan);
+        steadiness::await_controller_manager(&survey, &mut plan);
     }
     plan.partial = forecast::gaps(&survey, &plan);
     plan.forecast = forecast::of(&survey, &plan);

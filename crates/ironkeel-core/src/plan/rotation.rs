@@ -60,7 +60,8 @@ pub fn plan(survey: &Survey, plan: &mut Plan) {
 
 /// A node that missed a phase would be locked out by the next.
 fn await_everyone(survey: &Survey, phase: Phase, plan: &mut Plan) {
-    for node in survey.actual.nodes.iter().filter(|node| survey.standing(node) != Standing::Active)
+    for node in
+        survey.with_departing.nodes.iter().filter(|node| survey.standing(node) != Standing::Active)
     {
         let why = absence(survey, node).map_or("it is joining or leaving".to_owned(), |finding| {
             Vec::from_iter([finding.message].into_iter().chain(finding.cause)).join(": ")

@@ -21,7 +21,7 @@ pub(super) fn peers<'s>(survey: &'s Survey, node: &Node, unit: Unit) -> Vec<&'s 
         _ => survey.member(other).is_some(),
     };
     survey
-        .actual
+        .with_departing
         .nodes
         .iter()
         .filter(|other| other.name != node.name && other.runs(unit))
@@ -122,7 +122,7 @@ pub(super) fn is_only_store(survey: &Survey, node: &Node) -> bool {
         };
         names(member.address) || (server.name == member.name && names(Ipv4Addr::LOCALHOST.into()))
     };
-    let controllers = survey.actual.with_role(Role::Controller);
+    let controllers = survey.with_departing.with_role(Role::Controller);
     let servers = Vec::from_iter(controllers.filter(|it| {
         it.name != node.name && survey.world.is_healthy(&it.name, Unit::KubeApiserver)
     }));

@@ -177,6 +177,7 @@ impl Run {
             return Err(Round::Last);
         }
         let new = Vec::from_iter(plan.ready().filter(|it| self.running.insert(it.id())));
+        // A member that is leaving stays out, so the steps of its removal leave nothing to undo.
         self.has_disrupted |= new.iter().any(|step| {
             matches!(
                 step.action,
@@ -221,7 +222,7 @@ impl Run {
                 self.retrying.remove(&key);
                 *self.repeats.entry(key).or_default() += 1;
                 self.performed += 1;
-                self.options.note(step);
+                self.options.remember_done(step);
                 if *action == Action::Reset { StepEnd::DoneAndDisconnected } else { StepEnd::Done }
             }
             (Err(error), action) if action.retry_seconds().is_some() => {

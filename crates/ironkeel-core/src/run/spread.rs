@@ -78,7 +78,7 @@ pub struct Delivered {
     /// The node that sent it, unless this machine did.
     pub from: Option<String>,
     /// Why it could not come from a node.
-    pub detour: Option<Finding>,
+    pub fallback_reason: Option<Finding>,
 }
 
 #[cfg(test)]

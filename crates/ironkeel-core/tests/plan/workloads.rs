@@ -107,7 +107,12 @@ fn a_unit_that_exits_after_its_trial_holds_up_the_rollout() {
     assert!(sim.run(options, &[]).is_success());
 
     let mut options = Options::new();
-    options.note(&Step::new(Some("w1"), "w1", Action::Confirm(Unit::KubeProxy), "".into()));
+    options.remember_done(&Step::new(
+        Some("w1"),
+        "w1",
+        Action::Confirm(Unit::KubeProxy),
+        "".into(),
+    ));
     for step in
         Vec::from_iter(sim.plan(&options).ready().filter(|it| it.kind == "deliver").cloned())
     {

@@ -28,8 +28,8 @@ impl Request {
             }
             Self::Fetch(_)
             | Self::WriteImage(_)
-            | Self::Stage(_)
-            | Self::Inspect(_)
+            | Self::StageSnapshot(_)
+            | Self::InspectStaged(_)
             | Self::MaintainEtcd(_)
             | Self::SecretSamples(_)
             | Self::ListBackups(_)

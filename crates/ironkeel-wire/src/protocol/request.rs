@@ -77,7 +77,8 @@ requests! {
     // Looking
 
     Observe -> Observation;
-    /// With the objects at `paths`. `ask_dns` asks CoreDNS's pods themselves whether they are ready.
+    /// With the objects at `paths`. `detail` adds what a drain must know, `holders` the pods that
+    /// hold a token or a CA, and `ask_dns` asks CoreDNS's pods themselves whether they are ready.
     ObserveApi { paths: Vec<String>, detail: bool, holders: bool, ask_dns: bool } -> ApiView;
     /// Those that this node's API server has seen used.
     DeprecatedApis -> BTreeSet<DeprecatedApi>;
@@ -197,14 +198,16 @@ requests! {
     /// The backup that was taken at this time is off the controllers now.
     NoteBackupCopy(i64) -> ();
     /// Followed by a snapshot's chunks, and then an empty one. It disturbs nothing that runs.
-    Stage(Box<Staging>) -> ();
+    StageSnapshot(Box<Staging>) -> ();
     /// What an etcd of this release finds in the snapshot that was staged for a trial.
-    Inspect(Release) -> Inspection;
+    InspectStaged(Release) -> Inspection;
     /// Removes whatever is staged.
-    Discard -> ();
-    /// Stops all but the pods, for good. On a node that gets data or keys it leaves a mark.
-    Halt { mark: bool } -> ();
+    DiscardStaged -> ();
+    /// Stops and disables every unit but containerd, so pods go on running. With `mark`, it notes
+    /// on the node that a restore has begun.
+    StopForRestore { mark: bool } -> ();
     /// Puts the staged data in place, and on a controller the keys and the record.
-    Swap { data: bool, state: Option<Box<(Keyring, Record)>> } -> ();
-    Unmark -> ();
+    SwapInStaged { data: bool, state: Option<Box<(Keyring, Record)>> } -> ();
+    /// Removes the note that [`StopForRestore`] left.
+    ClearRestoreMark -> ();
 }

@@ -96,12 +96,12 @@ async fn await_turn(
     let (started, mut said) = (Instant::now(), None);
     loop {
         let world = fleet.observe_hosts().await;
-        match defrag::detour(
+        match defrag::steps_around(
             &Survey::new(Intent::of(&fleet.project.cluster), &world),
             node,
             alarmed,
         ) {
-            Ok(detour) => return Ok(detour),
+            Ok(around) => return Ok(around),
             Err(gate) if started.elapsed() > PATIENCE => {
                 let finding = Finding::error(Id::Blocked, format!("cannot go on until {gate}"));
                 return Err(finding

@@ -318,16 +318,16 @@ impl Restore<'_> {
         }
         self.output.note("Stopping the cluster.");
         try_join_all(restore::halted(cluster, &world).into_iter().map(|node| {
-            self.call_on(&node.name, request::Halt { mark: restore::is_target(node) })
+            self.call_on(&node.name, request::StopForRestore { mark: restore::is_target(node) })
         }))
         .await?;
         let swaps = targets.iter().map(|node| {
             let state =
                 node.is(Role::Controller).then(|| Box::new((keyring.clone(), record.clone())));
-            self.call_on(&node.name, request::Swap { data: node.is(Role::Etcd), state })
+            self.call_on(&node.name, request::SwapInStaged { data: node.is(Role::Etcd), state })
         });
         try_join_all(swaps).await?;
-        try_join_all(targets.iter().map(|node| self.call_on(&node.name, request::Unmark)))
+        try_join_all(targets.iter().map(|node| self.call_on(&node.name, request::ClearRestoreMark)))
             .await
             .map(drop)
     }

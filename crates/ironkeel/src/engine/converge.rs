@@ -166,7 +166,7 @@ async fn with_addons(
 fn is_whole(intent: Intent, ended: &Ended) -> bool {
     let survey = Survey::new(intent, &ended.world);
     !intent.options.hold
-        && survey.actual.nodes.iter().all(|node| survey.standing(node) == Standing::Active)
+        && survey.with_departing.nodes.iter().all(|node| survey.standing(node) == Standing::Active)
         && ended.findings.iter().all(|finding| finding.severity != Severity::Error)
 }
 

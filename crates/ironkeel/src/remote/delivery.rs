@@ -101,7 +101,7 @@ pub async fn deliver(
             }
             Source::Node(holder) => {
                 if let Err(error) = pass_on(fleet, holder, node, artifact, &local).await {
-                    receipt.detour = Some(detour(holder, node, &error));
+                    receipt.fallback_reason = Some(fallback_reason(holder, node, &error));
                     continue;
                 }
                 receipt.from = Some(holder.clone());
@@ -127,7 +127,7 @@ async fn pass_on(
     fleet.link(node)?.call(request::Fetch { artifact: artifact.clone(), manifest, from }).await
 }
 
-fn detour(holder: &str, node: &str, error: &anyhow::Error) -> Finding {
+fn fallback_reason(holder: &str, node: &str, error: &anyhow::Error) -> Finding {
     let message = format!("{node} could not fetch from {holder}, so this machine sent more copies");
     Finding::warning(Id::NoSharing, message)
         .cause(format!("{error:#}"))

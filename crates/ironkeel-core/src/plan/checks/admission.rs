@@ -100,7 +100,7 @@ fn founders(survey: &Survey, record: &Record) -> Option<Finding> {
                 Standing::Stray | Standing::Departing(_) | Standing::Lost(_)
             )
     };
-    let out: Vec<&Node> = survey.actual.nodes.iter().filter(is_out).collect();
+    let out: Vec<&Node> = survey.with_departing.nodes.iter().filter(is_out).collect();
     let enough = record.founders.len() - out.len() >= quorum::majority(record.founders.len());
     (survey.etcd.is_none() && !out.is_empty() && !enough).then(|| {
         let message = format!(
@@ -116,7 +116,7 @@ fn founders(survey: &Survey, record: &Record) -> Option<Finding> {
 /// A host that does not answer may hold the cluster, so a first install needs all of them. Later,
 /// a majority of the recorded controllers is enough to know the newest record and hold the lock.
 fn reach(survey: &Survey, plan: &mut Plan) {
-    let absences = survey.actual.nodes.iter().filter_map(|node| absence(survey, node));
+    let absences = survey.with_departing.nodes.iter().filter_map(|node| absence(survey, node));
     if survey.settled().is_none() {
         return plan.refusals.extend(
             absences.filter(|finding| finding.severity == crate::finding::Severity::Error),
@@ -135,7 +135,7 @@ fn reach(survey: &Survey, plan: &mut Plan) {
                 && (member.has_say() || (member.roles.contains(&Role::Controller) && votes()))
         })
     };
-    let controllers: Vec<&Node> = survey.actual.nodes.iter().filter(counts).collect();
+    let controllers: Vec<&Node> = survey.with_departing.nodes.iter().filter(counts).collect();
     let answered = controllers.iter().filter(|node| survey.intact(node).is_some()).count();
     let majority = quorum::majority(controllers.len());
     // A wiped controller still takes the lock. Without it, the others must be too many to have all
@@ -267,11 +267,11 @@ fn members(survey: &Survey) -> Vec<Finding> {
     let mut refusals = Vec::new();
     let mut by_address: BTreeMap<_, Vec<&Node>> = BTreeMap::new();
     survey
-        .actual
+        .with_departing
         .nodes
         .iter()
         .for_each(|node| by_address.entry(node.address).or_default().push(node));
-    for node in survey.actual.nodes.iter().filter(|node| survey.member(node).is_none()) {
+    for node in survey.with_departing.nodes.iter().filter(|node| survey.member(node).is_none()) {
         let owner = by_address[&node.address].iter().find(|other| other.name != node.name);
         if let Some(owner) = owner.filter(|owner| !survey.standing(owner).is_departing()) {
             let message = format!("{} has the address of the member {}", node.name, owner.name);
@@ -283,8 +283,10 @@ fn members(survey: &Survey) -> Vec<Finding> {
         }
     }
     for (role, held) in [(Role::Controller, "the cluster's keys"), (Role::Etcd, "etcd's data")] {
-        let (leaving, staying): (Vec<&Node>, Vec<&Node>) =
-            survey.actual.with_role(role).partition(|node| survey.standing(node).is_departing());
+        let (leaving, staying): (Vec<&Node>, Vec<&Node>) = survey
+            .with_departing
+            .with_role(role)
+            .partition(|node| survey.standing(node).is_departing());
         let present = |node: &&&Node| {
             survey.standing(node) == Standing::Active
                 || (survey.intact(node).is_some()

@@ -149,7 +149,7 @@ pub fn dispute(survey: &Survey) -> Option<Finding> {
 /// Members that a restore left out, and that came back with a quorum of their own. To let them
 /// join afresh would erase whatever they have taken since.
 fn split(survey: &Survey) -> Option<Finding> {
-    let serving = survey.actual.nodes.iter().filter(|node| {
+    let serving = survey.with_departing.nodes.iter().filter(|node| {
         survey.standing(node) == Standing::Stale && survey.world.is_healthy(&node.name, Unit::Etcd)
     });
     let names = list(serving.map(|node| &node.name));

@@ -40,7 +40,7 @@ fn has_heirs(survey: &Survey, node: &Node) -> bool {
 /// Whether the last API server is on a node that must leave before etcd can grow.
 pub fn needs_heir(survey: &Survey) -> bool {
     let serving = || {
-        let controllers = survey.actual.with_role(Role::Controller);
+        let controllers = survey.with_departing.with_role(Role::Controller);
         controllers.filter(|node| survey.world.is_healthy(&node.name, Unit::KubeApiserver))
     };
     serving().all(|node| survey.standing(node).is_departing())
@@ -75,7 +75,7 @@ fn in_turn(
     plan: &mut Plan,
 ) -> Gate {
     let mut nodes: Vec<&Node> = survey
-        .actual
+        .with_departing
         .nodes
         .iter()
         .filter(|node| survey.standing(node).is_departing() && is_urgent(survey, node) == urgent)

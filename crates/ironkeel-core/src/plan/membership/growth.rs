@@ -18,7 +18,7 @@ pub fn plan(
     let (host, view) = survey.etcd?;
     let learners = || view.members.iter().filter(|seat| seat.learner);
     for seat in learners().filter(|seat| {
-        survey.actual.with_role(Role::Etcd).all(|node| node.peer_url() != seat.peer_url)
+        survey.with_departing.with_role(Role::Etcd).all(|node| node.peer_url() != seat.peer_url)
     }) {
         plan.add_on(
             None,

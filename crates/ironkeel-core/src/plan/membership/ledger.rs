@@ -24,7 +24,9 @@ pub struct Ledger {
 pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
     let keys_exist = || gate(survey.keyring.is_some(), Blocker::KeysMade);
     let record = wanted(survey);
-    for node in survey.actual.nodes.iter().filter(|node| survey.standing(node) == Standing::Stale) {
+    for node in
+        survey.with_departing.nodes.iter().filter(|node| survey.standing(node) == Standing::Stale)
+    {
         plan.add(
             &node.name,
             Action::Reset,
@@ -158,7 +160,7 @@ fn wanted(survey: &Survey) -> Record {
     for (node, found) in survey.active() {
         members.insert(node.name.clone(), member(survey, node, found));
     }
-    for node in survey.actual.nodes.iter().filter(|_| survey.etcd.is_some()) {
+    for node in survey.with_departing.nodes.iter().filter(|_| survey.etcd.is_some()) {
         members.entry(node.name.clone()).and_modify(|member| {
             let has_run = survey
                 .etcd

@@ -27,7 +27,7 @@ fn is_only_on(survey: &Survey, api: &ApiView, volume: &LocalVolume, name: &str) 
         return reached.next().is_none();
     };
     let stays = |other: &str| {
-        survey.actual.node(other).is_none_or(|other| !survey.standing(other).is_departing())
+        survey.with_departing.node(other).is_none_or(|other| !survey.standing(other).is_departing())
     };
     volume.selects(name, &view.shape.labels) && !reached.any(|(other, _)| stays(other))
 }

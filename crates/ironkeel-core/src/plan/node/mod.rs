@@ -94,7 +94,7 @@ fn join(survey: &Survey, found: &Observation, ledger: &Ledger) -> Join {
             // A member has no name until it has run.
             let name = |seat: &EtcdMember| {
                 survey
-                    .actual
+                    .with_departing
                     .nodes
                     .iter()
                     .find(|node| node.peer_url() == seat.peer_url)

@@ -178,7 +178,7 @@ fn suspect<'s>(survey: &'s Survey, node: &Node, found: &Observation) -> Option<&
 }
 
 /// Keeps what is there running, and changes nothing.
-pub fn tend(survey: &Survey, plan: &mut Plan) {
+pub fn keep_running(survey: &Survey, plan: &mut Plan) {
     for (node, found) in survey.active().filter(|(node, _)| survey.member(node).is_some()) {
         for unit in Unit::ALL.into_iter().filter(|unit| found.is_enabled(*unit)) {
             look_after(survey, node, found, unit, None, plan);

@@ -128,14 +128,14 @@ fn judge(survey: &Survey, name: &str, pods: &[&EvictablePod], plan: &mut Plan) {
 pub fn unattended(survey: &Survey) -> Gate {
     let node = survey.world.api.as_ref().ok()?.rebooting.as_ref()?;
     // One that died on its turn must not block the repair.
-    let alive = survey.actual.node(node).is_some_and(|node| {
+    let alive = survey.with_departing.node(node).is_some_and(|node| {
         survey.standing(node) != Standing::Maintenance && survey.intact(node).is_some()
     });
     alive.then(|| Blocker::UnattendedRebootOver(node.clone()))
 }
 
 /// Drains what is in maintenance, and uncordons what Ironkeel cordoned and no longer works on.
-pub fn settle(survey: &Survey, plan: &mut Plan) {
+pub fn drain_and_uncordon(survey: &Survey, plan: &mut Plan) {
     let (options, Ok(api)) = (survey.intent.options, &survey.world.api) else { return };
     if let Some(error) = unattended(survey)
         .filter(|what| plan.steps.iter().any(|step| step.after.as_ref() == Some(what)))
@@ -148,7 +148,7 @@ pub fn settle(survey: &Survey, plan: &mut Plan) {
         );
     }
     let mut ahead = None;
-    for node in survey.actual.nodes.iter().filter(|node| node.has_kubelet()) {
+    for node in survey.with_departing.nodes.iter().filter(|node| node.has_kubelet()) {
         let Some(view) = api.nodes.get(&node.name) else { continue };
         if survey.standing(node) == Standing::Maintenance
             && !options.hold

@@ -15,7 +15,7 @@ pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
             .fix("use `etcdctl defrag` on each member"));
     }
     let mut members = Vec::from_iter(
-        survey.actual.with_role(Role::Etcd).filter(|node| survey.is_voter(node)).cloned(),
+        survey.with_departing.with_role(Role::Etcd).filter(|node| survey.is_voter(node)).cloned(),
     );
     let view = |node: &Node| survey.intact(node)?.etcd.as_ref().filter(|view| view.leader != 0);
     let silent = list(members.iter().filter(|node| view(node).is_none()).map(|node| &node.name));
@@ -31,7 +31,11 @@ pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
 
 /// What to do before and after `node` is defragmented, or what must happen first. Under an alarm
 /// no member is healthy and an API server would not start again, so nothing is moved.
-pub fn detour(survey: &Survey, node: &Node, alarmed: bool) -> Result<[Vec<Action>; 2], Blocker> {
+pub fn steps_around(
+    survey: &Survey,
+    node: &Node,
+    alarmed: bool,
+) -> Result<[Vec<Action>; 2], Blocker> {
     let (mut before, mut after) = (Vec::new(), Vec::new());
     if alarmed {
         return Ok([before, after]);

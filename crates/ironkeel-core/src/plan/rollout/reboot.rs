@@ -12,7 +12,8 @@ use crate::plan::{Awaited, Blocker, Chain, Gate, Plan, Standing, Survey, rollout
 const RETURN_SECONDS: u64 = 1200;
 
 /// While a node that was told to reboot is away, there is nothing to do but wait for it.
-pub fn is_under_way(survey: &Survey, plan: &mut Plan) -> bool {
+/// Says whether it added such a wait.
+pub fn wait_if_rebooting(survey: &Survey, plan: &mut Plan) -> bool {
     let options = survey.intent.options;
     for (name, boot) in
         options.reboot.iter().filter(|(name, _)| options.has_done(name, &Action::Reboot))
@@ -33,7 +34,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) {
     let is_due = |node: &&Node| {
         options.reboot.contains_key(&node.name) && !options.has_done(&node.name, &Action::Reboot)
     };
-    let mut due: Vec<&Node> = survey.actual.nodes.iter().filter(is_due).collect();
+    let mut due: Vec<&Node> = survey.with_departing.nodes.iter().filter(is_due).collect();
     due.sort_by_key(|node| survey.etcd.is_some_and(|(_, view)| view.is_leader(node)));
     // One that is drained already goes on, even if leadership has moved since.
     due.sort_by_key(|node| {
@@ -117,7 +118,7 @@ fn others_are_well(survey: &Survey, node: &Node) -> Gate {
         .into_iter()
         .find(|(role, _)| node.is(*role));
     let accepted = survey.intent.options.allow.downtime
-        && survey.actual.nodes.iter().any(|other| survey.intact(other).is_none());
+        && survey.with_departing.nodes.iter().any(|other| survey.intact(other).is_none());
     let quorum = || safety::may_stop(survey, node, vital.filter(|_| !accepted)?.1);
     busy.map(|other| Blocker::NodeHealthy(other.name.clone())).or_else(quorum)
 }

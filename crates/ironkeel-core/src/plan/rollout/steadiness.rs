@@ -85,7 +85,7 @@ pub(in crate::plan) fn relapses(survey: &Survey, plan: &mut Plan) -> Gate {
 }
 
 /// A run that has changed the controller manager ends only once one has started its controllers.
-pub(in crate::plan) fn conclude(survey: &Survey, plan: &mut Plan) {
+pub(in crate::plan) fn await_controller_manager(survey: &Survey, plan: &mut Plan) {
     let unit = Unit::KubeControllerManager;
     let all = instances(survey, unit);
     let is_changed =

@@ -44,7 +44,7 @@ fn running<'s>(survey: &'s Survey, units: &[Unit]) -> BTreeSet<(Version, &'s str
             .flat_map(move |unit| versions(survey, node, *unit))
             .map(move |version| (version, node.name.as_str()))
     };
-    survey.actual.nodes.iter().flat_map(on).collect()
+    survey.with_departing.nodes.iter().flat_map(on).collect()
 }
 
 fn refuse(id: Id, message: String, fix: String) -> Finding {
@@ -129,7 +129,7 @@ pub fn judge(survey: &Survey, record: &Record, plan: &mut Plan) {
     };
     let absent = list(
         survey
-            .actual
+            .with_departing
             .nodes
             .iter()
             .filter(|node| node.is(Role::Controller) || node.is(Role::Etcd))
@@ -199,7 +199,7 @@ pub fn skew_gate(survey: &Survey, unit: Unit) -> Gate {
                 .iter()
                 .any(|version| version.minor < target.minor)
     };
-    let lagging = safety::names(survey.actual.with_role(Role::Controller).filter(lags));
+    let lagging = safety::names(survey.with_departing.with_role(Role::Controller).filter(lags));
     gate(lagging.is_empty(), Blocker::ApiServersAt { minor: target.minor, lagging })
 }
 
@@ -273,7 +273,7 @@ pub fn stage(survey: &Survey, restarts: &[Restart], plan: &mut Plan) -> Gate {
 /// Whether a controller that is to leave, and so is not upgraded, runs an older minor.
 pub fn waits_for_departure(survey: &Survey) -> bool {
     let older = |version: &Version| version.minor < survey.versions.kubernetes.minor;
-    survey.actual.with_role(Role::Controller).any(|node| {
+    survey.with_departing.with_role(Role::Controller).any(|node| {
         survey.standing(node).is_departing()
             && versions(survey, node, Unit::KubeApiserver).iter().any(older)
     })

@@ -23,8 +23,8 @@ pub struct Survey<'a> {
     pub intent: Intent<'a>,
     /// As in the file.
     pub cluster: &'a Cluster,
-    /// As it is for now: it also has the members that have yet to leave, in their recorded roles.
-    pub actual: Cluster,
+    /// The file's cluster, and also the members that have yet to leave, in their recorded roles.
+    pub with_departing: Cluster,
     standings: BTreeMap<String, Standing>,
     /// The etcd members that API servers should use.
     etcd_servers: Vec<IpAddr>,
@@ -121,7 +121,7 @@ impl<'a> Survey<'a> {
         let mut survey = Self {
             intent,
             cluster,
-            actual: cluster.clone(),
+            with_departing: cluster.clone(),
             standings: BTreeMap::new(),
             etcd_servers: Vec::new(),
             world,
@@ -141,7 +141,7 @@ impl<'a> Survey<'a> {
         };
         survey.seat_nodes();
         survey.controllers =
-            survey.actual.with_role(Role::Controller).map(|node| node.address).collect();
+            survey.with_departing.with_role(Role::Controller).map(|node| node.address).collect();
         // It is named even in a plan that looks ahead.
         let first = survey.keepers().next().map(|(node, _)| node.name.clone());
         survey.first_controller = first.unwrap_or_default();
@@ -190,12 +190,13 @@ impl<'a> Survey<'a> {
         }
         self.standings =
             nodes.iter().map(|(name, (_, standing))| ((*name).clone(), *standing)).collect();
-        self.actual.nodes = nodes.into_values().map(|(node, _)| node).collect();
+        self.with_departing.nodes = nodes.into_values().map(|(node, _)| node).collect();
     }
 
     /// The voters that stay; until there is one, those that are about to leave.
     fn choose_etcd_servers(&self) -> Vec<IpAddr> {
-        let voters = || self.actual.with_role(Role::Etcd).filter(|node| self.is_voter(node));
+        let voters =
+            || self.with_departing.with_role(Role::Etcd).filter(|node| self.is_voter(node));
         let staying: Vec<_> = voters()
             .filter(|node| !self.standing(node).is_departing())
             .map(|node| node.address)
@@ -238,7 +239,7 @@ impl<'a> Survey<'a> {
     /// The nodes that this run may change.
     pub fn active(&self) -> impl Iterator<Item = (&Node, &'a Observation)> {
         let active =
-            self.actual.nodes.iter().filter(|node| self.standing(node) == Standing::Active);
+            self.with_departing.nodes.iter().filter(|node| self.standing(node) == Standing::Active);
         active.filter_map(|node| Some((node, self.world.seen(&node.name)?)))
     }
 
@@ -254,10 +255,12 @@ impl<'a> Survey<'a> {
     /// The controllers that must hold the keys and the record, whatever else is asked of them.
     /// One in maintenance is among them: it may be the only one that is left to remember a change.
     pub fn keepers(&self) -> impl Iterator<Item = (&Node, &'a Observation)> {
-        self.actual.with_role(Role::Controller).filter_map(|node| match self.standing(node) {
-            Standing::Active => Some((node, self.world.seen(&node.name)?)),
-            _ if self.member(node)?.departing => None,
-            _ => Some((node, self.intact(node)?)),
+        self.with_departing.with_role(Role::Controller).filter_map(|node| {
+            match self.standing(node) {
+                Standing::Active => Some((node, self.world.seen(&node.name)?)),
+                _ if self.member(node)?.departing => None,
+                _ => Some((node, self.intact(node)?)),
+            }
         })
     }
 
@@ -333,7 +336,7 @@ impl<'a> Survey<'a> {
 
     pub fn shared(&self) -> Shared<'_> {
         Shared {
-            cluster: &self.actual,
+            cluster: &self.with_departing,
             etcd_servers: &self.etcd_servers,
             controllers: &self.controllers,
             versions: self.versions,

@@ -89,7 +89,7 @@ impl<'a> Case<'a> {
     /// The nodes that are away, or are not who they should be.
     fn absences(&self, faults: &mut Faults<'a>) {
         let survey = self.survey;
-        for node in &survey.actual.nodes {
+        for node in &survey.with_departing.nodes {
             let stranger =
                 survey.world.seen(&node.name).and_then(|found| plan::identity(survey, node, found));
             let stranger = stranger.filter(|_| survey.standing(node) != Standing::Maintenance);
@@ -100,7 +100,7 @@ impl<'a> Case<'a> {
     }
 
     /// All that only an examination shows of the hosts and their network.
-    fn ground(&self, faults: &mut Faults<'a>) {
+    fn judge_hosts_and_network(&self, faults: &mut Faults<'a>) {
         for (name, error) in
             self.evidence.exams.iter().filter_map(|(name, exam)| Some((name, exam.as_ref().err()?)))
         {
@@ -150,7 +150,7 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
     cluster.user_files.unreadable().for_each(|finding| _ = faults.add(finding));
     case.absences(&mut faults);
-    case.ground(&mut faults);
+    case.judge_hosts_and_network(&mut faults);
     case.fitness(&mut faults);
     if inside && survey.cluster_id.is_some() {
         copies::findings(&survey).into_iter().for_each(|finding| _ = faults.add(finding));
@@ -180,7 +180,7 @@ pub fn doctor(cluster: &Cluster, evidence: &Evidence) -> Vec<Finding> {
 pub fn before_change(intent: Intent, evidence: &Evidence, plan: &Plan) -> Vec<Finding> {
     let survey = Survey::new(intent, &evidence.world);
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
-    case.ground(&mut faults);
+    case.judge_hosts_and_network(&mut faults);
     let changed: std::collections::BTreeSet<&str> =
         plan.steps.iter().filter_map(|step| step.node.as_deref()).collect();
     for fault in &mut faults.0 {

@@ -70,7 +70,7 @@ fn claims<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     // A controller that could not be examined may hold it by right.
     let all_known = case
         .survey
-        .actual
+        .with_departing
         .with_role(crate::model::Role::Controller)
         .all(|node| case.subjects.contains_key(node.name.as_str()));
     let ours: BTreeSet<&String> = case.subjects().flat_map(|host| &host.exam.macs).collect();

@@ -15,10 +15,10 @@ const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     let summary = status::assess(case.survey).findings;
-    let said = |id: Id| summary.iter().filter(move |finding| finding.id == id).cloned();
+    let from_status = |id: Id| summary.iter().filter(move |finding| finding.id == id).cloned();
     let each = |role: Role, unit: Unit| {
         case.survey
-            .actual
+            .with_departing
             .with_role(role)
             .flat_map(move |node| [Part::Host(&node.name), Part::Unit(&node.name, unit)])
     };
@@ -29,7 +29,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
 
     store(case, faults);
     units(case, faults, |host, unit| unit == Unit::Etcd && !is_waiting(host, unit));
-    for finding in said(Id::EtcdNoQuorum).chain(said(Id::EtcdUnknown)) {
+    for finding in from_status(Id::EtcdNoQuorum).chain(from_status(Id::EtcdUnknown)) {
         faults
             .add(finding)
             .breaks([Part::Quorum])
@@ -38,7 +38,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     }
     units(case, faults, |host, unit| unit == Unit::Etcd && is_waiting(host, unit));
     units(case, faults, |_, unit| unit == Unit::KubeApiserver);
-    for finding in said(Id::ApiDown) {
+    for finding in from_status(Id::ApiDown) {
         faults
             .add(with_fix(finding, APPLY))
             .breaks([Part::Api])
@@ -48,12 +48,12 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     objects::judge(case, faults);
     for next in Unit::ALL.into_iter().filter(|unit| *unit > Unit::KubeApiserver) {
         units(case, faults, |_, unit| unit == next);
-        let of_tasks = said(Id::TaskFailing).chain(said(Id::TaskPanicked));
+        let of_tasks = from_status(Id::TaskFailing).chain(from_status(Id::TaskPanicked));
         of_tasks
             .filter(|_| next == Unit::IronkeelNode)
             .for_each(|finding| task(case, faults, finding));
     }
-    for finding in said(Id::NotReady) {
+    for finding in from_status(Id::NotReady) {
         let Some(host) = finding.node.as_deref().and_then(|name| case.subjects.get(name)) else {
             continue;
         };
@@ -84,15 +84,15 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                 .follows([Part::Ready(host.name)]);
         }
     }
-    for finding in said(Id::VipHolder) {
+    for finding in from_status(Id::VipHolder) {
         faults
             .add(with_fix(finding, "see `journalctl -u ironkeel-node` on the controllers"))
             .follows([Part::FloatingAddress])
             .follows(each(Role::Controller, Unit::IronkeelNode))
             .follows(each(Role::Controller, Unit::KubeApiserver));
     }
-    for finding in said(Id::DnsDegraded) {
-        let nodes = case.survey.actual.nodes.iter().flat_map(|node| under_pods(&node.name));
+    for finding in from_status(Id::DnsDegraded) {
+        let nodes = case.survey.with_departing.nodes.iter().flat_map(|node| under_pods(&node.name));
         let fix = "run `ironkeel apply`; `kubectl -n kube-system describe pods` says more";
         faults
             .add(with_fix(finding, fix))
@@ -104,7 +104,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     }
     pods::judge(case, faults);
     for id in [Id::NotJoined, Id::EtcdStrayMember, Id::VersionDiffers, Id::Cordoned] {
-        for finding in said(id) {
+        for finding in from_status(id) {
             let host = finding
                 .node
                 .as_deref()

@@ -28,7 +28,7 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus
     if survey.cluster.external_etcd.is_some() {
         return EtcdStatus { external: true, ..EtcdStatus::default() };
     }
-    let wanted: Vec<&Node> = survey.actual.with_role(Role::Etcd).collect();
+    let wanted: Vec<&Node> = survey.with_departing.with_role(Role::Etcd).collect();
     let healthy =
         wanted.iter().filter(|node| survey.world.is_healthy(&node.name, Unit::Etcd)).count();
     let is_unknown = |node: &&&Node| {

@@ -88,7 +88,7 @@ pub fn assess(survey: &Survey) -> Status {
     });
     findings.extend(
         survey
-            .actual
+            .with_departing
             .nodes
             .iter()
             .filter(|node| survey.standing(node) == Standing::Stray)

@@ -45,7 +45,7 @@ fn coredns(survey: &Survey) -> Option<Version> {
 
 /// Adds a warning for each program that differs from the file. Each kubelet has one of its own.
 pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> Running {
-    let members = || survey.actual.nodes.iter().filter_map(|node| survey.intact(node));
+    let members = || survey.with_departing.nodes.iter().filter_map(|node| survey.intact(node));
     let of = |units: &[Unit]| -> BTreeSet<Version> {
         members().flat_map(|found| units.iter().flat_map(|unit| found.versions(*unit))).collect()
     };

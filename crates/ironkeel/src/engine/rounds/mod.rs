@@ -38,7 +38,7 @@ pub struct Rounds<'a> {
     /// With none, nobody is asked.
     approval: Option<&'a mut Approval>,
     /// The first delivery that could not go from node to node.
-    detour: Option<Finding>,
+    fallback_reason: Option<Finding>,
 }
 
 /// The result of a run that nothing stopped.
@@ -57,7 +57,7 @@ impl<'a> Rounds<'a> {
             runner: StepRunner::default(),
             started: Instant::now(),
             approval: None,
-            detour: None,
+            fallback_reason: None,
         }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Rounds<'a> {
     fn end(self, ending: Ending, mut findings: Vec<Finding>, world: World) -> Outcome<Ended> {
         let closing = match ending {
             Ending::Done => {
-                findings.extend(self.detour);
+                findings.extend(self.fallback_reason);
                 return Ok(Ended { performed: self.run.performed(), findings, world });
             }
             Ending::Stopped => {
@@ -151,7 +151,8 @@ impl<'a> Rounds<'a> {
             match (self.run.step_ended(&step, outcome), result) {
                 (end, Ok(delivered)) => {
                     self.progress.finished(&step, delivered.as_ref());
-                    self.detour = self.detour.take().or(delivered.and_then(|it| it.detour));
+                    self.fallback_reason =
+                        self.fallback_reason.take().or(delivered.and_then(|it| it.fallback_reason));
                     redial.extend((end == StepEnd::DoneAndDisconnected).then_some(step.on));
                 }
                 (StepEnd::Failed { roll_back }, Err(error)) => {

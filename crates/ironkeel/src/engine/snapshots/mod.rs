@@ -112,7 +112,7 @@ pub fn no_room(place: &str, room: u64, needed: u64) -> Option<Finding> {
 pub async fn require_room(fleet: &Fleet, node: &str, folder: &str, needed: u64) -> Outcome<()> {
     let link = fleet.link(node)?;
     // What a run that was killed has staged would count against it.
-    link.call(request::Discard).await?;
+    link.call(request::DiscardStaged).await?;
     let room = link.call(request::Room(folder.to_owned())).await?;
     no_room(&format!("{folder} on {node}"), room, needed)
         .map_or(Ok(()), |it| Err(Failure::from(it.on(node)).unchanged()))
@@ -126,7 +126,7 @@ pub async fn stage(
 ) -> Result<()> {
     let (mut nodes, mut uploads) = (Vec::new(), Vec::new());
     for (node, staging) in orders {
-        uploads.push(fleet.link(node)?.begin(request::Stage(Box::new(staging))).await?);
+        uploads.push(fleet.link(node)?.begin(request::StageSnapshot(Box::new(staging))).await?);
         nodes.push(node);
     }
     let sent = async {
@@ -148,6 +148,7 @@ pub async fn stage(
     if failed.is_empty() {
         return Ok(());
     }
-    join_all(nodes.iter().map(async |node| fleet.link(node)?.call(request::Discard).await)).await;
+    join_all(nodes.iter().map(async |node| fleet.link(node)?.call(request::DiscardStaged).await))
+        .await;
     anyhow::bail!("cannot unpack the snapshot: {}", failed.join("; "))
 }

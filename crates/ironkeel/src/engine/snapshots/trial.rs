@@ -50,8 +50,8 @@ pub async fn run(
     delivery::provide(fleet, world, &[node], etcd).await?;
     let source = Source::Archive(Box::new(archive.snapshot()?));
     super::stage(fleet, vec![(node, Staging { etcd, seat: None })], source).await?;
-    let inspected = fleet.link(node)?.call(request::Inspect(etcd)).await;
-    fleet.link(node)?.call(request::Discard).await?;
+    let inspected = fleet.link(node)?.call(request::InspectStaged(etcd)).await;
+    fleet.link(node)?.call(request::DiscardStaged).await?;
     let (inventory, samples) = inspected?;
     let tried = try_keys(&archive.contents.keyring, &samples);
     Ok((inventory, tried.map_err(|error| keys_wrong(error.to_string()))?))
