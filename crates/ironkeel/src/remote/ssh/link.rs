@@ -57,7 +57,7 @@ impl Link {
     ) -> Self {
         let (frames, queue) = mpsc::channel(2);
         let pending = Arc::new(Mutex::new(Ok(BTreeMap::new())));
-        tokio::spawn(write(stdin, queue));
+        tokio::spawn(write(stdin, queue, pending.clone()));
         let (waiting, name) = (pending.clone(), node.to_owned());
         let reader = tokio::spawn(async move {
             let Err(why) = read(stdout, &waiting).await;
@@ -199,12 +199,17 @@ impl Upload<'_> {
     }
 }
 
-async fn write(mut stdin: impl AsyncWrite + Unpin, mut queue: mpsc::Receiver<Vec<u8>>) {
+/// Nothing is sent once no reply can come, since the agent might still act on it.
+async fn write(
+    mut stdin: impl AsyncWrite + Unpin,
+    mut queue: mpsc::Receiver<Vec<u8>>,
+    pending: Arc<Pending>,
+) {
     while let Some(bytes) = timeout(HEARTBEAT, queue.recv())
         .await
         .unwrap_or_else(|_| Some(frame(FrameKind::Heartbeat, 0, &[])))
     {
-        if stdin.write_all(&bytes).await.is_err() {
+        if held(&pending).is_err() || stdin.write_all(&bytes).await.is_err() {
             return;
         }
     }
