@@ -33,7 +33,7 @@ impl LogFile {
         let file = made
             .and_then(|()| open(&path))
             .with_context(|| format!("cannot write {}", path.display()))?;
-        prune(folder);
+        prune(folder, &path);
         Ok(Self { path, file, bytes: 0 })
     }
 
@@ -82,8 +82,10 @@ fn choose(logs: Vec<(PathBuf, u64)>, each: usize, most_bytes: u64) -> Vec<PathBu
     chosen
 }
 
-fn prune(folder: &Path) {
-    let all = list(folder);
+/// It keeps `own`, even where other logs bear a later time.
+fn prune(folder: &Path, own: &Path) {
+    let mut all = list(folder);
+    all.sort_by_key(|(path, _)| path != own);
     let kept = choose(all.clone(), FILES_PER_COMMAND, FOLDER_BYTES);
     for (path, _) in all.iter().filter(|(path, _)| !kept.contains(path)) {
         // Another run may be pruning too.
@@ -98,9 +100,11 @@ mod tests {
     #[test]
     fn a_frequent_command_does_not_push_out_another_and_other_files_stay() {
         let folder = tempfile::tempdir().unwrap();
+        // As after the clock was set back.
+        let later = std::time::SystemTime::now() + std::time::Duration::from_secs(3600);
         let names = (1..50).map(|n| format!("{n:02}.status.log"));
         for name in ["00.apply.log".to_owned(), "notes.txt".to_owned()].into_iter().chain(names) {
-            fs::write(folder.path().join(name), "x").unwrap();
+            File::create(folder.path().join(name)).unwrap().set_modified(later).unwrap();
         }
         let own = LogFile::create(folder.path(), "status").unwrap();
         assert_eq!(list(folder.path()).len(), FILES_PER_COMMAND + 1);
