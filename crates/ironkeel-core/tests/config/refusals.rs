@@ -128,7 +128,7 @@ fn bad_settings_are_refused() {
         (with("artifacts: {mirror: §https://a:b@m.test}"), "holds credentials"),
         (
             with("ssh: {sudoPassword: §hunter2}"),
-            "`ssh.sudoPassword` must be a map; a secret is never inline",
+            "`ssh.sudoPassword` must be a map; secrets are never inline",
         ),
         (with("ssh: {§sudoPassword: {file: a, env: B}}"), "both `file` and `env`"),
         (with("ssh: {user: §-oUser=x}"), "no options"),
