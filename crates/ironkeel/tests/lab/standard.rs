@@ -45,6 +45,7 @@ fn three_controllers_and_two_workers() {
         bad_input::an_unknown_flag_restarts_nothing,
         failover::the_holder_loses_power,
         failover::every_host_loses_power,
+        #[slow]
         failover::the_holder_is_cut_off,
         failover::the_holders_api_server_freezes,
         network::the_service_answers,

@@ -11,7 +11,7 @@ use crate::keys;
 
 const TAKE: &str = "Take a backup and check it";
 const RESTORE: &str = "Restore from a backup";
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ironkeel-agent/tests/fixtures");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ironkeel-wire/tests/fixtures");
 
 #[test]
 fn one_node_under_a_company_root() {

@@ -132,6 +132,7 @@ fn reach_the_kernel(lab: &Lab, firmwares: &[(&str, Firmware)]) {
 }
 
 #[test]
+#[ignore = "slow: scripts/test --all"]
 fn bios_and_uefi_reach_the_kernel_by_dhcp_and_by_proxy() {
     let lab = lab(&ALL[..2]);
     reach_the_kernel(&lab, &ALL[..2]);

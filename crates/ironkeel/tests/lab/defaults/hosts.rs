@@ -1,18 +1,14 @@
 //! The kubelet's defaults, and the hold on the hosts' own reboots. The lab has neither Zincati
 //! nor locksmithd, so units stand in for them.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use serde_json::{Value, json};
 
-use crate::harness::{Lab, PATIENCE, Pod, eventually, require, text};
+use crate::harness::{Lab, PATIENCE, Pod, checks, eventually, require, text};
 use crate::lifecycle::reboots::{STAND_IN, fleet_lock};
 
 const CONFIG: &str = "/etc/kubernetes/kubelet-config.yaml";
 /// The second has only the role `etcd`.
 const HOSTS: [&str; 2] = ["cp1", "spare1"];
-
-type Check = (&'static str, fn(&Lab));
 
 #[test]
 fn hosts_are_protected_with_no_settings() {
@@ -27,24 +23,21 @@ fn hosts_are_protected_with_no_settings() {
     let delay = "/usr/lib/systemd/logind.conf.d/unattended-upgrades-logind-maxdelay.conf";
     lab.write("cp1", delay, "[Login]\nInhibitDelayMaxSec=30\n");
     lab.install();
-    // None builds on another, so all are run.
-    let checks: [Check; 10] = [
-        ("reservations", the_host_keeps_cpu_memory_and_pids),
-        ("thresholds", a_partial_eviction_hard_keeps_the_other_thresholds),
-        ("open files", pods_get_enough_open_files),
-        ("running containerd", a_running_containerd_gets_the_limit_with_no_restart),
-        ("holds", no_host_reboots_by_itself),
-        ("waiting", a_waiting_reboot_is_shown),
-        ("full node", a_full_node_gets_its_reservation_only_once_it_has_room),
-        ("own reservation", a_reservation_that_would_end_pods_is_not_applied),
-        ("shutdown", poweroff_runs_pre_stop_hooks),
-        ("reset", reset_gives_the_reboots_back),
-    ];
-    let fails = |(name, check): &Check| {
-        eprintln!("{name}");
-        catch_unwind(AssertUnwindSafe(|| check(&lab))).is_err()
-    };
-    assert_eq!(Vec::from_iter(checks.into_iter().filter(fails).map(|(name, _)| name)), [""; 0]);
+    checks!(
+        lab,
+        the_host_keeps_cpu_memory_and_pids,
+        a_partial_eviction_hard_keeps_the_other_thresholds,
+        pods_get_enough_open_files,
+        a_running_containerd_gets_the_limit_with_no_restart,
+        no_host_reboots_by_itself,
+        a_waiting_reboot_is_shown,
+        #[slow]
+        a_full_node_gets_its_reservation_only_once_it_has_room,
+        #[slow]
+        a_reservation_that_would_end_pods_is_not_applied,
+        poweroff_runs_pre_stop_hooks,
+        reset_gives_the_reboots_back,
+    );
 }
 
 /// What the kubelet itself says that it runs with.

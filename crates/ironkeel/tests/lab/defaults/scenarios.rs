@@ -21,11 +21,15 @@ fn nothing_is_lost_and_nothing_is_untrue() {
         workloads::a_drain_is_refused_while_pods_cannot_be_made,
         workloads::pruning_names_local_volumes,
         reports::a_timeout_is_not_a_lost_quorum,
+        #[slow]
         reports::a_rollback_names_the_file_that_it_keeps,
         state::a_changed_key_is_named_and_kept_aside,
+        #[slow]
         state::with_no_spare_the_controllers_mend_a_file,
         state::any_damage_to_any_file_is_mended,
+        #[slow]
         consent::a_frozen_agent_loses_the_lock,
+        #[slow]
         workloads::a_new_address_keeps_volumes_labels_and_taints,
     );
 }

@@ -40,26 +40,31 @@ pub fn require(holds: bool, seen: impl std::fmt::Display) -> Result<(), String> 
 
 /// `checks!(lab, first, second)` calls each function with the lab, in order. A failure does not hide
 /// the later checks, unless so many fail in a row that the lab itself must be broken.
-/// `IRONKEEL_TEST_CHECKS` chooses some,
-/// by parts of their names with commas between them.
+/// One that is marked `#[slow]` runs only with `--all`. `IRONKEEL_TEST_CHECKS` chooses some, by parts
+/// of their names with commas between them.
 macro_rules! checks {
-    ($lab:expr, $($check:path),+ $(,)?) => {
-        $crate::harness::run_checks(&$lab, &[$((stringify!($check), &$check)),+])
+    (@is_due) => { true };
+    (@is_due slow) => { $crate::harness::is_thorough() };
+    ($lab:expr, $($(#[$mark:ident])? $check:path),+ $(,)?) => {
+        $crate::harness::run_checks(
+            &$lab,
+            &[$((stringify!($check), checks!(@is_due $($mark)?), &$check)),+],
+        )
     };
 }
 pub(crate) use checks;
 
 const FAILURES_IN_A_ROW: u32 = 3;
 
-type Check<'a> = (&'a str, &'a dyn Fn(&Lab));
+/// Its name, whether this run includes it, and the check itself.
+type Check<'a> = (&'a str, bool, &'a dyn Fn(&Lab));
 
 #[track_caller]
 pub fn run_checks(lab: &Lab, checks: &[Check]) {
     let (mut failed, mut in_a_row) = (Vec::new(), 0);
     let only = std::env::var("IRONKEEL_TEST_CHECKS").unwrap_or_default();
-    for (name, check) in
-        checks.iter().filter(|(name, _)| only.split(',').any(|it| name.contains(it)))
-    {
+    let is_chosen = |name: &str| only.split(',').any(|part| name.contains(part));
+    for (name, _, check) in checks.iter().filter(|(name, is_due, _)| *is_due && is_chosen(name)) {
         eprintln!("{name}");
         let started = Instant::now();
         let passed = catch_unwind(AssertUnwindSafe(|| check(lab))).is_ok();

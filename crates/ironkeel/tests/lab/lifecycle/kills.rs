@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 
 use crate::checks::changes::{assert_whole, write_data};
 use crate::checks::{mirror, service_addresses};
-use crate::harness::{Lab, checks, items};
+use crate::harness::{Lab, checks, is_thorough, items};
 
 const THREE: [&str; 3] = ["cp1", "cp2", "cp3"];
 const LIMIT: Duration = Duration::from_secs(600);
@@ -89,7 +89,9 @@ fn during_install_growth_and_upgrade() {
         service_addresses::another_services_is_named_and_left,
     );
     grow(lab, dice);
-    upgrade_etcd(lab, dice);
+    if is_thorough() {
+        upgrade_etcd(lab, dice);
+    }
 }
 
 #[test]

@@ -23,6 +23,7 @@ fn kept_fetched_and_restored() {
         a_silent_etcd_is_not_taken_for_a_lost_quorum,
         a_local_backup_restores,
         buckets::a_short_upload_pushes_no_backup_out,
+        #[slow]
         buckets::a_locked_bucket_takes_backups_that_outlive_the_controllers,
     );
 }
