@@ -48,7 +48,7 @@ fn no_disk_is_guessed_or_erased(lab: &Lab) {
         .ok()
         .says("install the OS `debian`")
         .says("if it is empty")
-        .says("steps for the other nodes");
+        .says("This plan is partial");
     lab.edit(DISK, "{size: '>1MB'}");
     lab.served("apply --yes")
         .within(LONG)
