@@ -33,7 +33,9 @@ pub fn marker_on(disk: &Disk) -> Result<Option<InstallMarker>> {
         // A filesystem, an array or a volume group on the whole disk is no install of Ironkeel's.
         let is_blank_table = table::read(&head, disk.sector).is_ok();
         let is_known = is_blank_table || signature(disk, 0, disk.bytes)?.is_some();
-        return is_known.then_some(None).context("its partition table cannot be read");
+        return is_known
+            .then_some(None)
+            .context("it holds data, and has no partition table or filesystem that can be read");
     }
     let mut trouble = None;
     for partition in &partitions {

@@ -82,7 +82,7 @@ impl Job<'_> {
         let name = &self.node.name;
         let message = format!("cannot tell whether {} of {name} is installed already", disk.path);
         Finding::error(Id::DiskUnknown, message).on(name).cause(format!("{error:#}")).fix(format!(
-            "mend that; or, if all that is on it may go, give its `disk` `erase: true`, and run:\n  ironkeel node reinstall {name}"
+            "choose another `disk`, or mend this one. If all that is on it may go, give its `disk` `erase: true`, and run:\n  ironkeel node reinstall {name}"
         ))
     }
 
