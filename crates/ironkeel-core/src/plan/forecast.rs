@@ -65,7 +65,7 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
             count(quorum::tolerated(members), "failure")
         )
     };
-    let now = survey.with_departing.nodes.iter().filter(|node| survey.is_voter(node)).count();
+    let now = survey.voters().count();
     let at_end = |node: &&Node| match survey.standing(node) {
         Standing::Active | Standing::Departing(_) | Standing::Stale => {
             survey.cluster.node(&node.name).is_some_and(|wanted| wanted.is(Role::Etcd))

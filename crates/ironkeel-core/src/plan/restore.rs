@@ -114,8 +114,7 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
 /// The refusal of a restore that would leave out members which can keep a quorum by themselves.
 /// They would go on taking writes beside the restored cluster.
 fn serving_outsiders(survey: &Survey) -> Option<Finding> {
-    let voters =
-        Vec::from_iter(survey.with_departing.nodes.iter().filter(|node| survey.is_voter(node)));
+    let voters = Vec::from_iter(survey.voters());
     let is_outside =
         |name: &&String| survey.cluster.node(name).is_none() && survey.world.seen(name).is_none();
     let outside = Vec::from_iter(voters.iter().map(|node| &node.name).filter(is_outside));
@@ -136,8 +135,7 @@ fn is_survivor(found: &Observation) -> bool {
 /// The members that may have a quorum among them for all that is known: a majority whose etcd runs
 /// and gave no answer, or whose host is up and could not be observed. Empty if there is none.
 fn undecided<'a>(survey: &'a Survey) -> Vec<&'a str> {
-    let voters =
-        Vec::from_iter(survey.with_departing.nodes.iter().filter(|node| survey.is_voter(node)));
+    let voters = Vec::from_iter(survey.voters());
     let is_unknown = |name: &&str| match survey.world.hosts.get(*name) {
         Some(Ok(found)) => {
             is_survivor(found) && found.is_running(Unit::Etcd) && found.etcd.is_none()

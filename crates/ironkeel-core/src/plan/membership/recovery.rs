@@ -38,9 +38,7 @@ fn voter(survey: &Survey, node: &Node) -> Voter {
 /// members hold, so there is none while anything is unclear, or if the command would be refused.
 pub fn advice(survey: &Survey) -> Option<String> {
     let nodes = match survey.settled() {
-        Some(_) => {
-            Vec::from_iter(survey.with_departing.nodes.iter().filter(|it| survey.is_voter(it)))
-        }
+        Some(_) => Vec::from_iter(survey.voters()),
         None => survey.cluster.with_role(Role::Etcd).collect(),
     };
     let voters = Vec::from_iter(nodes.into_iter().map(|node| (&node.name, voter(survey, node))));

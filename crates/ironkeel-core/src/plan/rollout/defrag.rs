@@ -2,8 +2,8 @@
 
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
+use crate::model::Node;
 use crate::model::unit::Unit;
-use crate::model::{Node, Role};
 use crate::plan::step::Action;
 use crate::plan::{Blocker, Survey, safety};
 
@@ -14,9 +14,7 @@ pub fn members(survey: &Survey) -> Result<Vec<Node>, Finding> {
         return Err(Finding::error(Id::EtcdExternal, "etcd is external, so its upkeep is yours")
             .fix("use `etcdctl defrag` on each member"));
     }
-    let mut members = Vec::from_iter(
-        survey.with_departing.with_role(Role::Etcd).filter(|node| survey.is_voter(node)).cloned(),
-    );
+    let mut members = Vec::from_iter(survey.voters().cloned());
     let view = |node: &Node| survey.intact(node)?.etcd.as_ref().filter(|view| view.leader != 0);
     let silent = list(members.iter().filter(|node| view(node).is_none()).map(|node| &node.name));
     if !silent.is_empty() {

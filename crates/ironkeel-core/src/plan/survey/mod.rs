@@ -195,13 +195,12 @@ impl<'a> Survey<'a> {
 
     /// The voters that stay; until there is one, those that are about to leave.
     fn choose_etcd_servers(&self) -> Vec<IpAddr> {
-        let voters =
-            || self.with_departing.with_role(Role::Etcd).filter(|node| self.is_voter(node));
-        let staying: Vec<_> = voters()
+        let staying: Vec<_> = self
+            .voters()
             .filter(|node| !self.standing(node).is_departing())
             .map(|node| node.address)
             .collect();
-        if staying.is_empty() { voters().map(|node| node.address).collect() } else { staying }
+        if staying.is_empty() { self.voters().map(|node| node.address).collect() } else { staying }
     }
 
     /// The record, once etcd has run and what it says is binding.
@@ -215,6 +214,11 @@ impl<'a> Survey<'a> {
 
     pub fn standing(&self, node: &Node) -> Standing {
         self.standings.get(&node.name).copied().unwrap_or(Standing::Aside)
+    }
+
+    /// The voting members of etcd, with those that are about to leave.
+    pub fn voters(&self) -> impl Iterator<Item = &Node> {
+        self.with_departing.nodes.iter().filter(|node| self.is_voter(node))
     }
 
     /// By etcd's own word, or while it is down by the record's.

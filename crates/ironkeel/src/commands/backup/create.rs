@@ -60,8 +60,8 @@ async fn write(
     let project = &fleet.project;
     let survey = Survey::new(Intent::of(&project.cluster), world);
     let record = survey.record.ok_or_else(|| survey.not_installed())?;
-    let voters = survey.with_departing.nodes.iter().filter(|node| survey.is_voter(node));
-    let members = voters.filter_map(|node| Some((burden(survey.intact(node)?), &node.name)));
+    let members =
+        survey.voters().filter_map(|node| Some((burden(survey.intact(node)?), &node.name)));
     // A controller reaches an external etcd as its API server does.
     let external = survey.keepers().filter(|_| project.cluster.external_etcd.is_some());
     let external = external
