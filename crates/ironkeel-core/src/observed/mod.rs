@@ -211,6 +211,12 @@ impl Observation {
         features.filter_map(|feature| Some((feature, self.feature_error(feature)?)))
     }
 
+    /// A controller with which this one holds no common election, and how to say that.
+    pub fn vip_rival(&self) -> Option<(std::net::IpAddr, String)> {
+        let rival = self.service.as_ref()?.vip_rival?;
+        Some((rival, format!("{rival} uses another election key or another floating address")))
+    }
+
     pub fn cluster_id(&self) -> Option<&str> {
         let member = self.membership.as_ref().map(|membership| &membership.cluster_id);
         member.or(self.keyring.as_ref().map(|keyring| &keyring.cluster_id)).map(String::as_str)

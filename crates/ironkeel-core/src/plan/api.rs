@@ -145,7 +145,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
         let Some(view) = api.nodes.get(&node.name) else { continue };
         let name = Some(node.name.as_str());
         let peers = routable.saturating_sub(usize::from(is_routable(view)));
-        if let Some(error) = route_problem(peers, found).filter(|_| !own_network) {
+        if let Some(error) = route_problem(peers, view, found).filter(|_| !own_network) {
             plan.wait(name, Awaited::Feature(NodeFeature::PodNetwork), error, 90).log_source =
                 Some(LogSource::Unit(Unit::IronkeelNode));
         } else if is_hearsay(view, found) {
@@ -223,10 +223,14 @@ fn is_routable(view: &NodeView) -> bool {
 
 /// A route that cannot be made is the node service's own error. This is about those that it has
 /// yet to hear of.
-fn route_problem(peers: usize, found: &Observation) -> Option<String> {
+fn route_problem(peers: usize, view: &NodeView, found: &Observation) -> Option<String> {
     let service = found.service.as_ref()?;
     if service.pod_range.is_none() {
-        return Some("the controller manager has not given it a pod range yet".to_owned());
+        return Some(if view.has_pod_range {
+            "the node service has not set up its pod range yet".to_owned()
+        } else {
+            "the controller manager has not given it a pod range yet".to_owned()
+        });
     }
     (service.routes < peers)
         .then(|| format!("it has routes to {} of {}", service.routes, count(peers, "other node")))

@@ -123,6 +123,10 @@ pub struct NodeStatus {
     pub network_error: Option<String>,
     pub holds_vip: bool,
     pub vip_error: Option<String>,
+    /// A controller that uses another election key or floating address. Either side may be the one
+    /// that is out of date, and while `api.vip` changes that is as it should be.
+    #[serde(default)]
+    pub vip_rival: Option<IpAddr>,
     /// The last panic of each task that has had one since the service started, by the task's name.
     #[serde(default)]
     pub panics: BTreeMap<String, TaskPanic>,

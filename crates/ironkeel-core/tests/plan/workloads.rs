@@ -157,3 +157,28 @@ fn a_reboot_drains_a_node_in_maintenance_and_parts_no_pod_from_its_volume() {
     let kinds = Vec::from_iter(sim.plan(&reboot).steps.iter().map(|step| step.kind));
     assert_eq!(kinds, ["cordon", "drain", "reboot"]);
 }
+
+#[test]
+fn controllers_may_disagree_on_the_floating_address_until_the_last_has_restarted() {
+    use ironkeel_core::plan::{Intent, plan};
+    let mut sim = cluster(&["cp1", "cp2", "cp3"]);
+    set(&mut sim, "api.vip", "203.0.113.9");
+    let cluster = sim.cluster.clone();
+    let with_rival = |world: &ironkeel_core::observed::World| {
+        let mut world = world.clone();
+        let found = world.hosts.get_mut("cp1").unwrap().as_mut().unwrap();
+        found.service.iter_mut().for_each(|it| it.vip_rival = Some(cluster.nodes[2].address));
+        plan(Intent::of(&cluster), &world)
+    };
+    let is_awaited = |plan: &ironkeel_core::plan::Plan| {
+        plan.waits.iter().any(|wait| wait.subject.to_string() == "the floating address")
+    };
+    sim.converge(|world| {
+        let (disputed, plain) = (with_rival(world), plan(Intent::of(&cluster), world));
+        assert_eq!(disputed.steps, plain.steps);
+        let restarts = |step: &Step| matches!(step.action, Action::Restart { .. });
+        assert!(!plain.steps.iter().any(restarts) || !is_awaited(&disputed));
+        plain
+    });
+    assert!(is_awaited(&with_rival(&sim.world())));
+}

@@ -114,8 +114,14 @@ impl<'a> Member<'a> {
             None => Fitness::Fit,
         };
         self.act(self.started.elapsed(), fitness, message).await;
-        let error = obstacle.or_else(|| self.wire.complaint());
-        publish(self.service, self.settings, self.held.is_some(), error);
+        publish(self.service, self.settings, self.held.is_some(), obstacle);
+        let rival = self.wire.rival();
+        self.service.report(|status| {
+            let last = std::mem::replace(&mut status.vip_rival, rival);
+            if let Some(peer) = rival.filter(|_| last != rival) {
+                tracing::info!("floating address: {peer} uses another key or another address");
+            }
+        });
     }
 
     async fn leave(mut self) {

@@ -63,9 +63,8 @@ impl Wire {
     }
 
     /// Names a peer that cannot be understood. Both sides would otherwise hold, with no sign of it.
-    pub fn complaint(&self) -> Option<String> {
-        let (_, peer) = self.rejected.filter(|(at, _)| at.elapsed() < COMPLAIN)?;
-        Some(format!("{peer} uses another election key or another floating address"))
+    pub fn rival(&self) -> Option<IpAddr> {
+        self.rejected.filter(|(at, _)| at.elapsed() < COMPLAIN).map(|(_, peer)| peer)
     }
 }
 

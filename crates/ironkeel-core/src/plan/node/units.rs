@@ -166,7 +166,29 @@ pub fn plan<'a>(
             }
         }
     }
+    await_one_election(nodes, &restarts, plan);
     restarts
+}
+
+/// Controllers take a new floating address one at a time, and disagree until the last has it. So
+/// that fails no trial, and is waited for only once no restart is left that could mend it.
+fn await_one_election(nodes: &[Prepared], restarts: &[Restart], plan: &mut Plan) {
+    let may_mend =
+        |it: &Restart| it.unit == Unit::IronkeelNode && it.prepared.node.is(Role::Controller);
+    if restarts.iter().any(may_mend) {
+        return;
+    }
+    for Prepared { node, found, .. } in nodes {
+        let Some((rival, error)) = found.vip_rival() else { continue };
+        if nodes.iter().all(|other| other.node.address != rival) {
+            let message = format!("{error} than {}, and this run leaves it alone", node.name);
+            plan.findings.push(Finding::warning(Id::Postponed, message).on(&node.name));
+        } else if found.feature_error(NodeFeature::FloatingAddress).is_none() {
+            let awaited = Awaited::Feature(NodeFeature::FloatingAddress);
+            plan.wait(Some(&node.name), awaited, error, START_SECONDS).log_source =
+                Some(LogSource::Unit(Unit::IronkeelNode));
+        }
+    }
 }
 
 /// If the etcd of `node` answers: another member that was just changed and does not. That one is

@@ -3,10 +3,13 @@
 use crate::base::text::count;
 use crate::finding::{Finding, Id};
 use crate::observed::Observation;
+use crate::services::NodeFeature::FloatingAddress;
 
 pub(super) fn findings(name: &str, found: &Observation) -> Vec<Finding> {
     let journal = format!("`journalctl -u ironkeel-node` on {name}");
-    let failing = found.feature_errors().map(|(feature, error)| {
+    let rival = found.vip_rival().filter(|_| found.feature_error(FloatingAddress).is_none());
+    let rival = rival.as_ref().map(|(_, error)| (FloatingAddress, error.as_str()));
+    let failing = found.feature_errors().chain(rival).map(|(feature, error)| {
         Finding::error(Id::TaskFailing, format!("{feature} fails on {name}"))
             .cause(error)
             .fix(format!("mend the cause; {journal} has more"))
