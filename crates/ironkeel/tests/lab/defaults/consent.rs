@@ -89,9 +89,10 @@ pub fn a_frozen_agent_loses_the_lock(lab: &Lab) {
 /// Its heartbeats go on, since they have a thread of their own.
 pub fn an_agent_that_hangs_is_given_up(lab: &Lab) {
     let file = "/run/ironkeel/renewal-error";
-    lab.sh("w1", &format!("rm -f {file}; mkfifo {file}")).ok();
+    // The node service would remove the file at its next look at the certificates.
+    lab.sh("w1", &format!("systemctl stop ironkeel-node; rm -f {file}; mkfifo {file}")).ok();
     let status = lab.ironkeel("status").within(Duration::from_secs(100)).run();
-    lab.exec("w1", "rm -f").arg(file).ok();
+    lab.sh("w1", &format!("rm {file}; systemctl start ironkeel-node")).ok();
     status.says("its agent gave no answer in 60 s");
 }
 
