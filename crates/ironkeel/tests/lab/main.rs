@@ -16,6 +16,7 @@ mod lifecycle;
 mod offline;
 mod packages;
 mod page;
+mod policy;
 mod release;
 mod shapes;
 mod site;

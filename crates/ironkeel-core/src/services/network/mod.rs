@@ -1,6 +1,7 @@
-//! The built-in pod network: its routes, its packet rules and its CNI file.
+//! The built-in pod network: its routes, its packet rules, its CNI file and NetworkPolicy.
 
 pub mod cni;
+pub mod policy;
 pub mod routes;
 pub mod rules;
 

@@ -12,6 +12,12 @@ use super::Run;
 pub struct Network(pub(super) PathBuf);
 
 impl Network {
+    /// One that `ip netns add` has made on the host whose network this is.
+    pub fn named(&self, name: &str) -> Self {
+        let init = self.0.ancestors().nth(2).expect("a host's network");
+        Self(init.join("root/run/netns").join(name))
+    }
+
     /// A program of this machine.
     pub fn command(&self, words: &str) -> Run {
         Run::new("nsenter").arg(format!("--net={}", self.0.display())).words(words)
