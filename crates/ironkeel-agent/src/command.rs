@@ -1,5 +1,6 @@
 //! The hidden `agent` command: the ways in which Ironkeel runs on a node or in a pod.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
@@ -25,6 +26,8 @@ pub enum Command {
     ProbeServe { name: String },
     /// In a pod: print the page at HOST:PORT
     ProbeGet { target: String },
+    /// In a pod: fail unless ADDRESS:PORT is silent
+    ProbeSilence { target: SocketAddr },
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -43,6 +46,7 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Node => runtime()?.block_on(daemon::run(Path::new(layout::NODE_SETTINGS))),
         Command::ProbeServe { name } => probe_pod::serve(&name),
+        Command::ProbeSilence { target } => probe_pod::expect_silence(target),
         Command::ProbeGet { target } => probe_pod::get(&target),
     }
 }

@@ -10,6 +10,7 @@ mod command;
 mod daemon;
 pub mod image;
 mod inspect;
+pub mod ipam;
 mod os;
 mod probe_pod;
 mod session;

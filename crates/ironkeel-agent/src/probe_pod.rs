@@ -1,13 +1,14 @@
 //! What runs inside the pods of `verify`: a page that says who serves it, and a way to fetch one.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ironkeel_wire::protocol::PROBE_PORT;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
+const SILENCE: Duration = Duration::from_millis(800);
 /// Many full packets, which a wrong MTU would not let through.
 const PADDING: usize = 64 * 1024;
 
@@ -25,6 +26,15 @@ pub fn serve(name: &str) -> Result<()> {
             .and_then(|_| client.write_all(page.as_bytes()));
     }
     Ok(())
+}
+
+/// Succeeds only if an attempt to connect gets no answer at all, as under a NetworkPolicy.
+pub fn expect_silence(address: SocketAddr) -> Result<()> {
+    match TcpStream::connect_timeout(&address, SILENCE) {
+        Ok(_) => bail!("{address} still answers"),
+        Err(error) if error.kind() == ErrorKind::TimedOut => Ok(()),
+        Err(error) => Err(error).with_context(|| format!("cannot connect to {address}")),
+    }
 }
 
 pub fn get(target: &str) -> Result<()> {

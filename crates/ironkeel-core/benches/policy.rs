@@ -54,6 +54,7 @@ fn measure(pods: usize, is_crowded: bool) {
         Pod {
             namespace: namespace(app),
             name: format!("app-{app}-{index}"),
+            uid: String::new(),
             node: format!("n{node}"),
             labels: labels([("app", format!("app-{app}")), ("tier", format!("tier-{}", app % 3))]),
             addresses: vec![address(node, 1 + index / nodes)],

@@ -26,6 +26,12 @@ use remote::ssh;
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_lookups();
+    #[cfg(target_os = "linux")]
+    if std::env::args_os().next().is_some_and(|it| {
+        PathBuf::from(it).ends_with(ironkeel_core::services::network::cni::IPAM_PLUGIN)
+    }) {
+        return ironkeel_agent::ipam::run();
+    }
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let output = if cli.relayed { Output::relayed() } else { Output::new(cli.output) };

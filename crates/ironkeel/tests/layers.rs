@@ -12,7 +12,7 @@ const LAYERS: [(&str, &str); 7] = [
     ("ironkeel-wire", "system hash unpack https registry protocol archive"),
     (
         "ironkeel-agent",
-        "image os state clients actions inspect daemon balancer probe_pod session command",
+        "image os state clients actions inspect ipam daemon balancer probe_pod session command",
     ),
     ("ironkeel-boot", "loader store power site script handoff watch dhcp shared tftp http server"),
     (

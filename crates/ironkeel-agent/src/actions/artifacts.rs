@@ -10,6 +10,7 @@ use std::sync::mpsc::Receiver;
 use anyhow::{Context, Result, ensure};
 use ironkeel_core::model::artifact::{Artifact, Program};
 use ironkeel_core::model::layout;
+use ironkeel_core::services::network::cni::IPAM_PLUGIN;
 use ironkeel_wire::system::CHUNK;
 use ironkeel_wire::unpack::unpack;
 
@@ -77,7 +78,9 @@ fn contents(folder: &Path) -> Result<String> {
     let line = |path: &PathBuf| {
         Ok(format!("{} {}\n", path.metadata()?.len(), path.strip_prefix(folder)?.display()))
     };
-    disk::children(folder)?.iter().filter(|path| !path.ends_with(CONTENTS)).map(line).collect()
+    // The node service links its own plugin in among the others.
+    let is_delivered = |path: &&PathBuf| !path.ends_with(CONTENTS) && !path.ends_with(IPAM_PLUGIN);
+    disk::children(folder)?.iter().filter(is_delivered).map(line).collect()
 }
 
 /// The folders that are complete.

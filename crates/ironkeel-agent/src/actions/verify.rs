@@ -1,9 +1,10 @@
-//! The namespace, the Service and the pods with which `verify` tests a cluster.
+//! The namespace, the Service, the pods and the NetworkPolicies with which `verify` tests a cluster.
 
 use anyhow::Result;
 use ironkeel_wire::protocol::{PROBE_IMAGE, PROBE_PORT, ProbePod, Probes};
 use ironkeel_wire::system::now;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, json};
@@ -28,6 +29,18 @@ pub async fn create_service(namespace: &str) -> Result<()> {
 
 pub async fn create_pod(namespace: &str, name: &str, node: &str) -> Result<()> {
     Api::local()?.within::<Pod>(namespace).create(&manifest(name, node)).await?;
+    Ok(())
+}
+
+/// Isolates the namespace's pods for ingress, and lets them reach each other only if `allow`.
+pub async fn set_policy(namespace: &str, allow: bool) -> Result<()> {
+    let rules = Vec::from_iter(allow.then(|| {
+        json!({"from": [{"podSelector": {"matchLabels": {LABEL: "true"}}}], "ports": [{"port": PROBE_PORT}]})
+    }));
+    let spec = json!({"podSelector": {}, "ingress": rules});
+    let name = if allow { "allow" } else { "deny" };
+    let policy = json!({"metadata": {"name": name}, "spec": spec});
+    Api::local()?.within::<NetworkPolicy>(namespace).create(&policy).await?;
     Ok(())
 }
 

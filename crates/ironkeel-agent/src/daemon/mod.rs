@@ -6,6 +6,7 @@ mod metrics;
 mod network;
 mod reboots;
 mod renewal;
+mod service_rules;
 mod supervisor;
 mod vip;
 
@@ -24,6 +25,8 @@ use supervisor::{Service, Task};
 /// Every task. One that has nothing to do on this node returns, and the others never do.
 const TASKS: &[Task] = &[
     Task::new("pod network", |it| network::run(it).boxed_local()).of(NodeFeature::PodNetwork),
+    Task::new("Service rules", |it| service_rules::run(it).boxed_local())
+        .of(NodeFeature::ServiceRules),
     Task::new("floating address", |it| vip::run(it).boxed_local())
         .of(NodeFeature::FloatingAddress)
         .awaited_at_stop(),

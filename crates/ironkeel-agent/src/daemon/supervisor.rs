@@ -112,6 +112,7 @@ async fn supervise(task: &Task, service: &Service) {
             let error = Some(format!("it hit a bug: {message}"));
             match task.feature {
                 Some(NodeFeature::PodNetwork) => status.network_error = error,
+                Some(NodeFeature::ServiceRules) => status.service_rules_error = error,
                 Some(NodeFeature::FloatingAddress) => status.vip_error = error,
                 None => {}
             }

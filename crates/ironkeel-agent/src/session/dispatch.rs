@@ -61,6 +61,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             }
             Ok(view)
         },
+        ReadPolicyObjects => Ok(Api::local()?.policy_objects().await?),
         CredentialPods => Api::local()?.holders(None).await,
         DeprecatedApis => Api::local()?.deprecated().await,
         Clock => Ok(ironkeel_wire::system::now_millis()),
@@ -141,6 +142,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         PodLog { namespace, name } => Api::local()?.pod_log(&namespace, &name).await,
         CreateProbeService(namespace) => verify::create_service(&namespace).await,
         CreateProbePod { namespace, name, node } => verify::create_pod(&namespace, &name, &node).await,
+        CreateProbePolicy { namespace, allow } => verify::set_policy(&namespace, allow).await,
         ReadProbes(namespace) => verify::read(&namespace).await,
         DeleteProbes(namespace) => verify::delete(&namespace).await,
         Kubectl(args) => kubernetes::kubectl(&args).await,

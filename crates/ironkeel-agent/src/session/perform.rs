@@ -63,6 +63,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::Evict { pods, dry_run: true, .. } => Api::local()?.evict(&pods).await,
         Action::Evict { pods, .. } => Api::local()?.evict_anyway(&pods).await,
         Action::DeleteNode(name) => Api::local()?.delete_node(&name).await,
+        Action::DeleteObjects(paths) => Api::local()?.delete_at(&paths).await,
         Action::StopApi => quiesce::stop_api_server().await,
         Action::Reset => reset::reset().await.map(drop),
         Action::Reboot => {

@@ -178,6 +178,11 @@ impl Versions {
         self.cni >= v(1, 6, 0)
     }
 
+    /// Before, that backend took a host port's number on every address that the node forwards to.
+    pub fn portmap_is_sound_with_nftables(&self) -> bool {
+        self.cni >= v(1, 9, 0)
+    }
+
     pub fn coredns_can_exempt_zones_from_cache(&self) -> bool {
         self.coredns >= v(1, 9, 4)
     }

@@ -41,10 +41,10 @@ catalog! {
         ProxyUnusable = "proxy-unusable", "A node cannot reach the proxy", "Mend the stage that it names";
         RegistryUnusable = "registry-unusable", "A node cannot use a registry or mirror", "Mend the stage that it names";
         RuntimeUnusable = "runtime-unusable", "Nothing listens at `runtime.socket`", "Start the runtime";
-        PoliciesUnenforced = "policies-unenforced", "Network policies exist, and nothing enforces them", "Add an enforcer";
+        PoliciesUnenforced = "policies-unenforced", "Network policies exist, and your own network plugin is not known to enforce them", "Add an enforcer";
         OsTooOld = "os-too-old", "Linux is older than 4.19, or systemd than 240", "Upgrade the OS";
         ProgramMissing = "program-missing", "The host lacks `mount`, `umount`, `sha256sum`, `journalctl` or `systemd-sysusers`, or has AppArmor on and no `apparmor_parser`", "Install it";
-        NoPacketFilter = "no-packet-filter", "There is neither `iptables`, nor `nft` on Linux 5.13 or later", "Install one";
+        NoPacketFilter = "no-packet-filter", "There is neither `iptables`, nor `nft` on Linux 5.13 or later; or there is no `nft` for the firewall or for NetworkPolicies", "Install it";
         NoHostPorts = "no-host-ports", "These CNI plugins need `iptables` for host ports", "Use newer ones, or install it";
         ModuleMissing = "module-missing", "A kernel module is not installed, or is forbidden", "Install or allow it";
         CgroupV1 = "cgroup-v1", "The kubelet of this version refuses cgroup v1", "Boot with cgroup v2";
@@ -125,7 +125,7 @@ catalog! {
         UnitFrozen = "unit-frozen", "A signal has stopped a unit's process", "`kill -CONT`";
         Crashing = "crashing", "A unit keeps exiting", "Mend what its log names";
         UnitDown = "unit-down", "A unit is not healthy", "Mend what its log names";
-        TaskFailing = "task-failing", "The node service runs, and its pod network or floating address fails", "Mend what the cause names";
+        TaskFailing = "task-failing", "The node service runs, and the pod network, the forwarding of Services or the floating address fails", "Mend what the cause names";
         TaskPanicked = "task-panicked", "A task of the node service hit a bug, and was restarted", "Report it, with a support bundle";
         UnitUnanswered = "unit-unanswered", "A unit runs and its health check timed out, so its health is unknown", "See whether the machine is overloaded";
         EtcdUnknown = "etcd-unknown", "Too few members answered to tell whether etcd has a quorum", "See the findings on those members";
@@ -207,6 +207,7 @@ catalog! {
     "The site and add-ons", "" {
         SiteFile = "site-file", "A CA, policy, file or unit that the cluster's file names cannot be used", "Correct it";
         ExtraFailed = "extra-failed", "A unit of your own has failed", "See its log";
+        PodsIsolated = "pods-isolated", "The run starts to enforce NetworkPolicies that were ignored", "Correct them first";
         FirewallOff = "firewall-off", "A node's firewall is not in force", "See the node service's log";
         EtcdExternal = "etcd-external", "The command is for an etcd that Ironkeel runs", "Use etcd's own tools";
         NoOidc = "no-oidc", "The file names no identity provider", "Set `oidc`";
@@ -242,6 +243,7 @@ catalog! {
         NoImageArchive = "no-image-archive", "An archive of `artifacts.images` cannot be read", "Correct its path";
         DownloadUnavailable = "download-unavailable", "A download that the plan needs does not exist, cannot be reached, or has no checksum that counts", "Correct the version, or `artifacts`";
         NoSuchNode = "no-such-node", "No node has that name", "Choose one of those listed";
+        NoSuchPod = "no-such-pod", "`explain` cannot find a pod, its address or its port", "Name a running pod as NAMESPACE/POD";
         NoSuchCheck = "no-such-check", "No check has that id", "Choose one from this page";
         NotConfirmed = "not-confirmed", "There is no terminal on which to ask", "Pass `--yes`";
         FileExists = "file-exists", "`init` or `support-bundle` would overwrite a file", "Name another";

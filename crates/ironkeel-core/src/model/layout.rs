@@ -6,6 +6,8 @@ pub const BIN: &str = "/opt/ironkeel/bin";
 pub const CNI_BIN: &str = "/opt/cni/bin";
 pub const CNI_CONF: &str = "/etc/cni/net.d";
 pub const CNI_FILE: &str = "/etc/cni/net.d/10-ironkeel.conflist";
+/// Where a runtime's CNI library notes each sandbox's call and its result.
+pub const CNI_RESULTS: &str = "/var/lib/cni/results";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const PKI: &str = "/etc/kubernetes/pki";
 
@@ -42,6 +44,10 @@ pub const RUN: &str = "/run/ironkeel";
 pub const LOCK: &str = "/run/ironkeel/lock";
 pub const STAMPS: &str = "/run/ironkeel/started";
 pub const NODE_STATUS: &str = "/run/ironkeel/node.json";
+pub const IPAM_SOCKET: &str = "/run/ironkeel/ipam.sock";
+/// These two let a restarted node service put its rules back while the API is down.
+pub const POLICY_RULES: &str = "/run/ironkeel/policies.nft";
+pub const NODE_ADDRESSES: &str = "/run/ironkeel/node-addresses.json";
 pub const RENEWAL_ERROR: &str = "/run/ironkeel/renewal-error";
 pub const RENEWED: &str = "/run/ironkeel/renewed";
 pub const VIP_YIELD: &str = "/run/ironkeel/yield";

@@ -50,4 +50,6 @@ pub struct Security {
     pub admission_config: Option<String>,
     pub pod_security: Option<PodSecurity>,
     pub firewall: Option<Firewall>,
+    /// Who besides nodes and pods may connect to pods' and Services' own addresses.
+    pub pod_callers: Vec<IpNet>,
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::pods::{Cordon, EvictablePod};
 use super::volumes::LocalVolume;
 use crate::model::LabelsAndTaints;
+use crate::services::network::policy::IsolatedPod;
 
 /// The parts of the Kubernetes API that the planner needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,10 @@ pub struct ApiView {
     pub evictable_pods: Option<Vec<EvictablePod>>,
     /// Listed whenever the pods are.
     pub volumes: Option<Vec<LocalVolume>>,
+    /// One of the cluster's NetworkPolicies, as in `NAMESPACE/NAME`, if it has any.
+    pub network_policy: Option<String>,
+    /// Listed whenever the pods are.
+    pub isolated_pods: Option<Vec<IsolatedPod>>,
     /// The node that has the turn for an unattended reboot.
     pub rebooting: Option<String>,
     /// Listed only while a rotation may have to restart them.
@@ -109,13 +114,14 @@ pub struct PodView {
     pub crashes: u32,
 }
 
-/// An object's URL path. It holds for kinds whose plural adds an `s`, as all of Ironkeel's do.
+/// An object's URL path. It holds for kinds whose plural is regular, as all of Ironkeel's do.
 pub fn path(object: &Value) -> String {
     let version = text(&object["apiVersion"]);
     let root = if version.contains('/') { "apis" } else { "api" };
     let namespace =
         object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
-    let plural = text(&object["kind"]).to_lowercase() + "s";
+    let kind = text(&object["kind"]).to_lowercase();
+    let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
     format!(
         "/{root}/{version}{}/{plural}/{}",
         namespace.unwrap_or_default(),

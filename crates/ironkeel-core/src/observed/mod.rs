@@ -202,12 +202,15 @@ impl Observation {
         let status = self.service.as_ref()?;
         match feature {
             NodeFeature::PodNetwork => status.network_error.as_deref(),
+            NodeFeature::ServiceRules => status.service_rules_error.as_deref(),
             NodeFeature::FloatingAddress => status.vip_error.as_deref(),
         }
     }
 
     pub fn feature_errors(&self) -> impl Iterator<Item = (NodeFeature, &str)> {
-        let features = [NodeFeature::PodNetwork, NodeFeature::FloatingAddress].into_iter();
+        let features =
+            [NodeFeature::PodNetwork, NodeFeature::ServiceRules, NodeFeature::FloatingAddress]
+                .into_iter();
         features.filter_map(|feature| Some((feature, self.feature_error(feature)?)))
     }
 

@@ -211,6 +211,8 @@ pub enum Action {
     Reboot,
     LoadImages(Vec<Image>),
     ApplyObjects(Vec<Value>),
+    /// Objects of Ironkeel's own, by their URL paths.
+    DeleteObjects(Vec<String>),
     /// Creates the Node if it is absent, so that no pod lands on it before its taints do.
     ShapeNode {
         name: String,
@@ -261,6 +263,7 @@ impl Action {
             Self::Reset => "reset",
             Self::Reboot => "reboot",
             Self::ApplyObjects(_) => "apply-objects",
+            Self::DeleteObjects(_) => "delete-objects",
             Self::ShapeNode { .. } => "shape-node",
         }
     }
@@ -312,6 +315,7 @@ impl Action {
             | Self::Reset
             | Self::Reboot
             | Self::ApplyObjects(_)
+            | Self::DeleteObjects(_)
             | Self::ShapeNode { .. } => Operand::None,
         };
         ActionId(self.kind(), operand)
@@ -333,6 +337,7 @@ impl Action {
             // A learner first copies the whole database.
             Self::Promote { .. } => Some(300),
             Self::ApplyObjects(_)
+            | Self::DeleteObjects(_)
             | Self::ShapeNode { .. }
             | Self::Cordon { .. }
             | Self::DeleteNode(_)
@@ -417,6 +422,10 @@ impl fmt::Display for Action {
             Self::LoadImages(images) => write!(f, "load {}", list(images)),
             Self::ApplyObjects(objects) => {
                 write!(f, "apply {}", few(objects.iter().map(kube::title), "object"))
+            }
+            Self::DeleteObjects(paths) => {
+                let titles = paths.iter().filter_map(|path| path.splitn(5, '/').last());
+                write!(f, "delete {}", list(titles))
             }
             Self::ShapeNode { .. } => write!(f, "set the Node's labels and taints"),
         }

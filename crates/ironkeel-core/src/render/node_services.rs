@@ -5,12 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
 use super::{RenderContext, json};
+use crate::model::artifact::Program;
 use crate::model::cert::Leaf;
 use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Role};
 use crate::services::{
-    BalancerSettings, FORMAT, NetworkSettings, NodeSettings, RenewalSettings, Transport,
+    BalancerSettings, FORMAT, Firewall, NetworkSettings, NodeSettings, RenewalSettings, Transport,
     VipSettings,
 };
 
@@ -69,6 +70,8 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         Backend::None => None,
     };
     let peers = context.controllers.iter().copied().filter(|peer| *peer != node.address);
+    let (plugins, firewall) = (context.release(Program::Cni), context.facts.firewall());
+    let has_containerd = node.runs(Unit::Containerd);
     let settings = NodeSettings {
         format: FORMAT,
         name: node.name.clone(),
@@ -76,15 +79,21 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         ca_file: layout::CLUSTER_TRUST.to_owned(),
         status_file: layout::NODE_STATUS.to_owned(),
         routes_ipv6: node.addresses().find(|address| address.is_ipv6() && node.has_kubelet()),
+        watches_kube_proxy: node.runs(Unit::KubeProxy) && firewall == Firewall::Nftables,
         network: transport.filter(|_| node.has_kubelet()).map(|transport| NetworkSettings {
             transport,
             pod_subnet: cluster.network.pod_subnet,
             second: cluster.network.second.map(|stack| stack.pod_subnet).zip(node.second_address),
-            firewall: context.facts.firewall(),
+            service_subnets: cluster.network.stacks().map(|it| it.service_subnet).collect(),
+            allow: cluster.security.pod_callers.clone(),
+            firewall,
             api: loopback(port::BALANCER),
             cert_file: Leaf::NetworkClient.cert_path(),
             key_file: Leaf::NetworkClient.key_path(),
             cni_file: layout::CNI_FILE.to_owned(),
+            plugin_folder: if has_containerd { plugins.dir() } else { layout::CNI_BIN.to_owned() },
+            portmap_uses_nftables: firewall == Firewall::Nftables
+                && context.versions.portmap_is_sound_with_nftables(),
         }),
         vip: cluster.api.vip.filter(|_| node.is(Role::Controller)).map(|address| VipSettings {
             address,
@@ -101,6 +110,7 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         // So that at shutdown it hands the floating address over while the API server still serves.
         .after(&Unit::KubeApiserver.service())
         .with(&["Type=notify", "OOMScoreAdjust=-999"]);
+    let service = if settings.network.is_some() { service.needs(plugins) } else { service };
     if settings.vip.is_some() {
         service.file(context.secret(layout::VIP_KEY, Unit::IronkeelNode))
     } else {

@@ -1,4 +1,4 @@
-//! The Kubernetes objects that are part of the cluster itself: access rules and CoreDNS.
+//! The Kubernetes objects that are part of the cluster itself: access rules, admission and CoreDNS.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::CONTROLLER_LABEL;
 use super::spec::Image;
 use crate::base::digest;
+use crate::base::text::list;
 use crate::base::version::Versions;
 use crate::model::artifact::Program;
 use crate::model::{Cluster, Node, Taint, cert};
@@ -24,6 +25,10 @@ pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> 
         read("", &["endpoints", "services", "pods", "namespaces"]),
         read("discovery.k8s.io", &["endpointslices"])
     ]);
+    let network_rules = json!([
+        read("", &["nodes", "pods", "namespaces"]),
+        read("networking.k8s.io", &["networkpolicies"])
+    ]);
     let mut admins = binding(cert::ADMIN_GROUP, "cluster-admin", Value::Null);
     admins["subjects"] =
         json!([person("Group", cert::ADMIN_GROUP), person("Group", &cluster.admin_group())]);
@@ -34,7 +39,7 @@ pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> 
             "system:kubelet-api-admin",
             person("User", cert::KUBELET_CALLER),
         ),
-        role(cert::NETWORK_GROUP, json!([read("", &["nodes"])])),
+        role(cert::NETWORK_GROUP, network_rules),
         binding(cert::NETWORK_GROUP, cert::NETWORK_GROUP, person("Group", cert::NETWORK_GROUP)),
         role("system:coredns", dns_rules),
         binding(
@@ -86,7 +91,33 @@ pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> 
 
 /// The paths of all of them, which do not depend on any setting.
 pub fn paths(cluster: &Cluster) -> Vec<String> {
-    all(cluster, &cluster.pins.resolve(None), true).iter().map(kube::path).collect()
+    let all = all(cluster, &cluster.pins.resolve(None), true);
+    all.iter().map(kube::path).chain(policy_refusal_paths()).collect()
+}
+
+/// An admission policy and its binding, by which the API refuses new NetworkPolicies and says that
+/// these nodes are why.
+pub fn policy_refusal(nodes: &[&str]) -> [Value; 2] {
+    const NAME: &str = "ironkeel-network-policies";
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": NAME}, "spec": spec});
+    let message = format!(
+        "it would not be enforced on {}, for lack of `nft`: install the package nftables there, and run `ironkeel apply`",
+        list(nodes)
+    );
+    let created = json!({"apiGroups": ["networking.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["networkpolicies"]});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [created]},
+        "validations": [{"expression": "false", "reason": "Forbidden", "message": message}],
+    });
+    let binding = json!({"policyName": NAME, "validationActions": ["Deny"]});
+    [
+        object("ValidatingAdmissionPolicy", policy),
+        object("ValidatingAdmissionPolicyBinding", binding),
+    ]
+}
+
+pub fn policy_refusal_paths() -> Vec<String> {
+    policy_refusal(&[]).iter().map(kube::path).collect()
 }
 
 fn role(name: &str, rules: Value) -> Value {

@@ -34,6 +34,9 @@ pub struct NodeSettings {
     /// Its IPv6 address, if it must forward that family.
     #[serde(default)]
     pub routes_ipv6: Option<IpAddr>,
+    /// Whether kube-proxy runs here in its nftables mode, in which it does not notice a flush.
+    #[serde(default)]
+    pub watches_kube_proxy: bool,
     pub network: Option<NetworkSettings>,
     pub vip: Option<VipSettings>,
 }
@@ -54,13 +57,19 @@ pub struct NetworkSettings {
     /// With dual stack: the other family's pod subnet, and this node's address in that family.
     #[serde(default)]
     pub second: Option<(IpNet, IpAddr)>,
+    pub service_subnets: Vec<IpNet>,
+    /// Who besides nodes and pods may open connections into the pod and service subnets.
+    pub allow: Vec<IpNet>,
     pub firewall: Firewall,
-    /// Where to list and watch Nodes, and as whom.
+    /// Where to list and watch, and as whom.
     pub api: SocketAddr,
     pub cert_file: String,
     pub key_file: String,
     /// Written once this node has its pod range and its routes.
     pub cni_file: String,
+    /// Where the runtime looks for CNI plugins.
+    pub plugin_folder: String,
+    pub portmap_uses_nftables: bool,
 }
 
 /// How packets travel between the pods of two nodes.
@@ -121,6 +130,12 @@ pub struct NodeStatus {
     #[serde(default)]
     pub routes: usize,
     pub network_error: Option<String>,
+    /// It is of a version that enforces NetworkPolicies on the built-in pod network.
+    #[serde(default)]
+    pub enforces_policies: bool,
+    /// Why kube-proxy's rules are missing from the kernel.
+    #[serde(default)]
+    pub service_rules_error: Option<String>,
     pub holds_vip: bool,
     pub vip_error: Option<String>,
     /// A controller that uses another election key or floating address. Either side may be the one
@@ -142,6 +157,7 @@ pub struct TaskPanic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NodeFeature {
     PodNetwork,
+    ServiceRules,
     FloatingAddress,
 }
 
@@ -149,6 +165,7 @@ impl fmt::Display for NodeFeature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::PodNetwork => "the pod network",
+            Self::ServiceRules => "the forwarding of Services",
             Self::FloatingAddress => "the floating address",
         })
     }

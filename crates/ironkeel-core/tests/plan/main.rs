@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "the simulator uses the rest")]
 #[path = "../sim/model/mod.rs"]
 mod model;
+mod network;
 mod recovery;
 mod state;
 mod workloads;

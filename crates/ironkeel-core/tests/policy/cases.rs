@@ -139,6 +139,7 @@ pub fn case() -> impl Strategy<Value = Case> {
         let pods = places.zip(pods).map(|((node, pod), (namespace, labels, ports))| Pod {
             namespace,
             name: format!("p{node}{pod}"),
+            uid: String::new(),
             node: format!("n{node}"),
             labels,
             addresses: pod_addresses(node, pod).into(),

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use ironkeel_core::services::network::policy::{
     Connection, Decision, Direction, Operator, Peer, Pod, Policy, Port, Protocol, Requirement,
-    Rule, Ruleset, Selector, compile, verdict,
+    Rule, Ruleset, Selector, compile, explain, verdict,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -74,6 +74,7 @@ fn shop(direction: Direction, rules: Vec<Rule>) -> Case {
     let pod = |namespace: &str, name: &str, node, number, http| Pod {
         namespace: namespace.to_owned(),
         name: name.to_owned(),
+        uid: String::new(),
         node: format!("n{node}"),
         labels: [("app".to_owned(), name.to_owned())].into(),
         addresses: pod_addresses(node, number).into(),
@@ -151,4 +152,43 @@ fn an_address_that_is_disputed_or_on_another_node_makes_nobody_a_peer() {
     case.pods[1].addresses = [BANK_WEB, "10.244.1.3"].map(|it| it.parse().unwrap()).into();
     assert!(!allows(&case, BANK_WEB, DB, 80) && !allows(&case, "10.244.1.3", DB, 80));
     assert!(!compile(&case.objects(), "n2").pods.contains_key(&BANK_WEB.parse().unwrap()));
+}
+
+fn explained(case: &Case, from: &str, to: &str) -> Result<Vec<String>, String> {
+    let found = explain(&case.objects(), &from.parse()?, &to.parse()?)?;
+    let ipv4 = found.iter().filter(|it| it.to.is_ipv4() && it.verdict.allows());
+    Ok(ipv4.map(|it| format!("{} {:?}", it.protocol, it.ports)).collect())
+}
+
+#[test]
+fn explain_finds_the_ports_that_are_open() {
+    let ports = vec![
+        (Protocol::Tcp, Port::Named("http".to_owned())),
+        (Protocol::Tcp, Port::Numbers(81..=90)),
+        (Protocol::Udp, Port::Numbers(53..=53)),
+    ];
+    let case = shop(Direction::Ingress, vec![Rule { peers: None, ports: Some(ports) }]);
+    let open = |to| explained(&case, "bank/web", to).unwrap();
+    assert_eq!(open("shop/db"), ["TCP 80..=90", "UDP 53..=53"]);
+    assert_eq!(open("shop/db:http"), ["TCP 80..=80"]);
+    assert_eq!(open("10.244.1.2:53/UDP"), ["UDP 53..=53"]);
+    assert_eq!(open("shop/db:53"), [""; 0]);
+}
+
+#[test]
+fn explain_names_what_it_cannot_use() {
+    let case = shop(Direction::Ingress, Vec::new());
+    for (to, error) in [
+        ("db", "did you mean shop/db?"),
+        ("shop/db:0", "from 1 to 65535"),
+        ("shop/db:65536", "from 1 to 65535"),
+        ("shop/db:80/icmp", "tcp, udp or sctp"),
+        ("shop/db:grpc", "no TCP port named `grpc`"),
+        ("a/b/c", "write NAMESPACE/POD"),
+        ("10.244.1.99", "no pod has it"),
+        ("[2001:db8:9::1]:80", "no address family in common"),
+    ] {
+        let said = explained(&case, SHOP_WEB, to).unwrap_err();
+        assert!(said.contains(error), "{to}: {said}");
+    }
 }

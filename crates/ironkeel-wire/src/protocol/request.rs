@@ -19,6 +19,7 @@ use ironkeel_core::report::diagnosis::Brief;
 use ironkeel_core::report::diagnosis::endpoints::{EndpointProbe, Policies, ProbeStage};
 use ironkeel_core::report::diagnosis::evidence::{EtcdStore, Exam, Reach};
 use ironkeel_core::rules::drain::ReplacementRefused;
+use ironkeel_core::services::network::policy::Listed;
 use ironkeel_core::state::backup::{SecretSample, Snapshot};
 use ironkeel_core::state::boot::InstallMarker;
 use ironkeel_core::state::keyring::{Keyring, Signer};
@@ -82,6 +83,8 @@ requests! {
     ObserveApi { paths: Vec<String>, detail: bool, holders: bool, ask_dns: bool } -> ApiView;
     /// Those that this node's API server has seen used.
     DeprecatedApis -> BTreeSet<DeprecatedApi>;
+    /// The NetworkPolicies, and all that they can select.
+    ReadPolicyObjects -> Listed;
     CredentialPods -> Vec<CredentialPod>;
     /// In Unix milliseconds.
     Clock -> i64;
@@ -158,6 +161,8 @@ requests! {
     /// Makes this namespace for `verify`, and the Service in it.
     CreateProbeService(String) -> ();
     CreateProbePod { namespace: String, name: String, node: String } -> ();
+    /// One that denies all ingress, or one that allows it among the pods of `verify`.
+    CreateProbePolicy { namespace: String, allow: bool } -> ();
     ReadProbes(String) -> Probes;
     /// Deletes this namespace of `verify`, and says whether it is gone.
     DeleteProbes(String) -> bool;

@@ -262,10 +262,11 @@ fn network(lab: &Lab, host: &str) -> String {
     let range = |host: &str| {
         format!("10.244.{}.0/24", lab.address(host).rsplit('.').next().expect("a number"))
     };
-    let list = ironkeel_core::services::network::cni::conflist(
-        &[range(host).parse().expect("a range")],
-        1500,
-    );
+    let ipam =
+        json!({"type": "host-local", "subnet": range(host), "routes": [{"dst": "0.0.0.0/0"}]});
+    let plugins = json!([{"type": "ptp", "ipam": ipam}, {"type": "portmap", "capabilities": {"portMappings": true}}]);
+    let list =
+        format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": "plain", "plugins": plugins}));
     let routes = lab.names("").into_iter().filter(|other| *other != host);
     let routes =
         routes.map(|other| format!("ip route add {} via {}; ", range(other), lab.address(other)));

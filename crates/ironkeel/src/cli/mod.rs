@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ironkeel_core::plan::Allow;
+use ironkeel_core::services::network::policy::{End, Target};
 
 pub use backup::*;
 
@@ -151,6 +152,14 @@ pub enum ClusterCommand {
     },
     /// Prove the cluster with real pods, and remove them again
     Verify,
+    /// Say whether the NetworkPolicies let one pod reach another, and which of them decide
+    Explain {
+        /// NAMESPACE/POD, a POD of the default namespace, or an IP address
+        from: End,
+        /// The same, and then perhaps a port's number or name, and /udp or /sctp
+        #[arg(value_name = "TO[:PORT]")]
+        to: Target,
+    },
     /// Print a kubeconfig: an admin's, unless it is for `--user`
     Kubeconfig(Kubeconfig),
     /// Work on single nodes

@@ -7,6 +7,7 @@ mod bundle;
 mod certs;
 mod defrag;
 pub mod doctor;
+mod explain;
 pub mod help;
 pub mod init;
 mod kubeconfig;
@@ -62,6 +63,7 @@ pub async fn run(command: ClusterCommand, project: &Project, output: &Output) ->
             doctor::support_bundle(project, output, file).await
         }
         ClusterCommand::Verify => verify::run(project, output).await,
+        ClusterCommand::Explain { from, to } => explain::run(project, output, &from, &to).await,
         ClusterCommand::Kubeconfig(wish) => kubeconfig::run(project, output, &wish).await,
         ClusterCommand::Certs(CertsCommand::Renew { names, consent }) => {
             certs::renew(project, output, &names, consent).await

@@ -1,5 +1,6 @@
-//! `verify`: real pods prove scheduling, the pod network, Services, DNS, logs and exec.
+//! `verify`: real pods prove scheduling, the pod network, Services, DNS, NetworkPolicy, logs and exec.
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -7,14 +8,14 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 
 use ironkeel_core::base::text::count;
-use ironkeel_core::finding::{Finding, Id};
-use ironkeel_core::model::Network;
-
+use ironkeel_core::finding::Finding;
+use ironkeel_core::model::{Backend, Network};
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_wire::protocol::{PROBE_PORT, request};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::engine::connect;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::project::Project;
@@ -37,7 +38,9 @@ struct Check {
 struct Trial<'a> {
     fleet: &'a Fleet,
     api: &'a Link,
+    /// The node of each pod. A lone node is here twice, since a pod always reaches itself.
     nodes: Vec<&'a str>,
+    all_have_nft: bool,
     namespace: String,
     network: &'a Network,
     socket: Option<String>,
@@ -50,26 +53,25 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
     let fleet = Fleet::connect(project).await;
     let world = fleet.observe_hosts().await;
     let survey = Survey::new(Intent::of(cluster), &world);
-    let mut findings: Vec<Finding> =
+    let findings: Vec<Finding> =
         world.hosts.values().filter_map(|host| host.clone().err()).collect();
-    let Some(host) = world.api_host().filter(|_| survey.cluster_id.is_some()) else {
-        let down =
-            Finding::error(Id::ApiDown, "no API server is ready").fix("see `ironkeel status`");
-        findings.push(if survey.cluster_id.is_some() { down } else { survey.not_installed() });
-        return Err(findings.into());
-    };
+    let host = connect::api_host(&survey)?;
     let all: Vec<&str> = survey
         .seen()
         .filter(|(node, _)| node.has_kubelet())
         .map(|(node, _)| node.name.as_str())
         .collect();
-    let nodes = all.iter().copied().step_by(all.len().div_ceil(MOST_NODES).max(1)).collect();
+    let nodes = match all[..] {
+        [lone] => vec![lone; 2],
+        _ => all.iter().copied().step_by(all.len().div_ceil(MOST_NODES).max(1)).collect(),
+    };
     let namespace =
         format!("ironkeel-verify-{:x}-{:x}", ironkeel_wire::system::now(), std::process::id());
     let mut trial = Trial {
         fleet: &fleet,
         api: fleet.link(host)?,
         nodes,
+        all_have_nft: survey.seen().all(|(node, found)| !node.has_kubelet() || found.facts.has_nft),
         namespace,
         network: &cluster.network,
         socket: cluster.hosts.runtime_socket.clone(),
@@ -121,7 +123,11 @@ impl Trial<'_> {
         if !self.record(
             "pods",
             started.map(|pods| {
-                format!("one was scheduled and runs on each of {}", count(pods.len(), "node"))
+                format!(
+                    "{} were scheduled and run on {}",
+                    pods.len(),
+                    count(self.hosts().len(), "node")
+                )
             }),
         ) {
             return;
@@ -155,12 +161,12 @@ impl Trial<'_> {
             })
             .await;
         let families = if self.network.second.is_some() { ", by IPv4 and by IPv6" } else { "" };
-        let whose = if addresses.len() > 1 {
+        let whose = if self.hosts().len() > 1 {
             "from the pod on the next node"
         } else {
-            "from its own address; there is no second node"
+            "from the other; there is no second node"
         };
-        self.record(
+        let is_connected = self.record(
             "pod-to-pod",
             across.map(|()| format!("each pod fetched a page {whose}{families}")),
         );
@@ -172,6 +178,52 @@ impl Trial<'_> {
             "dns",
             dns.map(|()| "each pod fetched a page by the Service's name".to_owned()),
         );
+        // Silence proves nothing where pods do not reach each other anyway.
+        if self.network.backend != Backend::None && is_connected {
+            let policy = self.by_policy(&addresses).await;
+            self.record("policy", policy);
+        }
+    }
+
+    fn hosts(&self) -> Vec<&str> {
+        let mut hosts = self.nodes.clone();
+        hosts.dedup();
+        hosts
+    }
+
+    /// Isolates the pods, and lets them through again.
+    async fn by_policy(&self, addresses: &[Vec<String>]) -> Result<String> {
+        let create = async |allow| {
+            self.api
+                .call(request::CreateProbePolicy { namespace: self.namespace.clone(), allow })
+                .await
+        };
+        if !self.all_have_nft {
+            ensure!(
+                create(false).await.is_err(),
+                "a node lacks `nft`, and the API took a NetworkPolicy: run `ironkeel apply`"
+            );
+            return Ok("the API refuses NetworkPolicies, since a node lacks `nft`".to_owned());
+        }
+        let before = |index: usize| (index + addresses.len() - 1) % addresses.len();
+        create(false).await?;
+        self.on_each(async |index| {
+            for address in &addresses[index] {
+                let target = SocketAddr::new(address.parse()?, PROBE_PORT).to_string();
+                self.probe(before(index), "probe-silence", &target, SETTLE).await?;
+            }
+            Ok(())
+        })
+        .await?;
+        create(true).await?;
+        self.on_each(async |index| {
+            for address in &addresses[index] {
+                self.fetch(before(index), address, Some(index), SETTLE).await?;
+            }
+            Ok(())
+        })
+        .await?;
+        Ok("one NetworkPolicy cut each pod off, and another let it be reached again".to_owned())
     }
 
     async fn on_each(&self, check: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
@@ -194,6 +246,27 @@ impl Trial<'_> {
         self.api.call(request::Kubectl(args.collect())).await
     }
 
+    /// What one of the agent's commands prints in pod `from`.
+    async fn probe(
+        &self,
+        from: usize,
+        command: &str,
+        target: &str,
+        limit: Duration,
+    ) -> Result<String> {
+        let pod = pod(from);
+        let args = ["exec", &pod, "--", "/ironkeel", "agent", command, target];
+        until(limit, async || self.kubectl(&args).await).await.map_err(|error| {
+            // The pod's own message says more than kubectl's account of its exit.
+            let text = format!("{error:#}");
+            anyhow::anyhow!(
+                "{}",
+                text.split_once("error: ")
+                    .map_or(text.as_str(), |(_, said)| said.lines().next().unwrap_or(said))
+            )
+        })
+    }
+
     /// Has pod `from` fetch a page from `host`, which pod `expected` must be the one to serve.
     async fn fetch(
         &self,
@@ -203,17 +276,8 @@ impl Trial<'_> {
         limit: Duration,
     ) -> Result<()> {
         let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
-        let (pod, target) = (pod(from), format!("{host}:{PROBE_PORT}"));
-        let args = ["exec", &pod, "--", "/ironkeel", "agent", "probe-get", &target];
-        let page = until(limit, async || self.kubectl(&args).await).await.map_err(|error| {
-            // The pod's own message says more than kubectl's account of its exit.
-            let text = format!("{error:#}");
-            anyhow::anyhow!(
-                "{}",
-                text.split_once("error: ")
-                    .map_or(text.as_str(), |(_, said)| said.lines().next().unwrap_or(said))
-            )
-        })?;
+        let target = format!("{host}:{PROBE_PORT}");
+        let page = self.probe(from, "probe-get", &target, limit).await?;
         ensure!(
             expected.map_or(self.nodes.contains(&page.trim()), |index| self.nodes[index]
                 == page.trim()),
@@ -232,7 +296,7 @@ impl Trial<'_> {
                 .await
                 .with_context(|| format!("on {node}"))
         };
-        try_join_all(self.nodes.iter().map(load)).await?;
+        try_join_all(self.hosts().iter().map(load)).await?;
         let namespace = &self.namespace;
         self.api.call(request::CreateProbeService(namespace.clone())).await?;
         for (index, node) in self.nodes.iter().enumerate() {
@@ -287,13 +351,12 @@ impl Trial<'_> {
             Ok(())
         })
         .await?;
-        self.on_each(async |index| {
-            self.fleet
-                .link(self.nodes[index])?
-                .call(request::RemoveProbeImage(self.socket.clone()))
-                .await
-        })
-        .await?;
+        let remove = async |node: &str| {
+            let removed =
+                self.fleet.link(node)?.call(request::RemoveProbeImage(self.socket.clone()));
+            removed.await.with_context(|| format!("on {node}"))
+        };
+        join_all(self.hosts().into_iter().map(remove)).await.into_iter().collect::<Result<()>>()?;
         Ok("the namespace and the image are gone".to_owned())
     }
 }

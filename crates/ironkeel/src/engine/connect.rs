@@ -27,6 +27,17 @@ pub fn known<'a>(
     Err(Failure::usage(finding.fix(format!("choose from {}", list(world.hosts.keys())))))
 }
 
+/// A controller whose API server is ready, for a command that can do nothing without one.
+pub fn api_host<'a>(survey: &Survey<'a>) -> Outcome<&'a str> {
+    survey.world.api_host().filter(|_| survey.cluster_id.is_some()).ok_or_else(|| {
+        let down =
+            Finding::error(Id::ApiDown, "no API server is ready").fix("see `ironkeel status`");
+        let cause = if survey.cluster_id.is_some() { down } else { survey.not_installed() };
+        let absent = survey.world.hosts.values().filter_map(|host| host.clone().err());
+        Vec::from_iter(absent.chain([cause])).into()
+    })
+}
+
 /// Connects, takes the lock, and observes the hosts under it.
 pub async fn begin(project: &Project, purpose: &str) -> Outcome<(Fleet, World)> {
     let locked = |finding| Failure::from(finding).unchanged();

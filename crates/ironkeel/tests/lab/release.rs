@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::checks::changes::{assert_whole, write_data};
-use crate::checks::mirror;
+use crate::checks::{mirror, network, policies};
 use crate::defaults::state::{change_the_encryption_key, encryption_key};
-use crate::harness::{IRONKEEL, Lab, Run, checks, items, text};
+use crate::harness::{IRONKEEL, Lab, PATIENCE, Run, checks, eventually, items, text};
 use crate::packages;
 
 const CONTROLLERS: [&str; 3] = ["cp1", "cp2", "cp3"];
@@ -37,13 +37,21 @@ fn what_the_last_release_made_goes_on() {
     lab.install();
     write_data(&lab);
     lab.start_web();
+    network::a_pod_fetches_a_page_by_service_name(&lab);
+    lab.create(&policies::policy("ignored", "server", json!({})));
     for words in
         ["backup create old.tar.age", "support-bundle old.tar.gz", "bundle create site.tar"]
     {
         at_desk(&lab, words).ok();
     }
     lab.product = IRONKEEL.into();
-    checks!(lab, its_files_open, its_cluster_goes_on_with_no_pod_restarted, its_backup_restores);
+    checks!(
+        lab,
+        its_files_open,
+        its_cluster_goes_on_with_no_pod_restarted,
+        its_policies_now_hold,
+        its_backup_restores
+    );
 }
 
 fn its_files_open(lab: &Lab) {
@@ -67,7 +75,7 @@ fn its_cluster_goes_on_with_no_pod_restarted(lab: &Lab) {
 
     let applied = lab.apply().within(std::time::Duration::from_secs(900)).ok();
     eprintln!("{}", applied.stderr);
-    applied.says("deliver kubectl");
+    applied.says("deliver kubectl").says("default/server: ingress by ignored");
     for host in CONTROLLERS {
         assert!(encryption_key(lab, host) == key);
         lab.sh(host, "cd /var/lib/ironkeel; grep -q checksum keyring.json; cmp keyring.json spare/keyring.json").ok();
@@ -76,6 +84,20 @@ fn its_cluster_goes_on_with_no_pod_restarted(lab: &Lab) {
     lab.ironkeel("doctor").ok();
     assert!(before.len() >= 4, "{before:?}");
     assert_eq!(pods(lab), before);
+}
+
+/// The pods still have the addresses and the host port that the release's plugins gave them.
+fn its_policies_now_hold(lab: &Lab) {
+    let (client, server) = (lab.await_pod("client"), lab.await_pod("server"));
+    policies::knock(&client, &format!("{}:8080", server.address)).exits(policies::KILLED);
+    policies::delete_all(lab);
+    network::the_service_answers(lab);
+    network::a_host_port_answers_from_outside(lab);
+    lab.kubectl("delete pod server").ok();
+    eventually("its address is free", PATIENCE, || {
+        let lease = format!("/run/ironkeel-cni/ironkeel/{}", server.address);
+        lab.exec(&server.node, "test ! -e").arg(lease).attempt()
+    });
 }
 
 fn its_backup_restores(lab: &Lab) {

@@ -4,7 +4,8 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use crate::checks::{
-    deliveries, downloads, hosts, mirror, network, operator, reset, service_addresses,
+    deliveries, downloads, hosts, mirror, network, operator, policies, reset, service_addresses,
+    strangers,
 };
 use crate::failover;
 use crate::harness::{Lab, checks, items, text};
@@ -23,11 +24,16 @@ fn single_node_without_nft_then_reset() {
         network::a_host_port_answers_from_outside,
         network::traffic_that_leaves_is_masqueraded,
         network::verify_passes_and_cleans_up,
+        policies::the_api_refuses_them_without_nft,
+        strangers::a_route_leads_to_no_pod_or_service,
+        strangers::the_tunnel_takes_packets_only_from_nodes,
         service_addresses::a_killed_apply_leaks_none,
         reset::it_asks_first,
         reset::it_leaves_volumes_and_nothing_else,
         reset::apply_then_makes_a_fresh_cluster,
         network::a_pod_fetches_a_page_by_service_name,
+        #[slow]
+        policies::nft_lifts_the_refusal_and_must_then_stay,
         reset::lab_down_leaves_nothing,
     );
 }
@@ -62,6 +68,13 @@ fn host_gw_with_other_ranges_and_newer_programs_from_an_http_mirror() {
         network::a_host_port_answers_from_outside,
         network::traffic_that_leaves_is_masqueraded,
         network::verify_passes_and_cleans_up,
+        strangers::a_route_leads_to_no_pod_or_service,
+        #[slow]
+        policies::they_hold_and_explain_agrees,
+        #[slow]
+        strangers::all_rules_come_back_after_a_flush,
+        #[slow]
+        strangers::the_file_can_allow_one,
         operator::a_second_apply_changes_nothing,
         reset::it_clears_every_host_and_nftables,
     );

@@ -1,6 +1,8 @@
 //! The standard cluster, three controllers and two workers, from blank hosts to power loss.
 
-use crate::checks::{certs, deliveries, hosts, network, operator, run_log, security};
+use crate::checks::{
+    certs, deliveries, hosts, network, operator, policies, run_log, security, strangers,
+};
 use crate::harness::{Lab, checks};
 use crate::{bad_input, failover, faults};
 
@@ -29,6 +31,17 @@ fn three_controllers_and_two_workers() {
         network::a_host_port_answers_from_outside,
         network::traffic_that_leaves_is_masqueraded,
         network::verify_passes_and_cleans_up,
+        policies::they_hold_and_explain_agrees,
+        policies::a_node_reads_only_what_it_enforces,
+        #[slow]
+        policies::a_new_pod_passes_no_packet_before_its_rules,
+        #[slow]
+        policies::a_reused_address_inherits_nothing,
+        #[slow]
+        policies::the_rules_outlive_the_service_the_api_and_a_flush,
+        strangers::a_route_leads_to_no_pod_or_service,
+        strangers::the_tunnel_takes_packets_only_from_nodes,
+        strangers::all_rules_come_back_after_a_flush,
         security::etcd_takes_only_its_own_certificates,
         security::workers_hold_no_cluster_secret,
         security::secrets_are_encrypted_in_etcd,

@@ -25,7 +25,7 @@ const FOLDERS: &[&str] = &[
     "/etc/ironkeel",
     "/var/log/pods",
     "/var/log/containers",
-    "/var/lib/cni/results",
+    layout::CNI_RESULTS,
 ];
 
 /// Made on the cluster's behalf, but other programs use them too, so they go only if empty.

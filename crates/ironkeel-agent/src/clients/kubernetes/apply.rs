@@ -41,6 +41,13 @@ impl Api {
         join_all(objects.iter().map(apply)).await.into_iter().collect()
     }
 
+    pub async fn delete_at(&self, paths: &[String]) -> Result<()> {
+        for (collection, name) in paths.iter().map(|path| self.locate(path)) {
+            collection.delete(name, &DeleteParams::default()).await?;
+        }
+        Ok(())
+    }
+
     /// The object as it would be after [`Self::apply`].
     pub async fn try_apply(&self, path: &str, object: &Value) -> Result<Value, ApiError> {
         let (collection, name) = self.locate(path);

@@ -8,6 +8,7 @@ mod leases;
 mod nodes;
 mod observe;
 mod pods;
+pub mod policies;
 mod transport;
 pub mod views;
 mod watch;

@@ -13,24 +13,27 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::Value;
 
+use super::policies::UNFINISHED;
 use super::{Api, KUBE_SYSTEM, holder, views};
 
 impl Api {
     /// Reads the Nodes, CoreDNS's pods and the objects at `paths`. With `detail` it also lists the
-    /// pods that drains would move, and the local volumes.
+    /// pods that drains would move or that policies isolate, and the local volumes.
     pub async fn observe(&self, paths: &[String], detail: bool) -> Result<ApiView> {
         // One after the other, so that they share a connection.
         let named = |node: Node| Some((node.name_any(), views::node(&node)));
         let nodes = self.all().list(ListParams::default(), named).await?;
         let mut view = ApiView { nodes: nodes.into_iter().collect(), ..ApiView::default() };
         // The pods that a node's shutdown ended stay listed beside their replacements.
-        let dns = ListParams::default()
-            .labels("k8s-app=kube-dns")
-            .fields("status.phase!=Failed,status.phase!=Succeeded");
+        let dns = ListParams::default().labels("k8s-app=kube-dns").fields(UNFINISHED);
         for pod in self.within::<Pod>(KUBE_SYSTEM).list(dns, Some).await? {
             view.dns_pods.push(self.explain(&pod).await);
         }
         view.rebooting = holder(self.lease(reboot::LEASE).await?.as_ref()).map(str::to_owned);
+        view.network_policy = self.any_policy().await?;
+        if detail && view.network_policy.is_some() {
+            view.isolated_pods = Some(self.policy_objects().await?.isolated_pods());
+        }
         if detail {
             view.evictable_pods = Some(self.evictable_pods(None).await?);
             view.volumes = Some(self.all().list(ListParams::default(), views::local_volume).await?);
@@ -47,13 +50,17 @@ impl Api {
 
     /// One NetworkPolicy, and the DaemonSets that might enforce it. `None` if there is no policy.
     pub async fn policies(&self) -> Result<Option<Policies>> {
-        let (first, _) = self.all::<NetworkPolicy>().page(ListParams::default().limit(1)).await?;
-        let Some(policy) = first.first() else { return Ok(None) };
+        let Some(example) = self.any_policy().await? else { return Ok(None) };
         let name = |set: DaemonSet| set.metadata.name;
         Ok(Some(Policies {
-            example: views::title(&policy.metadata),
+            example,
             daemon_sets: self.all().list(ListParams::default(), name).await?,
         }))
+    }
+
+    async fn any_policy(&self) -> Result<Option<String>> {
+        let (first, _) = self.all::<NetworkPolicy>().page(ListParams::default().limit(1)).await?;
+        Ok(first.first().map(|policy| views::title(&policy.metadata)))
     }
 
     pub async fn deprecated(&self) -> Result<BTreeSet<DeprecatedApi>> {

@@ -1,5 +1,6 @@
 //! Carries `kube`'s requests over the agent's own HTTPS client. It never sends one twice.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -11,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::os::shutdown;
 
-/// A server that ends every watch at once is asked no more often than this.
+/// A server that ends every watch at once is asked for one kind no more often than this.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
 /// Builds a client of `server`. `timeout` bounds each request but a watch, which has its own.
@@ -20,12 +21,14 @@ pub fn connect(
     timeout: Duration,
     https: impl Fn() -> Result<reqwest::Client> + Send + 'static,
 ) -> kube::Client {
-    let mut next_watch = Instant::now();
+    let mut next_watches = HashMap::<String, Instant>::new();
     let service = tower::service_fn(move |request: Request<Body>| {
         let query = request.uri().query().unwrap_or_default();
         let watch_at = query.split('&').any(|pair| pair == "watch=true").then(|| {
-            let at = next_watch.max(Instant::now());
-            next_watch = at + SHORTEST_WATCH;
+            let next =
+                next_watches.entry(request.uri().path().to_owned()).or_insert(Instant::now());
+            let at = Instant::now().max(*next);
+            *next = at + SHORTEST_WATCH;
             at
         });
         let (https, url) = (https(), format!("{server}{}", request.uri()));

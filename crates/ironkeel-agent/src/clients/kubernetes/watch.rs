@@ -23,7 +23,7 @@ const WATCH_SECONDS: u32 = 60;
 /// What is known of the objects of one kind.
 #[derive(Clone)]
 pub struct Watched<V> {
-    /// The last known views, by name. `None` until the first list.
+    /// The last known views, by `NAME` or `NAMESPACE/NAME`. `None` until the first list.
     pub objects: Option<BTreeMap<String, V>>,
     /// Why they may be out of date.
     pub error: Option<String>,
@@ -35,10 +35,16 @@ impl<V> Default for Watched<V> {
     }
 }
 
+impl<V> Watched<V> {
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.objects.iter().flat_map(BTreeMap::values)
+    }
+}
+
 impl Api {
-    /// Keeps `watched` current for a cluster-scoped kind, and wakes its readers only when a view
-    /// changes. It never returns.
-    pub async fn watch<K, V>(&self, view: fn(&K) -> V, watched: Sender<Watched<V>>)
+    /// Keeps `watched` current for the objects that match the field selector `fields`, and wakes its
+    /// readers only when a view changes. It never returns.
+    pub async fn watch<K, V>(&self, fields: &str, view: fn(&K) -> V, watched: &Sender<Watched<V>>)
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
         V: Clone + PartialEq,
@@ -46,12 +52,13 @@ impl Api {
         let mut failures = 0;
         loop {
             let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+            let config = if fields.is_empty() { config } else { config.fields(fields) };
             let events = watcher(kube::Api::<K>::all(self.client.clone()), config);
             let started = Instant::now();
             // A watch that breaks or expires is routine. The next list shows if anything is wrong.
             if let Err(
                 watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error),
-            ) = follow(events, view, &watched).await
+            ) = follow(events, view, watched).await
             {
                 let error = Some(ApiError::from(error).to_string());
                 watched.send_if_modified(|watched| set(&mut watched.error, error));
@@ -79,20 +86,28 @@ async fn follow<K: Resource, V: Clone + PartialEq>(
                 false
             }
             Event::InitApply(object) => {
-                listed.insert(object.name_any(), view(&object));
+                listed.insert(key(&object), view(&object));
                 false
             }
             Event::InitDone => set(objects, Some(std::mem::take(&mut listed))) | set(error, None),
             Event::Apply(object) => {
                 let new = view(&object);
-                objects.get_or_insert_default().insert(object.name_any(), new.clone()) != Some(new)
+                objects.get_or_insert_default().insert(key(&object), new.clone()) != Some(new)
             }
             Event::Delete(object) => {
-                objects.get_or_insert_default().remove(&object.name_any()).is_some()
+                objects.get_or_insert_default().remove(&key(&object)).is_some()
             }
         });
     }
     Ok(())
+}
+
+fn key(object: &impl Resource) -> String {
+    if object.namespace().is_some() {
+        super::views::title(object.meta())
+    } else {
+        object.name_any()
+    }
 }
 
 /// Says whether the value has changed.

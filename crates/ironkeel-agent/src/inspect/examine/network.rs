@@ -6,7 +6,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::Result;
 use ipnet::IpNet;
 use ironkeel_core::base::json::items;
+use ironkeel_core::render::firewall;
 use ironkeel_core::report::diagnosis::evidence::{HostFirewall, Link, Route};
+use ironkeel_core::services::network::policy;
+use ironkeel_core::services::network::rules::NFT_TABLE;
 use nix::ifaddrs::getifaddrs;
 use serde_json::Value;
 
@@ -126,8 +129,7 @@ fn chains(listed: &Value, ipv6: bool) -> HostFirewall {
         });
         let foreign = named.filter(|(family, table, name)| {
             ["inet", if ipv6 { "ip6" } else { "ip" }].contains(family)
-                && !["kube-proxy", "ironkeel-network", ironkeel_core::render::firewall::TABLE]
-                    .contains(table)
+                && !["kube-proxy", NFT_TABLE, policy::TABLE, firewall::TABLE].contains(table)
                 && *name != hook.to_uppercase()
         });
         foreign.map(|(family, table, name)| format!("{family} {table} {name}")).collect()

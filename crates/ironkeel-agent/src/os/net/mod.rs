@@ -1,7 +1,10 @@
 //! The kernel's side of the pod network and the floating address.
 
+pub mod conntrack;
 pub mod floating_address;
+pub mod leases;
 pub mod netlink;
+pub mod packet_filter;
 pub mod pod_rules;
 pub mod routes;
 pub mod vxlan;

@@ -23,6 +23,7 @@ const PROTOCOL: RouteProtocol = RouteProtocol::Other(ROUTE_PROTOCOL);
 struct Hop {
     gateway: Option<IpAddr>,
     device: u32,
+    source: Option<IpAddr>,
 }
 
 /// What matters here of the main routing table.
@@ -44,7 +45,7 @@ impl Table {
             let Some((net, hop)) = parse(&route) else { continue };
             if route.header.protocol == PROTOCOL {
                 table.ours.insert(net, hop);
-            } else if hop == (Hop { gateway: None, device: link }) {
+            } else if hop.gateway.is_none() && hop.device == link {
                 table.on_link.push(net);
             }
         }
@@ -58,14 +59,21 @@ impl Table {
         peers: &[Peer],
         device: u32,
         transport: Transport,
+        own: IpAddr,
     ) -> Result<BTreeMap<IpNet, String>> {
-        let wanted = peers.iter().map(|p| (p.range, Hop { gateway: Some(p.gateway), device }));
+        // Other nodes know this one by that address, and its interface may have more.
+        let source = (transport == Transport::HostGw).then_some(own);
+        let wanted =
+            peers.iter().map(|p| (p.range, Hop { gateway: Some(p.gateway), device, source }));
         let changes = diff(&self.ours, &wanted.collect());
         let mut failed = BTreeMap::new();
         for (range, hop) in changes.set {
             let mut route = to(range)?.output_interface(hop.device);
             if let Some(gateway) = hop.gateway {
                 route = route.gateway(gateway)?;
+            }
+            if let Some(source) = hop.source {
+                route = route.pref_source(source)?;
             }
             if transport == Transport::Vxlan {
                 route = route.onlink();
@@ -112,6 +120,7 @@ fn parse(route: &RouteMessage) -> Option<(IpNet, Hop)> {
         match attribute {
             RouteAttribute::Destination(address) => destination = ip(address),
             RouteAttribute::Gateway(address) => hop.gateway = ip(address),
+            RouteAttribute::PrefSource(address) => hop.source = ip(address),
             RouteAttribute::Oif(index) => hop.device = *index,
             _ => {}
         }

@@ -119,6 +119,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
 }
 
 fn security(config: &Config, report: &mut Report) -> Security {
+    let firewall = network::firewall(&config.firewall, report);
     Security {
         oidc: outside::oidc(&config.oidc, report),
         audit_policy: report.optional(
@@ -132,7 +133,8 @@ fn security(config: &Config, report: &mut Report) -> Security {
             values::local_path,
         ),
         pod_security: extending::pod_security(&config.kubernetes.pod_security, report),
-        firewall: network::firewall(&config.firewall, report),
+        pod_callers: firewall.allow.clone(),
+        firewall: config.firewall.enabled.then_some(firewall),
     }
 }
 

@@ -243,7 +243,7 @@ fn stack(
     Some(FamilyRanges { pod_subnet, service_subnet: services?, node_prefix })
 }
 
-pub fn firewall(written: &site::Firewall, report: &mut Report) -> Option<Firewall> {
+pub fn firewall(written: &site::Firewall, report: &mut Report) -> Firewall {
     let firewall = Firewall {
         allow: report.each("firewall.allow", &written.allow, values::callers),
         api_from: report.each("firewall.apiFrom", &written.api_from, values::callers),
@@ -251,7 +251,7 @@ pub fn firewall(written: &site::Firewall, report: &mut Report) -> Option<Firewal
     if report.has("firewall") && !report.is_written("firewall.enabled") {
         report.missing("firewall.enabled", "true");
     }
-    written.enabled.then_some(firewall)
+    firewall
 }
 
 fn shares(pods: IpNet, key: &str, node_prefix: u8, nodes: usize, report: &mut Report) {

@@ -265,8 +265,13 @@ fn proof(
     state: &UnitState,
 ) -> Probe<()> {
     if unit == Unit::IronkeelNode && state.on_trial {
-        let first = found.feature_errors().next();
-        return first.map_or(Ok(()), |(feature, error)| Err(format!("{feature}: {error}")));
+        if let Some((feature, error)) = found.feature_errors().next() {
+            return Err(format!("{feature}: {error}"));
+        }
+        let has_network = node.has_kubelet() && survey.cluster.network.backend != Backend::None;
+        if has_network && found.service.as_ref().is_none_or(|it| it.pod_range.is_none()) {
+            return Err("it has not set up the pod network yet".to_owned());
+        }
     }
     if unit != Unit::Kubelet || !state.on_trial {
         return Ok(());

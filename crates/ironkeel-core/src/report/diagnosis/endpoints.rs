@@ -274,13 +274,11 @@ pub(super) fn judge_inside<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         faults.add(finding.clone());
     }
     let is_enforcer = |name: &String| ENFORCERS.iter().any(|part| name.contains(part));
-    if let Some(policies) =
-        case.evidence.policies.as_ref().filter(|it| !it.daemon_sets.iter().any(is_enforcer))
+    let policies = case.evidence.policies.as_ref();
+    if let Some(policies) = policies.filter(|it| !it.daemon_sets.iter().any(is_enforcer))
+        && case.cluster.network.backend == Backend::None
     {
-        let cause = match case.cluster.network.backend {
-            Backend::None => "no DaemonSet is of a plugin that is known to enforce them",
-            _ => "the built-in pod network lets all traffic pass",
-        };
+        let cause = "no DaemonSet is of a plugin that is known to enforce them";
         let message = format!("nothing enforces network policies, such as {}", policies.example);
         let fix =
             "add an enforcer such as kube-network-policies, or use a network plugin that is one";

@@ -1,5 +1,6 @@
 //! The built-in pod network: its routes, its packet rules, its CNI file and NetworkPolicy.
 
+pub mod addresses;
 pub mod cni;
 pub mod policy;
 pub mod routes;
@@ -11,6 +12,8 @@ use sha2::{Digest, Sha256};
 
 use super::Transport;
 
+/// How the names begin that the plugin `ptp` gives to a node's ends of its pods' links.
+pub const POD_LINK: &str = "veth";
 pub const VXLAN_DEVICE: &str = "ironkeel.vxlan";
 pub const VXLAN_ID: u32 = 1;
 pub const VXLAN_PORT: u16 = crate::model::layout::port::VXLAN;

@@ -9,7 +9,7 @@ pub mod faults;
 pub mod file;
 pub mod host;
 mod keys;
-mod observe;
+pub mod observe;
 pub mod operator;
 pub mod perform;
 pub mod restore;

@@ -75,7 +75,7 @@ impl Fleet {
                 dns_pods: vec![PodView::default(); 2],
                 evictable_pods: self.detail.then(|| sim.api.pods.clone()),
                 volumes: self.detail.then(|| sim.api.volumes.clone()),
-                rebooting: None,
+                ..ApiView::default()
             });
             self.world.deprecated = self.detail.then(|| sim.api.deprecated.clone());
         }

@@ -115,6 +115,10 @@ impl Sim {
             Action::DeleteNode(name) => {
                 self.call_api(on).map(|()| drop(self.api.nodes.remove(name)))
             }
+            Action::DeleteObjects(paths) => self.call_api(on).map(|()| {
+                self.api.objects.retain(|path, _| !paths.contains(path));
+                self.api.revision += 1;
+            }),
             Action::ShapeNode { name, shape, .. } => {
                 self.call_api(on).map(|()| self.shape_node(name, shape))
             }

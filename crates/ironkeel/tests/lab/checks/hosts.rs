@@ -60,5 +60,5 @@ pub fn remove_iptables(lab: &Lab, host: &str) {
 }
 
 pub fn remove_nft(lab: &Lab, host: &str) {
-    lab.exec(host, "rm /usr/sbin/nft").ok();
+    lab.exec(host, "mv /usr/sbin/nft /usr/sbin/nft.aside").ok();
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::{BRIDGE, Lab, PATIENCE, Pod, eventually, items, require, text};
 
-const HOST_PORT: u16 = 8088;
+pub const HOST_PORT: u16 = 8088;
 
 /// On the first and the last of the nodes that take pods.
 pub fn a_pod_fetches_a_page_by_service_name(lab: &Lab) {

@@ -4,42 +4,68 @@
 //! [`compile`] turns them into one node's [`Ruleset`], and tests hold the two equal.
 
 mod compile;
+mod explain;
 mod nft;
 mod peers;
 mod selector;
 mod verdict;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::routes::Node;
+use crate::base::text::list;
 pub use compile::{Filter, PortGrant, Ruleset, compile};
-pub use nft::TABLE;
+pub use explain::{End, Explanation, Target, explain};
+pub use nft::{TABLE, WITNESS_CHAIN};
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use verdict::{Connection, Decision, Verdict, verdict};
 
 /// Which way a connection goes, as seen from the pod that a policy selects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Direction {
     Ingress,
     Egress,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Protocol {
     Tcp,
     Udp,
     Sctp,
 }
 
+impl Protocol {
+    pub const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Sctp];
+
+    /// By the API's name for it.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.to_string() == name)
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Sctp => "SCTP",
+        })
+    }
+}
+
 /// A pod that has not finished, and is not on its host's network.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pod {
     pub namespace: String,
     pub name: String,
+    /// As in `NAMESPACE/UID`. For a static pod it is the kubelet's UID, which its mirror only claims.
+    pub uid: String,
     pub node: String,
     pub labels: Labels,
     pub addresses: Vec<IpAddr>,
@@ -48,6 +74,10 @@ pub struct Pod {
 }
 
 impl Pod {
+    pub fn title(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     fn ports_named<'a>(
         &'a self,
         name: &'a str,
@@ -57,7 +87,7 @@ impl Pod {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub namespace: String,
     pub name: String,
@@ -67,6 +97,10 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn title(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     pub fn selects(&self, pod: &Pod) -> bool {
         self.namespace == pod.namespace && self.pods.matches(&pod.labels)
     }
@@ -74,13 +108,13 @@ impl Policy {
 
 /// `None` stands for any. An empty list matches nothing, so leaving out an entry that is not
 /// understood never widens a rule.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub peers: Option<Vec<Peer>>,
     pub ports: Option<Vec<(Protocol, Port)>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Peer {
     /// With no selector of namespaces, they are in the policy's own.
     Pods {
@@ -93,11 +127,62 @@ pub enum Peer {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Port {
     Numbers(RangeInclusive<u16>),
     /// A port of the pod that receives the connection.
     Named(String),
+}
+
+/// One reading of the API, from which [`Objects`] borrow.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listed {
+    pub policies: Vec<Policy>,
+    pub pods: Vec<Pod>,
+    pub namespaces: BTreeMap<String, Labels>,
+    pub nodes: BTreeMap<String, Node>,
+}
+
+/// A pod that policies select.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IsolatedPod {
+    /// As in `NAMESPACE/NAME`.
+    pub title: String,
+    pub node: String,
+    /// The names of the policies that isolate it, in each direction that has one.
+    pub by: BTreeMap<Direction, Vec<String>>,
+}
+
+impl fmt::Display for IsolatedPod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ways = self.by.iter().map(|(way, names)| format!("{} by {}", way.word(), list(names)));
+        write!(f, "{}: {}", self.title, Vec::from_iter(ways).join("; "))
+    }
+}
+
+impl Listed {
+    pub fn objects(&self) -> Objects<'_> {
+        let Self { policies, pods, namespaces, nodes } = self;
+        Objects {
+            policies: policies.iter().collect(),
+            pods: pods.iter().collect(),
+            namespaces,
+            nodes,
+        }
+    }
+
+    pub fn isolated_pods(&self) -> Vec<IsolatedPod> {
+        let isolated = |pod: &Pod| {
+            let mut by = BTreeMap::<_, Vec<_>>::new();
+            for policy in self.policies.iter().filter(|policy| policy.selects(pod)) {
+                for direction in policy.rules.keys() {
+                    by.entry(*direction).or_default().push(policy.name.clone());
+                }
+            }
+            (!by.is_empty()).then(|| IsolatedPod { title: pod.title(), node: pod.node.clone(), by })
+        };
+        self.pods.iter().filter_map(isolated).collect()
+    }
 }
 
 /// All the objects that a verdict depends on.

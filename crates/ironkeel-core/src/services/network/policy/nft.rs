@@ -12,13 +12,16 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::{Direction, Filter, Protocol, Ruleset};
+use crate::services::network::POD_LINK;
 
 pub const TABLE: &str = "ironkeel-policy";
+/// A short chain that is always the same, and whose rule any flush removes.
+pub const WITNESS_CHAIN: &str = "forward-ingress";
 
 const FAMILIES: [(&str, bool); 2] = [("ip", true), ("ip6", false)];
 
 impl Direction {
-    fn word(self) -> &'static str {
+    pub fn word(self) -> &'static str {
         match self {
             Self::Ingress => "ingress",
             Self::Egress => "egress",
@@ -66,15 +69,16 @@ impl<'a> Table<'a> {
             self.chains.insert(name.to_owned(), [head].into_iter().chain(rules).collect());
         };
         // Policies go by addresses, so a pod may send only from its own.
-        let forged = r#"iifname "veth*" fib saddr . iif oif missing drop"#;
+        let forged = format!(r#"iifname "{POD_LINK}*" fib saddr . iif oif missing drop"#);
         let neighbours = "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept";
-        add("sources", "prerouting priority -310", &[neighbours, forged]);
+        add("sources", "prerouting priority -310", &[neighbours, &forged]);
         add("forward-egress", "forward priority -6", &["goto pods-egress"]);
-        add("forward-ingress", "forward priority -5", &["goto pods-ingress"]);
+        add(WITNESS_CHAIN, "forward priority -5", &["goto pods-ingress"]);
         // What the node itself sends meets no hook, and here its replies pass.
-        let (own, link_local) = ("iif lo accept", r#"iifname "veth*" ip6 saddr fe80::/10 drop"#);
+        let own = "iif lo accept";
+        let link_local = format!(r#"iifname "{POD_LINK}*" ip6 saddr fe80::/10 drop"#);
         let to_node =
-            [own, "ct direction reply accept", neighbours, link_local, "goto pods-egress"];
+            [own, "ct direction reply accept", neighbours, &link_local, "goto pods-egress"];
         add("input-egress", "input priority -6", &to_node);
     }
 

@@ -1,5 +1,7 @@
 //! What lives in the Kubernetes API, and the conditions that make a cluster whole.
 
+mod network_policy;
+
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -42,9 +44,9 @@ pub fn stale_objects(survey: &Survey) -> BTreeMap<String, Option<String>> {
         let exists = api.objects.contains_key(&kube::path(wanted));
         (kube::title(wanted), exists.then(|| difference(api, wanted)))
     };
-    stale(api, &objects::all(survey.cluster, &survey.versions, forwards(survey)))
-        .map(describe)
-        .collect()
+    let mut wanted = objects::all(survey.cluster, &survey.versions, forwards(survey));
+    wanted.extend(network_policy::admission(survey));
+    stale(api, &wanted).map(describe).collect()
 }
 
 pub fn objects(
@@ -80,8 +82,10 @@ pub fn objects(
         );
     }
 
-    let stale: Vec<Value> =
-        stale(api, &memory.objects(survey, forwards(survey))).cloned().collect();
+    network_policy::plan(survey, api, plan);
+    let (wanted, admission) =
+        (memory.objects(survey, forwards(survey)), network_policy::admission(survey));
+    let stale = Vec::from_iter(stale(api, &wanted).chain(stale(api, &admission)).cloned());
     if !stale.is_empty() && survey.intent.options.only.is_empty() {
         let diffs = plan.diffs(|| stale.iter().map(|wanted| difference(api, wanted)).collect());
         let reason = if stale.iter().any(|wanted| api.objects.contains_key(&kube::path(wanted))) {
