@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use common::harness::{Lab, Network, PATIENCE, Pod, eventually, require};
 use common::{Benchmark, Options, Report};
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[("policies", policies), ("flush", flush)];
+const BENCHMARKS: &[(&str, Benchmark)] =
+    &[("policies", policies), ("flush", flush), ("balancer", balancer)];
 const POLICIES: usize = 1000;
 /// The port on which the last of them lets the client in.
 const OPEN_PORT: u16 = 20_000;
@@ -170,5 +171,32 @@ fn flush(options: &Options, report: &mut Report) {
         ["w1", "w2"].iter().for_each(|node| drop(lab.exec(node, "nft flush ruleset").ok()));
         await_both();
         report.add("a Service and a host port are back (s)", started.elapsed().as_secs_f64());
+    }
+}
+
+/// From the order to cut the announcer's power until a client outside gets a page again. The client
+/// gives up on a connection after 0.2 s, which bounds the resolution.
+fn balancer(options: &Options, report: &mut Report) {
+    const ADDRESS: &str = "198.51.100.240";
+    let lab = options.hosts("--controllers 1 --workers 2");
+    lab.add_section(&format!("loadBalancer: {{addresses: [{ADDRESS}]}}"));
+    lab.install();
+    let mut server = Pod::manifest("server", Some("cp1"));
+    server["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    lab.create(&server);
+    lab.kubectl("expose pod server --type LoadBalancer --port 80 --target-port 8080").ok();
+    let fetch =
+        format!("until curl -s --connect-timeout 0.2 --max-time 1 {ADDRESS}; do sleep 0.02; done");
+    for _ in 0..options.runs {
+        lab.on_network("sh -c").arg(&fetch).ok();
+        let announces = |host: &&str| lab.read(host, "/run/ironkeel/node.json").contains(ADDRESS);
+        let holder = ["w1", "w2"].into_iter().find(announces).expect("an announcer");
+        let started = Instant::now();
+        lab.control(&format!("power {holder} off")).ok();
+        lab.on_network("sh -c").arg(&fetch).ok();
+        report
+            .add("a LoadBalancer is back after a power loss (s)", started.elapsed().as_secs_f64());
+        lab.control(&format!("power {holder} on")).ok();
+        lab.await_health();
     }
 }

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, json};
 
-use crate::clients::kubernetes::{Api, views};
+use crate::clients::kubernetes::{Api, load_balancers, views};
 
 const LABEL: &str = "ironkeel/verify";
 const SERVICE: &str = "probe";
@@ -17,11 +17,11 @@ const SERVICE: &str = "probe";
 const STALE_SECONDS: i64 = 600;
 
 /// Makes the namespace, and the Service in it.
-pub async fn create_service(namespace: &str) -> Result<()> {
+pub async fn create_service(namespace: &str, is_load_balancer: bool) -> Result<()> {
     let api = Api::local()?;
     let labelled = json!({"metadata": {"name": namespace, "labels": {LABEL: "true"}}});
     api.all::<Namespace>().create(&labelled).await?;
-    let spec = json!({"ipFamilyPolicy": "PreferDualStack", "selector": {LABEL: "true"}, "ports": [{"port": PROBE_PORT}]});
+    let spec = json!({"type": if is_load_balancer { "LoadBalancer" } else { "ClusterIP" }, "ipFamilyPolicy": "PreferDualStack", "selector": {LABEL: "true"}, "ports": [{"port": PROBE_PORT}]});
     let service = json!({"metadata": {"name": SERVICE}, "spec": spec});
     api.within::<Service>(namespace).create(&service).await?;
     Ok(())
@@ -55,6 +55,7 @@ pub async fn read(namespace: &str) -> Result<Probes> {
     let service = api.within::<Service>(namespace).get(SERVICE).await?;
     Ok(Probes {
         pods: pods.into_iter().collect(),
+        load_balancer: service.as_ref().map(load_balancers::service).unwrap_or_default(),
         service_addresses: service.and_then(|it| it.spec?.cluster_ips).unwrap_or_default(),
     })
 }

@@ -1,7 +1,9 @@
 //! The node service: the table of its tasks, and its start and end.
 
+mod datagrams;
 mod forwarding;
 mod http;
+mod load_balancer;
 mod metrics;
 mod network;
 mod reboots;
@@ -30,6 +32,11 @@ const TASKS: &[Task] = &[
     Task::new("floating address", |it| vip::run(it).boxed_local())
         .of(NodeFeature::FloatingAddress)
         .awaited_at_stop(),
+    Task::new("announcer", |it| load_balancer::announcer::run(it).boxed_local())
+        .of(NodeFeature::Announcer)
+        .awaited_at_stop(),
+    Task::new("allocator", |it| load_balancer::allocator::run(it).boxed_local())
+        .of(NodeFeature::Allocator),
     Task::new("IPv6 forwarding", |it| forwarding::run(it.settings.routes_ipv6).boxed_local()),
     Task::new("firewall", |_| firewall::keep_loaded().boxed_local()),
     Task::new("images", |_| images::keep_loaded().boxed_local()),
@@ -43,7 +50,7 @@ const TASKS: &[Task] = &[
     Task::new("OS updaters", |_| updaters::keep_following().boxed_local()),
 ];
 
-/// Runs until SIGTERM, then hands the floating address over. Routes and rules stay.
+/// Runs until SIGTERM, then hands its addresses over. Routes and rules stay.
 ///
 /// It fails only if the settings are unusable. A task logs or reports its errors, and tries again.
 pub async fn run(settings: &Path) -> Result<()> {

@@ -10,7 +10,7 @@ use ironkeel_core::observed::Activity;
 use super::Service;
 use crate::os::net::packet_filter::query;
 use crate::os::service_files::log_change;
-use crate::os::systemd;
+use crate::os::{disk, systemd};
 
 const EVERY: Duration = Duration::from_secs(5);
 /// A kube-proxy that has run for this long has had time to write its rules.
@@ -25,9 +25,6 @@ enum Last {
 }
 
 pub async fn run(service: &Service) {
-    if !service.settings.watches_kube_proxy {
-        return;
-    }
     let family = if service.settings.address.is_ipv4() { "ip" } else { "ip6" };
     let mut last = Last::Unknown;
     loop {
@@ -39,6 +36,11 @@ pub async fn run(service: &Service) {
 }
 
 async fn check(family: &str, last: &mut Last) -> Result<()> {
+    // A unit's file is written only as it restarts, so this is the mode that it runs in.
+    if !disk::read(Unit::KubeProxy.path())?.is_some_and(|it| it.contains("--proxy-mode=nftables")) {
+        *last = Last::Unknown;
+        return Ok(());
+    }
     let chain = query("nft", &["list", "chain", family, "kube-proxy", "nat-output"]).await?;
     if chain.is_some_and(|rules| rules.contains("jump")) {
         *last = Last::Present;

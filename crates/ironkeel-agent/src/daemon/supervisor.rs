@@ -114,6 +114,10 @@ async fn supervise(task: &Task, service: &Service) {
                 Some(NodeFeature::PodNetwork) => status.network_error = error,
                 Some(NodeFeature::ServiceRules) => status.service_rules_error = error,
                 Some(NodeFeature::FloatingAddress) => status.vip_error = error,
+                Some(NodeFeature::Announcer) => {
+                    (status.announcer_error, status.announced) = (error, Vec::new())
+                }
+                Some(NodeFeature::Allocator) => status.allocator_error = error,
                 None => {}
             }
         });

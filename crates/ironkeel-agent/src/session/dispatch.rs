@@ -140,7 +140,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         ClearRestoreMark => restore::unmark(),
         Log { unit, exited } => journal::last_lines(unit, exited).await,
         PodLog { namespace, name } => Api::local()?.pod_log(&namespace, &name).await,
-        CreateProbeService(namespace) => verify::create_service(&namespace).await,
+        CreateProbeService { namespace, is_load_balancer } => verify::create_service(&namespace, is_load_balancer).await,
         CreateProbePod { namespace, name, node } => verify::create_pod(&namespace, &name, &node).await,
         CreateProbePolicy { namespace, allow } => verify::set_policy(&namespace, allow).await,
         ReadProbes(namespace) => verify::read(&namespace).await,

@@ -17,7 +17,7 @@ const FORMAT: u32 = 2;
 
 /// The cluster's own keys and their public halves. They follow the keyring, which is not rolled
 /// back: data may have been written with the new ones.
-const CLUSTER_KEYS: [&str; 7] = [
+const CLUSTER_KEYS: [&str; 8] = [
     layout::SIGNER_KEY,
     layout::SIGNER_CERT,
     layout::SERVICE_ACCOUNT_KEY,
@@ -25,6 +25,7 @@ const CLUSTER_KEYS: [&str; 7] = [
     layout::SERVICE_ACCOUNT_PUBLIC,
     layout::ENCRYPTION_CONFIG,
     layout::VIP_KEY,
+    layout::LOAD_BALANCER_KEY,
 ];
 
 #[derive(Serialize, Deserialize)]

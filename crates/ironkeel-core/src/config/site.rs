@@ -96,6 +96,11 @@ sections! {
         pub password: Secret,
     }
 
+    pub struct LoadBalancer {
+        /// Free addresses, `A-B` ranges and prefixes on the nodes' network, for [Services of type LoadBalancer](load-balancers.md).
+        pub addresses: Vec<String>,
+    }
+
     pub struct Firewall {
         /// [Close the cluster's own ports](networking.md#the-firewall) to all but its nodes. Required, if the section is there
         pub enabled: bool,

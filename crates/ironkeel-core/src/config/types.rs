@@ -41,6 +41,7 @@ sections! {
         pub runtime: site::Runtime,
         pub api: Api,
         pub network: Network,
+        pub load_balancer: site::LoadBalancer,
         pub dns: site::Dns,
         pub firewall: site::Firewall,
         pub proxy: site::Proxy,

@@ -72,6 +72,7 @@ catalog! {
         AddressNotOwned = "address-not-owned", "The host does not have the node's `address`", "Use one of its own";
         AddressConflict = "address-conflict", "Another machine answers for the node's address", "Change one of the two";
         VipOffLink = "vip-off-link", "The floating address is outside a controller's network", "Choose another";
+        PoolOffLink = "pool-off-link", "An address for LoadBalancers is outside a node's network", "Choose another, or exclude that node";
         VipTaken = "vip-taken", "Something else has the floating address", "Choose another, or stop that";
         RouteOverlap = "route-overlap", "The pod or Service range overlaps a route of the host", "Choose another range";
         NoDefaultRoute = "no-default-route", "The host has no route that covers the Service range", "Add one";
@@ -125,7 +126,7 @@ catalog! {
         UnitFrozen = "unit-frozen", "A signal has stopped a unit's process", "`kill -CONT`";
         Crashing = "crashing", "A unit keeps exiting", "Mend what its log names";
         UnitDown = "unit-down", "A unit is not healthy", "Mend what its log names";
-        TaskFailing = "task-failing", "The node service runs, and the pod network, the forwarding of Services or the floating address fails", "Mend what the cause names";
+        TaskFailing = "task-failing", "The node service runs, and the pod network, the forwarding of Services, LoadBalancers or the floating address fail", "Mend what the cause names";
         TaskPanicked = "task-panicked", "A task of the node service hit a bug, and was restarted", "Report it, with a support bundle";
         UnitUnanswered = "unit-unanswered", "A unit runs and its health check timed out, so its health is unknown", "See whether the machine is overloaded";
         EtcdUnknown = "etcd-unknown", "Too few members answered to tell whether etcd has a quorum", "See the findings on those members";
@@ -139,6 +140,8 @@ catalog! {
         ObjectDiffers = "object-differs", "One of them was edited, or an edit of `cluster.yaml` is not applied yet", "`apply`";
         NodeMissing = "node-missing", "A member's Node was deleted", "`apply`, then `node reboot`";
         VipHolder = "vip-holder", "Nobody holds the floating address, or several do", "See the node service's log";
+        LoadBalancerPending = "load-balancer-pending", "The pool is full, or a Service asks for an address that it cannot have", "Add addresses, or change the Service";
+        LoadBalancerAnnouncer = "load-balancer-announcer", "No node announces a LoadBalancer's address, or several do", "See its pods, or the node service's log";
         NotReady = "not-ready", "A Node is not Ready", "See the kubelet's log";
         NodePressure = "node-pressure", "A Node is short of disk, memory or process ids", "Free some";
         Cordoned = "cordoned", "A run has left a node cordoned", "`apply`";
@@ -208,6 +211,7 @@ catalog! {
         SiteFile = "site-file", "A CA, policy, file or unit that the cluster's file names cannot be used", "Correct it";
         ExtraFailed = "extra-failed", "A unit of your own has failed", "See its log";
         PodsIsolated = "pods-isolated", "The run starts to enforce NetworkPolicies that were ignored", "Correct them first";
+        AddressWithdrawn = "address-withdrawn", "The run takes an address from a Service of type LoadBalancer", "Keep it in `loadBalancer.addresses`";
         FirewallOff = "firewall-off", "A node's firewall is not in force", "See the node service's log";
         EtcdExternal = "etcd-external", "The command is for an etcd that Ironkeel runs", "Use etcd's own tools";
         NoOidc = "no-oidc", "The file names no identity provider", "Set `oidc`";

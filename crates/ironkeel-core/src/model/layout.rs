@@ -45,9 +45,10 @@ pub const LOCK: &str = "/run/ironkeel/lock";
 pub const STAMPS: &str = "/run/ironkeel/started";
 pub const NODE_STATUS: &str = "/run/ironkeel/node.json";
 pub const IPAM_SOCKET: &str = "/run/ironkeel/ipam.sock";
-/// These two let a restarted node service put its rules back while the API is down.
+/// These three let a restarted node service go on while the API is down.
 pub const POLICY_RULES: &str = "/run/ironkeel/policies.nft";
 pub const NODE_ADDRESSES: &str = "/run/ironkeel/node-addresses.json";
+pub const CANDIDACIES: &str = "/run/ironkeel/load-balancers.json";
 pub const RENEWAL_ERROR: &str = "/run/ironkeel/renewal-error";
 pub const RENEWED: &str = "/run/ironkeel/renewed";
 pub const VIP_YIELD: &str = "/run/ironkeel/yield";
@@ -119,6 +120,7 @@ files! {
     CONTROLLER_MANAGER_SA_KEY = "/etc/kubernetes/pki/sa-controller-manager.key",
     ENCRYPTION_CONFIG = "/etc/kubernetes/encryption.yaml",
     VIP_KEY = "/etc/ironkeel/vip.key",
+    LOAD_BALANCER_KEY = "/etc/ironkeel/load-balancer.key",
     API_CERTIFICATE = "/etc/kubernetes/pki/api-public.pem",
     S3_LOGIN = "/etc/ironkeel/s3.json",
     EXTERNAL_ETCD_LOGIN = "/etc/kubernetes/pki/external-etcd-client.pem",
@@ -127,7 +129,7 @@ files! {
 }
 
 /// The secret files that nodes with no keyring get too.
-pub const WORKER_SECRETS: &[&str] = &[PROXY_LOGIN, REGISTRY_LOGINS];
+pub const WORKER_SECRETS: &[&str] = &[PROXY_LOGIN, REGISTRY_LOGINS, LOAD_BALANCER_KEY];
 
 /// Whether every observation looks at it. Any other file is listed in [`EXTRAS`] when it is written.
 pub fn is_fixed(path: &str) -> bool {
@@ -181,6 +183,7 @@ pub mod port {
     pub const METRICS: u16 = 6448;
     /// Only while an operator delivers artifacts. It gives way to `api.port`.
     pub const SHARING: u16 = 6449;
+    pub const LOAD_BALANCER_ELECTION: u16 = 6450;
     pub const KUBELET_HEALTH: u16 = 10248;
     pub const KUBE_PROXY_METRICS: u16 = 10249;
     pub const KUBELET: u16 = 10250;

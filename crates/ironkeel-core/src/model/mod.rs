@@ -12,6 +12,7 @@ pub mod layout;
 mod network;
 mod node;
 pub mod outbound;
+pub mod pool;
 pub mod reboots;
 pub mod security;
 pub mod unit;
@@ -64,6 +65,8 @@ pub struct Cluster {
     pub checksums: Option<String>,
     /// Paths of image archives, as written.
     pub images: Vec<String>,
+    /// The addresses of LoadBalancers.
+    pub pool: pool::Pool,
     pub rollout: Rollout,
     /// The ids of the checks that are skipped.
     pub skipped: BTreeSet<Id>,
@@ -148,6 +151,13 @@ pub enum SecretSource {
 }
 
 impl Cluster {
+    /// Whether the node may announce the addresses of LoadBalancers.
+    pub fn announces(&self, node: &Node) -> bool {
+        !self.pool.is_empty()
+            && node.has_kubelet()
+            && !node.labels.contains_key(pool::EXCLUDED_LABEL)
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         let index = self.nodes.binary_search_by(|node| node.name.as_str().cmp(name));
         index.ok().map(|index| &self.nodes[index])

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::pods::{Cordon, EvictablePod};
 use super::volumes::LocalVolume;
 use crate::model::LabelsAndTaints;
+use crate::services::load_balancer;
 use crate::services::network::policy::IsolatedPod;
 
 /// The parts of the Kubernetes API that the planner needs.
@@ -27,6 +28,7 @@ pub struct ApiView {
     pub network_policy: Option<String>,
     /// Listed whenever the pods are.
     pub isolated_pods: Option<Vec<IsolatedPod>>,
+    pub load_balancers: Vec<load_balancer::Service>,
     /// The node that has the turn for an unattended reboot.
     pub rebooting: Option<String>,
     /// Listed only while a rotation may have to restart them.

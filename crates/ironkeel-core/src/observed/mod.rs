@@ -203,14 +203,14 @@ impl Observation {
         match feature {
             NodeFeature::PodNetwork => status.network_error.as_deref(),
             NodeFeature::ServiceRules => status.service_rules_error.as_deref(),
+            NodeFeature::Announcer => status.announcer_error.as_deref(),
+            NodeFeature::Allocator => status.allocator_error.as_deref(),
             NodeFeature::FloatingAddress => status.vip_error.as_deref(),
         }
     }
 
     pub fn feature_errors(&self) -> impl Iterator<Item = (NodeFeature, &str)> {
-        let features =
-            [NodeFeature::PodNetwork, NodeFeature::ServiceRules, NodeFeature::FloatingAddress]
-                .into_iter();
+        let features = NodeFeature::ALL.into_iter();
         features.filter_map(|feature| Some((feature, self.feature_error(feature)?)))
     }
 

@@ -424,7 +424,9 @@ impl fmt::Display for Action {
                 write!(f, "apply {}", few(objects.iter().map(kube::title), "object"))
             }
             Self::DeleteObjects(paths) => {
-                let titles = paths.iter().filter_map(|path| path.splitn(5, '/').last());
+                let titles = paths
+                    .iter()
+                    .filter_map(|path| Some(&path[path.rmatch_indices('/').nth(1)?.0 + 1..]));
                 write!(f, "delete {}", list(titles))
             }
             Self::ShapeNode { .. } => write!(f, "set the Node's labels and taints"),

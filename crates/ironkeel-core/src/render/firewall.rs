@@ -50,7 +50,8 @@ pub(super) fn file(cluster: &Cluster, node: &Node) -> Option<File> {
         );
     }
     rules.extend(firewall.allow.iter().map(accept));
-    rules.push(format!("udp dport {{ {}, {} }} drop", port::VXLAN, port::ELECTION));
+    let datagrams = list([port::VXLAN, port::ELECTION, port::LOAD_BALANCER_ELECTION]);
+    rules.push(format!("udp dport {{ {datagrams} }} drop"));
     // Pods scrape the kubelets and call the API.
     rules.extend(cluster.network.stacks().map(|stack| accept(&stack.pod_subnet)));
     rules.extend(drop(&CLOSED));

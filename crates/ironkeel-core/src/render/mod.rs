@@ -126,6 +126,7 @@ pub fn node_with(
 }
 
 pub const CONTROLLER_LABEL: &str = "node-role.kubernetes.io/control-plane";
+pub const WORKER_LABEL: &str = "node-role.kubernetes.io/worker";
 
 /// Keeps ordinary pods off a controller that is not also a worker.
 fn role_taint(node: &Node) -> Option<Taint> {
@@ -139,8 +140,7 @@ fn role_taint(node: &Node) -> Option<Taint> {
 
 /// The labels and taints of a node's Node object.
 pub fn shape(node: &Node) -> LabelsAndTaints {
-    let roles =
-        [(Role::Controller, CONTROLLER_LABEL), (Role::Worker, "node-role.kubernetes.io/worker")];
+    let roles = [(Role::Controller, CONTROLLER_LABEL), (Role::Worker, WORKER_LABEL)];
     let labels = roles
         .into_iter()
         .filter(|(role, _)| node.is(*role))

@@ -11,8 +11,8 @@ use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Role};
 use crate::services::{
-    BalancerSettings, FORMAT, Firewall, NetworkSettings, NodeSettings, RenewalSettings, Transport,
-    VipSettings,
+    ApiAccess, BalancerSettings, FORMAT, Firewall, NetworkSettings, NodeSettings, RenewalSettings,
+    Transport, VipSettings,
 };
 
 fn loopback(port: u16) -> SocketAddr {
@@ -72,6 +72,11 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
     let peers = context.controllers.iter().copied().filter(|peer| *peer != node.address);
     let (plugins, firewall) = (context.release(Program::Cni), context.facts.firewall());
     let has_containerd = node.runs(Unit::Containerd);
+    let access = |leaf: Leaf| ApiAccess {
+        api: loopback(port::BALANCER),
+        cert_file: leaf.cert_path(),
+        key_file: leaf.key_path(),
+    };
     let settings = NodeSettings {
         format: FORMAT,
         name: node.name.clone(),
@@ -79,7 +84,6 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         ca_file: layout::CLUSTER_TRUST.to_owned(),
         status_file: layout::NODE_STATUS.to_owned(),
         routes_ipv6: node.addresses().find(|address| address.is_ipv6() && node.has_kubelet()),
-        watches_kube_proxy: node.runs(Unit::KubeProxy) && firewall == Firewall::Nftables,
         network: transport.filter(|_| node.has_kubelet()).map(|transport| NetworkSettings {
             transport,
             pod_subnet: cluster.network.pod_subnet,
@@ -87,14 +91,15 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
             service_subnets: cluster.network.stacks().map(|it| it.service_subnet).collect(),
             allow: cluster.security.pod_callers.clone(),
             firewall,
-            api: loopback(port::BALANCER),
-            cert_file: Leaf::NetworkClient.cert_path(),
-            key_file: Leaf::NetworkClient.key_path(),
+            access: access(Leaf::NetworkClient),
             cni_file: layout::CNI_FILE.to_owned(),
             plugin_folder: if has_containerd { plugins.dir() } else { layout::CNI_BIN.to_owned() },
             portmap_uses_nftables: firewall == Firewall::Nftables
                 && context.versions.portmap_is_sound_with_nftables(),
         }),
+        is_controller: node.is(Role::Controller),
+        // The announcer reads just what kube-proxy reads.
+        load_balancer: cluster.announces(node).then(|| access(Leaf::KubeProxyClient)),
         vip: cluster.api.vip.filter(|_| node.is(Role::Controller)).map(|address| VipSettings {
             address,
             port: port::ELECTION,
@@ -111,9 +116,7 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         .after(&Unit::KubeApiserver.service())
         .with(&["Type=notify", "OOMScoreAdjust=-999"]);
     let service = if settings.network.is_some() { service.needs(plugins) } else { service };
-    if settings.vip.is_some() {
-        service.file(context.secret(layout::VIP_KEY, Unit::IronkeelNode))
-    } else {
-        service
-    }
+    let vip_key = settings.vip.map(|_| layout::VIP_KEY);
+    let keys = vip_key.into_iter().chain(settings.load_balancer.map(|_| layout::LOAD_BALANCER_KEY));
+    keys.fold(service, |service, key| service.file(context.secret(key, Unit::IronkeelNode)))
 }

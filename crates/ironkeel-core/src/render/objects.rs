@@ -11,11 +11,14 @@ use crate::base::digest;
 use crate::base::text::list;
 use crate::base::version::Versions;
 use crate::model::artifact::Program;
-use crate::model::{Cluster, Node, Taint, cert};
+use crate::model::{Backend, Cluster, Node, Taint, cert};
 use crate::observed::kube;
+use crate::services::load_balancer;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 pub const DNS_DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
+pub const POOL_CONFIG_MAP: &str =
+    "/api/v1/namespaces/kube-system/configmaps/ironkeel-load-balancer";
 
 /// `forward` says whether the nodes have resolvers to which CoreDNS can pass other names.
 pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> {
@@ -25,10 +28,12 @@ pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> 
         read("", &["endpoints", "services", "pods", "namespaces"]),
         read("discovery.k8s.io", &["endpointslices"])
     ]);
-    let network_rules = json!([
-        read("", &["nodes", "pods", "namespaces"]),
-        read("networking.k8s.io", &["networkpolicies"])
-    ]);
+    let mut network_rules = vec![read("", &["nodes"])];
+    if cluster.network.backend != Backend::None {
+        network_rules.push(read("", &["pods", "namespaces"]));
+        network_rules.push(read("networking.k8s.io", &["networkpolicies"]));
+    }
+
     let mut admins = binding(cert::ADMIN_GROUP, "cluster-admin", Value::Null);
     admins["subjects"] =
         json!([person("Group", cert::ADMIN_GROUP), person("Group", &cluster.admin_group())]);
@@ -39,7 +44,7 @@ pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> 
             "system:kubelet-api-admin",
             person("User", cert::KUBELET_CALLER),
         ),
-        role(cert::NETWORK_GROUP, network_rules),
+        role(cert::NETWORK_GROUP, json!(network_rules)),
         binding(cert::NETWORK_GROUP, cert::NETWORK_GROUP, person("Group", cert::NETWORK_GROUP)),
         role("system:coredns", dns_rules),
         binding(
@@ -81,6 +86,11 @@ pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> 
             json!({"spec": dns_deployment(cluster, versions)}),
         ),
     ];
+    objects.extend((!cluster.pool.is_empty()).then(|| {
+        let metadata = json!({"name": load_balancer::CONFIG_MAP, "namespace": "kube-system"});
+        let data = json!({load_balancer::POOL_KEY: cluster.pool.to_string()});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    }));
     // The digest shows a field that Ironkeel no longer sets, which comparing fields would miss.
     for object in &mut objects {
         let digest = digest::of(object.to_string());
@@ -89,10 +99,11 @@ pub fn all(cluster: &Cluster, versions: &Versions, forward: bool) -> Vec<Value> 
     objects
 }
 
-/// The paths of all of them, which do not depend on any setting.
+/// The paths of all that the cluster has, or could have with other settings.
 pub fn paths(cluster: &Cluster) -> Vec<String> {
     let all = all(cluster, &cluster.pins.resolve(None), true);
-    all.iter().map(kube::path).chain(policy_refusal_paths()).collect()
+    let pool = cluster.pool.is_empty().then(|| POOL_CONFIG_MAP.to_owned());
+    all.iter().map(kube::path).chain(pool).chain(policy_refusal_paths()).collect()
 }
 
 /// An admission policy and its binding, by which the API refuses new NetworkPolicies and says that

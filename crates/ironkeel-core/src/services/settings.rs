@@ -34,11 +34,21 @@ pub struct NodeSettings {
     /// Its IPv6 address, if it must forward that family.
     #[serde(default)]
     pub routes_ipv6: Option<IpAddr>,
-    /// Whether kube-proxy runs here in its nftables mode, in which it does not notice a flush.
-    #[serde(default)]
-    pub watches_kube_proxy: bool,
     pub network: Option<NetworkSettings>,
     pub vip: Option<VipSettings>,
+    #[serde(default)]
+    pub is_controller: bool,
+    /// Present if this node may announce the addresses of LoadBalancers.
+    pub load_balancer: Option<ApiAccess>,
+}
+
+/// Where the pod network and the announcer of LoadBalancers list and watch, and as whom.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ApiAccess {
+    pub api: SocketAddr,
+    pub cert_file: String,
+    pub key_file: String,
 }
 
 /// Where a node renews its certificates. It is read for each renewal.
@@ -61,10 +71,8 @@ pub struct NetworkSettings {
     /// Who besides nodes and pods may open connections into the pod and service subnets.
     pub allow: Vec<IpNet>,
     pub firewall: Firewall,
-    /// Where to list and watch, and as whom.
-    pub api: SocketAddr,
-    pub cert_file: String,
-    pub key_file: String,
+    #[serde(flatten)]
+    pub access: ApiAccess,
     /// Written once this node has its pod range and its routes.
     pub cni_file: String,
     /// Where the runtime looks for CNI plugins.
@@ -136,6 +144,11 @@ pub struct NodeStatus {
     /// Why kube-proxy's rules are missing from the kernel.
     #[serde(default)]
     pub service_rules_error: Option<String>,
+    /// The LoadBalancers' addresses that it answers for.
+    #[serde(default)]
+    pub announced: Vec<IpAddr>,
+    pub announcer_error: Option<String>,
+    pub allocator_error: Option<String>,
     pub holds_vip: bool,
     pub vip_error: Option<String>,
     /// A controller that uses another election key or floating address. Either side may be the one
@@ -159,6 +172,18 @@ pub enum NodeFeature {
     PodNetwork,
     ServiceRules,
     FloatingAddress,
+    Announcer,
+    Allocator,
+}
+
+impl NodeFeature {
+    pub const ALL: [Self; 5] = [
+        Self::PodNetwork,
+        Self::ServiceRules,
+        Self::FloatingAddress,
+        Self::Announcer,
+        Self::Allocator,
+    ];
 }
 
 impl fmt::Display for NodeFeature {
@@ -167,6 +192,8 @@ impl fmt::Display for NodeFeature {
             Self::PodNetwork => "the pod network",
             Self::ServiceRules => "the forwarding of Services",
             Self::FloatingAddress => "the floating address",
+            Self::Announcer => "the announcing of LoadBalancers",
+            Self::Allocator => "the addressing of LoadBalancers",
         })
     }
 }

@@ -75,6 +75,11 @@ impl Keyring {
                 Some(self.service_account_key.clone())
             }
             layout::VIP_KEY => Some(self.vip_key.clone()),
+            // Workers hold it, so it must not give away the controllers' key.
+            layout::LOAD_BALANCER_KEY => {
+                let named = format!("load balancers {}", self.vip_key.expose());
+                Some(Secret::new(crate::base::digest::of(named)))
+            }
             layout::ENCRYPTION_CONFIG => Some(Secret::new(crate::base::yaml::to_string(&json!({
                 "apiVersion": "apiserver.config.k8s.io/v1",
                 "kind": "EncryptionConfiguration",

@@ -73,6 +73,24 @@ fn bad_yaml_is_refused() {
 }
 
 #[test]
+fn a_pool_holds_only_free_addresses_of_the_clusters_families() {
+    let pool =
+        |text: &str| with(&format!("loadBalancer: {{addresses: [203.0.113.60, §'{text}']}}"));
+    refused(&[
+        (pool("web.test"), "no address, range or prefix"),
+        (pool("203.0.113.50-59"), "no address, range or prefix"),
+        (pool("203.0.113.59-203.0.113.50"), "does not go up"),
+        (pool("203.0.113.50-2001:db8::1"), "does not go up"),
+        (pool("203.0.113.50/28"), "write 203.0.113.48/28"),
+        (pool("203.0.113.255"), "no usable address"),
+        (pool("127.0.0.1"), "cannot reach"),
+        (pool("203.0.113.0/24"), "contains cp1 at 203.0.113.11"),
+        (pool("10.96.0.0/12"), "overlaps the cluster's own range 10.96.0.0/16"),
+        (pool("2001:db8::50"), "takes dual stack"),
+    ]);
+}
+
+#[test]
 fn template_marks_are_refused() {
     refused(&[
         (with("api:\n  vip: §{{ vip }}"), "template mark"),

@@ -110,6 +110,7 @@ pub const PROBE_PORT: u16 = 8080;
 pub struct Probes {
     pub pods: BTreeMap<String, ProbePod>,
     pub service_addresses: Vec<String>,
+    pub load_balancer: ironkeel_core::services::load_balancer::Service,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

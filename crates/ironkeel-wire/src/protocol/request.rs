@@ -159,7 +159,7 @@ requests! {
     /// The last lines of a pod's log.
     PodLog { namespace: String, name: String } -> Vec<String>;
     /// Makes this namespace for `verify`, and the Service in it.
-    CreateProbeService(String) -> ();
+    CreateProbeService { namespace: String, is_load_balancer: bool } -> ();
     CreateProbePod { namespace: String, name: String, node: String } -> ();
     /// One that denies all ingress, or one that allows it among the pods of `verify`.
     CreateProbePolicy { namespace: String, allow: bool } -> ();

@@ -127,6 +127,14 @@ impl<K: Clone + DeserializeOwned> Collection<K> {
         Ok(unless(&lost, self.merge(name, patch).await)?.is_some())
     }
 
+    /// The same, for the object's status.
+    pub async fn merge_status_if_current(&self, name: &str, patch: &Value) -> Answer<bool> {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let request = self.request.patch_subresource("status", name, &params, &patch)?;
+        Ok(unless(&[Refusal::Conflict, Refusal::NotFound], self.send::<K>(request).await)?
+            .is_some())
+    }
+
     /// A server-side apply that takes over the fields which it names.
     pub(super) async fn apply(&self, name: &str, object: &Value, dry_run: bool) -> Answer<K> {
         let params = PatchParams { dry_run, ..PatchParams::apply("ironkeel").force() };

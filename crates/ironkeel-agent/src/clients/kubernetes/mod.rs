@@ -5,6 +5,7 @@ mod collection;
 mod drain;
 mod error;
 mod leases;
+pub mod load_balancers;
 mod nodes;
 mod observe;
 mod pods;
@@ -20,7 +21,7 @@ use anyhow::{Context, Result};
 use ironkeel_core::model;
 use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Leaf, Subject, Usage};
 use ironkeel_core::model::layout::{self, port};
-use ironkeel_core::services::NetworkSettings;
+use ironkeel_core::services::ApiAccess;
 use ironkeel_wire::https;
 
 use crate::os::process;
@@ -69,10 +70,10 @@ impl Api {
         Ok(Self { client: transport::connect(server, timeout, move || Ok(https.clone())) })
     }
 
-    /// Calls the API as the pod network. The files are read for each request, so that a renewed
+    /// Calls the API with one of the node's certificates. The files are read for each request, so that a renewed
     /// certificate or CA needs no restart.
-    pub fn as_pod_network(ca_file: &str, settings: &NetworkSettings) -> Self {
-        let NetworkSettings { api, cert_file, key_file, .. } = settings.clone();
+    pub fn with_access(ca_file: &str, access: &ApiAccess) -> Self {
+        let ApiAccess { api, cert_file, key_file } = access.clone();
         let ca_file = ca_file.to_owned();
         let https = move || https::client(&ca_file, Some(&https::identity(&cert_file, &key_file)?));
         Self { client: transport::connect(format!("https://{api}"), TIMEOUT, https) }

@@ -14,7 +14,7 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::policies::UNFINISHED;
-use super::{Api, KUBE_SYSTEM, holder, views};
+use super::{Api, KUBE_SYSTEM, holder, load_balancers, views};
 
 impl Api {
     /// Reads the Nodes, CoreDNS's pods and the objects at `paths`. With `detail` it also lists the
@@ -30,6 +30,8 @@ impl Api {
             view.dns_pods.push(self.explain(&pod).await);
         }
         view.rebooting = holder(self.lease(reboot::LEASE).await?.as_ref()).map(str::to_owned);
+        view.load_balancers =
+            self.load_balancers().await?.iter().map(load_balancers::service).collect();
         view.network_policy = self.any_policy().await?;
         if detail && view.network_policy.is_some() {
             view.isolated_pods = Some(self.policy_objects().await?.isolated_pods());

@@ -46,7 +46,8 @@ pub async fn run(service: &Service) {
         }
         sleep(REASSERT).await;
     };
-    let (api, nodes) = (Api::as_pod_network(&node.ca_file, settings), watch::Sender::default());
+    let (api, nodes) =
+        (Api::with_access(&node.ca_file, &settings.access), watch::Sender::default());
     let enforcer = Enforcer::new(&node.name, &nodes);
     let addresses =
         Addresses { node: &node.name, api: &api, enforcer: &enforcer, ranges: Default::default() };
@@ -57,6 +58,7 @@ pub async fn run(service: &Service) {
         addresses: &addresses,
         rules: subnets(node, settings).map(|(subnet, _)| (subnet, Rules::default())).collect(),
         host_ports: HostPorts::default(),
+        host_ports_error: None,
         members: None,
         rules_seen: None,
     };
@@ -83,6 +85,7 @@ struct Network<'a> {
     addresses: &'a Addresses<'a>,
     rules: Vec<(IpNet, Rules)>,
     host_ports: HostPorts,
+    host_ports_error: Option<anyhow::Error>,
     /// The nodes' addresses, as the rules have them.
     members: Option<Vec<IpAddr>>,
     rules_seen: Option<Instant>,
@@ -101,8 +104,8 @@ impl Network<'_> {
         let (mut failures, mut enforcement) = (0, self.addresses.enforcer.state.subscribe());
         loop {
             let Watched { objects: nodes, error } = view.borrow_and_update().clone();
-            let error =
-                error.map(|why| format!("cannot follow Nodes at {}: {why}", self.settings.api));
+            let error = error
+                .map(|why| format!("cannot follow Nodes at {}: {why}", self.settings.access.api));
             let policies = enforcement.borrow_and_update().clone();
             let mut problems = Vec::from_iter(error.or(match &policies {
                 Enforcement::Failing(error) => Some(error.clone()),
@@ -136,6 +139,7 @@ impl Network<'_> {
     ) -> Result<()> {
         // First, so that no tunnel is ever open to strangers.
         let rules = self.ensure_rules(nodes).await;
+        problems.extend(self.host_ports_error.as_ref().map(|error| format!("{error:#}")));
         // Until the Nodes are known, the routes of an earlier run are the best there are.
         let Some(nodes) = nodes else { return rules };
         let families = subnets(self.node, self.settings)
@@ -193,7 +197,8 @@ impl Network<'_> {
                 let (settings, nodes) = (self.settings, self.members.as_deref());
                 rules.ensure(&Family { settings, subnet: *subnet, nodes }).await?;
             }
-            self.host_ports.heal(&self.settings.plugin_folder).await?;
+            // It must not keep other pods from starting.
+            self.host_ports_error = self.host_ports.heal(&self.settings.plugin_folder).await.err();
             self.rules_seen = Some(Instant::now());
         }
         Ok(())

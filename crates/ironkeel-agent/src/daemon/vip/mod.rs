@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Service;
+use super::datagrams::{FAREWELLS, new_run};
 use crate::clients::api_probe::Probe;
 use crate::os::back_off;
 use crate::os::net::floating_address::{self, Held};
@@ -24,8 +25,6 @@ const CHECK_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// For how long a node that failed to hold the address leaves it to the others.
 const STAND_BACK: Duration = Duration::from_secs(5);
-/// A resignation that is lost costs a whole timeout, so it is sent more than once.
-const FAREWELLS: usize = 3;
 
 /// Returns when the service stops, once the address is given up and the peers are told.
 pub async fn run(service: &Service) {
@@ -95,9 +94,7 @@ impl<'a> Member<'a> {
         let wire = Wire::open(node.address, settings).await?;
         // A run that was killed may have left the address behind.
         floating_address::remove_all().await?;
-        let mut run = [0; 8];
-        aws_lc_rs::rand::fill(&mut run)?;
-        let election = Election::new(node.address, &settings.peers, u64::from_le_bytes(run));
+        let election = Election::new(node.address, &settings.peers, new_run()?);
         let started = Instant::now();
         Ok(Self { node, settings, service, wire, election, started, held: None, failure: None })
     }

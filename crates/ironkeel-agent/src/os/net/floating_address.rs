@@ -117,10 +117,7 @@ struct Announcer {
 
 impl Announcer {
     fn open(index: u32, address: IpAddr, mac: [u8; 6]) -> Result<Self> {
-        let link = nix::ifaddrs::getifaddrs()?
-            .filter_map(|found| found.address?.as_link_addr().copied())
-            .find(|link| link.ifindex() == index as usize)
-            .context("the interface is gone")?;
+        let link = netlink::link_address(index)?;
         // With no protocol, the socket receives nothing.
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
         let socket = socket::socket(AddressFamily::Packet, SockType::Raw, flags, None)?;

@@ -1,4 +1,4 @@
-//! The kernel's side of the pod network and the floating address.
+//! The kernel's side of the pod network, the floating address and LoadBalancers.
 
 pub mod conntrack;
 pub mod floating_address;
@@ -6,6 +6,7 @@ pub mod leases;
 pub mod netlink;
 pub mod packet_filter;
 pub mod pod_rules;
+pub mod responder;
 pub mod routes;
 pub mod vxlan;
 

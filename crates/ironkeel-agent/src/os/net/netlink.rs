@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use nix::errno::Errno;
+use nix::sys::socket::LinkAddr;
 use rtnetlink::Handle;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
@@ -42,6 +43,14 @@ pub fn connect() -> Result<Handle> {
     let (connection, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
     tokio::spawn(connection);
     Ok(handle)
+}
+
+/// An interface as a packet socket names it.
+pub fn link_address(index: u32) -> Result<LinkAddr> {
+    nix::ifaddrs::getifaddrs()?
+        .filter_map(|found| found.address?.as_link_addr().copied())
+        .find(|link| link.ifindex() == index as usize)
+        .context("the interface is gone")
 }
 
 /// The kernel's own words for an error.

@@ -11,6 +11,7 @@ mod kubelet;
 mod network;
 mod nodes;
 mod outside;
+mod pool;
 mod profiles;
 mod reboots;
 
@@ -65,6 +66,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     let api = network::api(&config.api, report);
     let (mut nodes, addresses) = nodes::nodes(config, report);
     let network = network::network(config, api.vip, &addresses, report);
+    let pool = pool::pool(config, network.as_ref(), api.vip, &addresses, report);
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     let rollout = Rollout {
         max_unavailable: config.rollout.max_unavailable.map_or(1, usize::from),
@@ -106,6 +108,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
             values::local_path,
         ),
         images,
+        pool,
         rollout,
         skipped,
         holds_reboots: config.reboots.hold.unwrap_or(true),

@@ -1,5 +1,6 @@
 //! What lives in the Kubernetes API, and the conditions that make a cluster whole.
 
+mod load_balancer;
 mod network_policy;
 
 use std::collections::BTreeMap;
@@ -45,7 +46,8 @@ pub fn stale_objects(survey: &Survey) -> BTreeMap<String, Option<String>> {
         (kube::title(wanted), exists.then(|| difference(api, wanted)))
     };
     let mut wanted = objects::all(survey.cluster, &survey.versions, forwards(survey));
-    wanted.extend(network_policy::admission(survey));
+    // The file may name a pool that is yet to be applied.
+    wanted.retain(|object| kube::path(object) != objects::POOL_CONFIG_MAP);
     stale(api, &wanted).map(describe).collect()
 }
 
@@ -83,6 +85,7 @@ pub fn objects(
     }
 
     network_policy::plan(survey, api, plan);
+    load_balancer::plan(survey, api, plan);
     let (wanted, admission) =
         (memory.objects(survey, forwards(survey)), network_policy::admission(survey));
     let stale = Vec::from_iter(stale(api, &wanted).chain(stale(api, &admission)).cloned());
@@ -188,6 +191,13 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
     if !plan.steps.is_empty() || !plan.waits.is_empty() {
         return;
     }
+    for (node, found) in survey.active() {
+        if let Some(error) = found.feature_error(NodeFeature::ServiceRules) {
+            plan.wait(Some(&node.name), Awaited::Feature(NodeFeature::ServiceRules), error, 60)
+                .log_source = Some(LogSource::Unit(Unit::KubeProxy));
+        }
+    }
+    load_balancer::await_announcers(survey, api, plan);
     if let Some(vip) = survey.cluster.api.vip {
         let services = || survey.seen().filter_map(|(_, found)| found.service.as_ref());
         // A controller that did not answer may be the holder.

@@ -2,9 +2,12 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
-use crate::model::{Backend, Node, Role, kubelet, layout};
+use crate::model::pool::{EXCLUDED_LABEL, Span};
+use crate::model::{Backend, Cluster, Node, Role, kubelet, layout};
 use crate::observed::Observation;
 use crate::plan::{Plan, Survey};
 use crate::rules::safeguards;
@@ -41,6 +44,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
             .fix(fix),
         );
     }
+    refusals.extend(pool_off_link(cluster, node, found).filter(|_| lacking.is_none()));
     if cluster.security.firewall.is_some() && !facts.has_nft {
         let finding = Finding::error(
             Id::NoPacketFilter,
@@ -87,6 +91,27 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         );
     }
     refusals
+}
+
+/// An address that a node announces on another network than its own is one that nobody reaches.
+fn pool_off_link(cluster: &Cluster, node: &Node, found: &Observation) -> Option<Finding> {
+    let networks = Vec::from_iter(node.addresses().filter_map(|it| found.facts.network_of(it)));
+    let is_off_link = |span: &&Span| {
+        let is_reserved = |net: &IpNet| {
+            [net.network(), net.broadcast()].iter().any(|it| it.is_ipv4() && span.contains(*it))
+        };
+        !networks
+            .iter()
+            .any(|net| net.contains(&span.first) && net.contains(&span.last) && !is_reserved(net))
+    };
+    let span = cluster.pool.0.iter().find(is_off_link).filter(|_| cluster.announces(node))?;
+    let networks = list(networks.iter().map(|net| net.trunc()));
+    let message = format!(
+        "{span} of `loadBalancer.addresses` does not lie within the host addresses of {}'s network {networks}",
+        node.name
+    );
+    let fix = format!("choose addresses there, or give it the label `{EXCLUDED_LABEL}`");
+    Some(Finding::error(Id::PoolOffLink, message).fix(fix))
 }
 
 pub fn advice(survey: &Survey, plan: &mut Plan) {

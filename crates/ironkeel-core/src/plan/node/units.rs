@@ -232,7 +232,7 @@ fn look_after(
         Ok(()) => {
             // The unit serves all the same, so this holds up no restart and rolls nothing back.
             let is_due = unit == Unit::IronkeelNode && needs.is_none();
-            for (feature, error) in found.feature_errors().filter(|_| is_due) {
+            for (feature, error) in own_errors(found).filter(|_| is_due) {
                 let wait =
                     plan.wait(Some(&node.name), Awaited::Feature(feature), error, START_SECONDS);
                 wait.log_source = Some(LogSource::Unit(unit));
@@ -256,6 +256,11 @@ fn look_after(
     }
 }
 
+/// Those of the node service itself. That kube-proxy has no rules may take a later restart to mend.
+fn own_errors(found: &Observation) -> impl Iterator<Item = (NodeFeature, &str)> {
+    found.feature_errors().filter(|(feature, _)| *feature != NodeFeature::ServiceRules)
+}
+
 /// What a unit on trial must show besides its own health check.
 fn proof(
     survey: &Survey,
@@ -265,7 +270,7 @@ fn proof(
     state: &UnitState,
 ) -> Probe<()> {
     if unit == Unit::IronkeelNode && state.on_trial {
-        if let Some((feature, error)) = found.feature_errors().next() {
+        if let Some((feature, error)) = own_errors(found).next() {
             return Err(format!("{feature}: {error}"));
         }
         let has_network = node.has_kubelet() && survey.cluster.network.backend != Backend::None;

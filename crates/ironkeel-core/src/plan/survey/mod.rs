@@ -292,6 +292,17 @@ impl<'a> Survey<'a> {
         Some(self.evictable_pods.as_ref()?.get(name).map_or(&[], Vec::as_slice))
     }
 
+    /// The nodes that announce a LoadBalancer's address. `None` if only one that did not answer may.
+    pub fn announcers(&self, address: IpAddr) -> Option<Vec<&'a str>> {
+        let has =
+            |found: &Observation| found.service.iter().any(|it| it.announced.contains(&address));
+        let all = self.world.all_seen().filter(|(_, found)| has(found));
+        let names = Vec::from_iter(all.map(|(name, _)| name));
+        let mut able = self.cluster.nodes.iter().filter(|node| self.cluster.announces(node));
+        (!names.is_empty() || able.all(|node| self.world.seen(&node.name).is_some()))
+            .then_some(names)
+    }
+
     pub fn key_holder(&self) -> &str {
         self.keyring.map_or(&self.first_controller, |(name, _)| name)
     }

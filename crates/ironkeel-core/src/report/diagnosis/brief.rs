@@ -80,6 +80,7 @@ pub fn ports(cluster: &Cluster, node: &Node) -> Vec<(Port, Unit)> {
     ];
     let udp = [
         (port::ELECTION, cluster.api.vip.is_some() && node.is(Role::Controller)),
+        (port::LOAD_BALANCER_ELECTION, cluster.announces(node)),
         (port::VXLAN, cluster.network.backend == Backend::Vxlan && node.has_kubelet()),
     ];
     let udp = udp

@@ -91,6 +91,12 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             .follows(each(Role::Controller, Unit::IronkeelNode))
             .follows(each(Role::Controller, Unit::KubeApiserver));
     }
+    for finding in
+        from_status(Id::LoadBalancerPending).chain(from_status(Id::LoadBalancerAnnouncer))
+    {
+        let nodes = case.survey.with_departing.nodes.iter();
+        faults.add(finding).follows(nodes.map(|node| Part::Unit(&node.name, Unit::IronkeelNode)));
+    }
     for finding in from_status(Id::DnsDegraded) {
         let nodes = case.survey.with_departing.nodes.iter().flat_map(|node| under_pods(&node.name));
         let fix = "run `ironkeel apply`; `kubectl -n kube-system describe pods` says more";

@@ -1,6 +1,7 @@
 //! The cluster's health: expected beside actual.
 
 mod etcd;
+mod load_balancers;
 mod node_service;
 mod versions;
 
@@ -102,6 +103,7 @@ pub fn assess(survey: &Survey) -> Status {
             let missing = stale_objects(survey).into_iter().filter(|(_, diff)| diff.is_none());
             findings.extend(missing.map(|(title, _)| missing_object(&title)));
             findings.extend(assess_dns(survey, api));
+            findings.extend(load_balancers::findings(survey, api));
         }
         // It serves, and no controller has the keys to ask it, which is reported above.
         Err(_) if is_unasked(survey) => {}

@@ -22,6 +22,9 @@ pub enum Fitness {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stance {
     pub fitness: Fitness,
+    /// Of two that are equally fit, the higher rank wins, and then the higher address.
+    #[serde(default)]
+    pub rank: u8,
     /// The node itself, or else a holder that it hears directly.
     pub holder: Option<IpAddr>,
     /// It has lately been out of touch with every peer.

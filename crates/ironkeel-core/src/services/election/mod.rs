@@ -1,6 +1,6 @@
-//! The election of the floating address's holder.
+//! The election of the holder of the floating address, or of a LoadBalancer's.
 //!
-//! Every controller tells every other where it stands, at each heartbeat and at each change. When
+//! Every candidate tells every other where it stands, at each heartbeat and at each change. When
 //! nobody holds the address, the fittest takes it. There is no quorum: each side of a partition
 //! gets a holder, and all but one step down when it heals. Times count from the service's start.
 
@@ -39,11 +39,12 @@ struct Heard {
     message: Message,
 }
 
-/// One controller's part in the election.
+/// One node's part in the election.
 #[derive(Debug)]
 pub struct Election {
     address: IpAddr,
     peers: BTreeSet<IpAddr>,
+    rank: u8,
     token: Token,
     now: Duration,
     heard: BTreeMap<IpAddr, Heard>,
@@ -61,6 +62,7 @@ impl Election {
         Self {
             address,
             peers: peers.iter().copied().filter(|peer| *peer != address).collect(),
+            rank: 0,
             token: Token { run, stamp: 0 },
             now: Duration::ZERO,
             heard: BTreeMap::new(),
@@ -71,6 +73,12 @@ impl Election {
             heartbeat_at: Duration::ZERO,
             told: None,
         }
+    }
+
+    /// Takes other peers and another rank. Neither moves the address from a fit holder.
+    pub fn reseat(&mut self, peers: &[IpAddr], rank: u8) {
+        self.peers = peers.iter().copied().filter(|peer| *peer != self.address).collect();
+        self.rank = rank;
     }
 
     /// Whether this node should have the address now.
@@ -161,7 +169,8 @@ impl Election {
 
     fn must_resign(&self, fitness: Fitness) -> bool {
         // Of two holders, the one that was in touch with others is the one that clients use.
-        let rank = |stance: Stance, address| (stance.fitness, !stance.isolated, address);
+        let rank =
+            |stance: Stance, address| (stance.fitness, !stance.isolated, stance.rank, address);
         let own = rank(self.stance(fitness), self.address);
         fitness == Fitness::Unfit
             || self.live().any(|peer| {
@@ -176,7 +185,8 @@ impl Election {
             && self.live().all(|peer| {
                 !peer.holds()
                     && !peer.stance.holder.is_some_and(is_hearsay)
-                    && (peer.stance.fitness, peer.from) < (fitness, self.address)
+                    && (peer.stance.fitness, peer.stance.rank, peer.from)
+                        < (fitness, self.rank, self.address)
             })
     }
 
@@ -192,7 +202,7 @@ impl Election {
     fn stance(&self, fitness: Fitness) -> Stance {
         let other = self.live().find(|peer| peer.holds()).map(|peer| peer.from);
         let holder = if self.holds { Some(self.address) } else { other };
-        Stance { fitness, holder, isolated: self.now < self.isolated_until }
+        Stance { fitness, rank: self.rank, holder, isolated: self.now < self.isolated_until }
     }
 
     /// Peer lists differ while a cluster changes, so whoever speaks or is said to hold counts too.

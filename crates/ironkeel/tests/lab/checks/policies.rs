@@ -231,6 +231,6 @@ pub fn nft_lifts_the_refusal_and_must_then_stay(lab: &Lab) {
         .says("cp1 cannot enforce NetworkPolicies, such as default/closed");
     eventually("status names it", PATIENCE, || {
         let status = lab.ironkeel("status").run();
-        require(status.mentions("cannot enforce NetworkPolicies: nft is not installed"), status)
+        require(status.mentions("nft is not installed"), status)
     });
 }

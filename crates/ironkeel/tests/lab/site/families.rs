@@ -3,13 +3,13 @@
 use super::remove_section;
 use crate::harness::{Lab, PATIENCE, Run, checks, eventually, items, text};
 
-const BOTH: &str = "network: {podSubnet: [10.244.0.0/16, 'fd00:10:244::/48'], serviceSubnet: [10.96.0.0/16, 'fd00:10:96::/112']}";
+pub const BOTH: &str = "network: {podSubnet: [10.244.0.0/16, 'fd00:10:244::/48'], serviceSubnet: [10.96.0.0/16, 'fd00:10:96::/112']}";
 
 fn ipv6(lab: &Lab, host: &str) -> String {
     lab.address(host).replace("198.51.100.", "2001:db8:100::")
 }
 
-fn add_dual(lab: &Lab, host: &str, roles: &str) {
+pub fn add_dual(lab: &Lab, host: &str, roles: &str) {
     lab.set_node(host, &format!("secondAddress: '{}', roles: [{roles}]", ipv6(lab, host)));
 }
 

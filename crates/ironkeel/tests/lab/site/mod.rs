@@ -5,6 +5,7 @@ mod air_gap;
 mod etcd;
 mod extending;
 mod families;
+mod load_balancers;
 mod proxy;
 mod registry;
 mod sign_in;

@@ -1,6 +1,7 @@
 //! `verify`: real pods prove scheduling, the pod network, Services, DNS, NetworkPolicy, logs and exec.
 
-use std::net::SocketAddr;
+mod features;
+
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -41,6 +42,7 @@ struct Trial<'a> {
     /// The node of each pod. A lone node is here twice, since a pod always reaches itself.
     nodes: Vec<&'a str>,
     all_have_nft: bool,
+    has_pool: bool,
     namespace: String,
     network: &'a Network,
     socket: Option<String>,
@@ -72,6 +74,7 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
         api: fleet.link(host)?,
         nodes,
         all_have_nft: survey.seen().all(|(node, found)| !node.has_kubelet() || found.facts.has_nft),
+        has_pool: !cluster.pool.is_empty(),
         namespace,
         network: &cluster.network,
         socket: cluster.hosts.runtime_socket.clone(),
@@ -178,6 +181,12 @@ impl Trial<'_> {
             "dns",
             dns.map(|()| "each pod fetched a page by the Service's name".to_owned()),
         );
+        if self.has_pool {
+            match self.by_load_balancer().await.transpose() {
+                Some(balanced) => drop(self.record("balancer", balanced)),
+                None => self.output.note("untried balancer    the pool has no free address"),
+            }
+        }
         // Silence proves nothing where pods do not reach each other anyway.
         if self.network.backend != Backend::None && is_connected {
             let policy = self.by_policy(&addresses).await;
@@ -189,41 +198,6 @@ impl Trial<'_> {
         let mut hosts = self.nodes.clone();
         hosts.dedup();
         hosts
-    }
-
-    /// Isolates the pods, and lets them through again.
-    async fn by_policy(&self, addresses: &[Vec<String>]) -> Result<String> {
-        let create = async |allow| {
-            self.api
-                .call(request::CreateProbePolicy { namespace: self.namespace.clone(), allow })
-                .await
-        };
-        if !self.all_have_nft {
-            ensure!(
-                create(false).await.is_err(),
-                "a node lacks `nft`, and the API took a NetworkPolicy: run `ironkeel apply`"
-            );
-            return Ok("the API refuses NetworkPolicies, since a node lacks `nft`".to_owned());
-        }
-        let before = |index: usize| (index + addresses.len() - 1) % addresses.len();
-        create(false).await?;
-        self.on_each(async |index| {
-            for address in &addresses[index] {
-                let target = SocketAddr::new(address.parse()?, PROBE_PORT).to_string();
-                self.probe(before(index), "probe-silence", &target, SETTLE).await?;
-            }
-            Ok(())
-        })
-        .await?;
-        create(true).await?;
-        self.on_each(async |index| {
-            for address in &addresses[index] {
-                self.fetch(before(index), address, Some(index), SETTLE).await?;
-            }
-            Ok(())
-        })
-        .await?;
-        Ok("one NetworkPolicy cut each pod off, and another let it be reached again".to_owned())
     }
 
     async fn on_each(&self, check: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
@@ -298,7 +272,10 @@ impl Trial<'_> {
         };
         try_join_all(self.hosts().iter().map(load)).await?;
         let namespace = &self.namespace;
-        self.api.call(request::CreateProbeService(namespace.clone())).await?;
+        let is_load_balancer = self.has_pool;
+        self.api
+            .call(request::CreateProbeService { namespace: namespace.clone(), is_load_balancer })
+            .await?;
         for (index, node) in self.nodes.iter().enumerate() {
             // Refused until the controller manager has made the namespace's service account.
             let create = || request::CreateProbePod {
