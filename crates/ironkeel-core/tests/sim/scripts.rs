@@ -223,3 +223,16 @@ fn a_worker_is_off_and_a_controller_joins_in_each_phase_of_a_rotation() {
         reached
     });
 }
+
+#[test]
+fn an_upgrade_that_is_interrupted_leaves_no_node_cordoned() {
+    play(installed(&["cp1", "w1", "w2"]), |sim, round| {
+        let cordons = |sim: &Sim| sim.counts.get("cordon").copied();
+        let before = cordons(sim);
+        apply(sim, |file| file.set("kubernetes.version", "1.33.4"), &[(2 * round, Interrupt)]);
+        if let Some((name, _)) = sim.api.nodes.iter().find(|(_, node)| node.cordon.is_some()) {
+            sim.violate("wind-down", format!("{name} is left cordoned"));
+        }
+        cordons(sim) > before
+    });
+}
