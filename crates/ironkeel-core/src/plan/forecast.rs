@@ -5,6 +5,8 @@ use super::{Plan, Standing, Survey};
 use crate::base::text::{count, list};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
+use crate::observed::Observation;
+use crate::plan::rollout::cordons;
 use crate::rules::quorum;
 
 /// Why later rounds may find disruptive steps that `plan` lacks.
@@ -34,7 +36,21 @@ pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {
         let is_ailing = enabled.any(|unit| found.health(unit).is_err() || found.is_on_trial(unit));
         (is_half_joined || is_ailing).then_some(&node.name)
     }));
+    let waking = nodes(&|node| {
+        let may_wake = |found| {
+            Observation::is_enabled(found, Unit::Kubelet)
+                && !cordons::runs_pods(survey, &node.name, found)
+        };
+        survey.standing(node).is_departing()
+            && survey.member(node).is_some_and(|member| !member.departing)
+            && survey.intact(node).is_some_and(may_wake)
+    });
     let mut gaps = Vec::new();
+    if !waking.is_empty() {
+        gaps.push(format!(
+            "the kubelet of {waking} is not healthy, and needs a drain if it comes up"
+        ));
+    }
     if !rejoining.is_empty() {
         gaps.push(format!(
             "the steps with which {rejoining} joins again are known only once it has left"

@@ -104,6 +104,7 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
     } else {
         converge(&survey, memory, &mut plan);
     }
+    growth::promote_last(&mut plan);
     cordons::drain_and_uncordon(&survey, &mut plan);
     if !plan.refusals.is_empty() {
         return Plan { refusals: plan.refusals, findings: plan.findings, ..Plan::default() };

@@ -236,3 +236,77 @@ fn an_upgrade_that_is_interrupted_leaves_no_node_cordoned() {
         cordons(sim) > before
     });
 }
+
+#[test]
+fn a_node_is_pruned_while_its_kubelet_is_still_starting() {
+    play(installed(&["cp1", "w1"]), |sim, round| {
+        sim.suffer(PowerOff("w1"));
+        sim.suffer(Mend("w1"));
+        sim.advance(u64::from(round) / 4);
+        let reached = !sim.hosts["w1"].is_healthy(Unit::Kubelet);
+        // The newcomer gives the kubelet time to come up.
+        let edit = |file: &mut File| {
+            file.remove("w1");
+            file.add("w2");
+        };
+        apply(sim, edit, &[]);
+        reached
+    });
+}
+
+#[test]
+fn a_rotation_begins_while_the_api_server_is_on_trial() {
+    play(installed(&["cp1"]), |sim, round| {
+        apply(sim, |file| file.set("kubernetes.apiServer.extraArgs.tuning", "1"), &[(round, Kill)]);
+        let reached = sim.hosts["cp1"].disk.trials.contains_key(&Unit::KubeApiserver);
+        sim.rotate(Target::ALL.into(), Phase::Trust, &[]);
+        reached
+    });
+}
+
+#[test]
+fn a_learner_is_rebooted_or_upgraded_before_it_has_its_vote() {
+    for reboots in [true, false] {
+        play(installed(&["cp1"]), |sim, round| {
+            apply(sim, |file| file.add("cp2"), &[(round, Kill)]);
+            let reached = runs(sim, "cp2", Unit::Etcd) && sim.etcd.voters().count() == 1;
+            sim.rest();
+            if reboots {
+                sim.run(sim.rebooting(&["cp2"]), &[]);
+            } else {
+                sim.edit(|file| file.set("etcd.version", "3.6.33")).expect("a valid file");
+            }
+            reached
+        });
+    }
+}
+
+#[test]
+fn separate_etcd_leaves_while_the_controller_is_in_maintenance() {
+    play(installed(&["cp1", "e1"]), |sim, round| {
+        apply(sim, |file| file.remove("e1"), &[(round, Kill)]);
+        let reached = sim.etcd.voters().count() == 2;
+        apply(sim, |file| file.node("cp1")["maintenance"] = json!(true), &[]);
+        reached
+    });
+}
+
+#[test]
+fn the_only_api_server_is_broken_and_leaves_while_no_newcomer_has_etcd() {
+    play(installed(&["cp1", "cp2"]), |sim, round| {
+        let moved = json!(addresses("cp2")[1]);
+        apply(sim, |file| file.node("cp2")["address"] = moved, &[(round, Kill)]);
+        let reached = sim.etcd.members.iter().any(|seat| seat.learner);
+        sim.edit(|file| file.set("kubernetes.apiServer.extraArgs.poison", "crash")).expect("valid");
+        let mut only = Options::new();
+        only.only.insert("cp1".to_owned());
+        sim.run(only, &[(3, Kill)]);
+        let swap = |file: &mut File| {
+            file.remove("cp1");
+            file.add("cp5");
+        };
+        sim.edit(swap).expect("a valid file");
+        sim.run(Options::new(), &[(7, Kill)]);
+        reached
+    });
+}

@@ -37,14 +37,20 @@ fn has_heirs(survey: &Survey, node: &Node) -> bool {
         && (!survey.is_voter(node) || (serves(Unit::Etcd) && !safety::is_only_store(survey, node)))
 }
 
-/// Whether the last API server is on a node that must leave before etcd can grow.
+/// Whether no API server that stays serves, and a node must leave before etcd can grow. That takes
+/// an API server, so a newcomer's cannot wait for its own member.
 pub fn needs_heir(survey: &Survey) -> bool {
     let serving = || {
         let controllers = survey.with_departing.with_role(Role::Controller);
         controllers.filter(|node| survey.world.is_healthy(&node.name, Unit::KubeApiserver))
     };
-    serving().all(|node| survey.standing(node).is_departing())
-        && serving().any(|node| is_urgent(survey, node))
+    let must_go = |node: &Node| survey.standing(node).is_departing() && is_urgent(survey, node);
+    match serving().next() {
+        None => survey.with_departing.nodes.iter().any(must_go),
+        Some(_) => {
+            serving().all(|node| survey.standing(node).is_departing()) && serving().any(must_go)
+        }
+    }
 }
 
 fn has_begun(survey: &Survey, node: &Node) -> bool {
@@ -120,6 +126,9 @@ fn depart(survey: &Survey, ledger: &Ledger, node: &Node, mut chain: Chain, plan:
     if has_begun(survey, node) {
         plan.cordoned.insert(name.clone());
     } else {
+        // This run may leave the API servers as they are, under `--only` or in maintenance.
+        let strands = !is_urgent(survey, node) && safety::is_only_store(survey, node);
+        chain.require(gate(!strands, Blocker::AnotherMemberInUse));
         chain.require(storage::judge(survey, node, plan));
         // Pods cannot end where no kubelet runs. They go with the Node.
         if found.is_some_and(|found| cordons::runs_pods(survey, name, found)) {

@@ -70,6 +70,23 @@ pub fn promote(survey: &Survey, plan: &mut Plan) -> Gate {
     has_vote(node)
 }
 
+/// A learner may restart or reboot freely, and a voter may not. So it never gets its vote in the
+/// same round.
+pub fn promote_last(plan: &mut Plan) {
+    let Some(place) = plan.steps.iter().position(|it| matches!(it.action, Action::Promote { .. }))
+    else {
+        return;
+    };
+    let learner = &plan.steps[place].node;
+    let stops = plan.ready().find(|step| {
+        step.node == *learner
+            && matches!(step.action, Action::Reboot | Action::Restart { unit: Unit::Etcd, .. })
+    });
+    if let Some(done) = stops.map(|step| Blocker::step_done(&step.action, &step.on)) {
+        plan.steps[place].after.get_or_insert(done);
+    }
+}
+
 fn has_vote(node: &Node) -> Gate {
     Some(Blocker::HasVote(node.name.clone()))
 }

@@ -43,7 +43,12 @@ pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Pla
     control_plane.sort_by_cached_key(|restart| {
         // One that a killed run left on trial goes first, since all others wait for it.
         let untried = !restart.prepared.found.is_on_trial(restart.unit);
-        let place = if strands(restart) { Unit::KubeApiserver } else { restart.unit };
+        let place = match restart.unit {
+            _ if strands(restart) => Unit::KubeApiserver,
+            // Restarts of etcd wait for it too.
+            Unit::KubeApiserver if !untried => Unit::Etcd,
+            unit => unit,
+        };
         (place, strands(restart), untried, leads(restart))
     });
     for restart in &control_plane {

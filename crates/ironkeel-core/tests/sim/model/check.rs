@@ -90,7 +90,17 @@ impl Sim {
         }
         let servers =
             members.iter().filter(|it| self.hosts[*it].disk.enabled.contains(&Unit::KubeApiserver));
-        let api_excused = quorum_excused || (restarted.is_some() && servers.count() == 1);
+        // API servers that are rid of all members but the one that the file keeps stop with it.
+        let is_told_of_one = |host: &Host| {
+            host.processes.get(&Unit::KubeApiserver).is_none_or(|it| it.etcd_servers.len() == 1)
+        };
+        let is_lone_store = || {
+            self.cluster.with_role(Role::Etcd).map(|node| &node.name).eq([on])
+                && members.iter().all(|name| is_told_of_one(&self.hosts[name]))
+        };
+        let api_excused = quorum_excused
+            || (restarted.is_some() && servers.count() == 1)
+            || (restarted == Some(Unit::Etcd) && is_lone_store());
         if had_api && !serving(self) && !api_excused {
             self.violate("api", format!("`{action}` on {on} stopped the last API server"));
         }

@@ -101,10 +101,12 @@ impl Sim {
         self.api.pods.iter().map(holder).collect()
     }
 
-    /// Applications write Secrets all the time, through every API server that serves.
+    /// Applications write Secrets all the time, through every member's API server that serves. No
+    /// balancer leads to one that was removed while it was away.
     pub(super) fn write_secrets(&mut self) {
-        let servers = self.hosts.values().filter(|host| host.is_healthy(Unit::KubeApiserver));
-        self.api.secret_keys.extend(servers.filter_map(encrypts_with));
+        let servers = self.members().filter(|(_, host)| host.is_healthy(Unit::KubeApiserver));
+        let keys = Vec::from_iter(servers.filter_map(|(_, host)| encrypts_with(host)));
+        self.api.secret_keys.extend(keys);
     }
 
     pub(super) fn rewrite_secrets(&mut self, on: &str, fuse: &mut Fuse) -> Done {
