@@ -97,8 +97,9 @@ pub fn state() -> Result<PathBuf> {
         .context("there is no home folder: set XDG_STATE_HOME")
 }
 
+/// As the XDG specification asks, a relative path counts as none.
 fn own_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
-    let xdg = std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let xdg = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     Some(xdg.or_else(|| Some(std::env::home_dir()?.join(below_home)))?.join("ironkeel"))
 }
 

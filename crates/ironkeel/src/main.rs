@@ -40,10 +40,8 @@ fn main() -> ExitCode {
     let (name, mut log) = (Vec::from_iter(words.map(|(word, _)| word)).join("-"), None);
     let status = run(cli, &name, &output, &mut log)
         .unwrap_or_else(|failure| output.failure(failure, log.as_ref()));
-    tracing::info!(
-        "{}",
-        if status == ExitCode::SUCCESS { "ended" } else { "ended, with a status other than 0" }
-    );
+    let number = (0..=u8::MAX).find(|number| ExitCode::from(*number) == status);
+    tracing::info!("ended, with the exit status {}", number.unwrap_or_default());
     status
 }
 

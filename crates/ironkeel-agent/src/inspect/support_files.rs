@@ -44,22 +44,20 @@ pub fn redactor() -> Redactor {
 
 /// Texts by file name. A listing that fails holds its error.
 pub async fn collect() -> Result<BTreeMap<String, String>> {
-    let log = async |unit: Unit| {
-        let args = [
-            "--unit",
-            &unit.service(),
-            "--no-pager",
-            "--quiet",
-            "--output=short-iso-precise",
-            LINES,
-        ];
-        (format!("logs/{unit}.log"), process::run("journalctl", &args, 20).await)
+    let log = async |unit: String| {
+        let args = ["--unit", &unit, "--no-pager", "--quiet", "--output=short-iso-precise", LINES];
+        (
+            format!("logs/{}.log", unit.trim_end_matches(".service")),
+            process::run("journalctl", &args, 20).await,
+        )
     };
     let listing = async |(name, program, args): (&str, &str, &[&str])| {
         (name.to_owned(), process::run(program, args, 20).await)
     };
-    let (logs, listings) =
-        tokio::join!(join_all(Unit::ALL.map(log)), join_all(LISTINGS.map(listing)));
+    // The logs of the user's own units may hold anything, so only that of one which has failed goes in.
+    let failed = crate::actions::extras::failed_units().await.unwrap_or_default().into_keys();
+    let units = Unit::ALL.into_iter().map(Unit::service).chain(failed);
+    let (logs, listings) = tokio::join!(join_all(units.map(log)), join_all(LISTINGS.map(listing)));
     let (redactor, mut files) = (redactor(), BTreeMap::new());
     for (name, text) in logs.into_iter().chain(listings) {
         let text = redactor.text(&text.unwrap_or_else(|error| format!("{error:#}\n")));

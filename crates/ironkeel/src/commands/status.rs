@@ -20,6 +20,7 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
     if world.api.is_ok() {
         status.findings.extend(crate::engine::addons::ailing(&fleet, &world).await);
     }
+    status.findings.iter().for_each(|finding| tracing::warn!("{finding:#}"));
     output.result(&status, || describe(&status));
     Ok(if status.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

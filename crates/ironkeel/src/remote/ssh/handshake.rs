@@ -93,6 +93,7 @@ impl Dialer {
     }
 
     async fn dial_with(&self, node: &str, ssh: &Ssh, options: &[&str]) -> Result<Link, Finding> {
+        tracing::debug!("{node}: connecting to {}", ssh.host);
         held(&self.refusing).remove(node);
         let mut own_refused = None;
         let mut attempt = 0;
