@@ -72,7 +72,7 @@ catalog! {
         AddressNotOwned = "address-not-owned", "The host does not have the node's `address`", "Use one of its own";
         AddressConflict = "address-conflict", "Another machine answers for the node's address", "Change one of the two";
         VipOffLink = "vip-off-link", "The floating address is outside a controller's network", "Choose another";
-        PoolOffLink = "pool-off-link", "An address for LoadBalancers is outside a node's network", "Choose another, or exclude that node";
+        PoolOffLink = "pool-off-link", "An address for LoadBalancers is outside a node's network", "Choose another, exclude that node, or skip this check";
         VipTaken = "vip-taken", "Something else has the floating address", "Choose another, or stop that";
         RouteOverlap = "route-overlap", "The pod or Service range overlaps a route of the host", "Choose another range";
         NoDefaultRoute = "no-default-route", "The host has no route that covers the Service range", "Add one";

@@ -5,8 +5,8 @@ mod cases;
 use std::net::IpAddr;
 
 use ironkeel_core::services::network::policy::{
-    Connection, Decision, Direction, Operator, Peer, Pod, Policy, Port, Protocol, Requirement,
-    Rule, Ruleset, Selector, compile, explain, verdict,
+    Connection, Decision, Direction, Listed, Operator, Peer, Pod, Policy, Port, Protocol,
+    Requirement, Rule, Ruleset, Selector, compile, explain, verdict,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -155,7 +155,16 @@ fn an_address_that_is_disputed_or_on_another_node_makes_nobody_a_peer() {
 }
 
 fn explained(case: &Case, from: &str, to: &str) -> Result<Vec<String>, String> {
-    let found = explain(&case.objects(), &from.parse()?, &to.parse()?)?;
+    let listed = Listed {
+        policies: case.policies.clone(),
+        pods: case.pods.clone(),
+        namespaces: case.namespaces.clone(),
+        nodes: case.nodes.clone(),
+        other_pods: [("shop/on-host".into(), Some("n1".into())), ("shop/pending".into(), None)]
+            .into(),
+        services: [([10, 96, 0, 5].into(), "shop/db".into())].into(),
+    };
+    let found = explain(&listed, &from.parse()?, &to.parse()?)?;
     let ipv4 = found.iter().filter(|it| it.to.is_ipv4() && it.verdict.allows());
     Ok(ipv4.map(|it| format!("{} {:?}", it.protocol, it.ports)).collect())
 }
@@ -173,6 +182,7 @@ fn explain_finds_the_ports_that_are_open() {
     assert_eq!(open("shop/db:http"), ["TCP 80..=80"]);
     assert_eq!(open("10.244.1.2:53/UDP"), ["UDP 53..=53"]);
     assert_eq!(open("shop/db:53"), [""; 0]);
+    assert_eq!(explained(&case, "shop/on-host", "shop/db:53").unwrap(), ["TCP 53..=53"]);
 }
 
 #[test]
@@ -185,6 +195,9 @@ fn explain_names_what_it_cannot_use() {
         ("shop/db:80/icmp", "tcp, udp or sctp"),
         ("shop/db:grpc", "no TCP port named `grpc`"),
         ("a/b/c", "write NAMESPACE/POD"),
+        ("10.96.0.5:80", "is the Service shop/db"),
+        ("10.244.1.999:80", "is not an IP address"),
+        ("shop/pending", "has no address yet"),
         ("10.244.1.99", "no pod has it"),
         ("[2001:db8:9::1]:80", "no address family in common"),
     ] {

@@ -21,15 +21,26 @@ pub async fn run(project: &Project, output: &Output, from: &End, to: &Target) ->
     let world = fleet.observe_hosts().await;
     let survey = Survey::new(Intent::of(&project.cluster), &world);
     let listed = fleet.link(connect::api_host(&survey)?)?.call(request::ReadPolicyObjects).await?;
-    let explained = explain(&listed.objects(), from, to)
+    let explained = explain(&listed, from, to)
         .map_err(|error| Failure::usage(Finding::error(Id::NoSuchPod, error)))?;
     let is_allowed = explained.iter().any(|it| it.verdict.allows());
-    let connections = Vec::from_iter(explained.iter().map(as_json));
+    let cluster = &project.cluster;
+    let is_stranger = |it: &Explanation| {
+        let is_named = cluster.security.pod_callers.iter().any(|range| range.contains(&it.from));
+        it.is_from_outside && !is_named && cluster.network.backend != Backend::None
+    };
+    let connections = Vec::from_iter(explained.iter().map(|it| as_json(it, is_stranger(it))));
     output.result(&json!({"allowed": is_allowed, "connections": connections}), || {
         let blocks = explained.iter().map(|it| as_text(it, from, &to.end));
-        Vec::from_iter(blocks).join("\n")
+        let caveat = explained.iter().any(|it| is_stranger(it) && it.verdict.allows()).then(|| {
+            format!(
+                "That holds only through a Service or a host port. Packets straight to the pod are \
+                 dropped, since `firewall.allow` does not name {from}."
+            )
+        });
+        Vec::from_iter(blocks.chain(caveat)).join("\n")
     });
-    if project.cluster.network.backend == Backend::None {
+    if cluster.network.backend == Backend::None {
         output.note("That is what the policies say. To enforce them is up to your network plugin.");
     }
     Ok(if is_allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -46,7 +57,7 @@ fn parts(decision: &Decision) -> (&'static str, Vec<String>) {
     (name, policies.iter().map(|policy| policy.title()).collect())
 }
 
-fn as_json(it: &Explanation) -> Value {
+fn as_json(it: &Explanation, is_stranger: bool) -> Value {
     let end = |decision| {
         let (decision, policies) = parts(decision);
         json!({"decision": decision, "policies": policies})
@@ -58,6 +69,7 @@ fn as_json(it: &Explanation) -> Value {
         "port": it.ports.start(),
         "endPort": it.ports.end(),
         "allowed": it.verdict.allows(),
+        "onlyThroughServices": is_stranger,
         "egress": end(&it.verdict.egress),
         "ingress": end(&it.verdict.ingress),
     })

@@ -3,6 +3,7 @@
 //! What is not understood never widens a policy: such a peer or port is left out of its rule.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use ironkeel_core::services::network::policy::{
     Direction, Labels, Listed, Operator, Peer, Pod, Policy, Port, Protocol, Requirement, Rule,
@@ -15,7 +16,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::{Api, ApiError, views};
+use super::{Api, ApiError, load_balancers, views};
 
 /// A pod that has finished keeps its address in the API, and no longer has it.
 pub const UNFINISHED: &str = "status.phase!=Failed,status.phase!=Succeeded";
@@ -28,9 +29,23 @@ impl Api {
         let all = ListParams::default;
         let named = |it: Namespace| Some((it.name_any(), labels(&it)));
         let target = |it: Node| Some((it.name_any(), views::route_target(&it)));
+        let view = |it: v1::Pod| {
+            let other = (views::title(&it.metadata), it.spec.as_ref()?.node_name.clone());
+            Some(pod(&it).ok_or(other))
+        };
+        let (mut pods, mut other_pods) = (Vec::new(), BTreeMap::new());
+        for found in self.all().list(all().fields(UNFINISHED), view).await? {
+            match found {
+                Ok(pod) => pods.push(pod),
+                Err((title, node)) => drop(other_pods.insert(title, node)),
+            }
+        }
+        let services = self.all().list(all(), |it| Some(service_addresses(&it))).await?;
         Ok(Listed {
+            other_pods,
+            services: services.into_iter().flatten().collect(),
             policies: self.all().list(all(), |it| Some(policy(&it))).await?,
-            pods: self.all().list(all().fields(UNFINISHED), |it| pod(&it)).await?,
+            pods,
             namespaces: self.all().list(all(), named).await?.into_iter().collect(),
             nodes: self.all().list(all(), target).await?.into_iter().collect(),
         })
@@ -44,6 +59,14 @@ impl Api {
         let there = ListParams::default().fields(&format!("spec.nodeName={node},{UNFINISHED}"));
         self.all().list(there, |it| pod(&it)).await
     }
+}
+
+/// Each with the Service's title.
+fn service_addresses(service: &v1::Service) -> Vec<(IpAddr, String)> {
+    let view = load_balancers::service(service);
+    let written = service.spec.iter().flat_map(|it| it.cluster_ips.iter().chain(&it.external_ips));
+    let addresses = written.flatten().filter_map(|it| it.parse().ok()).chain(view.addresses);
+    addresses.map(|address| (address, view.title.clone())).collect()
 }
 
 pub fn labels(namespace: &Namespace) -> Labels {

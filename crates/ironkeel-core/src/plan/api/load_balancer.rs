@@ -16,7 +16,13 @@ pub(super) fn plan(survey: &Survey, api: &ApiView, plan: &mut Plan) {
     }
     if pool.is_empty() && api.objects.contains_key(POOL_CONFIG_MAP) {
         let action = Action::DeleteObjects(vec![POOL_CONFIG_MAP.to_owned()]);
-        plan.add_on(None, survey.api_host(), action, "the file has no `loadBalancer`", None);
+        plan.add_on(
+            None,
+            survey.api_host(),
+            action,
+            "the file has no addresses for LoadBalancers",
+            None,
+        );
     }
     for service in &api.load_balancers {
         let lost = list(service.assigned().iter().filter(|address| !pool.contains(**address)));

@@ -110,7 +110,9 @@ fn pool_off_link(cluster: &Cluster, node: &Node, found: &Observation) -> Option<
         "{span} of `loadBalancer.addresses` does not lie within the host addresses of {}'s network {networks}",
         node.name
     );
-    let fix = format!("choose addresses there, or give it the label `{EXCLUDED_LABEL}`");
+    let fix = format!(
+        "choose addresses there. If they are a second subnet on that link, put `pool-off-link` in `checks.skip`. If only other nodes are on their link, give this node the label `{EXCLUDED_LABEL}`"
+    );
     Some(Finding::error(Id::PoolOffLink, message).fix(fix))
 }
 

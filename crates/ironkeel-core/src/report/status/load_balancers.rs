@@ -3,6 +3,7 @@
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
 use crate::model::layout::port;
+use crate::model::pool::EXCLUDED_LABEL;
 use crate::observed::kube::ApiView;
 use crate::plan::Survey;
 use crate::render::objects::POOL_CONFIG_MAP;
@@ -16,6 +17,14 @@ pub(super) fn findings(survey: &Survey, api: &ApiView) -> Vec<Finding> {
     let is_gone = has_served && !api.objects.contains_key(POOL_CONFIG_MAP);
     let mut findings =
         Vec::from_iter(is_gone.then(|| super::missing_object(&format!("ConfigMap/{CONFIG_MAP}"))));
+    let all_excluded = api.nodes.values().all(|it| it.shape.labels.contains_key(EXCLUDED_LABEL));
+    if all_excluded && has_served {
+        let finding =
+            Finding::error(Id::LoadBalancerAnnouncer, "no node may announce LoadBalancers")
+                .cause(format!("every Node has the label {EXCLUDED_LABEL}"));
+        findings.push(finding.fix("remove that label from some"));
+        return findings;
+    }
     for service in api.load_balancers.iter().filter(|service| !service.is_foreign) {
         let title = &service.title;
         if let Some(Err(why)) = &service.condition {
@@ -31,7 +40,9 @@ pub(super) fn findings(survey: &Survey, api: &ApiView) -> Vec<Finding> {
                 ),
             );
             findings.push(
-                finding.cause(why).fix("add to `loadBalancer.addresses`, or change the Service"),
+                finding
+                    .cause(why)
+                    .fix("change the Service, or make room for it in `loadBalancer.addresses`"),
             );
         }
         for address in service.assigned() {

@@ -27,7 +27,9 @@ pub enum Pending {
     NoSuchFamily(&'static str),
     #[error("it asks for `{0}`, which is not an IP address")]
     NoAddress(String),
-    #[error("it asks for {0}, and takes one address for each of its `ipFamilies`")]
+    #[error("it asks for two addresses of one family, and can have one")]
+    TwoOfAFamily,
+    #[error("it asks for {0}, whose family is not among its `ipFamilies`")]
     WrongFamily(IpAddr),
     #[error("it asks for {0}, which is not in `loadBalancer.addresses`")]
     OutsidePool(IpAddr),
@@ -85,9 +87,10 @@ fn requests(service: &Service, pool: &Pool) -> Result<BTreeMap<bool, IpAddr>, Pe
     let mut requests = BTreeMap::new();
     for text in &service.requested {
         let address: IpAddr = text.parse().map_err(|_| Pending::NoAddress(text.clone()))?;
-        let is_another =
-            requests.insert(address.is_ipv4(), address).is_some_and(|it| it != address);
-        if is_another || !service.families.contains(&address.is_ipv4()) {
+        if requests.insert(address.is_ipv4(), address).is_some_and(|it| it != address) {
+            return Err(Pending::TwoOfAFamily);
+        }
+        if !service.families.contains(&address.is_ipv4()) {
             return Err(Pending::WrongFamily(address));
         }
         if !pool.contains(address) {

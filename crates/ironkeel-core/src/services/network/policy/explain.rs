@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::{Connection, Objects, Pod, Port, Protocol, Verdict, verdict};
+use super::{Connection, Listed, Objects, Pod, Port, Protocol, Verdict, verdict};
 use crate::base::text::{closest, list};
 
 /// One end of a connection, as it is typed.
@@ -30,6 +30,9 @@ impl FromStr for End {
         let bare = text.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text);
         if let Ok(address) = bare.parse() {
             return Ok(Self::Address(address));
+        }
+        if text.contains('.') && text.chars().all(|c| c.is_ascii_digit() || c == '.') {
+            return Err(format!("`{text}` is not an IP address"));
         }
         let (namespace, name) = text.split_once('/').unwrap_or(("default", text));
         if [namespace, name].iter().any(|it| it.is_empty() || it.contains(['/', ':'])) {
@@ -74,21 +77,26 @@ pub struct Explanation<'a> {
     pub protocol: Protocol,
     pub ports: RangeInclusive<u16>,
     pub verdict: Verdict<'a>,
+    /// It goes to a pod, from neither a pod nor a node.
+    pub is_from_outside: bool,
 }
 
 /// One entry for each family that both ends have, and with no port for each run of ports that fare alike.
 pub fn explain<'a>(
-    objects: &Objects<'a>,
+    listed: &'a Listed,
     from: &End,
     to: &Target,
 ) -> Result<Vec<Explanation<'a>>, String> {
-    let (senders, receivers) = (addresses(objects, from)?, addresses(objects, &to.end)?);
+    let objects = &listed.objects();
+    let (senders, receivers) = (addresses(listed, from)?, addresses(listed, &to.end)?);
     let (owners, mut explained) = (objects.owners(), Vec::<Explanation>::new());
     for (&from, &address) in senders.iter().flat_map(|a| receivers.iter().map(move |b| (a, b))) {
         if from.is_ipv4() != address.is_ipv4() {
             continue;
         }
         let receiver = owners.get(&address).copied();
+        let is_node = objects.nodes.values().any(|node| node.addresses.contains(&from));
+        let is_from_outside = receiver.is_some() && !is_node && !owners.contains_key(&from);
         let runs = match &to.port {
             None => runs(objects, [owners.get(&from).copied(), receiver]),
             Some((protocol, Port::Numbers(numbers))) => vec![(*protocol, numbers.clone())],
@@ -105,7 +113,14 @@ pub fn explain<'a>(
                 Some(it) if (it.to, it.protocol, &it.verdict) == (address, protocol, &verdict) => {
                     it.ports = *it.ports.start()..=*ports.end();
                 }
-                _ => explained.push(Explanation { from, to: address, protocol, ports, verdict }),
+                _ => explained.push(Explanation {
+                    from,
+                    to: address,
+                    protocol,
+                    ports,
+                    verdict,
+                    is_from_outside,
+                }),
             }
         }
     }
@@ -115,34 +130,44 @@ pub fn explain<'a>(
     Ok(explained)
 }
 
-fn addresses(objects: &Objects, end: &End) -> Result<Vec<IpAddr>, String> {
+fn addresses(listed: &Listed, end: &End) -> Result<Vec<IpAddr>, String> {
     let (namespace, name) = match end {
-        End::Address(address) => {
-            let mut ranges = objects.nodes.values().flat_map(|node| &node.ranges);
-            let is_in_range = ranges.any(|range| range.contains(address));
-            if is_in_range && !objects.owners().contains_key(address) {
-                return Err(format!("{address} is in a node's pod range, and no pod has it"));
-            }
-            return Ok(vec![*address]);
-        }
+        End::Address(address) => return check(listed, *address).map(|()| vec![*address]),
         End::Pod { namespace, name } => (namespace, name),
     };
-    let namesakes = || objects.pods.iter().filter(|pod| pod.name == *name);
-    match namesakes().find(|pod| pod.namespace == *namespace) {
-        Some(pod) if pod.addresses.is_empty() => Err(format!("the pod {end} has no address yet")),
-        Some(pod) => Ok(pod.addresses.clone()),
-        None => {
-            let near = objects.pods.iter().filter(|pod| pod.namespace == *namespace);
+    let namesakes = || listed.pods.iter().filter(|pod| pod.name == *name);
+    let found = namesakes().find(|pod| pod.namespace == *namespace);
+    let addresses = match (found, listed.other_pods.get(&end.to_string())) {
+        (Some(pod), _) => Some(&pod.addresses),
+        (_, Some(host)) => host.as_ref().and_then(|it| Some(&listed.nodes.get(it)?.addresses)),
+        (None, None) => {
+            let near = listed.pods.iter().filter(|pod| pod.namespace == *namespace);
             let similar = closest(name, near.map(|pod| pod.name.as_str()));
             let similar = similar.map(|name| format!("{namespace}/{name}"));
             let others = list(namesakes().take(3).map(|pod| pod.title()).chain(similar));
-            Err(if others.is_empty() {
-                format!("{end} is no running pod, or is on its host's network and so has no policy")
-            } else {
-                format!("{end} is no running pod; did you mean {others}?")
-            })
+            let hint = if others.is_empty() { others } else { format!("; did you mean {others}?") };
+            return Err(format!("there is no running pod {end}{hint}"));
         }
+    };
+    let addresses = addresses.filter(|it| !it.is_empty()).cloned();
+    addresses.ok_or_else(|| format!("the pod {end} has no address yet"))
+}
+
+/// Fails for an address at which no policy is ever asked.
+fn check(listed: &Listed, address: IpAddr) -> Result<(), String> {
+    let mut nodes = listed.nodes.values();
+    let is_a_nodes = nodes.clone().any(|node| node.addresses.contains(&address));
+    if let Some(service) = listed.services.get(&address).filter(|_| !is_a_nodes) {
+        return Err(format!(
+            "{address} is the Service {service}, and policies apply to the pod that answers: \
+             name one of its pods, and that pod's port"
+        ));
     }
+    let is_in_range = nodes.any(|node| node.ranges.iter().any(|range| range.contains(&address)));
+    if is_in_range && !listed.objects().owners().contains_key(&address) {
+        return Err(format!("{address} is in a node's pod range, and no pod has it"));
+    }
+    Ok(())
 }
 
 /// All ports, cut wherever a rule about one of these pods could begin or end.

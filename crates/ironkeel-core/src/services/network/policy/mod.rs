@@ -141,6 +141,11 @@ pub struct Listed {
     pub pods: Vec<Pod>,
     pub namespaces: BTreeMap<String, Labels>,
     pub nodes: BTreeMap<String, Node>,
+    /// The pods that are not in `pods`, by title: each on its host's network with that node, and
+    /// each that waits for a node with none.
+    pub other_pods: BTreeMap<String, Option<String>>,
+    /// The title of the Service that has each cluster, external or LoadBalancer address.
+    pub services: BTreeMap<IpAddr, String>,
 }
 
 /// A pod that policies select.
@@ -162,7 +167,7 @@ impl fmt::Display for IsolatedPod {
 
 impl Listed {
     pub fn objects(&self) -> Objects<'_> {
-        let Self { policies, pods, namespaces, nodes } = self;
+        let Self { policies, pods, namespaces, nodes, .. } = self;
         Objects {
             policies: policies.iter().collect(),
             pods: pods.iter().collect(),
