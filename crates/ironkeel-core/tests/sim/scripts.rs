@@ -296,7 +296,10 @@ fn the_only_api_server_is_broken_and_leaves_while_no_newcomer_has_etcd() {
     play(installed(&["cp1", "cp2"]), |sim, round| {
         let moved = json!(addresses("cp2")[1]);
         apply(sim, |file| file.node("cp2")["address"] = moved, &[(round, Kill)]);
-        let reached = sim.etcd.members.iter().any(|seat| seat.learner);
+        // Earlier, the last file would name no machine of the cluster, and so describe a new one.
+        if !sim.etcd.members.iter().any(|seat| seat.learner) {
+            return false;
+        }
         sim.edit(|file| file.set("kubernetes.apiServer.extraArgs.poison", "crash")).expect("valid");
         let mut only = Options::new();
         only.only.insert("cp1".to_owned());
@@ -307,6 +310,6 @@ fn the_only_api_server_is_broken_and_leaves_while_no_newcomer_has_etcd() {
         };
         sim.edit(swap).expect("a valid file");
         sim.run(Options::new(), &[(7, Kill)]);
-        reached
+        true
     });
 }
