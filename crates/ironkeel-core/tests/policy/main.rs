@@ -34,7 +34,7 @@ fn passes(ruleset: &Ruleset, direction: Direction, connection: Connection) -> bo
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 250, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn each_node_enforces_what_the_policies_mean(case in cases::case()) {

@@ -67,6 +67,7 @@ fn host_gw_with_other_ranges_and_newer_programs_from_an_http_mirror() {
         network::pods_have_the_links_mtu,
         network::a_host_port_answers_from_outside,
         network::traffic_that_leaves_is_masqueraded,
+        #[slow]
         network::verify_passes_and_cleans_up,
         strangers::a_route_leads_to_no_pod_or_service,
         #[slow]

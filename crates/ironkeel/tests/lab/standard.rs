@@ -60,6 +60,7 @@ fn three_controllers_and_two_workers() {
         failover::every_host_loses_power,
         #[slow]
         failover::the_holder_is_cut_off,
+        #[slow]
         failover::the_holders_api_server_freezes,
         network::the_service_answers,
         faults::finds_no_error,
