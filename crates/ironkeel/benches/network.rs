@@ -109,6 +109,8 @@ fn policies(options: &Options, report: &mut Report) {
 
 /// Of one TCP connection, for three seconds.
 fn throughput(client: &End, server: &End) -> f64 {
+    // The cluster shares the cores, and may still be at work on the last change.
+    std::thread::sleep(Duration::from_secs(3));
     let place = (&*server.0, OPEN_PORT);
     let listener = server.1.run(|| TcpListener::bind(place)).expect("a free port");
     let mut sender = client.1.run(|| TcpStream::connect(place)).expect("a connection");
