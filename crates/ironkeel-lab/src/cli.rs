@@ -94,6 +94,9 @@ pub(crate) struct Up {
     /// Hosts that run Debian 12 instead of 13
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub debian_12: Option<Vec<String>>,
+    /// Hosts that are virtual machines, each with a kernel of its own
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub vm: Option<Vec<String>>,
     /// Stop before `apply`
     #[arg(long)]
     pub hosts_only: bool,

@@ -62,6 +62,10 @@ impl Lab {
         self.dir.join("state")
     }
 
+    pub fn host_dir(&self, name: &str) -> PathBuf {
+        self.state().join("hosts").join(name)
+    }
+
     pub fn record_file(&self) -> PathBuf {
         self.state().join("lab.json")
     }

@@ -59,6 +59,8 @@ pub struct Plan {
     pub kubernetes: String,
     #[serde(default)]
     pub debian_12: Vec<String>,
+    #[serde(default)]
+    pub vm: Vec<String>,
 }
 
 impl Default for Plan {
@@ -70,6 +72,7 @@ impl Default for Plan {
             pxe: 0,
             kubernetes: DEFAULT_KUBERNETES.to_owned(),
             debian_12: Vec::new(),
+            vm: Vec::new(),
         }
     }
 }
@@ -84,7 +87,12 @@ impl Plan {
             pxe: options.pxe.unwrap_or(self.pxe),
             kubernetes: options.kubernetes.as_ref().unwrap_or(&self.kubernetes).clone(),
             debian_12: options.debian_12.as_ref().unwrap_or(&self.debian_12).clone(),
+            vm: options.vm.as_ref().unwrap_or(&self.vm).clone(),
         }
+    }
+
+    pub fn is_vm(&self, machine: &Machine) -> bool {
+        machine.kind == Kind::Blank || self.vm.contains(&machine.name)
     }
 
     pub fn machines(&self) -> impl Iterator<Item = Machine> + use<> {
@@ -106,10 +114,11 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { controllers, workers, spare, pxe, kubernetes, debian_12 } = self;
+        let Self { controllers, workers, spare, pxe, kubernetes, debian_12, vm } = self;
         write!(f, "--controllers {controllers} --workers {workers} ")?;
         write!(f, "--spare {spare} --pxe {pxe} --kubernetes {kubernetes}")?;
-        debian_12.iter().try_for_each(|host| write!(f, " --debian-12 {host}"))
+        debian_12.iter().try_for_each(|host| write!(f, " --debian-12 {host}"))?;
+        vm.iter().try_for_each(|host| write!(f, " --vm {host}"))
     }
 }
 

@@ -74,12 +74,15 @@ fn boot_hosts(lab: &Lab, options: &Up) -> Result<()> {
     let hosts = Host::all(lab)?;
     preflight::warn_of_inotify_limit(hosts.len());
     let _locks = hosts.iter().map(Host::lock).collect::<Result<Vec<_>>>()?;
-    ssh::prepare(lab, &hosts)?;
+    ssh::prepare(lab)?;
     Network::of(lab).create()?;
-    // They stay off until `apply` switches them on.
-    Vm::all(lab)?.iter().try_for_each(Vm::build)?;
+    let mut vms = Vm::all(lab)?;
+    vms.iter().try_for_each(Vm::build)?;
+    // Blank ones stay off until `apply` switches them on.
+    vms.retain(|vm| !vm.is_blank);
     eprintln!("Booting the hosts");
-    system::for_all(&hosts, Host::power_on)
+    system::for_all(&hosts, Host::power_on)?;
+    system::for_all(&vms, Vm::power_on)
 }
 
 fn choose_plan(lab: &Lab, options: &Up, with_mirror: bool) -> Result<Plan> {
@@ -98,8 +101,13 @@ fn choose_plan(lab: &Lab, options: &Up, with_mirror: bool) -> Result<Plan> {
     let plan = Plan::default().with(options);
     let hosts = plan.machines().filter(|machine| machine.kind != Kind::Blank);
     let hosts = Vec::from_iter(hosts.map(|machine| machine.name));
-    if let Some(name) = plan.debian_12.iter().find(|name| !hosts.contains(name)) {
+    if let Some(name) = plan.debian_12.iter().chain(&plan.vm).find(|name| !hosts.contains(name)) {
         bail!("the lab has no host {name:?}\n  fix: name one of {}", hosts.join(", "));
+    }
+    if let Some(name) = plan.vm.iter().find(|name| plan.debian_12.contains(name)) {
+        bail!(
+            "{name} cannot be a virtual machine with Debian 12\n  fix: name it in only one option"
+        );
     }
     if with_mirror && !KUBERNETES_VERSIONS.contains(&plan.kubernetes.as_str()) {
         bail!(

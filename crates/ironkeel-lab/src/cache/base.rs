@@ -33,7 +33,7 @@ const MASKED_UNITS: &str = "systemd-udevd.service systemd-sysctl.service \
     dpkg-db-backup.timer man-db.timer ldconfig.service";
 
 /// Tests open many connections and drop some half-way, which sshd would take for an attack.
-const SSHD_CONFIG: &str = "\
+pub const SSHD_CONFIG: &str = "\
 HostKey /etc/ssh/ssh_host_ed25519_key
 AuthorizedKeysFile .ssh/authorized_keys /etc/ssh/lab_authorized_keys
 PasswordAuthentication no

@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
+pub use base::ROOT;
 pub use mirror::Mirror;
 
 use crate::system;
@@ -27,6 +28,7 @@ const MIRROR: &str = "mirror-3";
 const TOOLS: &str = "tools-1";
 const LIVE: &str = "live-1";
 const DISK: &str = "disk-1";
+const VM_HOST: &str = "vm-host-1";
 
 pub struct Cache {
     /// The hosts' root file system.
@@ -80,6 +82,12 @@ impl Guest {
         });
         Ok(Self { live: live?, image: disk?.join("disk.raw.gz"), tools })
     }
+}
+
+/// A folder with a `kernel`, its `initrd`, and in [`ROOT`] the OS of a host that is a virtual machine.
+pub fn vm_host() -> Result<PathBuf> {
+    let tools = tools()?;
+    entry(&folder()?, VM_HOST, "the virtual machines' OS", |out| guest::build_host(&tools, out))
 }
 
 /// A folder with an unpacked Debian in `root`, and in `bin` a way to run its programs.

@@ -2,6 +2,7 @@
 //!
 //! `/var` is a plain folder because containerd puts overlays there, and overlays do not nest.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use nix::mount::{MsFlags, mount};
 
 use super::{Host, ssh};
+use crate::lab::Lab;
 use crate::plan::GATEWAY;
 use crate::system;
 
@@ -42,23 +44,8 @@ impl Host<'_> {
         system::remove(&disk)?;
         system::create_dir(&disk.join("work"))?;
         system::run(Command::new("cp").arg("-a").arg(self.base.join("var")).arg(&disk))?;
-        self.personalize(&disk.join("root/etc"))?;
+        personalize(self.lab, &self.name, self.address, &disk.join("root/etc"))?;
         system::rename(&disk, &self.disk())
-    }
-
-    fn personalize(&self, etc: &Path) -> Result<()> {
-        let Self { name, address, .. } = self;
-        let machine_id = system::read(Path::new("/proc/sys/kernel/random/uuid"))?.replace('-', "");
-        let files = [
-            ("hostname", format!("{name}\n"), 0o644),
-            ("hosts", format!("127.0.0.1 localhost\n::1 localhost\n{address} {name}\n"), 0o644),
-            ("resolv.conf", format!("nameserver {GATEWAY}\n"), 0o644),
-            ("machine-id", machine_id, 0o444),
-            ("ssh/ssh_host_ed25519_key", system::read(&self.ssh_key())?, 0o600),
-            ("ssh/ssh_host_ed25519_key.pub", ssh::public_key(&self.ssh_key())?, 0o644),
-            ("ssh/lab_authorized_keys", ssh::public_key(&ssh::client_key(self.lab))?, 0o644),
-        ];
-        files.iter().try_for_each(|(path, text, mode)| system::write(&etc.join(path), text, *mode))
     }
 
     /// Mounts the root file system on `rootfs`, and makes the host's folder the current one.
@@ -74,4 +61,20 @@ impl Host<'_> {
         mount(Some("overlay"), "rootfs", Some("overlay"), MsFlags::empty(), Some(layers))
             .context("cannot mount the host's disk; the lab needs Linux 5.10 and overlayfs")
     }
+}
+
+/// Writes what sets one host apart from the others.
+pub fn personalize(lab: &Lab, name: &str, address: Ipv4Addr, etc: &Path) -> Result<()> {
+    let key = ssh::host_key(lab, name);
+    let machine_id = system::read(Path::new("/proc/sys/kernel/random/uuid"))?.replace('-', "");
+    let files = [
+        ("hostname", format!("{name}\n"), 0o644),
+        ("hosts", format!("127.0.0.1 localhost\n::1 localhost\n{address} {name}\n"), 0o644),
+        ("resolv.conf", format!("nameserver {GATEWAY}\n"), 0o644),
+        ("machine-id", machine_id, 0o444),
+        ("ssh/ssh_host_ed25519_key", system::read(&key)?, 0o600),
+        ("ssh/ssh_host_ed25519_key.pub", ssh::public_key(&key)?, 0o644),
+        ("ssh/lab_authorized_keys", ssh::public_key(&ssh::client_key(lab))?, 0o644),
+    ];
+    files.iter().try_for_each(|(path, text, mode)| system::write(&etc.join(path), text, *mode))
 }

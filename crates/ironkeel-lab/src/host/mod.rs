@@ -18,8 +18,8 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use crate::lab::Lab;
 use crate::network::Network;
-use crate::plan::Kind;
 use crate::system;
+pub use disk::personalize;
 pub use supervisor::supervise;
 
 /// The container's name in runc. Each host has its own runc state, so one name serves all.
@@ -36,9 +36,9 @@ pub struct Host<'a> {
 impl<'a> Host<'a> {
     pub fn all(lab: &'a Lab) -> Result<Vec<Self>> {
         let record = lab.record()?;
-        let containers = record.plan.machines().filter(|machine| machine.kind != Kind::Blank);
+        let containers = record.plan.machines().filter(|machine| !record.plan.is_vm(machine));
         let hosts = containers.map(|machine| Self {
-            dir: lab.state().join("hosts").join(&machine.name),
+            dir: lab.host_dir(&machine.name),
             base: record
                 .older_base
                 .clone()
@@ -62,11 +62,6 @@ impl<'a> Host<'a> {
     pub fn lock(&self) -> Result<File> {
         system::create_dir(&self.dir)?;
         system::lock(&self.dir)
-    }
-
-    /// The private host key. It is kept off the disk, to survive a wipe.
-    pub fn ssh_key(&self) -> PathBuf {
-        self.dir.join("ssh_host_ed25519_key")
     }
 
     pub fn is_cut(&self) -> bool {

@@ -5,12 +5,17 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::Host;
 use crate::lab::Lab;
+use crate::plan::Kind;
 use crate::system;
 
 pub fn client_key(lab: &Lab) -> PathBuf {
     lab.state().join("id_ed25519")
+}
+
+/// A host's private key. It is kept off the disk, to survive a wipe.
+pub fn host_key(lab: &Lab, name: &str) -> PathBuf {
+    lab.host_dir(name).join("ssh_host_ed25519_key")
 }
 
 pub fn public_key(key: &Path) -> Result<String> {
@@ -18,11 +23,12 @@ pub fn public_key(key: &Path) -> Result<String> {
 }
 
 /// Makes the keys that are missing, pins the hosts' keys, and writes `ssh_config`.
-pub fn prepare(lab: &Lab, hosts: &[Host]) -> Result<()> {
+pub fn prepare(lab: &Lab) -> Result<()> {
     ensure_key(&client_key(lab))?;
     let mut pins = String::new();
-    for host in hosts {
-        let key = ensure_key(&host.ssh_key())?;
+    for host in lab.record()?.plan.machines().filter(|machine| machine.kind != Kind::Blank) {
+        system::create_dir(&lab.host_dir(&host.name))?;
+        let key = ensure_key(&host_key(lab, &host.name))?;
         pins +=
             &format!("{},{},{} {key}", host.name, host.address, crate::plan::ipv6(host.address));
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::base::DPKG_OPTIONS;
+use super::base::{DPKG_OPTIONS, ROOT, SSHD_CONFIG};
 use super::debian;
 use crate::system;
 
@@ -21,6 +21,7 @@ const BOTH: &str = "systemd,systemd-sysv,udev,dbus,kmod,openssh-server,sudo";
 const LIVE_PACKAGES: &str = "efibootmgr,mount,passwd";
 const DISK_PACKAGES: &str = "cloud-init,cloud-guest-utils,fdisk,e2fsprogs,netplan.io,systemd-resolved,\
     systemd-timesyncd,apparmor,ca-certificates,tiny-initramfs-core,iproute2,nftables,iptables,libseccomp2";
+const HOST_PACKAGES: &str = "tiny-initramfs-core,apparmor,mount,iproute2,nftables,iptables,procps,libseccomp2,busybox-static";
 
 pub fn build_tools(out: &Path) -> Result<()> {
     debian::bootstrap(debian::STABLE, &out.join("root"), |command| {
@@ -31,11 +32,19 @@ pub fn build_tools(out: &Path) -> Result<()> {
 }
 
 pub fn build_live(tools: &Path, out: &Path) -> Result<()> {
-    build(LIVE_PACKAGES, include_str!("live.sh"), tools, out)
+    build(LIVE_PACKAGES, include_str!("live.sh"), tools, out)?;
+    system::remove(&out.join("private"))
 }
 
 pub fn build_disk(tools: &Path, out: &Path) -> Result<()> {
-    build(DISK_PACKAGES, include_str!("disk.sh"), tools, out)
+    build(DISK_PACKAGES, include_str!("disk.sh"), tools, out)?;
+    system::remove(&out.join("private"))
+}
+
+pub fn build_host(tools: &Path, out: &Path) -> Result<()> {
+    build(HOST_PACKAGES, include_str!("host.sh"), tools, out)?;
+    let sshd = format!("{SSHD_CONFIG}PerSourcePenalties no\n");
+    system::write(&out.join(ROOT).join("etc/ssh/sshd_config.d/lab.conf"), sshd, 0o644)
 }
 
 fn build(packages: &str, recipe: &str, tools: &Path, out: &Path) -> Result<()> {
@@ -48,6 +57,5 @@ fn build(packages: &str, recipe: &str, tools: &Path, out: &Path) -> Result<()> {
     })?;
     let script = private.join("recipe");
     system::write(&script, recipe, 0o755)?;
-    system::run(Command::new("sh").args([&script, &root, tools, out]))?;
-    system::remove(&private)
+    system::run(Command::new("sh").args([&script, &root, tools, out]))
 }

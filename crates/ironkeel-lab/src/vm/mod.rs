@@ -1,38 +1,49 @@
-//! A blank machine: QEMU with UEFI firmware, an empty disk, and a decoy disk that holds data. It
-//! tries the network first at every boot.
+//! A QEMU machine on the lab's network: a blank one, or one that stands in for a container host.
+
+mod blank;
+mod installed;
 
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::lab::Lab;
 use crate::network::{self, Network};
-use crate::plan::{Kind, mac};
+use crate::plan::{Kind, Machine, mac};
 use crate::{cache, system};
 
 const DISK_BYTES: u64 = 24_000_000_000 / 4096 * 4096;
-const DECOY_BYTES: usize = 16 << 20;
+
+/// QEMU's, each with its value.
+type Options = Vec<(&'static str, String)>;
+
+/// A path among an option's settings, where a comma would end it.
+fn value(path: &Path) -> String {
+    path.display().to_string().replace(',', ",,")
+}
 
 pub struct Vm<'a> {
     pub name: String,
     pub address: Ipv4Addr,
+    pub is_blank: bool,
     lab: &'a Lab,
     dir: PathBuf,
 }
 
 impl<'a> Vm<'a> {
     pub fn all(lab: &'a Lab) -> Result<Vec<Self>> {
-        let blank = lab.record()?.plan.machines().filter(|machine| machine.kind == Kind::Blank);
-        let hosts = lab.state().join("hosts");
-        Ok(blank
-            .map(|it| Self { dir: hosts.join(&it.name), name: it.name, address: it.address, lab })
-            .collect())
+        let plan = lab.record()?.plan;
+        let vm = |Machine { name, address, kind }| {
+            let dir = lab.host_dir(&name);
+            Self { name, address, is_blank: kind == Kind::Blank, lab, dir }
+        };
+        Ok(plan.machines().filter(|machine| plan.is_vm(machine)).map(vm).collect())
     }
 
     pub fn find(lab: &'a Lab, name: &str) -> Result<Option<Self>> {
@@ -44,25 +55,10 @@ impl<'a> Vm<'a> {
         system::lock(&self.dir)
     }
 
-    /// Makes what is missing of its disks and its firmware's memory.
+    /// Makes what is missing of its disks.
     pub fn build(&self) -> Result<()> {
         let _lock = self.lock()?;
-        let [disk, decoy, variables] =
-            ["disk.raw", "decoy.raw", "variables.fd"].map(|name| self.dir.join(name));
-        if !disk.exists() {
-            File::create(&disk)?.set_len(DISK_BYTES).context("cannot make a sparse disk")?;
-        }
-        if !decoy.exists() {
-            system::write(
-                &decoy,
-                Vec::from_iter(b"someone's data\n".iter().copied().cycle().take(DECOY_BYTES)),
-                0o600,
-            )?;
-        }
-        if !variables.exists() {
-            fs::copy(cache::tools()?.join("root/usr/share/OVMF/OVMF_VARS_4M.fd"), variables)?;
-        }
-        Ok(())
+        if self.is_blank { blank::build(self) } else { installed::build(self) }
     }
 
     pub fn erase_disk(&self) -> Result<()> {
@@ -91,7 +87,7 @@ impl<'a> Vm<'a> {
         Network::of(self.lab).connect(&self.name, cut)
     }
 
-    /// Returns as soon as its firmware starts.
+    /// Returns as soon as a blank one's firmware starts, and once any other accepts SSH.
     pub fn power_on(&self) -> Result<()> {
         let _lock = self.lock()?;
         if self.is_on() {
@@ -104,7 +100,8 @@ impl<'a> Vm<'a> {
             Network::add_tap(&self.name)?;
             network.connect(&self.name, self.is_cut())?;
             system::run(&mut qemu)
-        })
+        })?;
+        if self.is_blank { Ok(()) } else { installed::await_boot(self) }
     }
 
     pub fn power_off(&self) -> Result<()> {
@@ -122,25 +119,14 @@ impl<'a> Vm<'a> {
     fn qemu(&self) -> Result<Command> {
         let (tools, name) = (cache::tools()?, &self.name);
         let share = tools.join("root/usr/share");
-        // A comma would end one of QEMU's values.
-        let value = |path: PathBuf| path.display().to_string().replace(',', ",,");
-        let own = |file: &str| value(self.dir.join(file));
+        let own = |file: &str| value(&self.dir.join(file));
         let mut qemu = Command::new(tools.join("bin/qemu-system-x86_64"));
         qemu.args("-machine q35 -accel tcg -cpu Nehalem -smp 2 -m 2560 -nodefaults -display none -daemonize".split(' '));
         qemu.arg("-L").arg(share.join("qemu")).arg("-pidfile").arg(self.dir.join("qemu.pid"));
-        for (option, value) in [
+        let first = [
             ("-chardev", format!("file,id=console,append=on,path={}", own("console.log"))),
             ("-serial", "chardev:console".to_owned()),
             ("-smbios", format!("type=1,manufacturer=Ironkeel lab,serial={name}")),
-            (
-                "-drive",
-                format!(
-                    "if=pflash,format=raw,readonly=on,file={}",
-                    value(share.join("OVMF/OVMF_CODE_4M.fd"))
-                ),
-            ),
-            ("-drive", format!("if=pflash,format=raw,file={}", own("variables.fd"))),
-            ("-fw_cfg", "name=opt/org.tianocore/IPv6PXESupport,string=n".to_owned()),
             // The firmware's network stack does not start without a source of randomness.
             ("-device", "virtio-rng-pci".to_owned()),
             ("-netdev", format!("tap,id=net,ifname={name},script=no,downscript=no")),
@@ -149,14 +135,17 @@ impl<'a> Vm<'a> {
                 "-device",
                 format!("virtio-net-pci,netdev=net,mac={},romfile=,bootindex=1", mac(self.address)),
             ),
-            // The decoy comes first, where a choice by name would fall.
-            ("-drive", format!("if=none,id=decoy,format=raw,file={}", own("decoy.raw"))),
-            ("-device", format!("virtio-blk-pci,drive=decoy,serial={name}-data")),
+        ];
+        let kind = if self.is_blank { blank::options(self)? } else { installed::options()? };
+        let last = [
             ("-drive", format!("if=none,id=disk,format=raw,cache=unsafe,file={}", own("disk.raw"))),
             ("-device", format!("virtio-blk-pci,drive=disk,serial={name}-os,bootindex=2")),
-        ] {
+        ];
+        for (option, value) in first.into_iter().chain(kind).chain(last) {
             qemu.args([option, &value]);
         }
+        // For the BIOS, which is kept apart from QEMU's own files.
+        qemu.arg("-L").arg(share.join("seabios"));
         Ok(qemu)
     }
 }
@@ -181,7 +170,13 @@ pub fn obey(lab: &Lab, command: &crate::cli::Command) -> Result<bool> {
         Bmc { order: Order::On, .. } | Power { action: Action::On, .. } => vm.power_on()?,
         Bmc { .. } | Power { action: Action::Off, .. } => vm.power_off()?,
         Power { .. } => vm.power_off().and_then(|()| vm.power_on())?,
-        Wipe { .. } => vm.power_off().and_then(|()| vm.erase_disk())?,
+        Wipe { .. } => {
+            vm.power_off().and_then(|()| vm.erase_disk())?;
+            if !vm.is_blank {
+                vm.power_on()?;
+            }
+        }
+        Exec { command, .. } if !vm.is_blank => installed::exec(&vm, command)?,
         Cut { .. } | Mend { .. } => vm.set_cut(matches!(command, Cut { .. }))?,
         _ => bail!(
             "{host} is a virtual machine, with no console to type on\n  fix: use `ssh -F {} {}`",
