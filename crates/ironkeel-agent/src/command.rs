@@ -22,6 +22,8 @@ pub enum Command {
     Balancer,
     /// Run the node service
     Node,
+    /// Load the firewall
+    Firewall,
     /// In a pod: serve this name over HTTP
     ProbeServe { name: String },
     /// In a pod: print the page at HOST:PORT
@@ -45,6 +47,7 @@ pub fn run(command: Command) -> Result<()> {
             runtime()?.block_on(balancer::run(Path::new(layout::BALANCER_SETTINGS)))
         }
         Command::Node => runtime()?.block_on(daemon::run(Path::new(layout::NODE_SETTINGS))),
+        Command::Firewall => runtime()?.block_on(crate::actions::firewall::load()),
         Command::ProbeServe { name } => probe_pod::serve(&name),
         Command::ProbeSilence { target } => probe_pod::expect_silence(target),
         Command::ProbeGet { target } => probe_pod::get(&target),

@@ -85,7 +85,10 @@ fn measure(pods: usize, is_crowded: bool) {
     let namespaces = (0..apps).map(|app| (namespace(app), labels([("name", namespace(app))])));
     let nodes = BTreeMap::from_iter((0..nodes).map(|node| {
         let ranges = vec![IpNet::new_assert(address(node, 0), 24)];
-        (format!("n{node}"), Node { ranges, addresses: vec![[203, 0, 113, node as u8].into()] })
+        (
+            format!("n{node}"),
+            Node { ranges, addresses: vec![[203, 0, 113, node as u8].into()], ..Node::default() },
+        )
     }));
     let objects = Objects {
         policies: policies.iter().collect(),

@@ -323,3 +323,15 @@ proptest! {
         prop_assert_eq!(file(&plain.lines().map(row).collect::<String>()), file(SHEET));
     }
 }
+
+#[test]
+fn nodes_with_public_addresses_get_wireguard() {
+    for (address, is_public) in
+        [("100.64.0.9", false), ("fd00::9", false), ("100.128.0.9", true), ("2400::9", true)]
+    {
+        let file = import::write(
+            &import::read(&format!("name,address,role\ncp1,{address},controller\n")).unwrap(),
+        );
+        assert_eq!(file.contains("backend: wireguard"), is_public, "{file}");
+    }
+}

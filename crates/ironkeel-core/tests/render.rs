@@ -172,7 +172,9 @@ fn every_path_is_one_that_the_layout_lists() {
                 Content::Secret { .. } => {
                     layout::SECRET_FILES.contains(&path) && file.mode == 0o600
                 }
-                Content::Link(_) | Content::DefaultLink(_) => is_link(path),
+                Content::Link(_) | Content::DefaultLink(_) => {
+                    is_link(path) || layout::PUBLIC_FILES.contains(&path)
+                }
                 Content::Private(_) => false,
             };
             assert!(listed, "{path} is not listed for its kind");

@@ -93,7 +93,7 @@ function network(f) {
     f.text("Floating address", ["api", "vip"], {
       hint: "A free address on the controllers' network. It follows a ready API server.",
     }),
-    quiet("The rest cannot change once the cluster is installed."),
+    quiet("The ranges cannot change once the cluster is installed."),
     grid(
       f.text("Pod range", ["network", "podSubnet"], { kind: "list", placeholder: "10.244.0.0/16" }),
       f.text("Service range", ["network", "serviceSubnet"], { kind: "list", placeholder: "10.96.0.0/16" }),
@@ -102,6 +102,7 @@ function network(f) {
       "": "Default (vxlan)",
       vxlan: "vxlan: works across routers",
       "host-gw": "host-gw: all machines on one network",
+      wireguard: "wireguard: encrypted between machines",
       none: "none: my own plugin, as an add-on",
     }),
   ];

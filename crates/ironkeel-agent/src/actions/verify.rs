@@ -33,15 +33,21 @@ pub async fn create_pod(namespace: &str, name: &str, node: &str) -> Result<()> {
 }
 
 /// Isolates the namespace's pods for ingress, and lets them reach each other only if `allow`.
-pub async fn set_policy(namespace: &str, allow: bool) -> Result<()> {
+pub async fn set_policy(namespace: &str, allow: bool) -> Result<bool> {
     let rules = Vec::from_iter(allow.then(|| {
         json!({"from": [{"podSelector": {"matchLabels": {LABEL: "true"}}}], "ports": [{"port": PROBE_PORT}]})
     }));
     let spec = json!({"podSelector": {}, "ingress": rules});
     let name = if allow { "allow" } else { "deny" };
     let policy = json!({"metadata": {"name": name}, "spec": spec});
-    Api::local()?.within::<NetworkPolicy>(namespace).create(&policy).await?;
-    Ok(())
+    match Api::local()?.within::<NetworkPolicy>(namespace).create(&policy).await {
+        Err(error)
+            if error.refusal.is_some_and(|(code, _)| code == http::StatusCode::FORBIDDEN) =>
+        {
+            Ok(false)
+        }
+        created => Ok(created.map(|_| true)?),
+    }
 }
 
 pub async fn read(namespace: &str) -> Result<Probes> {

@@ -1,6 +1,7 @@
 //! The node service: the table of its tasks, and its start and end.
 
 mod datagrams;
+mod firewall;
 mod forwarding;
 mod http;
 mod load_balancer;
@@ -19,7 +20,7 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use ironkeel_core::services::NodeFeature;
 
-use crate::actions::{backups, firewall, images, updaters};
+use crate::actions::{backups, images, updaters};
 use crate::os::notify;
 use crate::os::service_files::read_settings;
 use supervisor::{Service, Task};
@@ -38,7 +39,7 @@ const TASKS: &[Task] = &[
     Task::new("allocator", |it| load_balancer::allocator::run(it).boxed_local())
         .of(NodeFeature::Allocator),
     Task::new("IPv6 forwarding", |it| forwarding::run(it.settings.routes_ipv6).boxed_local()),
-    Task::new("firewall", |_| firewall::keep_loaded().boxed_local()),
+    Task::new("firewall", |it| firewall::run(it).boxed_local()),
     Task::new("images", |_| images::keep_loaded().boxed_local()),
     Task::new("renewal", |_| renewal::run().boxed_local()),
     Task::new("signing", |it| renewal::serve(it.settings.address).boxed_local()),

@@ -1,11 +1,13 @@
 //! Restarts kube-proxy when its rules are gone from the kernel. In its nftables mode it would write
 //! them again only when a Service changes, or within the hour.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::Activity;
+use ironkeel_core::services::network::rules::nft_family;
 
 use super::Service;
 use crate::os::net::packet_filter::query;
@@ -25,24 +27,31 @@ enum Last {
 }
 
 pub async fn run(service: &Service) {
-    let family = if service.settings.address.is_ipv4() { "ip" } else { "ip6" };
+    let node = &service.settings;
+    let second = node.network.as_ref().and_then(|it| it.second).map(|(_, address)| address);
+    let addresses = [node.address].into_iter().chain(second).chain(node.routes_ipv6);
+    let families = BTreeSet::from_iter(addresses.map(|it| nft_family(it.into())));
     let mut last = Last::Unknown;
     loop {
-        let error = check(family, &mut last).await.err().map(|error| format!("{error:#}"));
+        let error = check(&families, &mut last).await.err().map(|error| format!("{error:#}"));
         service.report(|status| log_change("Services", &mut status.service_rules_error, error));
         // An error should clear as soon as the rules are back.
         tokio::time::sleep(if last == Last::Restarted { EVERY / 5 } else { EVERY }).await;
     }
 }
 
-async fn check(family: &str, last: &mut Last) -> Result<()> {
+async fn check(families: &BTreeSet<&str>, last: &mut Last) -> Result<()> {
     // A unit's file is written only as it restarts, so this is the mode that it runs in.
     if !disk::read(Unit::KubeProxy.path())?.is_some_and(|it| it.contains("--proxy-mode=nftables")) {
         *last = Last::Unknown;
         return Ok(());
     }
-    let chain = query("nft", &["list", "chain", family, "kube-proxy", "nat-output"]).await?;
-    if chain.is_some_and(|rules| rules.contains("jump")) {
+    let mut has_all = true;
+    for family in families {
+        let chain = query("nft", &["list", "chain", family, "kube-proxy", "nat-output"]).await?;
+        has_all &= chain.is_some_and(|rules| rules.contains("jump"));
+    }
+    if has_all {
         *last = Last::Present;
         return Ok(());
     }

@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use ironkeel_core::services::{NodeFeature, NodeSettings, NodeStatus};
 use ironkeel_wire::system::held;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::os::service_files::StatusFile;
 use crate::os::{back_off, logging};
@@ -23,6 +23,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// What every task is given.
 pub struct Service {
     pub settings: NodeSettings,
+    /// Wakes the firewall's task.
+    pub nodes_changed: Notify,
     status: Mutex<(NodeStatus, StatusFile<NodeStatus>)>,
     stopping: watch::Sender<bool>,
 }
@@ -30,7 +32,12 @@ pub struct Service {
 impl Service {
     pub fn new(settings: NodeSettings) -> Self {
         let status = Mutex::new((NodeStatus::default(), StatusFile::new()));
-        let service = Self { settings, status, stopping: watch::Sender::new(false) };
+        let service = Self {
+            settings,
+            nodes_changed: Notify::new(),
+            status,
+            stopping: watch::Sender::new(false),
+        };
         service.report(|_| {});
         service
     }

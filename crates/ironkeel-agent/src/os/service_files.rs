@@ -48,6 +48,15 @@ pub fn replace(path: &Path, bytes: &[u8], flush: Flush) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Keeps a value in a file under `/run`, for a service that restarts.
+pub fn remember(path: &str, value: &impl Serialize) -> Result<()> {
+    replace(path.as_ref(), &serde_json::to_vec(value)?, Flush::No)
+}
+
+pub fn recall<T: DeserializeOwned>(path: &str) -> Result<Option<T>> {
+    Ok(super::disk::read(path)?.and_then(|text| serde_json::from_str(&text).ok()))
+}
+
 /// Logs an error when it begins, changes or ends, however often it is seen.
 pub fn log_change(subject: &str, last: &mut Option<String>, error: Option<String>) {
     if *last != error {

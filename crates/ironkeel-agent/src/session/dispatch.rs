@@ -50,11 +50,14 @@ pub fn receive(request: Request, chunks: Receiver<Vec<u8>>) -> Result<Value> {
 pub async fn answer(session: &Session, request: Request) -> Result<Value> {
     answers! { request;
         Observe => observe::node(&session.cache).await,
-        ObserveApi { paths, detail, holders, ask_dns } => {
+        ObserveApi { paths, detail, holders, isolated, ask_dns } => {
             let api = Api::local()?;
             let mut view = api.observe(&paths, detail).await?;
             if ask_dns {
                 api.ask_dns(&mut view.dns_pods).await;
+            }
+            if isolated && view.network_policy.is_some() {
+                view.isolated_pods = Some(api.policy_objects().await?.isolated_pods());
             }
             if holders {
                 view.holders = Some(api.holders(None).await?);

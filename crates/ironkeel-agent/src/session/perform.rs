@@ -87,6 +87,13 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::ShapeNode { name, shape, carried } => {
             Api::local()?.shape_node(&name, &shape, carried.as_ref()).await
         }
+        Action::LabelNetwork { name, labels, restart_pods } => {
+            let api = Api::local()?;
+            if restart_pods {
+                api.delete_daemon_pods(&name).await?;
+            }
+            api.label_network(&name, &labels).await
+        }
         Action::ApplyAddon(_)
         | Action::PruneAddon(_)
         | Action::InstallOs(_)
@@ -144,7 +151,7 @@ async fn remove(session: &Session, paths: &[String]) -> Result<()> {
             reset::retire_kube_proxy().await?;
         }
         match path.as_str() {
-            layout::FIREWALL => firewall::remove().await?,
+            layout::FIREWALL | layout::FIREWALL_SCRIPT => firewall::remove(path).await?,
             _ if extras::release(path).await? => {}
             _ => disk::remove(path)?,
         }

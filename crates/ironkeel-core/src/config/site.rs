@@ -102,8 +102,8 @@ sections! {
     }
 
     pub struct Firewall {
-        /// [Close the cluster's own ports](networking.md#the-firewall) to all but its nodes. Required, if the section is there
-        pub enabled: bool,
+        /// [Close the cluster's own ports](networking.md#the-firewall) to all but its nodes and pods. Default: true
+        pub enabled: Option<bool>,
         /// Addresses and ranges that may reach those ports too, and [pods and Services](networking.md#who-reaches-pods) by their own addresses.
         pub allow: Vec<String>,
         /// Addresses and ranges that may reach the API, besides the nodes, pods and `allow`. Default: all

@@ -164,7 +164,7 @@ sections! {
         pub node_prefix6: Option<u8>,
         /// The cluster's DNS domain. Default: cluster.local
         pub dns_domain: Option<String>,
-        /// `vxlan` or `host-gw` for the built-in [pod network](networking.md#the-pod-network); `none` to install
+        /// `vxlan`, `host-gw` or `wireguard` for the built-in [pod network](networking.md#the-pod-network); `none` to install
         /// your own. Default: vxlan
         pub backend: Option<Backend>,
     }

@@ -44,7 +44,7 @@ catalog! {
         PoliciesUnenforced = "policies-unenforced", "Network policies exist, and your own network plugin is not known to enforce them", "Add an enforcer";
         OsTooOld = "os-too-old", "Linux is older than 4.19, or systemd than 240", "Upgrade the OS";
         ProgramMissing = "program-missing", "The host lacks `mount`, `umount`, `sha256sum`, `journalctl` or `systemd-sysusers`, or has AppArmor on and no `apparmor_parser`", "Install it";
-        NoPacketFilter = "no-packet-filter", "There is neither `iptables`, nor `nft` on Linux 5.13 or later; or there is no `nft` for the firewall or for NetworkPolicies", "Install it";
+        NoPacketFilter = "no-packet-filter", "There is neither `iptables`, nor `nft` on Linux 5.13 or later; or there is no `nft` for NetworkPolicies", "Install it";
         NoHostPorts = "no-host-ports", "These CNI plugins need `iptables` for host ports", "Use newer ones, or install it";
         ModuleMissing = "module-missing", "A kernel module is not installed, or is forbidden", "Install or allow it";
         CgroupV1 = "cgroup-v1", "The kubelet of this version refuses cgroup v1", "Boot with cgroup v2";
@@ -77,6 +77,7 @@ catalog! {
         RouteOverlap = "route-overlap", "The pod or Service range overlaps a route of the host", "Choose another range";
         NoDefaultRoute = "no-default-route", "The host has no route that covers the Service range", "Add one";
         NotOneLink = "not-one-link", "With `host-gw`, a router stands between nodes", "Use `vxlan`";
+        SourceShutOut = "source-shut-out", "A node calls the others from an address that their firewalls do not know", "List it in `firewall.allow`, or correct `address`";
         NoResolver = "no-resolver", "The host has no name server that pods can reach", "Name one";
         ResolverLoop = "resolver-loop", "A name server of the host lies in the cluster's own ranges", "Remove it";
         ResolversMany = "resolvers-many", "The host has more than three name servers", "Keep three";
@@ -212,6 +213,7 @@ catalog! {
         ExtraFailed = "extra-failed", "A unit of your own has failed", "See its log";
         PodsIsolated = "pods-isolated", "The run starts to enforce NetworkPolicies that were ignored", "Correct them first";
         AddressWithdrawn = "address-withdrawn", "The run takes an address from a Service of type LoadBalancer", "Keep it in `loadBalancer.addresses`";
+        BackendChanging = "backend-changing", "A change of `network.backend` is not finished", "`apply`, with every node up";
         FirewallOff = "firewall-off", "A node's firewall is not in force", "See the node service's log";
         EtcdExternal = "etcd-external", "The command is for an etcd that Ironkeel runs", "Use etcd's own tools";
         NoOidc = "no-oidc", "The file names no identity provider", "Set `oidc`";

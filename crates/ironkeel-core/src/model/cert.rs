@@ -131,7 +131,7 @@ impl Leaf {
             Self::KubeletClient => ("kubelet-client", ClusterCa, Client, Some(Kubelet), "the kubelet calls the API"),
             Self::KubeletServer => ("kubelet", ClusterCa, Server, Some(Kubelet), "the kubelet serves logs, exec and metrics"),
             Self::KubeProxyClient => ("kube-proxy-client", ClusterCa, Client, Some(KubeProxy), "kube-proxy calls the API"),
-            Self::NetworkClient => ("network-client", ClusterCa, Client, Some(IronkeelNode), "the pod network reads the API"),
+            Self::NetworkClient => ("network-client", ClusterCa, Client, Some(IronkeelNode), "the pod network and the firewall read the API"),
         };
         Profile { stem, authority, usage, unit, purpose }
     }

@@ -31,6 +31,8 @@ pub const KEYRING_GENERATION: &str = "/etc/ironkeel/keyring-generation";
 pub const EXTRAS: &str = "/var/lib/ironkeel/extras.json";
 /// What those files took the place of.
 pub const ORIGINALS: &str = "/var/lib/ironkeel/originals";
+/// The private keys of this node: the newest, and until that is published the one before.
+pub const WIREGUARD_KEYS: &str = "/var/lib/ironkeel/wireguard";
 pub const REGISTRIES: &str = "/etc/ironkeel/registries";
 pub const SCRATCH: &str = "/var/lib/ironkeel/scratch";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
@@ -45,9 +47,10 @@ pub const LOCK: &str = "/run/ironkeel/lock";
 pub const STAMPS: &str = "/run/ironkeel/started";
 pub const NODE_STATUS: &str = "/run/ironkeel/node.json";
 pub const IPAM_SOCKET: &str = "/run/ironkeel/ipam.sock";
-/// These three let a restarted node service go on while the API is down.
+/// These four let a restarted node service go on while the API is down.
 pub const POLICY_RULES: &str = "/run/ironkeel/policies.nft";
 pub const NODE_ADDRESSES: &str = "/run/ironkeel/node-addresses.json";
+pub const TRANSPORTS: &str = "/run/ironkeel/transports.json";
 pub const CANDIDACIES: &str = "/run/ironkeel/load-balancers.json";
 pub const RENEWAL_ERROR: &str = "/run/ironkeel/renewal-error";
 pub const RENEWED: &str = "/run/ironkeel/renewed";
@@ -95,7 +98,11 @@ files! {
     IMAGE_SETTINGS = "/etc/ironkeel/images.json",
     RENEWAL_SETTINGS = "/etc/ironkeel/renewal.json",
     BACKUP_SETTINGS = "/etc/ironkeel/backup.json",
-    FIREWALL = "/etc/ironkeel/firewall.nft",
+    FIREWALL = "/etc/ironkeel/firewall.json",
+    FIREWALL_UNIT = "/etc/systemd/system/ironkeel-firewall.service",
+    FIREWALL_AT_BOOT = "/etc/systemd/system/multi-user.target.wants/ironkeel-firewall.service",
+    // What 41ca6f1 wrote in their place. It is observed so that `apply` removes it.
+    FIREWALL_SCRIPT = "/etc/ironkeel/firewall.nft",
     SITE_TRUST = "/etc/ironkeel/trusted/site.crt",
     EXTERNAL_ETCD_TRUST = "/etc/kubernetes/pki/external-etcd-ca.crt",
     ADMISSION_CONFIG = "/etc/kubernetes/admission.yaml",
@@ -184,6 +191,7 @@ pub mod port {
     /// Only while an operator delivers artifacts. It gives way to `api.port`.
     pub const SHARING: u16 = 6449;
     pub const LOAD_BALANCER_ELECTION: u16 = 6450;
+    pub const WIREGUARD: u16 = 6451;
     pub const KUBELET_HEALTH: u16 = 10248;
     pub const KUBE_PROXY_METRICS: u16 = 10249;
     pub const KUBELET: u16 = 10250;

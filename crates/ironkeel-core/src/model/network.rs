@@ -44,6 +44,7 @@ pub enum Backend {
     #[default]
     Vxlan,
     HostGw,
+    Wireguard,
     None,
 }
 
@@ -52,6 +53,7 @@ impl fmt::Display for Backend {
         f.write_str(match self {
             Self::Vxlan => "vxlan",
             Self::HostGw => "host-gw",
+            Self::Wireguard => "wireguard",
             Self::None => "none",
         })
     }

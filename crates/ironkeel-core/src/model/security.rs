@@ -24,6 +24,8 @@ pub struct Firewall {
     pub allow: Vec<IpNet>,
     /// Empty for all.
     pub api_from: Vec<IpNet>,
+    /// Also to a network plugin's or the host's own tunnels. The built-in one guards itself.
+    pub closes_vxlan: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

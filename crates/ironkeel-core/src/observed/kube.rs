@@ -9,6 +9,7 @@ use super::pods::{Cordon, EvictablePod};
 use super::volumes::LocalVolume;
 use crate::model::LabelsAndTaints;
 use crate::services::load_balancer;
+use crate::services::network::labels::NetworkLabels;
 use crate::services::network::policy::IsolatedPod;
 
 /// The parts of the Kubernetes API that the planner needs.
@@ -26,7 +27,7 @@ pub struct ApiView {
     pub volumes: Option<Vec<LocalVolume>>,
     /// One of the cluster's NetworkPolicies, as in `NAMESPACE/NAME`, if it has any.
     pub network_policy: Option<String>,
-    /// Listed whenever the pods are.
+    /// Listed with the pods, while some node does not enforce policies.
     pub isolated_pods: Option<Vec<IsolatedPod>>,
     pub load_balancers: Vec<load_balancer::Service>,
     /// The node that has the turn for an unattended reboot.
@@ -95,6 +96,10 @@ fn text(value: &Value) -> String {
 impl NodeView {
     pub fn takes_pods(&self) -> bool {
         self.error.is_none() && self.cordon.is_none()
+    }
+
+    pub fn network_labels(&self) -> NetworkLabels {
+        NetworkLabels::read(&self.shape.labels)
     }
 
     pub fn has_shape(&self, wanted: &LabelsAndTaints) -> bool {

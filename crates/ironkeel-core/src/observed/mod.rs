@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::version::Version;
 use crate::finding::Finding;
-use crate::model::Node;
 use crate::model::artifact::Artifact;
 use crate::model::cert::{HeldCert, Leaf};
 use crate::model::unit::Unit;
-use crate::services::{BalancerStatus, NodeFeature, NodeStatus};
+use crate::model::{Backend, Node, layout};
+use crate::services::{BalancerStatus, NodeFeature, NodeStatus, Transport};
 use crate::state::keyring::KeyringInfo;
 use crate::state::record::{Member, Membership, Record};
 use crate::state::stored::CopyCondition;
@@ -122,8 +122,10 @@ pub struct Observation {
     pub restoring: bool,
     /// Of the user's own units, each with systemd's word on it.
     pub failed_units: BTreeMap<String, String>,
-    /// It has a firewall's file, and the kernel lacks that table.
+    /// Its node service cannot keep the firewall's rules in the kernel.
     pub firewall_missing: bool,
+    /// The runtime has some network plugin's config to go by.
+    pub has_cni_config: bool,
 }
 
 impl Observation {
@@ -175,7 +177,7 @@ impl Observation {
             .and_then(|file| file.text.as_ref());
         let on_disk = text.and_then(|text| {
             let command = text.lines().find_map(|line| line.strip_prefix("ExecStart="))?;
-            let folder = command.strip_prefix(crate::model::layout::OPT)?.strip_prefix('/')?;
+            let folder = command.strip_prefix(layout::OPT)?.strip_prefix('/')?;
             folder.strip_prefix(program.name())?.strip_prefix('/')?.split('/').next()
         });
         running.into_iter().chain(on_disk).filter_map(|version| version.parse().ok()).collect()
@@ -218,6 +220,21 @@ impl Observation {
     pub fn vip_rival(&self) -> Option<(std::net::IpAddr, String)> {
         let rival = self.service.as_ref()?.vip_rival?;
         Some((rival, format!("{rival} uses another election key or another floating address")))
+    }
+
+    /// The backend that the settings of its node service name, if it has any.
+    pub fn backend(&self) -> Option<Backend> {
+        #[derive(Deserialize)]
+        struct Settings {
+            network: Option<Network>,
+        }
+        #[derive(Deserialize)]
+        struct Network {
+            transport: Transport,
+        }
+        let text = self.files.get(layout::NODE_SETTINGS)?.text.as_ref()?;
+        let Settings { network } = serde_json::from_str(text).ok()?;
+        Some(network.map_or(Backend::None, |it| it.transport.backend()))
     }
 
     pub fn cluster_id(&self) -> Option<&str> {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::kube::NodeView;
 use super::pods::Cordon;
 use crate::model::{LabelsAndTaints, Taint};
+use crate::services::network::labels::NetworkLabels;
 use crate::state::record::ManualNodeSettings;
 
 /// Lists the labels and taints that Ironkeel set, and so may take away.
@@ -95,6 +96,7 @@ impl ManualNodeSettings {
                 .contains(&key.trim_start_matches("beta."))
         };
         let mut shape = view.shape.clone();
+        NetworkLabels::default().write(&mut shape.labels);
         shape.labels.retain(|key, _| !is_automatic(key) && !view.owned.labels.contains_key(key));
         shape.taints.retain(|taint| {
             !taint.key.starts_with("node.kubernetes.io/") && !view.owned.taints.contains(taint)

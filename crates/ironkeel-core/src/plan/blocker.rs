@@ -8,6 +8,7 @@ use super::step::Action;
 use crate::base::text::list;
 use crate::model::artifact::Artifact;
 use crate::model::unit::Unit;
+use crate::services::Transport;
 
 /// What must become true before a step. Its text completes "once" or "until". A `String` is the
 /// name of a node, unless a field says otherwise.
@@ -71,6 +72,10 @@ pub enum Blocker {
     AnotherApiReady,
     BalancerHasAnother(String),
     AnotherMemberInUse,
+
+    // The pod network
+    BackendsLabelled,
+    BackendReady(Transport, String),
 
     // Rollouts, drains and removals
     FlagsChecked,
@@ -143,6 +148,8 @@ impl fmt::Display for Blocker {
                 write!(f, "the balancer on {node} reaches another API server")
             }
             Self::AnotherMemberInUse => write!(f, "the API servers use another etcd member too"),
+            Self::BackendsLabelled => write!(f, "every Node is labelled with its backend"),
+            Self::BackendReady(transport, node) => write!(f, "{node} is ready for {transport}"),
             Self::FlagsChecked => write!(f, "the flags are checked"),
             Self::ApiServersAt { minor, lagging } => {
                 write!(f, "the API server runs 1.{minor} on {}", list(lagging))

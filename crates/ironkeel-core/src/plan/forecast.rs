@@ -6,6 +6,7 @@ use crate::base::text::{count, list};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::observed::Observation;
+use crate::plan::api::backend;
 use crate::plan::rollout::cordons;
 use crate::rules::quorum;
 
@@ -45,7 +46,7 @@ pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {
             && survey.member(node).is_some_and(|member| !member.departing)
             && survey.intact(node).is_some_and(may_wake)
     });
-    let mut gaps = Vec::new();
+    let mut gaps = Vec::from_iter(backend::gap(survey));
     if !waking.is_empty() {
         gaps.push(format!(
             "the kubelet of {waking} is not healthy, and needs a drain if it comes up"
@@ -135,5 +136,6 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
             "While the only API server is away, the API is down. Pods keep running.".to_owned(),
         );
     }
+    lines.extend(backend::forecast(survey));
     lines
 }

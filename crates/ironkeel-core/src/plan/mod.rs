@@ -31,7 +31,7 @@ use serde::Serialize;
 use crate::finding::Finding;
 use crate::model::unit::Unit;
 use crate::observed::World;
-pub use api::{dns_problem, stale_objects};
+pub use api::{dns_problem, some_node_ignores_policies, stale_objects};
 pub use blocker::Blocker;
 use checks::admission;
 pub use checks::admission::absence;
@@ -124,17 +124,21 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
 fn converge(survey: &Survey, memory: &mut RenderCache, plan: &mut Plan) {
     memory.refresh(survey);
     let ledger = ledger::plan(survey, plan);
+    let held_back = api::backend::held_back(survey, plan);
     let nodes: Vec<_> = survey
         .active()
         .filter(|(node, found)| survey.outgrown(node, found).is_none())
+        .filter(|(node, _)| !held_back.contains(&node.name.as_str()))
         .map(|(node, found)| node::prepare(survey, node, found, &ledger, memory, plan))
         .collect();
+    node::admit_newcomers(survey, &nodes, &ledger, plan);
     let leaving = departure::urgent(survey, &ledger, plan);
     let growing = growth::plan(survey, &nodes, &ledger, &leaving, plan);
     let restarts = units::plan(survey, &nodes, &ledger, plan);
     let relapsed = steadiness::relapses(survey, plan);
     rollout::plan(survey, restarts, leaving.clone().or(growing).or(relapsed), plan);
     api::objects(survey, &nodes, &ledger, memory, plan);
+    api::backend::plan(survey, plan);
     node::tidy(&nodes, plan);
     departure::orderly(survey, &ledger, leaving, plan);
 }

@@ -15,6 +15,7 @@ use crate::model::unit::Unit;
 use crate::observed::kube;
 use crate::observed::pods::{Cordon, CredentialPod, EvictablePod};
 use crate::render::spec::{File, Image};
+use crate::services::network::labels::{self, NetworkLabels};
 use crate::state::record::{ManualNodeSettings, Membership, Record};
 use crate::state::rotation::{Phase, RotationProgress};
 
@@ -219,6 +220,12 @@ pub enum Action {
         shape: LabelsAndTaints,
         carried: Option<ManualNodeSettings>,
     },
+    LabelNetwork {
+        name: String,
+        labels: NetworkLabels,
+        /// First deletes its DaemonSets' pods that have addresses of their own, which a drain leaves.
+        restart_pods: bool,
+    },
 }
 
 impl Action {
@@ -265,6 +272,7 @@ impl Action {
             Self::ApplyObjects(_) => "apply-objects",
             Self::DeleteObjects(_) => "delete-objects",
             Self::ShapeNode { .. } => "shape-node",
+            Self::LabelNetwork { .. } => "label-network",
         }
     }
 
@@ -281,6 +289,9 @@ impl Action {
             | Self::PruneAddon(it)
             | Self::CopyKeys { from: it }
             | Self::MoveLeader { to: it, .. } => name(it.clone()),
+            Self::LabelNetwork { labels, .. } => {
+                name(labels::text(labels.transports.as_deref().unwrap_or_default()))
+            }
             Self::Deliver(artifact) => name(artifact.dir()),
             Self::RestartPod { holder, .. } => name(holder.pod.title()),
             Self::WriteRecord(record) => Operand::Number(record.generation),
@@ -339,6 +350,7 @@ impl Action {
             Self::ApplyObjects(_)
             | Self::DeleteObjects(_)
             | Self::ShapeNode { .. }
+            | Self::LabelNetwork { .. }
             | Self::Cordon { .. }
             | Self::DeleteNode(_)
             | Self::AddLearner { .. }
@@ -430,6 +442,11 @@ impl fmt::Display for Action {
                 write!(f, "delete {}", list(titles))
             }
             Self::ShapeNode { .. } => write!(f, "set the Node's labels and taints"),
+            Self::LabelNetwork { labels, restart_pods, .. } => {
+                let first = if *restart_pods { "restart its DaemonSets' pods, and " } else { "" };
+                let backend = labels::text(labels.transports.as_deref().unwrap_or_default());
+                write!(f, "{first}label the Node with the backend {backend}")
+            }
         }
     }
 }

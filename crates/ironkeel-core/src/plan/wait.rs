@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::step::ActionId;
 use crate::model::unit::Unit;
-use crate::services::NodeFeature;
+use crate::services::{NodeFeature, Transport};
 use crate::state::rotation::Phase;
 
 /// A condition that should come true with no further step.
@@ -71,6 +71,7 @@ pub enum Awaited {
     NodeStatus,
     NodeReady,
     PodRange,
+    Backend(Transport),
     VipHolder(IpAddr),
     CoreDns,
     PodsToEnd,
@@ -102,6 +103,7 @@ impl fmt::Display for Awaited {
             Self::NodeStatus => write!(f, "the Node's status"),
             Self::NodeReady => write!(f, "the Node to be Ready"),
             Self::PodRange => write!(f, "a pod range"),
+            Self::Backend(transport) => write!(f, "{transport} to reach the other nodes"),
             Self::VipHolder(address) => write!(f, "a controller to hold {address}"),
             Self::CoreDns => write!(f, "CoreDNS"),
             Self::PodsToEnd => write!(f, "its pods to end"),

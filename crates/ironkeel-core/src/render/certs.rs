@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use crate::model::cert::{self, CertSpec, Leaf, San, Subject};
-use crate::model::{Backend, Network, Node, Role};
+use crate::model::{Node, Role};
 use crate::render;
 use crate::state::record::{CertSettings, Record};
 
-pub fn of(node: &Node, network: &Network, issuance: &CertSettings) -> BTreeMap<Leaf, CertSpec> {
+pub fn of(node: &Node, issuance: &CertSettings) -> BTreeMap<Leaf, CertSpec> {
     let needed = |leaf: &Leaf| match leaf {
         Leaf::EtcdClient => node.is(Role::Etcd),
         Leaf::ApiserverEtcdClient if issuance.external_etcd => false,
         Leaf::Admin => node.is(Role::Controller),
-        Leaf::NetworkClient => node.has_kubelet() && network.backend != Backend::None,
+        Leaf::NetworkClient => node.has_kubelet(),
         leaf => leaf.profile().unit.is_some_and(|unit| node.runs(unit)),
     };
     let spec = |leaf: Leaf| CertSpec {
@@ -77,5 +77,5 @@ pub fn entitlement<'r>(
     if record.issuance.lifetime_seconds == 0 {
         return Err("the record does not say what to sign: run `ironkeel apply`".to_owned());
     }
-    Ok((name, render::certs::of(&member.node(name), &record.network, &record.issuance)))
+    Ok((name, render::certs::of(&member.node(name), &record.issuance)))
 }

@@ -1,76 +1,96 @@
-//! The optional host firewall. It drops only at the cluster's own ports, so it cannot cut off SSH.
+//! The host firewall's settings, and the unit that loads them at boot.
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
-
-use super::spec::File;
+use super::spec::{Content, File};
 use super::systemd::HEADER;
-use crate::base::text::list;
+use super::{Configs, RenderContext, json};
 use crate::model::layout::{self, port};
-use crate::model::{Cluster, Node};
+use crate::model::unit::Unit;
+use crate::model::{Node, Role};
 use crate::observed::Observation;
+use crate::services::firewall::FirewallSettings;
+use crate::services::{FORMAT, Firewall};
 
-pub const TABLE: &str = "ironkeel-firewall";
-
-const CLOSED: [u16; 9] = [
-    port::ETCD_CLIENT,
-    port::ETCD_PEER,
-    port::SIGNER,
-    port::METRICS,
-    port::KUBE_PROXY_METRICS,
-    port::KUBELET,
-    port::KUBE_PROXY_HEALTH,
-    port::CONTROLLER_MANAGER,
-    port::SCHEDULER,
-];
-
-/// Input for `nft -f` that removes the table, whether or not it exists.
-pub fn removal() -> String {
-    format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")
-}
-
-pub(super) fn file(cluster: &Cluster, node: &Node) -> Option<File> {
-    let firewall = cluster.security.firewall.as_ref()?;
-    let family = |ipv6: bool| if ipv6 { "ip6" } else { "ip" };
-    let accept = |range: &IpNet| format!("{} saddr {range} accept", family(range.addr().is_ipv6()));
-    let drop = |ports: &[u16]| {
-        let ports = list(ports.iter().filter(|port| **port != node.ssh.port.unwrap_or(22)));
-        (!ports.is_empty()).then(|| format!("tcp dport {{ {ports} }} drop"))
+pub(super) fn files(context: &RenderContext, configs: &mut Configs) -> Vec<File> {
+    let (cluster, node) = (context.cluster, context.node);
+    let Some(firewall) = &cluster.security.firewall else { return Vec::new() };
+    // Only ports that the cluster has here, so that no other program's use of one is hit.
+    let closed = |ports: &[(bool, &[u16])]| {
+        Vec::from_iter(ports.iter().filter(|(used, _)| *used).flat_map(|(_, it)| *it).copied())
     };
-    let mut rules = ["type filter hook input priority -10; policy accept;", "iif lo accept"]
-        .map(str::to_owned)
-        .to_vec();
-    for ipv6 in [false, true] {
-        let addresses =
-            cluster.nodes.iter().flat_map(Node::addresses).filter(|it| it.is_ipv6() == ipv6);
-        let lines: String = addresses.map(member).collect();
-        rules.extend(
-            (!lines.is_empty()).then(|| format!("{} saddr {{\n{lines}    }} accept", family(ipv6))),
-        );
-    }
-    rules.extend(firewall.allow.iter().map(accept));
-    let datagrams = list([port::VXLAN, port::ELECTION, port::LOAD_BALANCER_ELECTION]);
-    rules.push(format!("udp dport {{ {datagrams} }} drop"));
-    // Pods scrape the kubelets and call the API.
-    rules.extend(cluster.network.stacks().map(|stack| accept(&stack.pod_subnet)));
-    rules.extend(drop(&CLOSED));
-    if !firewall.api_from.is_empty() {
-        rules.extend(firewall.api_from.iter().map(accept).chain(drop(&[cluster.api.port])));
-    }
-    let table = format!(
-        "table inet {TABLE} {{\n  chain input {{\n    {}\n  }}\n}}\n",
-        rules.join("\n    ")
+    let mut tcp = closed(&[
+        (node.is(Role::Etcd), &[port::ETCD_CLIENT, port::ETCD_PEER]),
+        (true, &[port::METRICS]),
+        (node.is(Role::Controller), &[port::SIGNER, port::CONTROLLER_MANAGER, port::SCHEDULER]),
+        (node.has_kubelet(), &[port::KUBE_PROXY_METRICS, port::KUBELET, port::KUBE_PROXY_HEALTH]),
+    ]);
+    tcp.retain(|port| Some(*port) != node.ssh.port);
+    let closes_api = node.is(Role::Controller) && !firewall.api_from.is_empty();
+    let settings = FirewallSettings {
+        format: FORMAT,
+        program: if context.facts.has_nft { Firewall::Nftables } else { Firewall::Iptables },
+        nodes: configs
+            .known_nodes
+            .get_or_insert_with(|| KnownNodes::of(&cluster.nodes))
+            .to(node)
+            .to_vec(),
+        allow: firewall.allow.clone(),
+        udp: closed(&[
+            (firewall.closes_vxlan && node.has_kubelet(), &[port::VXLAN]),
+            (node.is(Role::Controller), &[port::ELECTION]),
+            (cluster.announces(node), &[port::LOAD_BALANCER_ELECTION]),
+        ]),
+        pods: cluster.network.stacks().map(|stack| stack.pod_subnet).collect(),
+        tcp,
+        api: closes_api.then(|| (cluster.api.port, firewall.api_from.clone())),
+    };
+    let units = Vec::from_iter(node.units().map(Unit::service)).join(" ");
+    let unit = format!(
+        "{HEADER}\n[Unit]\nDescription=ironkeel-firewall\nAfter={FLUSHERS}\nBefore={units}\n\n\
+         [Service]\nType=oneshot\nExecStart={} agent firewall\n",
+        context.facts.agent
     );
-    Some(File::text(layout::FIREWALL, format!("{HEADER}\n{}{table}", removal())))
+    vec![
+        file(&settings),
+        File::text(layout::FIREWALL_UNIT, unit),
+        File::public(layout::FIREWALL_AT_BOOT, Content::Link(layout::FIREWALL_UNIT.to_owned())),
+    ]
 }
 
-fn member(address: IpAddr) -> String {
-    format!("      {address},\n")
+/// The units that load a host's own rules at boot, and may first flush all others.
+const FLUSHERS: &str =
+    "nftables.service iptables.service ip6tables.service netfilter-persistent.service";
+
+pub fn file(settings: &FirewallSettings) -> File {
+    File::text(layout::FIREWALL, json(settings))
 }
 
-/// Whether a node's firewall has yet to hear of the node at `address`.
-pub fn shuts_out(found: &Observation, address: IpAddr) -> bool {
-    let text = found.files.get(layout::FIREWALL).and_then(|file| file.text.as_ref());
-    text.is_some_and(|text| !text.contains(&member(address)))
+/// The addresses that nodes let in by their files. Workers learn of one another from the API, so a
+/// new one changes no other worker's file.
+#[derive(Clone)]
+pub struct KnownNodes {
+    all: Vec<IpAddr>,
+    vital: Vec<IpAddr>,
+}
+
+fn is_vital(node: &Node) -> bool {
+    node.is(Role::Controller) || node.is(Role::Etcd)
+}
+
+impl KnownNodes {
+    pub fn of<'n>(nodes: impl IntoIterator<Item = &'n Node> + Clone) -> Self {
+        let vital = nodes.clone().into_iter().filter(|it| is_vital(it));
+        let all = nodes.into_iter().flat_map(Node::addresses).collect();
+        Self { all, vital: vital.flat_map(Node::addresses).collect() }
+    }
+
+    pub fn to(&self, node: &Node) -> &[IpAddr] {
+        if is_vital(node) { &self.all } else { &self.vital }
+    }
+}
+
+/// The settings that a node has now.
+pub fn held(found: &Observation) -> Option<FirewallSettings> {
+    serde_json::from_str(found.files.get(layout::FIREWALL)?.text.as_ref()?).ok()
 }

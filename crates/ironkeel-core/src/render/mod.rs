@@ -55,6 +55,7 @@ pub struct Shared<'a> {
 pub struct Configs {
     kubelet: BTreeMap<kubelet::Traits, kubelet::Rendered>,
     containerd: BTreeMap<runtime::Traits, String>,
+    known_nodes: Option<firewall::KnownNodes>,
 }
 
 /// Everything that one node's spec is made from.
@@ -91,7 +92,7 @@ pub fn node_with(
         node,
         facts,
     };
-    let certs = certs::of(node, &cluster.network, &crate::state::record::CertSettings::of(cluster));
+    let certs = certs::of(node, &crate::state::record::CertSettings::of(cluster));
     let mut spec = NodeSpec { certs, ..NodeSpec::default() };
     for authority in Authority::ALL {
         // Every node knows its signers by the cluster CA.
@@ -105,7 +106,7 @@ pub fn node_with(
     spec.files.extend(reboots::files(&context));
     spec.files.extend(extras::files(&context));
     spec.files.extend(outbound::files(&context));
-    spec.files.extend(firewall::file(cluster, node));
+    spec.files.extend(firewall::files(&context, configs));
     for unit in node.units() {
         let service = match unit {
             Unit::Etcd => etcd::service(&context, join, &mut spec),

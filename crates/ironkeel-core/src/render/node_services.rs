@@ -5,11 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use super::spec::{File, NodeSpec};
 use super::systemd::{HEADER, Service};
 use super::{RenderContext, json};
+use crate::base::digest;
+use crate::model::Role;
 use crate::model::artifact::Program;
-use crate::model::cert::Leaf;
+use crate::model::cert::{Authority, Leaf};
 use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
-use crate::model::{Backend, Role};
 use crate::services::{
     ApiAccess, BalancerSettings, FORMAT, Firewall, NetworkSettings, NodeSettings, RenewalSettings,
     Transport, VipSettings,
@@ -64,11 +65,8 @@ fn upkeep(context: &RenderContext) -> Vec<File> {
 pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
     let (cluster, node) = (context.cluster, context.node);
     spec.files.extend(upkeep(context));
-    let transport = match cluster.network.backend {
-        Backend::Vxlan => Some(Transport::Vxlan),
-        Backend::HostGw => Some(Transport::HostGw),
-        Backend::None => None,
-    };
+    let transport = Transport::of(cluster.network.backend);
+    let ca = context.public(|keys| Some(&keys.authorities.get(&Authority::ClusterCa)?.cert));
     let peers = context.controllers.iter().copied().filter(|peer| *peer != node.address);
     let (plugins, firewall) = (context.release(Program::Cni), context.facts.firewall());
     let has_containerd = node.runs(Unit::Containerd);
@@ -86,6 +84,7 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         routes_ipv6: node.addresses().find(|address| address.is_ipv6() && node.has_kubelet()),
         network: transport.filter(|_| node.has_kubelet()).map(|transport| NetworkSettings {
             transport,
+            key_epoch: digest::short(&digest::of(&ca)).to_owned(),
             pod_subnet: cluster.network.pod_subnet,
             second: cluster.network.second.map(|stack| stack.pod_subnet).zip(node.second_address),
             service_subnets: cluster.network.stacks().map(|it| it.service_subnet).collect(),
@@ -97,6 +96,7 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
             portmap_uses_nftables: firewall == Firewall::Nftables
                 && context.versions.portmap_is_sound_with_nftables(),
         }),
+        nodes: (node.has_kubelet() && transport.is_none()).then(|| access(Leaf::NetworkClient)),
         is_controller: node.is(Role::Controller),
         // The announcer reads just what kube-proxy reads.
         load_balancer: cluster.announces(node).then(|| access(Leaf::KubeProxyClient)),

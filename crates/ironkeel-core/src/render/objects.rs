@@ -17,6 +17,7 @@ use crate::services::load_balancer;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 pub const DNS_DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
+pub const NETWORK_ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/ironkeel:network";
 pub const POOL_CONFIG_MAP: &str =
     "/api/v1/namespaces/kube-system/configmaps/ironkeel-load-balancer";
 

@@ -6,7 +6,7 @@ use crate::services::Firewall;
 
 /// Every module that any node may need.
 pub const MODULES: &[&str] =
-    &["overlay", "veth", "nf_conntrack", "nf_tables", "vxlan", "br_netfilter"];
+    &["overlay", "veth", "nf_conntrack", "nf_tables", "vxlan", "wireguard", "br_netfilter"];
 pub const FORWARDING: &str = "net.ipv4.ip_forward";
 
 /// Those without which this node cannot work.
@@ -14,6 +14,7 @@ pub fn modules(cluster: &Cluster, node: &Node, facts: &Facts) -> Vec<String> {
     let needed = |name: &&&str| match **name {
         "nf_tables" => facts.firewall() == Firewall::Nftables,
         "vxlan" => cluster.network.backend == Backend::Vxlan,
+        "wireguard" => cluster.network.backend == Backend::Wireguard,
         "br_netfilter" => false,
         _ => true,
     };

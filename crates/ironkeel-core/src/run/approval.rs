@@ -26,6 +26,7 @@ fn disruption(step: &Step) -> Option<(Option<String>, Disruption)> {
         Action::Cordon { cordon: Some(_), .. } | Action::Evict { .. } => Disruption::Drain,
         Action::Restart { .. }
         | Action::RestartPod { .. }
+        | Action::LabelNetwork { restart_pods: true, .. }
         | Action::Reboot
         | Action::Reset
         | Action::StopApi

@@ -7,6 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Backend;
+
 /// The version of every file in this module.
 pub const FORMAT: u32 = 1;
 
@@ -35,6 +37,9 @@ pub struct NodeSettings {
     #[serde(default)]
     pub routes_ipv6: Option<IpAddr>,
     pub network: Option<NetworkSettings>,
+    /// Present beside another network plugin, where the firewall still needs the Nodes' addresses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<ApiAccess>,
     pub vip: Option<VipSettings>,
     #[serde(default)]
     pub is_controller: bool,
@@ -62,7 +67,10 @@ pub struct RenewalSettings {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkSettings {
+    /// That of each Node whose labels name none.
     pub transport: Transport,
+    /// A node makes a new WireGuard key whenever this changes, as it does with the cluster's CA.
+    pub key_epoch: String,
     pub pod_subnet: IpNet,
     /// With dual stack: the other family's pod subnet, and this node's address in that family.
     #[serde(default)]
@@ -81,11 +89,35 @@ pub struct NetworkSettings {
 }
 
 /// How packets travel between the pods of two nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Transport {
     Vxlan,
     HostGw,
+    Wireguard,
+}
+
+impl Transport {
+    /// The safest first.
+    pub const ALL: [Self; 3] = [Self::Wireguard, Self::Vxlan, Self::HostGw];
+
+    pub fn of(backend: Backend) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.backend() == backend)
+    }
+
+    pub fn backend(self) -> Backend {
+        match self {
+            Self::Vxlan => Backend::Vxlan,
+            Self::HostGw => Backend::HostGw,
+            Self::Wireguard => Backend::Wireguard,
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.backend().fmt(f)
+    }
 }
 
 /// The program with which a host's packet rules are written.
@@ -138,6 +170,13 @@ pub struct NodeStatus {
     #[serde(default)]
     pub routes: usize,
     pub network_error: Option<String>,
+    /// What it has set up, by its Node's labels.
+    pub transports: Option<Vec<Transport>>,
+    /// Why the one that `apply` is changing to could not carry pod traffic yet.
+    pub standby_error: Option<String>,
+    /// The public half of its newest, as in a label.
+    pub wireguard_key: Option<String>,
+    pub firewall_error: Option<String>,
     /// It is of a version that enforces NetworkPolicies on the built-in pod network.
     #[serde(default)]
     pub enforces_policies: bool,

@@ -134,12 +134,12 @@ fn a_dead_worker_blocks_only_the_upgrade_that_breaks_its_skew() {
 fn fixed_settings_are_refused() {
     let mut sim = cluster(&["cp1"]);
     set(&mut sim, "network.podSubnet", "10.32.0.0/16");
-    set(&mut sim, "network.backend", "host-gw");
+    set(&mut sim, "network.dnsDomain", "other.test");
     assert_eq!(
         said(&refusals(&mut sim, Options::new())),
         [
             "fixed-setting: `network.podSubnet` cannot change from 10.244.0.0/16 to 10.32.0.0/16 on a running cluster",
-            "fixed-setting: `network.backend` cannot change from vxlan to host-gw on a running cluster",
+            "fixed-setting: `network.dnsDomain` cannot change from cluster.local to other.test on a running cluster",
         ]
     );
 }

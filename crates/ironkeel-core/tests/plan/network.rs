@@ -1,13 +1,22 @@
-//! What a plan does about NetworkPolicies that a node cannot enforce, or has ignored so far.
+//! What a plan does about NetworkPolicies that a node cannot enforce or has ignored so far, about
+//! another backend, and about the firewall.
 
+use std::collections::BTreeSet;
+
+use ironkeel_core::model::layout;
 use ironkeel_core::observed::World;
-use ironkeel_core::plan::step::Action;
-use ironkeel_core::plan::{Intent, Plan, plan};
+use ironkeel_core::plan::step::{Action, Step};
+use ironkeel_core::plan::{Intent, Options, Plan, plan};
 use ironkeel_core::render::objects::{policy_refusal, policy_refusal_paths};
+use ironkeel_core::services::network::labels;
 use ironkeel_core::services::network::policy::{Direction, IsolatedPod};
+use ironkeel_core::state::rotation::{Phase, Target};
 
+use super::model::Sim;
+use super::model::faults::Fault;
+use super::model::file::File;
 use super::model::observe::Fleet;
-use super::{HA, cluster, said};
+use super::{HA, apply, cluster, converge, edit, said, set};
 
 fn planned(change: impl FnOnce(&mut World)) -> Plan {
     let mut sim = cluster(HA);
@@ -70,4 +79,66 @@ fn only_pods_on_nodes_that_ignored_policies_are_named() {
     });
     assert!(plan.wants_detail);
     assert_eq!(plan.notices[0].cause.as_deref(), Some("shop/on-w1: egress by closed"));
+}
+
+fn backends(sim: &Sim) -> Vec<String> {
+    let labels = sim.api.nodes.values().map(|it| it.network_labels().transports);
+    labels.map(|it| it.as_deref().map(labels::text).unwrap_or_default()).collect()
+}
+
+#[test]
+fn the_backend_changes_only_once_every_node_is_ready_for_it() {
+    let mut sim = cluster(HA);
+    sim.suffer(Fault::PowerOff("w1"));
+    set(&mut sim, "network.backend", "wireguard");
+    let outcome = apply(&mut sim, Options::new());
+    let waiting = "backend-changing: pod traffic does not move to wireguard without w1";
+    assert!(said(outcome.findings()).contains(&waiting.to_owned()), "{outcome:#?}");
+    assert_eq!(backends(&sim), ["vxlan.wireguard"; 4]);
+
+    sim.suffer(Fault::Mend("w1"));
+    sim.rest();
+    converge(&mut sim, Options::new());
+    assert_eq!(backends(&sim), ["wireguard"; 4]);
+}
+
+#[test]
+fn wireguard_keys_rotate_with_the_clusters_ca() {
+    let mut file = File::of(&["cp1", "w1"]);
+    file.set("network.backend", "wireguard");
+    let mut sim = Sim::installed(file);
+    let key = |sim: &Sim| sim.api.nodes["w1"].network_labels().wireguard_key.unwrap();
+    let old = key(&sim);
+    sim.begin_rotation("cp1", [Target::ClusterCa].into());
+    let mut options = Options::new();
+    options.rotate_through = Some(Phase::Drop);
+    converge(&mut sim, options);
+    assert_ne!(key(&sim), old);
+}
+
+#[test]
+fn to_or_from_another_plugin_each_node_is_drained() {
+    let mut sim = cluster(&["cp1", "w1"]);
+    for backend in ["none", "host-gw"] {
+        set(&mut sim, "network.backend", backend);
+        let plan = sim.plan(&Options::new());
+        let cordons = plan.steps.iter().filter(|step| step.kind == "cordon");
+        assert_eq!(Vec::from_iter(cordons.filter_map(|it| it.node.as_deref())), ["cp1", "w1"]);
+        converge(&mut sim, Options::new());
+        assert_eq!(backends(&sim), [backend; 2]);
+    }
+}
+
+#[test]
+fn a_new_worker_changes_the_firewall_of_controllers_alone_even_of_those_left_out() {
+    let mut sim = cluster(&["cp1", "w1"]);
+    edit(&mut sim, |file| file.add("w2"));
+    for only in [&[][..], &["w2".to_owned()]] {
+        let mut options = Options::new();
+        options.only.extend(only.iter().cloned());
+        let writes = |step: &&Step| matches!(&step.action, Action::WriteFiles(files) if files.iter().any(|it| it.path == layout::FIREWALL));
+        let plan = sim.plan(&options);
+        let nodes = BTreeSet::from_iter(plan.steps.iter().filter(writes).map(|it| it.on.as_str()));
+        assert_eq!(nodes, ["cp1", "w2"].into());
+    }
 }

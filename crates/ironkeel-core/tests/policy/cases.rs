@@ -42,6 +42,7 @@ pub fn node(number: usize) -> Node {
     Node {
         ranges: pod_addresses(number, 0).into_iter().zip([24, 64]).map(range).collect(),
         addresses: node_addresses(number).into(),
+        ..Node::default()
     }
 }
 

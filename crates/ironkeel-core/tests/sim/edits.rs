@@ -10,7 +10,7 @@ use crate::model::Sim;
 use crate::model::file::{File, MACHINES, addresses};
 use crate::model::host::Host;
 
-pub const KINDS: [&str; 17] = [
+pub const KINDS: [&str; 18] = [
     "edit flag",
     "edit bad flag",
     "edit names",
@@ -27,6 +27,7 @@ pub const KINDS: [&str; 17] = [
     "edit kubernetes",
     "edit etcd",
     "edit containerd",
+    "edit backend",
     "edit fixed setting",
 ];
 
@@ -99,6 +100,9 @@ pub fn make(sim: &mut Sim) -> Option<()> {
             members.take(rng.pick([1, 3])?).for_each(|name| file.add(name));
         }
         "edit maintenance" => file.node(&node.name)["maintenance"] = json!(!node.maintenance),
+        "edit backend" => {
+            file.set("network.backend", rng.pick(["vxlan", "host-gw", "wireguard", "none"])?)
+        }
         "edit fixed setting" => file.set("network.dnsDomain", "other.test"),
         _ => bump(sim, &mut file, kind)?,
     }

@@ -82,7 +82,7 @@ fn histories_keep_every_invariant() {
 }
 
 #[test]
-fn a_new_worker_changes_nothing_on_the_others_but_the_record() {
+fn a_new_worker_changes_nothing_but_the_controllers_firewall_and_record() {
     use ironkeel_core::plan::{Intent, plan};
     let (mut sim, mut touched) = (model::Sim::crowd(40), BTreeMap::new());
     let cluster = sim.cluster.clone();
@@ -95,7 +95,7 @@ fn a_new_worker_changes_nothing_on_the_others_but_the_record() {
         touched.extend(others.map(|step| ((step.on.clone(), step.kind), ())));
         plan
     });
-    let record = ["cp1", "cp2", "cp3"].map(|name| (name.to_owned(), "write-record"));
-    assert_eq!(Vec::from_iter(touched.into_keys()), record);
+    let writes = |name: &str| ["write-files", "write-record"].map(|kind| (name.to_owned(), kind));
+    assert_eq!(Vec::from_iter(touched.into_keys()), ["cp1", "cp2", "cp3"].map(writes).concat());
     assert_eq!([before, sim.world()].map(|it| it.api.unwrap().nodes.len()), [40, 41]);
 }

@@ -80,7 +80,7 @@ requests! {
     Observe -> Observation;
     /// With the objects at `paths`. `detail` adds what a drain must know, `holders` the pods that
     /// hold a token or a CA, and `ask_dns` asks CoreDNS's pods themselves whether they are ready.
-    ObserveApi { paths: Vec<String>, detail: bool, holders: bool, ask_dns: bool } -> ApiView;
+    ObserveApi { paths: Vec<String>, detail: bool, holders: bool, isolated: bool, ask_dns: bool } -> ApiView;
     /// Those that this node's API server has seen used.
     DeprecatedApis -> BTreeSet<DeprecatedApi>;
     /// The NetworkPolicies, and all that they can select.
@@ -161,8 +161,9 @@ requests! {
     /// Makes this namespace for `verify`, and the Service in it.
     CreateProbeService { namespace: String, is_load_balancer: bool } -> ();
     CreateProbePod { namespace: String, name: String, node: String } -> ();
-    /// One that denies all ingress, or one that allows it among the pods of `verify`.
-    CreateProbePolicy { namespace: String, allow: bool } -> ();
+    /// One that denies all ingress, or one that allows it among the pods of `verify`. False if the
+    /// API forbids it.
+    CreateProbePolicy { namespace: String, allow: bool } -> bool;
     ReadProbes(String) -> Probes;
     /// Deletes this namespace of `verify`, and says whether it is gone.
     DeleteProbes(String) -> bool;

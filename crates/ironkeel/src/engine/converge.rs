@@ -152,11 +152,9 @@ async fn with_addons(
         options.expects_network = true;
         let hosts = fleet.observe_hosts().await;
         let (world, plan) = fleet.plan(Intent { options: &options, ..intent }, hosts).await;
-        ended.world = Rounds::new(fleet, progress, options)
-            .within(agreed.approval.as_mut())
-            .run(cluster, images, world, plan)
-            .await?
-            .world;
+        let rounds = Rounds::new(fleet, progress, options).within(agreed.approval.as_mut());
+        let second = rounds.run(cluster, images, world, plan).await?;
+        (ended.world, ended.performed) = (second.world, ended.performed + second.performed);
     }
     ended.findings.extend(report.findings);
     Ok(ended)

@@ -235,6 +235,8 @@ impl Fleet {
             let request = request::ObserveApi {
                 paths: objects::paths(&self.project.cluster),
                 detail: self.detail,
+                isolated: self.detail
+                    && plan::some_node_ignores_policies(&self.project.cluster, &world),
                 ask_dns: self.doubts_pods,
                 holders: world.all_seen().any(|(_, found)| {
                     found

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::checks::changes::{assert_whole, write_data};
-use crate::checks::{mirror, network, policies};
+use crate::checks::{mirror, network, policies, strangers};
 use crate::defaults::state::{change_the_encryption_key, encryption_key};
 use crate::harness::{IRONKEEL, Lab, PATIENCE, Run, checks, eventually, items, text};
 use crate::packages;
@@ -34,6 +34,7 @@ fn pods(lab: &Lab) -> BTreeMap<String, Value> {
 fn what_the_last_release_made_goes_on() {
     let released = packages::built("released/bin/ironkeel");
     let mut lab = Lab::made_by(released, "--controllers 3 --workers 2");
+    lab.add_section("firewall: {enabled: true}");
     lab.install();
     write_data(&lab);
     lab.start_web();
@@ -84,6 +85,8 @@ fn its_cluster_goes_on_with_no_pod_restarted(lab: &Lab) {
     lab.ironkeel("doctor").ok();
     assert!(before.len() >= 4, "{before:?}");
     assert_eq!(pods(lab), before);
+    lab.exec("w1", "test ! -e /etc/ironkeel/firewall.nft").ok();
+    strangers::only_ssh_and_the_api_are_open(lab);
 }
 
 /// The pods still have the addresses and the host port that the release's plugins gave them.

@@ -25,8 +25,11 @@ fn single_node_without_nft_then_reset() {
         network::traffic_that_leaves_is_masqueraded,
         network::verify_passes_and_cleans_up,
         policies::the_api_refuses_them_without_nft,
+        strangers::only_ssh_and_the_api_are_open,
         strangers::a_route_leads_to_no_pod_or_service,
         strangers::the_tunnel_takes_packets_only_from_nodes,
+        #[slow]
+        strangers::the_ports_are_closed_from_boot,
         service_addresses::a_killed_apply_leaks_none,
         reset::it_asks_first,
         reset::it_leaves_volumes_and_nothing_else,

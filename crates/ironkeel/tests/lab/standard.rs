@@ -39,6 +39,7 @@ fn three_controllers_and_two_workers() {
         policies::a_reused_address_inherits_nothing,
         #[slow]
         policies::the_rules_outlive_the_service_the_api_and_a_flush,
+        strangers::only_ssh_and_the_api_are_open,
         strangers::a_route_leads_to_no_pod_or_service,
         strangers::the_tunnel_takes_packets_only_from_nodes,
         strangers::all_rules_come_back_after_a_flush,

@@ -61,7 +61,7 @@ pub async fn reset() -> Result<Vec<String>> {
         mounts::release(pod_folders, "/run/netns/cni-")?;
         crate::os::net::clean_up().await?;
         rules::remove(&rules::ALL).await?;
-        super::firewall::remove().await?;
+        super::firewall::remove(layout::FIREWALL).await?;
         remove_files().await?;
         let mounts = Mounts::read()?;
         for folder in pod_folders.iter().chain(FOLDERS) {
@@ -144,13 +144,17 @@ async fn remove_files() -> Result<()> {
 /// CNI configs that containerd would choose over Ironkeel's. A host that has one is refused, so one
 /// found at a reset came with the cluster.
 pub fn rival_cni_files() -> Result<Vec<PathBuf>> {
-    Ok(disk::children(layout::CNI_CONF)?
-        .into_iter()
-        .filter(|path| {
-            path.extension()
-                .is_some_and(|end| ["conf", "conflist", "json"].iter().any(|it| end == *it))
-                && path.is_file()
-                && path.as_path() < Path::new(layout::CNI_FILE)
-        })
-        .collect())
+    let mut files = cni_files()?;
+    files.retain(|path| path.as_path() < Path::new(layout::CNI_FILE));
+    Ok(files)
+}
+
+/// Every config that a runtime would read.
+pub fn cni_files() -> Result<Vec<PathBuf>> {
+    let mut files = disk::children(layout::CNI_CONF)?;
+    files.retain(|path| {
+        let is_config = |end| ["conf", "conflist", "json"].iter().any(|it| end == *it);
+        path.extension().is_some_and(is_config) && path.is_file()
+    });
+    Ok(files)
 }

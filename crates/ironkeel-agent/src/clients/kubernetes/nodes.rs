@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use ironkeel_core::model::{LabelsAndTaints, Taint};
 use ironkeel_core::observed::node_fields::NodeFields;
 use ironkeel_core::observed::pods::Cordon;
+use ironkeel_core::services::network::labels::NetworkLabels;
 use ironkeel_core::state::record::ManualNodeSettings;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, json};
 
 use super::{Api, ApiError, views};
@@ -54,6 +55,26 @@ impl Api {
                 node["metadata"]["name"] = json!(name);
                 self.all::<Node>().create(&node).await?;
             }
+        }
+        Ok(())
+    }
+
+    pub async fn label_network(&self, name: &str, labels: &NetworkLabels) -> Result<()> {
+        let Some(node) = self.node(name).await? else { return Ok(()) };
+        ensure!(self.edit_node(&node, |fields| labels.write(&mut fields.labels)).await?, CHANGED);
+        Ok(())
+    }
+
+    /// Deletes those of a node's DaemonSet pods that are on the pod network.
+    pub async fn delete_daemon_pods(&self, node: &str) -> Result<()> {
+        let chosen = |pod: Pod| {
+            let is_daemon = pod.owner_references().iter().any(|it| it.kind == "DaemonSet");
+            let is_on_host = pod.spec.as_ref()?.host_network == Some(true);
+            pod.namespace().zip(pod.metadata.name).filter(|_| is_daemon && !is_on_host)
+        };
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        for (namespace, name) in self.all().list(on_node, chosen).await? {
+            self.within::<Pod>(&namespace).delete(&name, &DeleteParams::default()).await?;
         }
         Ok(())
     }

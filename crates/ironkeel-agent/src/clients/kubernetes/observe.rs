@@ -18,7 +18,7 @@ use super::{Api, KUBE_SYSTEM, holder, load_balancers, views};
 
 impl Api {
     /// Reads the Nodes, CoreDNS's pods and the objects at `paths`. With `detail` it also lists the
-    /// pods that drains would move or that policies isolate, and the local volumes.
+    /// pods that drains would move, and the local volumes.
     pub async fn observe(&self, paths: &[String], detail: bool) -> Result<ApiView> {
         // One after the other, so that they share a connection.
         let named = |node: Node| Some((node.name_any(), views::node(&node)));
@@ -33,9 +33,6 @@ impl Api {
         view.load_balancers =
             self.load_balancers().await?.iter().map(load_balancers::service).collect();
         view.network_policy = self.any_policy().await?;
-        if detail && view.network_policy.is_some() {
-            view.isolated_pods = Some(self.policy_objects().await?.isolated_pods());
-        }
         if detail {
             view.evictable_pods = Some(self.evictable_pods(None).await?);
             view.volumes = Some(self.all().list(ListParams::default(), views::local_volume).await?);

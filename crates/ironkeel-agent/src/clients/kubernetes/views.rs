@@ -8,6 +8,7 @@ use ironkeel_core::observed::node_fields::NodeFields;
 use ironkeel_core::observed::pods::{CredentialPod, EvictablePod};
 use ironkeel_core::observed::volumes::LocalVolume;
 use ironkeel_core::rules::reboot::{NodeState, RebootAnnotations};
+use ironkeel_core::services::network::labels::NetworkLabels;
 use ironkeel_core::services::network::routes;
 use k8s_openapi::api::core::v1::{
     self, ContainerStatus, Node, NodeCondition, PersistentVolume, Pod, PodCondition, Volume,
@@ -96,7 +97,8 @@ pub fn route_target(node: &Node) -> routes::Node {
         node.spec.iter().flat_map(|it| it.pod_cidr.iter().chain(it.pod_cidrs.iter().flatten()));
     let mut ranges = Vec::from_iter(ranges.filter_map(|range| range.parse().ok()));
     ranges.dedup();
-    routes::Node { ranges, addresses: internal_addresses(node).collect() }
+    let labels = NetworkLabels::read(node.labels());
+    routes::Node { ranges, addresses: internal_addresses(node).collect(), labels }
 }
 
 fn pod_condition<'p>(pod: &'p Pod, kind: &str) -> Option<&'p PodCondition> {

@@ -87,6 +87,14 @@ pub fn need_the_default_backend() -> Result<bool> {
     Ok(calls()?.iter().filter_map(Call::portmap).any(|it| it["backend"].is_null()))
 }
 
+/// The next plugin would not know of these rules, and so never remove them.
+pub async fn remove_all(plugin_folder: &str) -> Result<()> {
+    for call in calls()? {
+        call.repeat("DEL", plugin_folder).await?;
+    }
+    Ok(())
+}
+
 #[derive(Default)]
 pub struct HostPorts {
     /// By sandbox. One may have been on its way out, and then nobody else removes its new rules.

@@ -3,6 +3,9 @@
 mod addresses;
 mod enforcer;
 mod host_ports;
+mod keys;
+mod paths;
+mod plugin;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -12,17 +15,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use ironkeel_core::model::layout;
-use ironkeel_core::services::network::routes::{Local, Node, plan};
+use ironkeel_core::services::network::routes::{self as planned, Node};
 use ironkeel_core::services::network::rules::Family;
-use ironkeel_core::services::network::{cni, pod_mtu};
+use ironkeel_core::services::network::{cni, labels};
 use ironkeel_core::services::{NetworkSettings, NodeSettings, Transport};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::Service;
+use super::{Service, firewall};
+use crate::actions::firewall::listed_nodes;
 use crate::clients::kubernetes::{Api, Watched, views};
 use crate::os::net::pod_rules::Rules;
-use crate::os::net::{netlink, routes, vxlan};
+use crate::os::net::{netlink, routes};
 use crate::os::service_files::{self, Flush, log_change};
 use crate::os::{back_off, disk};
 use addresses::Addresses;
@@ -33,10 +37,15 @@ type Nodes = BTreeMap<String, Node>;
 
 /// How often routes and rules that someone else may have removed are looked after.
 const REASSERT: Duration = Duration::from_secs(10);
+/// How often it looks whether a transport that stands by has become ready.
+const STANDBY_POLL: Duration = Duration::from_secs(1);
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn run(service: &Service) {
     let node = &service.settings;
+    if let Some(access) = &node.nodes {
+        return plugin::run(service, access).await;
+    }
     let Some(settings) = &node.network else { return };
     service.report(|status| status.enforces_policies = true);
     let listener = loop {
@@ -60,6 +69,8 @@ pub async fn run(service: &Service) {
         host_ports: HostPorts::default(),
         host_ports_error: None,
         members: None,
+        transports: None,
+        awaits_standby: false,
         rules_seen: None,
     };
     tokio::join!(
@@ -78,6 +89,10 @@ fn subnets(
     [(settings.pod_subnet, node.address)].into_iter().chain(settings.second)
 }
 
+fn addresses_of(nodes: &Nodes) -> Vec<IpAddr> {
+    nodes.values().flat_map(|it| &it.addresses).copied().collect()
+}
+
 struct Network<'a> {
     node: &'a NodeSettings,
     settings: &'a NetworkSettings,
@@ -88,15 +103,10 @@ struct Network<'a> {
     host_ports_error: Option<anyhow::Error>,
     /// The nodes' addresses, as the rules have them.
     members: Option<Vec<IpAddr>>,
+    /// This node's, as the rules have them.
+    transports: Option<Vec<Transport>>,
+    awaits_standby: bool,
     rules_seen: Option<Instant>,
-}
-
-/// What one pass put in place for one family.
-struct Outcome {
-    /// This node's pod range, and the MTU of its pods.
-    own: Option<(IpNet, u32)>,
-    routed: Vec<String>,
-    problems: Vec<String>,
 }
 
 impl Network<'_> {
@@ -113,7 +123,7 @@ impl Network<'_> {
             }));
             let pass = self.pass(nodes.as_ref(), policies == Enforcement::InForce, &mut problems);
             let pass = timeout(PASS_TIMEOUT, pass).await;
-            let mut pause = REASSERT;
+            let mut pause = if self.awaits_standby { STANDBY_POLL } else { REASSERT };
             match pass.context("the kernel did not answer in time").flatten() {
                 Ok(()) => failures = 0,
                 Err(error) => {
@@ -137,100 +147,74 @@ impl Network<'_> {
         enforces: bool,
         problems: &mut Vec<String>,
     ) -> Result<()> {
+        let (node, settings) = (self.node, self.settings);
+        let transports = match nodes {
+            Some(nodes) => planned::transports(&node.name, &settings.transport, nodes).to_vec(),
+            None => service_files::recall(layout::TRANSPORTS)?.unwrap_or(vec![settings.transport]),
+        };
         // First, so that no tunnel is ever open to strangers.
-        let rules = self.ensure_rules(nodes).await;
+        let rules = self.ensure_rules(nodes, &transports).await;
         problems.extend(self.host_ports_error.as_ref().map(|error| format!("{error:#}")));
         // Until the Nodes are known, the routes of an earlier run are the best there are.
         let Some(nodes) = nodes else { return rules };
-        let families = subnets(self.node, self.settings)
-            .map(|(subnet, address)| self.route(nodes, subnet, address));
-        let mut outcomes = Vec::new();
-        // One after the other, since they share a device.
-        for family in families {
-            outcomes.push(family.await);
-        }
-        let outcomes = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
-        problems.extend(outcomes.iter().flat_map(|outcome| outcome.problems.clone()));
-        let mut routed = outcomes.first().map(|outcome| outcome.routed.clone()).unwrap_or_default();
-        routed.retain(|name| {
-            outcomes.iter().all(|outcome| outcome.routed.binary_search(name).is_ok())
-        });
+        let outcome = paths::Pass { node, settings, nodes, transports: &transports }.run().await?;
+        problems.extend(outcome.problems);
+        self.awaits_standby = outcome.standby_error.is_some();
         self.service.report(|status| {
-            if status.routes != routed.len() {
-                tracing::info!("pod network: routes to {} other nodes", routed.len());
-                status.routes = routed.len();
+            if status.routes != outcome.routed {
+                tracing::info!("pod network: routes to {} other nodes", outcome.routed);
+                status.routes = outcome.routed;
             }
+            log_change("the next backend", &mut status.standby_error, outcome.standby_error);
+            status.transports = Some(transports.clone());
+            status.wireguard_key = outcome.wireguard_key;
         });
         rules?;
         if !enforces {
             return Ok(());
         }
         // Last, because this file is what makes the node take pods.
-        let own = outcomes
-            .iter()
-            .map(|outcome| outcome.own)
-            .collect::<Option<Vec<_>>>()
-            .unwrap_or_default();
-        if let Some(mtu) = own.iter().map(|(_, mtu)| *mtu).min() {
-            self.write_cni(mtu)?;
+        let ranges = outcome.ranges.unwrap_or_default();
+        if !ranges.is_empty() {
+            self.write_cni(outcome.pod_mtu)?;
+            if transports.is_empty() {
+                plugin::set_configs_aside()?;
+            }
         }
-        self.addresses.ranges.send_replace(own.iter().map(|(range, _)| *range).collect());
-        self.service.report(|status| status.pod_range = own.first().map(|(range, _)| *range));
+        let first = ranges.first().copied();
+        self.addresses.ranges.send_replace(ranges);
+        self.service.report(|status| status.pod_range = first);
         Ok(())
     }
 
-    /// A burst of changes to Nodes is no reason to list the rules again, unless an address is among them.
-    async fn ensure_rules(&mut self, nodes: Option<&Nodes>) -> Result<()> {
-        let members = match nodes {
-            Some(nodes) => Some(nodes.values().flat_map(|it| &it.addresses).copied().collect()),
-            None => {
-                disk::read(layout::NODE_ADDRESSES)?.and_then(|it| serde_json::from_str(&it).ok())
-            }
-        };
-        if members != self.members {
-            let text = serde_json::to_vec(&members)?;
-            service_files::replace(layout::NODE_ADDRESSES.as_ref(), &text, Flush::No)?;
-            (self.members, self.rules_seen) = (members, None);
+    /// A burst of changes to Nodes is no reason to list the rules again, unless it changes them.
+    async fn ensure_rules(
+        &mut self,
+        nodes: Option<&Nodes>,
+        transports: &[Transport],
+    ) -> Result<()> {
+        let members = nodes.map_or_else(listed_nodes, |nodes| Ok(Some(addresses_of(nodes))))?;
+        if let Some(addresses) = members.filter(|it| Some(it) != self.members.as_ref()) {
+            firewall::admit(self.service, &addresses)?;
+            (self.members, self.rules_seen) = (Some(addresses), None);
+        }
+        if self.transports.as_deref() != Some(transports) {
+            tracing::info!("pod network: by {}", labels::text(transports));
+            service_files::remember(layout::TRANSPORTS, &transports)?;
+            (self.transports, self.rules_seen) = (Some(transports.to_vec()), None);
         }
         if self.rules_seen.is_none_or(|seen| seen.elapsed() >= REASSERT / 2) {
+            let handle = netlink::connect()?;
             for (subnet, rules) in &mut self.rules {
+                routes::seal(&handle, *subnet, transports == [Transport::Wireguard]).await?;
                 let (settings, nodes) = (self.settings, self.members.as_deref());
-                rules.ensure(&Family { settings, subnet: *subnet, nodes }).await?;
+                rules.ensure(&Family { settings, subnet: *subnet, transports, nodes }).await?;
             }
             // It must not keep other pods from starting.
             self.host_ports_error = self.host_ports.heal(&self.settings.plugin_folder).await.err();
             self.rules_seen = Some(Instant::now());
         }
         Ok(())
-    }
-
-    async fn route(&self, nodes: &Nodes, pod_subnet: IpNet, own: IpAddr) -> Result<Outcome> {
-        let transport = self.settings.transport;
-        // One tunnel carries both families.
-        let address = if transport == Transport::Vxlan { self.node.address } else { own };
-        let handle = netlink::connect()?;
-        let link = netlink::link_of(&handle, address).await?;
-        ensure!(link.up, "the interface {} is down", link.name);
-        let mtu = pod_mtu(transport, address, link.mtu);
-        let table = routes::Table::read(&handle, netlink::family(own), link.index).await?;
-        let name = &self.node.name;
-        let local = Local { name, address, transport, pod_subnet, on_link: &table.on_link };
-        let plan = plan(local, nodes);
-
-        let device = match transport {
-            Transport::Vxlan => {
-                vxlan::ensure(&handle, address, mtu, netlink::family(own), &plan).await?
-            }
-            Transport::HostGw => vxlan::remove(&handle).await.map(|()| link.index)?,
-        };
-        let failed = table.update(&handle, &plan.peers, device, transport, address).await?;
-        let routed = plan.peers.into_iter().filter(|peer| !failed.contains_key(&peer.range));
-        let problems = plan.problems.iter().map(ToString::to_string);
-        Ok(Outcome {
-            own: plan.own_range.map(|range| (range, mtu)),
-            routed: routed.map(|peer| peer.name).collect(),
-            problems: problems.chain(failed.into_values()).collect(),
-        })
     }
 
     /// Links the IPAM plugin, and writes the file that names it.

@@ -74,6 +74,7 @@ pub async fn node(brief: Brief) -> Result<Exam> {
             network::ipv6_routes(&read("/proc/net/ipv6_route")),
         ]
         .concat(),
+        sources: network::sources(&brief),
         name_servers: super::observe::name_servers()?,
         listeners,
         firewall,

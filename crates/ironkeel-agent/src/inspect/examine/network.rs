@@ -1,13 +1,14 @@
 //! The node's interfaces, routes and firewall.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use anyhow::Result;
 use ipnet::IpNet;
 use ironkeel_core::base::json::items;
-use ironkeel_core::render::firewall;
+use ironkeel_core::report::diagnosis::Brief;
 use ironkeel_core::report::diagnosis::evidence::{HostFirewall, Link, Route};
+use ironkeel_core::services::firewall;
 use ironkeel_core::services::network::policy;
 use ironkeel_core::services::network::rules::NFT_TABLE;
 use nix::ifaddrs::getifaddrs;
@@ -42,6 +43,22 @@ pub fn link(address: IpAddr) -> Result<Option<Link>> {
             .map(|mac| mac_text(&mac)),
         mtu: read(format!("/sys/class/net/{name}/mtu")).parse().unwrap_or(0),
     }))
+}
+
+/// The addresses from which this node's connections would leave. Connecting a UDP socket sends nothing.
+pub fn sources(brief: &Brief) -> BTreeMap<IpAddr, String> {
+    let any = if brief.address.is_ipv4() {
+        IpAddr::from(Ipv4Addr::UNSPECIFIED)
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    let connections = brief.paths.iter().filter(|path| path.purpose.ends().is_some());
+    let sources = connections.filter_map(|path| {
+        let socket = UdpSocket::bind((any, 0)).ok()?;
+        socket.connect(path.address).ok()?;
+        Some((socket.local_addr().ok()?.ip(), path.to.clone()))
+    });
+    sources.collect()
 }
 
 /// With those that a bond's ports had before they joined it.

@@ -90,7 +90,7 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
     }
     found.files = files()?;
     found.failed_units = crate::actions::extras::failed_units().await?;
-    found.firewall_missing = crate::actions::firewall::is_missing().await;
+    found.has_cni_config = !crate::actions::reset::cni_files()?.is_empty();
     found.restoring = Path::new(layout::RESTORING).try_exists()?;
     found.renewal_error = disk::read(layout::RENEWAL_ERROR)?;
     found.backups = crate::actions::backups::report();
@@ -111,6 +111,7 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
     for ((unit, _), check) in running.into_iter().zip(checks) {
         check.record(*unit, &mut found);
     }
+    found.firewall_missing = found.service.as_ref().is_some_and(|it| it.firewall_error.is_some());
     let knows_leader = match found.has_etcd_data {
         true => found.etcd_has_leader(),
         false => found.health(Unit::KubeApiserver).is_ok(),

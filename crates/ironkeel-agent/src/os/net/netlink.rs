@@ -1,4 +1,4 @@
-//! The questions to the kernel that the pod network and the floating address share.
+//! The questions to the kernel and the changes that the tunnels and the floating address share.
 
 use std::io;
 use std::net::IpAddr;
@@ -9,7 +9,9 @@ use nix::errno::Errno;
 use nix::sys::socket::LinkAddr;
 use rtnetlink::Handle;
 use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
+use rtnetlink::packet_route::address::{
+    AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
+};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 
 /// A network interface.
@@ -102,4 +104,36 @@ pub async fn link_named(handle: &Handle, name: &str) -> Result<Option<Link>> {
     let found = handle.link().get().match_name(name).execute().try_next().await;
     let found = if_present(found).with_context(|| format!("cannot look for {name}"))?;
     Ok(found.flatten().map(Link::from))
+}
+
+/// Removes a device, and with it its routes and tables.
+pub async fn remove_link(handle: &Handle, name: &str) -> Result<()> {
+    if let Some(link) = link_named(handle, name).await? {
+        if_present(handle.link().del(link.index).execute().await)
+            .with_context(|| format!("cannot remove {name}"))?;
+    }
+    Ok(())
+}
+
+/// Gives a tunnel its one address in a family. The node's own traffic to other nodes' pods leaves
+/// from it, so that the answers come back through the tunnel.
+pub async fn set_only_address(handle: &Handle, index: u32, address: IpAddr) -> Result<()> {
+    let mut found = addresses(handle).await?;
+    found.retain(|one| {
+        one.header.index == index
+            && one.header.family == family(address)
+            && one.header.scope == AddressScope::Universe
+    });
+    // Added first, because a device that loses its last address also loses its routes.
+    if !found.iter().any(|one| is_address(one, address)) {
+        let mut add = handle.address().add(index, address, host_prefix(address));
+        if address.is_ipv6() {
+            add.message_mut().header.flags = AddressHeaderFlags::Nodad;
+        }
+        add.execute().await.map_err(plain)?;
+    }
+    for stale in found.into_iter().filter(|one| !is_address(one, address)) {
+        if_present(handle.address().del(stale).execute().await)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Puts the pod network's packet rules in place through `nft` or `iptables`.
+//! Puts the packet rules of the pod network and the firewall in place through `nft` or `iptables`.
 //!
 //! Both programs print rules in their own way, so what they list just after a write is remembered,
 //! and the same rules are written again only when the listing differs from that.
@@ -23,9 +23,18 @@ impl Rules {
     pub async fn ensure(&mut self, family: &Family<'_>) -> Result<()> {
         let iptables = Iptables::of(family.subnet.addr().is_ipv4());
         match family.settings.firewall {
-            Firewall::Nftables => self.ensure_table(family).await?,
+            Firewall::Nftables => {
+                self.ensure_table(rules::nft_family(family.subnet), NFT_TABLE, family.nft()).await?
+            }
             Firewall::Iptables => {
-                for (chain, rules) in family.chains() {
+                let wanted = family.chains();
+                let is_stale = |it: &Chain, _: &mut _| {
+                    *it != FORWARD && wanted.iter().all(|(chain, _)| chain != it)
+                };
+                for (chain, _) in Vec::from_iter(self.chains.extract_if(.., is_stale)) {
+                    iptables.remove(chain).await?;
+                }
+                for (chain, rules) in wanted {
                     self.ensure_chain(iptables, chain, rules).await?;
                 }
             }
@@ -38,18 +47,18 @@ impl Rules {
         Ok(())
     }
 
-    async fn ensure_table(&mut self, family: &Family<'_>) -> Result<()> {
-        let (ip, script) = (rules::nft_family(family.subnet), family.nft());
-        let listing = list_table(ip, NFT_TABLE).await?;
-        if self.table.as_ref().is_none_or(|it| it.0 != script || Some(&it.1) != listing.as_ref()) {
+    pub async fn ensure_table(&mut self, family: &str, name: &str, script: String) -> Result<()> {
+        let written = self.table.as_ref().filter(|(written, _)| *written == script);
+        if written.is_none() || written.map(|it| &it.1) != list_table(family, name).await?.as_ref()
+        {
             nft(&script).await?;
-            tracing::info!("pod network: wrote the table {NFT_TABLE}");
-            self.table = list_table(ip, NFT_TABLE).await?.map(|listing| (script, listing));
+            tracing::info!("wrote the table {name}");
+            self.table = list_table(family, name).await?.map(|listing| (script, listing));
         }
         Ok(())
     }
 
-    async fn ensure_chain(
+    pub async fn ensure_chain(
         &mut self,
         iptables: Iptables,
         chain: Chain,
@@ -63,14 +72,14 @@ impl Rules {
         }
         let restore = format!("{}-restore", iptables.0);
         change(&restore, &["-w", "--noflush"], &chain.restore(&rules, !jumps)).await?;
-        tracing::info!("pod network: wrote the chain {}", chain.name);
+        tracing::info!("wrote the chain {}", chain.name);
         let listing = iptables.list(chain.table, chain.name).await?;
         self.chains.extend(listing.map(|listing| (chain, (rules, listing))));
         Ok(())
     }
 }
 
-/// Removes our tables and chains, with whichever of the programs the host has.
+/// Removes the pod network's tables and chains, with whichever of the programs the host has.
 pub async fn remove() -> Result<()> {
     let mut result = remove_table("inet", policy::TABLE).await;
     for (family, is_ipv4) in [("ip", true), ("ip6", false)] {
@@ -109,7 +118,7 @@ impl Iptables {
         Ok(query(self.0, &["-w", "-t", table, "-C", parent, "-j", name]).await?.is_some())
     }
 
-    async fn remove(self, chain @ Chain { table, parent, name }: Chain) -> Result<()> {
+    pub async fn remove(self, chain @ Chain { table, parent, name }: Chain) -> Result<()> {
         if self.list(table, name).await?.is_none() {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use ironkeel_core::services::network::ROUTE_PROTOCOL;
 use ironkeel_core::services::network::routes::{Peer, diff};
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol,
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteType,
 };
 use rtnetlink::{Handle, RouteMessageBuilder};
 
@@ -30,6 +30,8 @@ struct Hop {
 #[derive(Default)]
 pub struct Table {
     ours: BTreeMap<IpNet, Hop>,
+    /// The subnets that [`seal`] has closed.
+    sealed: Vec<IpNet>,
     /// The networks that the node's interface reaches without a router.
     pub on_link: Vec<IpNet>,
 }
@@ -43,7 +45,9 @@ impl Table {
             routes.try_next().await.map_err(plain).context("cannot list routes")?
         {
             let Some((net, hop)) = parse(&route) else { continue };
-            if route.header.protocol == PROTOCOL {
+            if route.header.protocol == PROTOCOL && route.header.kind == RouteType::Unreachable {
+                table.sealed.push(net);
+            } else if route.header.protocol == PROTOCOL {
                 table.ours.insert(net, hop);
             } else if hop.gateway.is_none() && hop.device == link {
                 table.on_link.push(net);
@@ -52,21 +56,23 @@ impl Table {
         Ok(table)
     }
 
-    /// Routes exactly `peers` through `device`. Returns the ranges that the kernel refused, and why.
-    pub async fn update(
+    /// Routes exactly those of `peers` whose transport has a device. Returns their names, and what
+    /// the kernel said of the routes that it refused.
+    pub async fn update<'p>(
         &self,
         handle: &Handle,
-        peers: &[Peer],
-        device: u32,
-        transport: Transport,
+        peers: &'p [Peer],
+        devices: &[(Transport, u32)],
         own: IpAddr,
-    ) -> Result<BTreeMap<IpNet, String>> {
-        // Other nodes know this one by that address, and its interface may have more.
-        let source = (transport == Transport::HostGw).then_some(own);
-        let wanted =
-            peers.iter().map(|p| (p.range, Hop { gateway: Some(p.gateway), device, source }));
-        let changes = diff(&self.ours, &wanted.collect());
-        let mut failed = BTreeMap::new();
+    ) -> Result<(Vec<&'p str>, Vec<String>)> {
+        let hop = |peer: &Peer| {
+            let (_, device) = devices.iter().find(|(it, _)| *it == peer.transport)?;
+            // Other nodes know this one by that address, and its interface may have more.
+            let source = (peer.transport == Transport::HostGw).then_some(own);
+            Some((peer.range, Hop { gateway: peer.gateway, device: *device, source }))
+        };
+        let mut wanted = BTreeMap::from_iter(peers.iter().filter_map(hop));
+        let (changes, mut failed) = (diff(&self.ours, &wanted), Vec::new());
         for (range, hop) in changes.set {
             let mut route = to(range)?.output_interface(hop.device);
             if let Some(gateway) = hop.gateway {
@@ -74,33 +80,50 @@ impl Table {
             }
             if let Some(source) = hop.source {
                 route = route.pref_source(source)?;
-            }
-            if transport == Transport::Vxlan {
+            } else if hop.gateway.is_some() {
+                // A tunnel has no network that its gateways would be on.
                 route = route.onlink();
             }
             if let Err(error) = handle.route().add(route.build()).replace().execute().await {
-                failed.insert(range, format!("cannot add the route to {range}: {}", plain(error)));
+                failed.push(format!("cannot add the route to {range}: {}", plain(error)));
+                wanted.remove(&range);
             }
         }
         for (range, _) in changes.remove {
-            remove(handle, range).await?;
+            remove(handle, to(range)?).await?;
         }
-        Ok(failed)
+        let routed = peers.iter().filter(|peer| wanted.contains_key(&peer.range));
+        Ok((routed.map(|peer| peer.name.as_str()).collect(), failed))
     }
+}
+
+/// Closes or opens the rest of the pod subnet. While it is closed, a packet for a node that has no
+/// route is refused, and does not leave by the default route in clear text.
+pub async fn seal(handle: &Handle, subnet: IpNet, closed: bool) -> Result<()> {
+    let route = to(subnet)?.kind(RouteType::Unreachable);
+    if !closed {
+        return remove(handle, route).await;
+    }
+    let added = handle.route().add(route.build()).replace().execute().await;
+    added.map_err(plain).with_context(|| format!("cannot close {subnet}"))
 }
 
 pub async fn remove_all(handle: &Handle) -> Result<()> {
     for family in [AddressFamily::Inet, AddressFamily::Inet6] {
-        for range in Table::read(handle, family, 0).await?.ours.into_keys() {
-            remove(handle, range).await?;
+        let table = Table::read(handle, family, 0).await?;
+        for range in table.ours.into_keys() {
+            remove(handle, to(range)?).await?;
+        }
+        for subnet in table.sealed {
+            seal(handle, subnet, false).await?;
         }
     }
     Ok(())
 }
 
-async fn remove(handle: &Handle, range: IpNet) -> Result<()> {
-    if_present(handle.route().del(to(range)?.build()).execute().await)
-        .with_context(|| format!("cannot remove the route to {range}"))?;
+async fn remove(handle: &Handle, route: RouteMessageBuilder) -> Result<()> {
+    if_present(handle.route().del(route.build()).execute().await)
+        .context("cannot remove a route to pods")?;
     Ok(())
 }
 

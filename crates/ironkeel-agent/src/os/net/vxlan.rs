@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
+use ironkeel_core::services::Transport;
 use ironkeel_core::services::network::routes::{Peer, Plan, diff};
 use ironkeel_core::services::network::{VXLAN_DEVICE, VXLAN_ID, VXLAN_PORT, vxlan_mac};
 use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::address::{AddressHeaderFlags, AddressScope};
 use rtnetlink::packet_route::link::{InfoData, InfoVxlan, LinkAttribute, LinkInfo};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
@@ -19,33 +19,29 @@ use super::netlink::{self, Link, if_present, plain};
 
 type Mac = [u8; 6];
 
-/// Brings the device and its tables in line with `plan`, and returns its index.
+/// Brings the device and its tables in line with the plan of each family, and returns its index.
 pub async fn ensure(
     handle: &Handle,
     address: IpAddr,
     mtu: u32,
-    family: AddressFamily,
-    plan: &Plan,
+    plans: &[(AddressFamily, &Plan)],
 ) -> Result<u32> {
     let configure = async {
         let index = device(handle, address, mtu).await?;
-        if let Some(range) = plan.own_range {
-            set_address(handle, index, range.network()).await?;
+        set_tunnel_ends(handle, index, plans.iter().flat_map(|(_, plan)| peers(plan))).await?;
+        for (family, plan) in plans {
+            if let Some(range) = plan.own_range {
+                netlink::set_only_address(handle, index, range.network()).await?;
+            }
+            set_neighbours(handle, index, *family, peers(plan)).await?;
         }
-        set_tunnel_ends(handle, index, &plan.peers).await?;
-        set_neighbours(handle, index, family, &plan.peers).await?;
         anyhow::Ok(index)
     };
     configure.await.with_context(|| format!("cannot set up {VXLAN_DEVICE}"))
 }
 
-/// Removes the device, and with it its routes and tables.
-pub async fn remove(handle: &Handle) -> Result<()> {
-    if let Some(link) = netlink::link_named(handle, VXLAN_DEVICE).await? {
-        if_present(handle.link().del(link.index).execute().await)
-            .with_context(|| format!("cannot remove {VXLAN_DEVICE}"))?;
-    }
-    Ok(())
+fn peers(plan: &Plan) -> impl Iterator<Item = &Peer> {
+    plan.peers.iter().filter(|peer| peer.transport == Transport::Vxlan)
 }
 
 async fn device(handle: &Handle, address: IpAddr, mtu: u32) -> Result<u32> {
@@ -60,7 +56,7 @@ async fn device(handle: &Handle, address: IpAddr, mtu: u32) -> Result<u32> {
     let link = match found.filter(|link| has_settings(link, &wanted)) {
         Some(link) => link,
         None => {
-            remove(handle).await?;
+            netlink::remove_link(handle, VXLAN_DEVICE).await?;
             // A MAC given at creation is one that udev's MACAddressPolicy leaves alone.
             let mut new = LinkVxlan::new(VXLAN_DEVICE, VXLAN_ID).address(mac.into()).mtu(mtu);
             for setting in wanted.into_iter().filter(|s| !matches!(s, InfoVxlan::Id(_))) {
@@ -89,34 +85,15 @@ fn has_settings(link: &Link, wanted: &[InfoVxlan]) -> bool {
     })
 }
 
-/// The node's own traffic to other nodes' pods leaves from this address, so that the answers come
-/// back through the tunnel.
-async fn set_address(handle: &Handle, index: u32, address: IpAddr) -> Result<()> {
-    let mut found = netlink::addresses(handle).await?;
-    found.retain(|one| {
-        one.header.index == index
-            && one.header.family == netlink::family(address)
-            && one.header.scope == AddressScope::Universe
-    });
-    // Added first, because a device that loses its last address also loses its routes.
-    if !found.iter().any(|one| netlink::is_address(one, address)) {
-        let mut add = handle.address().add(index, address, netlink::host_prefix(address));
-        if address.is_ipv6() {
-            add.message_mut().header.flags = AddressHeaderFlags::Nodad;
-        }
-        add.execute().await.map_err(plain)?;
-    }
-    for stale in found.into_iter().filter(|one| !netlink::is_address(one, address)) {
-        if_present(handle.address().del(stale).execute().await)?;
-    }
-    Ok(())
-}
-
 /// From each peer's MAC to its node's address.
-async fn set_tunnel_ends(handle: &Handle, index: u32, peers: &[Peer]) -> Result<()> {
+async fn set_tunnel_ends(
+    handle: &Handle,
+    index: u32,
+    peers: impl Iterator<Item = &Peer>,
+) -> Result<()> {
     let found = entries(handle, index, AddressFamily::Bridge).await?;
     let found: BTreeMap<_, _> = found.into_iter().map(|(address, mac)| (mac, address)).collect();
-    let wanted = peers.iter().map(|peer| (vxlan_mac(peer.address), peer.address));
+    let wanted = peers.map(|peer| (vxlan_mac(peer.address), peer.address));
     let changes = diff(&found, &wanted.collect());
     let entry = |mac: Mac, address| {
         handle.neighbours().add_bridge(index, &mac).destination(address).flags(NeighbourFlags::Own)
@@ -136,10 +113,10 @@ async fn set_neighbours(
     handle: &Handle,
     index: u32,
     family: AddressFamily,
-    peers: &[Peer],
+    peers: impl Iterator<Item = &Peer>,
 ) -> Result<()> {
     let found = BTreeMap::from_iter(entries(handle, index, family).await?);
-    let wanted = peers.iter().map(|peer| (peer.gateway, vxlan_mac(peer.address)));
+    let wanted = peers.filter_map(|peer| Some((peer.gateway?, vxlan_mac(peer.address))));
     let changes = diff(&found, &wanted.collect());
     for (gateway, mac) in changes.set {
         let entry = handle.neighbours().add(index, gateway).link_layer_address(&mac);

@@ -1,5 +1,5 @@
 //! The pod and Service ranges of a new file: the usual ones, unless the machines outgrow them or
-//! have addresses in them.
+//! have addresses in them. Also whether the machines' own addresses are public.
 
 use std::net::IpAddr;
 
@@ -35,4 +35,15 @@ pub fn choose(draft: &Draft) -> [String; 2] {
         taken.extend(found);
         found.map_or(usual.to_owned(), |it| it.to_string())
     })
+}
+
+/// The ranges of unicast addresses that the internet does not route.
+const NOT_PUBLIC: &str = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 \
+    192.0.0.0/24 192.0.2.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4 \
+    ::/3 2001:db8::/32 3fff::/20 fc00::/7 fe80::/10";
+
+pub fn has_public_addresses(draft: &Draft) -> bool {
+    let private = Vec::from_iter(NOT_PUBLIC.split(' ').filter_map(|it| it.parse::<IpNet>().ok()));
+    let mut addresses = draft.machines.iter().filter_map(|machine| machine.address);
+    addresses.any(|address| !private.iter().any(|range| range.contains(&address)))
 }

@@ -77,10 +77,14 @@ pub fn write(draft: &Draft) -> String {
     }
     text += &section("api.", &[])
         .map_or("# api: {vip: ADDRESS}\n".to_owned(), |api| format!("api: {api}\n"));
-    text +=
-        "# These cannot change later, and must overlap no network that the nodes or pods need.\n";
+    text += "# The ranges cannot change later, and must overlap no network that the nodes or pods need.\n";
     let [services, pods] = super::ranges::choose(draft);
-    let ranges = [("podSubnet", pods.as_str()), ("serviceSubnet", services.as_str())];
+    let mut ranges = vec![("podSubnet", pods.as_str()), ("serviceSubnet", services.as_str())];
+    if super::ranges::has_public_addresses(draft) {
+        text +=
+            "# The nodes have public addresses, so WireGuard encrypts pod traffic between them.\n";
+        ranges.push(("backend", "wireguard"));
+    }
     text.extend(section("network.", &ranges).map(|network| format!("network: {network}\n")));
     text += "# Root, or a user with sudo. Your SSH config supplies what is not set here.\n";
     text += &map(ssh(&shared))

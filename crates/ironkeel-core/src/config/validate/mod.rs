@@ -137,7 +137,7 @@ fn security(config: &Config, report: &mut Report) -> Security {
         ),
         pod_security: extending::pod_security(&config.kubernetes.pod_security, report),
         pod_callers: firewall.allow.clone(),
-        firewall: config.firewall.enabled.then_some(firewall),
+        firewall: config.firewall.enabled.unwrap_or(true).then_some(firewall),
     }
 }
 

@@ -244,14 +244,11 @@ fn stack(
 }
 
 pub fn firewall(written: &site::Firewall, report: &mut Report) -> Firewall {
-    let firewall = Firewall {
+    Firewall {
         allow: report.each("firewall.allow", &written.allow, values::callers),
         api_from: report.each("firewall.apiFrom", &written.api_from, values::callers),
-    };
-    if report.has("firewall") && !report.is_written("firewall.enabled") {
-        report.missing("firewall.enabled", "true");
+        closes_vxlan: written.enabled == Some(true),
     }
-    firewall
 }
 
 fn shares(pods: IpNet, key: &str, node_prefix: u8, nodes: usize, report: &mut Report) {

@@ -1,5 +1,6 @@
 //! What lives in the Kubernetes API, and the conditions that make a cluster whole.
 
+pub(super) mod backend;
 mod load_balancer;
 mod network_policy;
 
@@ -20,6 +21,7 @@ use crate::observed::Observation;
 use crate::observed::kube::{self, ApiView, NodeView, PodView};
 use crate::render::{self, objects};
 use crate::services::NodeFeature;
+pub use network_policy::some_node_ignores_policies;
 
 /// Whether CoreDNS has resolvers to pass other names to.
 fn forwards(survey: &Survey) -> bool {
@@ -88,7 +90,8 @@ pub fn objects(
     load_balancer::plan(survey, api, plan);
     let (wanted, admission) =
         (memory.objects(survey, forwards(survey)), network_policy::admission(survey));
-    let stale = Vec::from_iter(stale(api, &wanted).chain(stale(api, &admission)).cloned());
+    let mut stale = Vec::from_iter(stale(api, &wanted).chain(stale(api, &admission)).cloned());
+    stale.retain(|object| kube::path(object) != objects::NETWORK_ROLE || !backend::lingers(survey));
     if !stale.is_empty() && survey.intent.options.only.is_empty() {
         let diffs = plan.diffs(|| stale.iter().map(|wanted| difference(api, wanted)).collect());
         let reason = if stale.iter().any(|wanted| api.objects.contains_key(&kube::path(wanted))) {
@@ -151,8 +154,9 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
     }) {
         let Some(view) = api.nodes.get(&node.name) else { continue };
         let name = Some(node.name.as_str());
+        let is_built_in = !own_network && !backend::is_crossing(survey, node, found);
         let peers = routable.saturating_sub(usize::from(is_routable(view)));
-        if let Some(error) = route_problem(peers, view, found).filter(|_| !own_network) {
+        if let Some(error) = route_problem(peers, view, found).filter(|_| is_built_in) {
             plan.wait(name, Awaited::Feature(NodeFeature::PodNetwork), error, 90).log_source =
                 Some(LogSource::Unit(Unit::IronkeelNode));
         } else if is_hearsay(view, found) {
@@ -232,7 +236,8 @@ fn is_hearsay(view: &NodeView, found: &Observation) -> bool {
 }
 
 fn is_routable(view: &NodeView) -> bool {
-    view.has_pod_range && !view.kubelet_version.is_empty()
+    let has_transport = view.network_labels().transports.is_none_or(|it| !it.is_empty());
+    view.has_pod_range && !view.kubelet_version.is_empty() && has_transport
 }
 
 /// A route that cannot be made is the node service's own error. This is about those that it has

@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use crate::base::text::{count, list};
 use crate::finding::{Finding, Id};
-use crate::model::Backend;
+use crate::model::{Backend, Cluster, Node};
 use crate::observed::kube::ApiView;
+use crate::observed::{Observation, World};
 use crate::plan::step::Action;
 use crate::plan::{Plan, Survey};
 use crate::render::objects;
@@ -50,11 +51,19 @@ pub(super) fn plan(survey: &Survey, api: &ApiView, plan: &mut Plan) {
     }
 }
 
+fn ignores_policies(node: &Node, found: &Observation) -> bool {
+    node.has_kubelet() && found.service.as_ref().is_some_and(|it| !it.enforces_policies)
+}
+
+/// Whether a plan may have to name the pods that policies will isolate.
+pub fn some_node_ignores_policies(cluster: &Cluster, world: &World) -> bool {
+    let ignores = |node: &Node| world.seen(&node.name).is_some_and(|it| ignores_policies(node, it));
+    cluster.network.backend != Backend::None && cluster.nodes.iter().any(ignores)
+}
+
 /// Names the pods that run where policies have been ignored so far.
 fn warn_of_isolation(survey: &Survey, api: &ApiView, plan: &mut Plan) {
-    let ignoring = survey.active().filter(|(node, found)| {
-        node.has_kubelet() && found.service.as_ref().is_some_and(|it| !it.enforces_policies)
-    });
+    let ignoring = survey.active().filter(|(node, found)| ignores_policies(node, found));
     let nodes = Vec::from_iter(ignoring.map(|(node, _)| &node.name));
     plan.wants_detail |= !nodes.is_empty();
     let pods = api.isolated_pods.iter().flatten().filter(|pod| nodes.contains(&&pod.node));

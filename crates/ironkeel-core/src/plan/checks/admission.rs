@@ -342,7 +342,7 @@ pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
     let folders = both.map(|it| {
         shown(list(it.data_folders.iter().map(|(usual, real)| format!("{real} for {usual}"))))
     });
-    let settings: [(&str, &dyn ToString, &dyn ToString, &str); 9] = [
+    let settings: [(&str, &dyn ToString, &dyn ToString, &str); 8] = [
         ("etcd.external", &external[0], &external[1], "the cluster's data would stay behind"),
         ("runtime.socket", &sockets[0], &sockets[1], "the running pods would stay behind"),
         ("dataFolders", &folders[0], &folders[1], "the data would stay behind"),
@@ -350,12 +350,6 @@ pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
         ("network.nodePrefix", &prefixes[0], &prefixes[1], "a Node keeps its share for life"),
         ("network.serviceSubnet", &services[0], &services[1], held),
         ("network.dnsDomain", &was.dns_domain, &now.dns_domain, held),
-        (
-            "network.backend",
-            &was.backend,
-            &now.backend,
-            "pods on old and new nodes could not reach each other",
-        ),
         (
             "api.port",
             &record.api_port,

@@ -45,13 +45,6 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         );
     }
     refusals.extend(pool_off_link(cluster, node, found).filter(|_| lacking.is_none()));
-    if cluster.security.firewall.is_some() && !facts.has_nft {
-        let finding = Finding::error(
-            Id::NoPacketFilter,
-            format!("{name} has no `nft`, which `firewall` needs"),
-        );
-        refusals.push(finding.fix("install the package nftables"));
-    }
     if !facts.agent.starts_with(layout::AGENTS) {
         refusals.push(
             Finding::error(
@@ -77,6 +70,11 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
                 "install the package nftables"
             }),
         );
+    } else if cluster.security.firewall.is_some() && !facts.has_nft && !facts.has_iptables {
+        let message =
+            format!("{name} has no packet filter with which to close the cluster's ports");
+        let fix = "install the package nftables, or set `firewall.enabled: false`";
+        refusals.push(Finding::error(Id::NoPacketFilter, message).fix(fix));
     }
     let allowed =
         kubelet::written(cluster, node, "failCgroupV1").is_some_and(|value| value == false);
@@ -190,8 +188,9 @@ pub fn failed_extras(name: &str, found: &Observation) -> Vec<Finding> {
             .cause(state)
             .fix(format!("see `journalctl -u {unit}` on {name}"))
     });
-    let firewall = found.firewall_missing.then(|| {
-        Finding::warning(Id::FirewallOff, format!("the firewall of {name} is not in force"))
+    let firewall = found.firewall_missing.then(|| Finding {
+        cause: found.service.as_ref().and_then(|it| it.firewall_error.clone()),
+        ..Finding::warning(Id::FirewallOff, format!("the firewall of {name} is not in force"))
             .fix(format!("the node service loads it; see `journalctl -u ironkeel-node` on {name}"))
     });
     units.chain(firewall).map(|finding| finding.on(name)).collect()

@@ -13,8 +13,8 @@ use crate::model::cert::Leaf;
 use crate::model::unit::Unit;
 use crate::model::{Node, layout};
 use crate::observed::{EtcdMember, Observation};
-use crate::render::Join;
 use crate::render::spec::{File, Image, NodeSpec};
+use crate::render::{Join, firewall};
 
 /// A node, and what it still lacks.
 pub struct Prepared<'a> {
@@ -170,6 +170,25 @@ fn images(prepared: &mut Prepared, plan: &mut Plan) {
         let after = gate(found.images.is_some(), Blocker::ContainerdAnswers)
             .or(gate(delivered, Blocker::ImagesDelivered));
         plan.add(&prepared.node.name, Action::LoadImages(missing), Reason::Missing, after);
+    }
+}
+
+/// Opens the firewalls of the members that this run otherwise leaves alone to the nodes that join.
+pub fn admit_newcomers(survey: &Survey, nodes: &[Prepared], ledger: &Ledger, plan: &mut Plan) {
+    let prepared = BTreeSet::from_iter(nodes.iter().map(|it| &it.node.name));
+    let due = firewall::KnownNodes::of(nodes.iter().map(|it| it.node));
+    for node in survey.with_departing.nodes.iter().filter(|node| !prepared.contains(&node.name)) {
+        let Some(found) = survey.intact(node) else { continue };
+        let Some(mut settings) = firewall::held(found) else { continue };
+        let known = BTreeSet::from_iter(settings.nodes.iter().copied());
+        let new = Vec::from_iter(due.to(node).iter().filter(|it| !known.contains(it)));
+        if !new.is_empty() && !survey.member(node).is_some_and(|member| member.departing) {
+            settings.nodes.extend(new);
+            let files = vec![firewall::file(&settings)];
+            let (diffs, reason) = (plan.diffs(|| diff::of_files(&files, found)), "a node joins");
+            plan.add(&node.name, Action::WriteFiles(files), reason, ledger.gate.clone()).diffs =
+                diffs;
+        }
     }
 }
 

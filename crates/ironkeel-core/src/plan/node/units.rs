@@ -7,6 +7,7 @@ use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Node, Role, layout};
 use crate::observed::{Activity, Observation, Probe, UnitState};
+use crate::plan::api::backend;
 use crate::plan::membership::departure;
 use crate::plan::membership::ledger::Ledger;
 use crate::plan::rollout::upgrade;
@@ -50,6 +51,7 @@ pub fn plan<'a>(
     plan: &mut Plan,
 ) -> Vec<Restart<'a>> {
     let (mut restarts, unknown) = (Vec::new(), UnitState::default());
+    let labelled = backend::restart_gate(survey);
     for unit in Unit::ALL {
         // Cures go one at a time too, in case the cure is what is wrong.
         let mut curing = None;
@@ -91,6 +93,7 @@ pub fn plan<'a>(
                 continue;
             }
             let after = ready.or(needs).or(skew.clone().filter(|_| changes_version));
+            let after = after.or(labelled.clone().filter(|_| is_part_of_network(unit)));
             let files = prepared.stale(&spec.files);
             // With a file gone, or its unit file masked or edited, it may not start as it is.
             let is_damaged = |file: &File| {
@@ -168,6 +171,11 @@ pub fn plan<'a>(
     }
     await_one_election(nodes, &restarts, plan);
     restarts
+}
+
+/// Whether the settings of `unit` depend on `network.backend`.
+pub fn is_part_of_network(unit: Unit) -> bool {
+    matches!(unit, Unit::IronkeelNode | Unit::Containerd)
 }
 
 /// Controllers take a new floating address one at a time, and disagree until the last has it. So
@@ -273,7 +281,7 @@ fn proof(
         if let Some((feature, error)) = own_errors(found).next() {
             return Err(format!("{feature}: {error}"));
         }
-        let has_network = node.has_kubelet() && survey.cluster.network.backend != Backend::None;
+        let has_network = found.backend().is_some_and(|it| it != Backend::None);
         if has_network && found.service.as_ref().is_none_or(|it| it.pod_range.is_none()) {
             return Err("it has not set up the pod network yet".to_owned());
         }

@@ -9,6 +9,7 @@ pub(super) mod upgrade;
 
 use std::collections::BTreeMap;
 
+use super::api::backend;
 use super::node::units::{self, Restart};
 use super::step::Action;
 use super::{Blocker, Chain, Gate, Plan, Survey, gate, safety};
@@ -127,8 +128,10 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
             admitted.push(node);
         }
         let mut chain = Chain { node: &node.name, after: ahead.clone().or(queue) };
+        let crosses = backend::is_crossing(survey, node, restarts[0].prepared.found);
         let needs_drain = |restart: &&Restart| {
-            restart.changes_version && matches!(restart.unit, Unit::Kubelet | Unit::Containerd)
+            (restart.changes_version && matches!(restart.unit, Unit::Kubelet | Unit::Containerd))
+                || (crosses && units::is_part_of_network(restart.unit))
         };
         let draining: Vec<&Restart> = restarts.iter().filter(needs_drain).collect();
         let mut drained = Chain { node: &node.name, after: chain.after.clone() };
@@ -139,13 +142,9 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
                     .clone()
                     .filter(|_| draining.iter().all(|restart| restart.after.is_some())),
             );
-            cordons::drain(
-                survey,
-                &mut drained,
-                Cordon::Change,
-                &format!("{} is upgraded", first.unit),
-                plan,
-            );
+            let upgrade = format!("{} is upgraded", first.unit);
+            let reason = if crosses { backend::CROSSING } else { &upgrade };
+            cordons::drain(survey, &mut drained, Cordon::Change, reason, plan);
             chain.require(drained.after.clone().filter(|_| first.after.is_none()));
         }
         // In their own order, since each needs those before it.
@@ -162,13 +161,12 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
         }
         if !draining.is_empty() {
             let action = Action::Cordon { name: node.name.clone(), cordon: None };
-            plan.add_on(
-                Some(&node.name),
-                survey.api_host(),
-                action,
-                "it is upgraded",
-                Some(Blocker::NodeUpgraded(node.name.clone())),
-            );
+            let (reason, after) = if crosses {
+                ("it has its new pod network", Blocker::NodeHealthy(node.name.clone()))
+            } else {
+                ("it is upgraded", Blocker::NodeUpgraded(node.name.clone()))
+            };
+            plan.add_on(Some(&node.name), survey.api_host(), action, reason, Some(after));
         }
     }
 }

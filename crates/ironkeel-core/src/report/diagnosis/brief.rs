@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Path, Port, Purpose};
-use crate::model::layout::port;
+use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Cluster, Node, Role};
 use crate::observed::Observation;
@@ -63,6 +63,14 @@ pub fn subjects<'a>(survey: &Survey<'a>) -> Vec<(&'a Node, &'a Observation)> {
     survey.seen().filter(counts).collect()
 }
 
+fn tunnel_port(cluster: &Cluster) -> Option<u16> {
+    match cluster.network.backend {
+        Backend::Vxlan => Some(port::VXLAN),
+        Backend::Wireguard => Some(port::WIREGUARD),
+        Backend::HostGw | Backend::None => None,
+    }
+}
+
 /// Each with the unit that listens on it.
 pub fn ports(cluster: &Cluster, node: &Node) -> Vec<(Port, Unit)> {
     let tcp = [
@@ -81,10 +89,11 @@ pub fn ports(cluster: &Cluster, node: &Node) -> Vec<(Port, Unit)> {
     let udp = [
         (port::ELECTION, cluster.api.vip.is_some() && node.is(Role::Controller)),
         (port::LOAD_BALANCER_ELECTION, cluster.announces(node)),
-        (port::VXLAN, cluster.network.backend == Backend::Vxlan && node.has_kubelet()),
     ];
+    let tunnel = tunnel_port(cluster).map(|number| (number, node.has_kubelet()));
     let udp = udp
         .into_iter()
+        .chain(tunnel)
         .filter(|(_, used)| *used)
         .map(|(number, _)| (Port::Udp(number), Unit::IronkeelNode));
     let signer = node.is(Role::Controller).then_some((port::SIGNER, Unit::IronkeelNode));
@@ -120,12 +129,19 @@ pub fn briefs(survey: &Survey, inside: bool) -> BTreeMap<String, Brief> {
         };
         briefs.insert(node.name.clone(), brief);
     }
+    let firewalls = Vec::from_iter(owners.iter().map(|(_, found)| firewall::held(found)));
     for (from, to, purpose, number) in
         pairs(cluster, &Vec::from_iter(owners.iter().map(|(node, _)| *node)))
     {
-        let ((from, client), (to, server)) = (owners[from], owners[to]);
+        let ((from, client), (to, server), firewall) = (owners[from], owners[to], &firewalls[to]);
+        let is_shut_out = match firewall {
+            Some(firewall) => firewall.shuts_out(from.address, number),
+            None => {
+                client.membership.is_none() && server.files.contains_key(layout::FIREWALL_SCRIPT)
+            }
+        };
         // The same run opens it.
-        if firewall::shuts_out(server, from.address) {
+        if is_shut_out {
             continue;
         }
         let ends = purpose.ends();
@@ -220,10 +236,10 @@ fn pairs(cluster: &Cluster, nodes: &[&Node]) -> Vec<(usize, usize, Purpose, u16)
             callers = vec![callers[turn % callers.len()]];
         }
         connect(&callers, &[*index], Purpose::Kubelet, port::KUBELET);
-        if cluster.network.backend == Backend::Vxlan {
+        if let Some(number) = tunnel_port(cluster) {
             let others = (1..if small { kubelets.len() } else { NEIGHBOURS + 1 })
                 .map(|step| kubelets[(turn + step) % kubelets.len()]);
-            connect(&[*index], &Vec::from_iter(others), Purpose::Overlay, port::VXLAN);
+            connect(&[*index], &Vec::from_iter(others), Purpose::Overlay, number);
         }
     }
     pairs

@@ -90,6 +90,8 @@ pub struct Exam {
     /// For each address that was asked for by ARP, who answered.
     pub claims: BTreeMap<IpAddr, BTreeSet<String>>,
     pub routes: Vec<Route>,
+    /// The addresses from which the kernel would call other nodes, each with one such node.
+    pub sources: BTreeMap<IpAddr, String>,
     pub name_servers: Vec<IpAddr>,
     pub listeners: Vec<Listener>,
     pub firewall: HostFirewall,

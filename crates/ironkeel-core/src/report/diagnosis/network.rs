@@ -18,6 +18,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     claims(case, faults);
     for host in case.subjects() {
         ports(case, host, faults);
+        sources(case, host, faults);
         if host.node.has_kubelet() {
             routes(case, host, faults);
             resolvers(case, host, faults);
@@ -136,6 +137,23 @@ fn ports<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
                 .fix(format!("if it can go, {stop}")),
             )
             .breaks([host.unit(unit), Part::Trust(host.name)]);
+    }
+}
+
+fn sources<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
+    let Some(firewall) = &case.cluster.security.firewall else { return };
+    let is_known = |source: &std::net::IpAddr| {
+        host.node.addresses().any(|it| it == *source)
+            || firewall.allow.iter().any(|range| range.contains(source))
+    };
+    if let Some((source, other)) = host.exam.sources.iter().find(|(it, _)| !is_known(it)) {
+        let (name, own) = (host.name, host.node.address);
+        let message = format!("{name} calls {other} from {source}, which the firewall shuts out");
+        let finding = host
+            .error(Id::SourceShutOut, message)
+            .cause(format!("its route there prefers that address to its `address`, {own}"))
+            .fix(format!("add {source} to `firewall.allow`, or give that route `src {own}`"));
+        faults.add(finding).breaks([Part::Host(name)]);
     }
 }
 

@@ -48,7 +48,9 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     objects::judge(case, faults);
     for next in Unit::ALL.into_iter().filter(|unit| *unit > Unit::KubeApiserver) {
         units(case, faults, |_, unit| unit == next);
-        let of_tasks = from_status(Id::TaskFailing).chain(from_status(Id::TaskPanicked));
+        let of_tasks = [Id::TaskFailing, Id::TaskPanicked, Id::BackendChanging]
+            .into_iter()
+            .flat_map(from_status);
         of_tasks
             .filter(|_| next == Unit::IronkeelNode)
             .for_each(|finding| task(case, faults, finding));

@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod cni;
+pub mod labels;
 pub mod policy;
 pub mod routes;
 pub mod rules;
@@ -17,16 +18,19 @@ pub const POD_LINK: &str = "veth";
 pub const VXLAN_DEVICE: &str = "ironkeel.vxlan";
 pub const VXLAN_ID: u32 = 1;
 pub const VXLAN_PORT: u16 = crate::model::layout::port::VXLAN;
+pub const WIREGUARD_DEVICE: &str = "ironkeel.wg";
 /// Marks the routes that are ours. No routing daemon has this number.
 pub const ROUTE_PROTOCOL: u8 = 107;
 
 /// The MTU of pods on a node whose `address` is on an interface with `link_mtu`.
 pub fn pod_mtu(transport: Transport, address: IpAddr, link_mtu: u32) -> u32 {
-    // The outer IP header, then UDP, VXLAN and the inner Ethernet header.
-    let overhead = match (transport, address) {
-        (Transport::HostGw, _) => 0,
-        (Transport::Vxlan, IpAddr::V4(_)) => 20 + 8 + 8 + 14,
-        (Transport::Vxlan, IpAddr::V6(_)) => 40 + 8 + 8 + 14,
+    let ip_and_udp = if address.is_ipv4() { 20 + 8 } else { 40 + 8 };
+    let overhead = match transport {
+        Transport::HostGw => 0,
+        // Its header, and the inner Ethernet header.
+        Transport::Vxlan => ip_and_udp + 8 + 14,
+        // Its header, and the authentication tag.
+        Transport::Wireguard => ip_and_udp + 16 + 16,
     };
     link_mtu.min(u16::MAX.into()).saturating_sub(overhead)
 }
@@ -51,6 +55,7 @@ mod tests {
         assert_eq!(pod_mtu(Transport::HostGw, v4, 1500), 1500);
         assert_eq!(pod_mtu(Transport::Vxlan, v4, 9000), 8950);
         assert_eq!(pod_mtu(Transport::Vxlan, v6, 1500), 1430);
+        assert_eq!(pod_mtu(Transport::Wireguard, v6, 1500), 1420);
     }
 
     /// Nodes of different versions must agree on it.

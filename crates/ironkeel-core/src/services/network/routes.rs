@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::labels::{NetworkLabels, common};
 use crate::services::Transport;
 
 /// What a Node object says about the network.
@@ -13,13 +14,16 @@ use crate::services::Transport;
 pub struct Node {
     pub ranges: Vec<IpNet>,
     pub addresses: Vec<IpAddr>,
+    pub labels: NetworkLabels,
 }
 
 /// The node whose routes are planned.
 #[derive(Clone, Copy, Debug)]
 pub struct Local<'a> {
     pub name: &'a str,
+    /// Where its tunnels end. One tunnel carries both families.
     pub address: IpAddr,
+    /// That of each Node whose labels name none.
     pub transport: Transport,
     pub pod_subnet: IpNet,
     /// The networks that its interface reaches without a router.
@@ -31,8 +35,13 @@ pub struct Local<'a> {
 pub struct Peer {
     pub name: String,
     pub range: IpNet,
+    /// Where its tunnels end.
     pub address: IpAddr,
-    pub gateway: IpAddr,
+    pub transport: Transport,
+    /// WireGuard needs none.
+    pub gateway: Option<IpAddr>,
+    /// Present also while WireGuard only stands by.
+    pub wireguard_key: Option<String>,
 }
 
 /// Why a node's pods cannot be routed. It never holds up the routes to other nodes.
@@ -59,9 +68,12 @@ pub struct Plan {
     /// In the order of their names.
     pub peers: Vec<Peer>,
     pub problems: Vec<Problem>,
+    /// What would be problems with a transport that only stands by.
+    pub standby_problems: Vec<Problem>,
 }
 
-/// Plans the routes of `local`. Other nodes that have no range or address yet are left out.
+/// Plans the routes of `local`. Other nodes are left out while they have no range, no address or no
+/// transport in common with it.
 pub fn plan(local: Local, nodes: &BTreeMap<String, Node>) -> Plan {
     let mut plan = Plan::default();
     match nodes.get(local.name).map(|node| range_of(local.name, node, local.pod_subnet)) {
@@ -70,13 +82,23 @@ pub fn plan(local: Local, nodes: &BTreeMap<String, Node>) -> Plan {
         Some(Ok(range)) => plan.own_range = range,
         Some(Err(problem)) => plan.problems.push(problem),
     }
+    let own = transports(local.name, &local.transport, nodes);
     for (name, node) in nodes.iter().filter(|(name, _)| *name != local.name) {
-        match peer(local, &plan, name, node) {
+        match peer(local, own, &mut plan, name, node) {
             Ok(peer) => plan.peers.extend(peer),
             Err(problem) => plan.problems.push(problem),
         }
     }
     plan
+}
+
+/// Those that the node `name` sets up.
+pub fn transports<'a>(
+    name: &str,
+    default: &'a Transport,
+    nodes: &'a BTreeMap<String, Node>,
+) -> &'a [Transport] {
+    nodes.get(name).map_or(std::slice::from_ref(default), |it| it.labels.transports_or(default))
 }
 
 fn range_of(name: &str, node: &Node, subnet: IpNet) -> Result<Option<IpNet>, Problem> {
@@ -89,7 +111,13 @@ fn range_of(name: &str, node: &Node, subnet: IpNet) -> Result<Option<IpNet>, Pro
     }
 }
 
-fn peer(local: Local, plan: &Plan, name: &str, node: &Node) -> Result<Option<Peer>, Problem> {
+fn peer(
+    local: Local,
+    ours: &[Transport],
+    plan: &mut Plan,
+    name: &str,
+    node: &Node,
+) -> Result<Option<Peer>, Problem> {
     let range = range_of(name, node, local.pod_subnet)?;
     // A Node with our own address is this machine under a former name.
     let usable = |a: &&IpAddr| a.is_ipv4() == local.address.is_ipv4() && **a != local.address;
@@ -102,12 +130,25 @@ fn peer(local: Local, plan: &Plan, name: &str, node: &Node) -> Result<Option<Pee
     if let Some((other, _)) = taken.find(|(_, r)| r.contains(&range) || range.contains(r)) {
         return Err(Problem::Overlap { node: name, range, other: other.to_owned() });
     }
-    let gateway = match local.transport {
-        Transport::Vxlan => range.network(),
-        Transport::HostGw if local.on_link.iter().any(|net| net.contains(&address)) => address,
-        Transport::HostGw => return Err(Problem::NotOnLink { node: name, address }),
+    let theirs = node.labels.transports_or(&local.transport);
+    let both_have = |transport| ours.contains(&transport) && theirs.contains(&transport);
+    let wireguard_key =
+        node.labels.wireguard_key.clone().filter(|_| both_have(Transport::Wireguard));
+    let direct = node.addresses.iter().find(|it| it.is_ipv4() == range.addr().is_ipv4());
+    let on_link = direct.map(|&address| {
+        let is_near = local.on_link.iter().any(|net| net.contains(&address));
+        is_near.then_some(address).ok_or_else(|| Problem::NotOnLink { node: name.clone(), address })
+    });
+    let Some(transport) = common(ours, theirs) else { return Ok(None) };
+    let gateway = match (transport, on_link.clone()) {
+        (Transport::Vxlan, _) => Some(range.network()),
+        (Transport::HostGw, Some(on_link)) => Some(on_link?),
+        (Transport::Wireguard, _) if wireguard_key.is_some() => None,
+        _ => return Ok(None),
     };
-    Ok(Some(Peer { name, range, address, gateway }))
+    let off_link = on_link.and_then(Result::err).filter(|_| both_have(Transport::HostGw));
+    plan.standby_problems.extend(off_link);
+    Ok(Some(Peer { name, range, address, transport, gateway, wireguard_key }))
 }
 
 /// The changes that turn one kernel table into another.
@@ -133,12 +174,18 @@ pub fn diff<K: Ord + Copy, V: PartialEq + Copy>(
 
 #[cfg(test)]
 mod tests {
+    use super::super::labels;
     use super::*;
 
     fn plan_for(transport: Transport, nodes: &[(&str, &str, &str)]) -> Plan {
         let node = |(name, range, address): &(&str, &str, &str)| {
             let (ranges, addresses) = (range.parse().into_iter(), address.parse().into_iter());
-            (name.to_string(), Node { ranges: ranges.collect(), addresses: addresses.collect() })
+            // The labels' values follow the name.
+            let (keys, mut words) = ([labels::BACKEND, labels::WIREGUARD_KEY], name.split(' '));
+            let name = words.next().unwrap().to_owned();
+            let labels = keys.into_iter().zip(words).map(|(key, it)| (key.into(), it.into()));
+            let labels = NetworkLabels::read(&labels.collect());
+            (name, Node { ranges: ranges.collect(), addresses: addresses.collect(), labels })
         };
         let local = Local {
             name: "own",
@@ -151,7 +198,7 @@ mod tests {
     }
 
     fn gateways(plan: &Plan) -> Vec<String> {
-        plan.peers.iter().map(|peer| peer.gateway.to_string()).collect()
+        plan.peers.iter().filter_map(|peer| Some(peer.gateway?.to_string())).collect()
     }
 
     #[test]
@@ -170,6 +217,36 @@ mod tests {
         let direct = plan_for(Transport::HostGw, &nodes);
         assert_eq!(gateways(&direct), ["203.0.113.3"]);
         assert!(matches!(&direct.problems[..], [Problem::NotOnLink { node, .. }] if node == "far"));
+    }
+
+    #[test]
+    fn with_wireguard_alone_a_node_without_a_key_gets_no_route() {
+        let nodes = |own| {
+            [
+                (own, "10.244.0.0/24", ""),
+                ("clear vxlan", "10.244.1.0/24", "203.0.113.2"),
+                ("done wireguard k1", "10.244.2.0/24", "203.0.113.3"),
+                ("ready vxlan.wireguard k2", "10.244.3.0/24", "203.0.113.4"),
+                ("removed", "10.244.4.0/24", "203.0.113.5"),
+            ]
+        };
+        let ways = |own| {
+            let peers = plan_for(Transport::Wireguard, &nodes(own)).peers.into_iter();
+            Vec::from_iter(peers.map(|it| format!("{} {}", it.name, it.transport)))
+        };
+        assert_eq!(ways("own vxlan.wireguard"), ["clear vxlan", "done wireguard", "ready vxlan"]);
+        assert_eq!(ways("own wireguard"), ["done wireguard", "ready wireguard"]);
+    }
+
+    #[test]
+    fn a_router_is_named_while_host_gw_only_stands_by() {
+        let nodes = [
+            ("own vxlan.host-gw", "10.244.0.0/24", ""),
+            ("far vxlan.host-gw", "10.244.1.0/24", "198.51.100.2"),
+        ];
+        let plan = plan_for(Transport::HostGw, &nodes);
+        assert_eq!((gateways(&plan), plan.problems), (vec!["10.244.1.0".to_owned()], vec![]));
+        assert!(matches!(plan.standby_problems[..], [Problem::NotOnLink { .. }]));
     }
 
     #[test]

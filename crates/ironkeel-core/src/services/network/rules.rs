@@ -9,7 +9,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{POD_LINK, VXLAN_DEVICE, VXLAN_ID, VXLAN_PORT};
+use super::{POD_LINK, VXLAN_DEVICE, VXLAN_ID, VXLAN_PORT, WIREGUARD_DEVICE};
 use crate::base::text::list;
 use crate::services::{NetworkSettings, Transport};
 
@@ -36,6 +36,7 @@ pub const CHAINS: [Chain; 5] = [MASQUERADE, TUNNEL, TO_TUNNEL, TO_PODS, FORWARD]
 pub struct Family<'a> {
     pub settings: &'a NetworkSettings,
     pub subnet: IpNet,
+    pub transports: &'a [Transport],
     /// Every node's addresses. Until they are known, nobody can be called a stranger.
     pub nodes: Option<&'a [IpAddr]>,
 }
@@ -56,7 +57,20 @@ impl Family<'_> {
     }
 
     fn has_tunnel(&self) -> bool {
-        self.settings.transport == Transport::Vxlan
+        self.transports.contains(&Transport::Vxlan)
+    }
+
+    /// Whether no other node's packet is taken in clear text.
+    fn is_encrypted(&self) -> bool {
+        self.transports == [Transport::Wireguard]
+    }
+
+    fn devices(&self) -> impl Iterator<Item = &'static str> {
+        self.transports.iter().filter_map(|transport| match transport {
+            Transport::Vxlan => Some(VXLAN_DEVICE),
+            Transport::Wireguard => Some(WIREGUARD_DEVICE),
+            Transport::HostGw => None,
+        })
     }
 
     fn nodes(&self) -> Option<Vec<IpNet>> {
@@ -67,8 +81,9 @@ impl Family<'_> {
     /// Who may open a connection to a pod's own address. Through a tunnel, other nodes' pods are
     /// known by the device, which cannot be forged as an address can.
     fn callers(&self, nodes: &[IpNet]) -> Vec<IpNet> {
-        let pods = (!self.has_tunnel()).then_some(&self.subnet);
-        let all = nodes.iter().chain(pods).chain(&self.settings.allow);
+        let pods = self.transports.contains(&Transport::HostGw).then_some(&self.subnet);
+        let all =
+            nodes.iter().filter(|_| !self.is_encrypted()).chain(pods).chain(&self.settings.allow);
         IpNet::aggregate(&all.filter(|it| self.is_own(it)).copied().collect())
     }
 
@@ -95,10 +110,11 @@ impl Family<'_> {
         if let Some(nodes) = self.nodes() {
             let mut rules = vec![
                 format!("{ip} daddr != {subnet} accept"),
-                "ct state established,related accept".to_owned(),
                 format!(r#"iifname "{POD_LINK}*" accept"#),
-                format!(r#"iifname "{VXLAN_DEVICE}" accept"#),
             ];
+            rules.extend(self.devices().map(|device| format!(r#"iifname "{device}" accept"#)));
+            rules.extend(self.is_encrypted().then(|| format!("{ip} saddr {subnet} drop")));
+            rules.push("ct state established,related accept".to_owned());
             rules.extend(from(&self.callers(&nodes)));
             rules.extend(
                 self.service_subnets().map(|it| format!("ct original {ip} daddr {it} drop")),
@@ -134,12 +150,11 @@ impl Family<'_> {
             chains.push((TUNNEL, vec![format!("-p udp --dport {VXLAN_PORT} -j CT --notrack")]));
         }
         let Some(nodes) = self.nodes() else { return chains };
-        let mut rules = vec![
-            format!("! -d {subnet} -j RETURN"),
-            "-m conntrack --ctstate ESTABLISHED,RELATED -j RETURN".to_owned(),
-            format!("-i {POD_LINK}+ -j RETURN"),
-            format!("-i {VXLAN_DEVICE} -j RETURN"),
-        ];
+        let mut rules =
+            vec![format!("! -d {subnet} -j RETURN"), format!("-i {POD_LINK}+ -j RETURN")];
+        rules.extend(self.devices().map(|device| format!("-i {device} -j RETURN")));
+        rules.extend(self.is_encrypted().then(|| format!("-s {subnet} -j DROP")));
+        rules.push("-m conntrack --ctstate ESTABLISHED,RELATED -j RETURN".to_owned());
         rules.extend(from(&self.callers(&nodes)));
         rules.extend(
             self.service_subnets().map(|it| format!("-m conntrack --ctorigdst {it} -j DROP")),
@@ -199,10 +214,15 @@ mod tests {
             "transport": transport, "podSubnet": "10.244.0.0/16", "firewall": "nftables",
             "serviceSubnets": ["10.96.0.0/16", "fd00::/112"], "allow": ["192.0.2.0/24", "2001:db8::/64"],
             "api": "127.0.0.1:6444", "certFile": "", "keyFile": "", "cniFile": "", "pluginFolder": "",
-            "portmapUsesNftables": false,
+            "portmapUsesNftables": false, "keyEpoch": "",
         });
         let settings: NetworkSettings = serde_json::from_value(settings).unwrap();
-        read(&Family { settings: &settings, subnet: settings.pod_subnet, nodes })
+        read(&Family {
+            settings: &settings,
+            subnet: settings.pod_subnet,
+            transports: &[settings.transport],
+            nodes,
+        })
     }
 
     #[test]
@@ -223,9 +243,9 @@ mod tests {
           chain to-pods {
             type filter hook forward priority -10;
             ip daddr != 10.244.0.0/16 accept
-            ct state established,related accept
             iifname "veth*" accept
             iifname "ironkeel.vxlan" accept
+            ct state established,related accept
             ip saddr { 192.0.2.0/24, 203.0.113.1/32 } accept
             ct original ip daddr 10.96.0.0/16 drop
             ct status dnat accept
@@ -239,6 +259,9 @@ mod tests {
         }
         "#);
         assert!(with("host-gw", Some(&nodes), |it| it.nft()).contains("{ 10.244.0.0/16, 192"));
+        let encrypted = with("wireguard", Some(&nodes), |it| it.nft());
+        assert!(encrypted.contains("ip saddr 10.244.0.0/16 drop\n    ct state"), "{encrypted}");
+        assert!(!encrypted.contains("203.0.113.1"), "{encrypted}");
     }
 
     #[test]

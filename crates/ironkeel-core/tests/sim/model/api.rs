@@ -115,7 +115,9 @@ impl Sim {
         let unreported = Some("its kubelet has not reported yet".to_owned());
         let new = NodeView { error: unreported, has_pod_range: true, ..NodeView::default() };
         let view = self.api.nodes.entry(name.to_owned()).or_insert(new);
+        let network = view.network_labels();
         (view.shape, view.owned) = (shape.clone(), shape.clone());
+        network.write(&mut view.shape.labels);
     }
 
     pub(super) fn apply_object(&mut self, object: &Value) {

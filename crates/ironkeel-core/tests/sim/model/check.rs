@@ -8,6 +8,7 @@ use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::Options;
 use ironkeel_core::plan::step::Action;
+use ironkeel_core::services::Transport;
 
 use super::host::{Host, State};
 use super::perform::{CUT_SHORT, Fuse};
@@ -62,7 +63,13 @@ impl Sim {
         let (fuse_before, was_blank) = (fuse.0, self.hosts[on].disk.held.certs.is_empty());
         self.check_removal(on, action);
         self.check_keys(on, action);
+        let connected = self.connected_pods(action);
         let done = self.effect(on, action, &mut fuse);
+        for (one, other) in
+            connected.into_iter().filter(|(a, b)| self.is_cut(a, b)).take(1).collect::<Vec<_>>()
+        {
+            self.violate("network", format!("`{action}` cut the pods of {one} off from {other}"));
+        }
         self.say(|| {
             format!(
                 "{on}: {} {}",
@@ -244,6 +251,15 @@ impl Sim {
             let labelled =
                 view.is_some_and(|it| it.shape.labels.get("rack") == node.labels.get("rack"));
             expect(labelled == node.has_kubelet(), name, "its Node is not as written");
+            let others = cluster.nodes.iter().filter(|it| it.has_kubelet() && it.name != name);
+            for other in others.filter(|_| node.has_kubelet()) {
+                let transport = self.transport_between(name, &other.name);
+                expect(
+                    transport == Transport::of(cluster.network.backend),
+                    name,
+                    "its pod network",
+                );
+            }
             expect(
                 view.is_none_or(|it| it.cordon.is_none() && it.error.is_none()),
                 name,

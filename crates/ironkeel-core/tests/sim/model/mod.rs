@@ -9,6 +9,7 @@ pub mod faults;
 pub mod file;
 pub mod host;
 mod keys;
+mod network;
 pub mod observe;
 pub mod operator;
 pub mod perform;

@@ -119,9 +119,15 @@ impl Sim {
         found.balancer = host
             .works(Unit::IronkeelBalancer, self.now)
             .then(|| BalancerStatus { backends: backends.collect() });
+        let name = found.membership.as_ref().map_or("", |it| &it.node);
+        let (transports, wireguard_key) = self.pod_network(name).unzip();
+        // The user's own plugin is taken to be installed.
+        found.has_cni_config = true;
         found.service = host.is_healthy(Unit::IronkeelNode).then(|| NodeStatus {
             pod_range: Some(IpNet::default()),
             routes: self.api.nodes.len().saturating_sub(1),
+            transports,
+            wireguard_key: wireguard_key.flatten(),
             holds_vip: host.is_healthy(Unit::KubeApiserver),
             ..NodeStatus::default()
         });

@@ -122,6 +122,12 @@ impl Sim {
             Action::ShapeNode { name, shape, .. } => {
                 self.call_api(on).map(|()| self.shape_node(name, shape))
             }
+            Action::LabelNetwork { name, labels, .. } => self.call_api(on).map(|()| {
+                self.api
+                    .nodes
+                    .entry(name.clone())
+                    .and_modify(|it| labels.write(&mut it.shape.labels));
+            }),
             Action::ApplyObjects(objects) => objects.iter().try_for_each(|object| {
                 self.call_api(on)?;
                 self.apply_object(object);

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, bail, ensure};
 use ironkeel_core::base::text::count;
-use ironkeel_core::observed::Observation;
+use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_wire::protocol::{PROBE_PORT, request};
 
 use super::{SETTLE, Trial, until};
@@ -17,15 +17,19 @@ impl Trial<'_> {
                 .call(request::CreateProbePolicy { namespace: self.namespace.clone(), allow })
                 .await
         };
+        let is_taken = create(false).await?;
         if !self.all_have_nft {
             ensure!(
-                create(false).await.is_err(),
+                !is_taken,
                 "a node lacks `nft`, and the API took a NetworkPolicy: run `ironkeel apply`"
             );
             return Ok("the API refuses NetworkPolicies, since a node lacks `nft`".to_owned());
         }
         let before = |index: usize| (index + addresses.len() - 1) % addresses.len();
-        create(false).await?;
+        ensure!(
+            is_taken,
+            "the API refuses NetworkPolicies: if every node has `nft`, run `ironkeel apply`"
+        );
         self.on_each(async |index| {
             for address in &addresses[index] {
                 let target = SocketAddr::new(address.parse()?, PROBE_PORT).to_string();
@@ -53,14 +57,11 @@ impl Trial<'_> {
                 self.api.call(request::ReadProbes(self.namespace.clone())).await?.load_balancer;
             ensure!(service.condition.is_some(), "no controller has seen the Service");
             let world = self.fleet.observe_hosts().await;
-            let announcer = |address: &IpAddr| {
-                let has = |found: &Observation| {
-                    found.service.iter().any(|it| it.announced.contains(address))
-                };
-                match Vec::from_iter(world.all_seen().filter(|(_, found)| has(found)))[..] {
-                    [(name, _)] => Ok((*address, name.to_owned())),
-                    ref all => bail!("{} announce {address}", count(all.len(), "node")),
-                }
+            let survey = Survey::new(Intent::of(self.cluster), &world);
+            let announcer = |address: &IpAddr| match survey.announcers(*address).as_deref() {
+                Some([name]) => Ok((*address, (*name).to_owned())),
+                Some(all) => bail!("{} announce {address}", count(all.len(), "node")),
+                None => bail!("no node that answers announces {address}"),
             };
             service.assigned().iter().map(announcer).collect::<Result<Vec<_>>>()
         })

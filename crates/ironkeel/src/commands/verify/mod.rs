@@ -10,7 +10,7 @@ use futures_util::future::{join_all, try_join_all};
 
 use ironkeel_core::base::text::count;
 use ironkeel_core::finding::Finding;
-use ironkeel_core::model::{Backend, Network};
+use ironkeel_core::model::{Backend, Cluster};
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_wire::protocol::{PROBE_PORT, request};
 use serde::Serialize;
@@ -44,7 +44,7 @@ struct Trial<'a> {
     all_have_nft: bool,
     has_pool: bool,
     namespace: String,
-    network: &'a Network,
+    cluster: &'a Cluster,
     socket: Option<String>,
     output: &'a Output,
     checks: Vec<Check>,
@@ -76,7 +76,7 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
         all_have_nft: survey.seen().all(|(node, found)| !node.has_kubelet() || found.facts.has_nft),
         has_pool: !cluster.pool.is_empty(),
         namespace,
-        network: &cluster.network,
+        cluster,
         socket: cluster.hosts.runtime_socket.clone(),
         output,
         checks: Vec::new(),
@@ -163,7 +163,8 @@ impl Trial<'_> {
                 Ok(())
             })
             .await;
-        let families = if self.network.second.is_some() { ", by IPv4 and by IPv6" } else { "" };
+        let families =
+            if self.cluster.network.second.is_some() { ", by IPv4 and by IPv6" } else { "" };
         let whose = if self.hosts().len() > 1 {
             "from the pod on the next node"
         } else {
@@ -175,7 +176,7 @@ impl Trial<'_> {
         );
         let service = self.by_service().await;
         self.record("service", service);
-        let name = format!("probe.{}.svc.{}", self.namespace, self.network.dns_domain);
+        let name = format!("probe.{}.svc.{}", self.namespace, self.cluster.network.dns_domain);
         let dns = self.on_each(async |index| self.fetch(index, &name, None, SETTLE).await).await;
         self.record(
             "dns",
@@ -188,7 +189,7 @@ impl Trial<'_> {
             }
         }
         // Silence proves nothing where pods do not reach each other anyway.
-        if self.network.backend != Backend::None && is_connected {
+        if self.cluster.network.backend != Backend::None && is_connected {
             let policy = self.by_policy(&addresses).await;
             self.record("policy", policy);
         }
@@ -303,7 +304,7 @@ impl Trial<'_> {
 
     fn one_of_each(&self, addresses: Vec<String>) -> Result<Vec<String>> {
         ensure!(
-            addresses.len() >= self.network.stacks().count(),
+            addresses.len() >= self.cluster.network.stacks().count(),
             "it lacks an address: it has {addresses:?}"
         );
         Ok(addresses)

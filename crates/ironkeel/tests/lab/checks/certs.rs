@@ -19,7 +19,7 @@ fn authority(lab: &Lab, name: &str) -> String {
 pub fn kubelets_serve_verifiable_certificates(lab: &Lab) {
     let ca = authority(lab, "cluster-ca");
     let connect = |to: &str, expected: &str| {
-        lab.on_network("openssl s_client -brief -verify_return_error -x509_strict")
+        lab.as_member("cp1", "openssl s_client -brief -verify_return_error -x509_strict")
             .words(&format!("-CAfile {ca} -connect {to}:10250 -verify_ip {expected}"))
     };
     for host in lab.names("") {

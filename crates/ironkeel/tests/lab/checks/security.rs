@@ -15,8 +15,11 @@ pub fn etcd_takes_only_its_own_certificates(lab: &Lab) {
     for member in lab.names("cp") {
         let address = lab.address(member);
         let read = |scheme: &str, options: &str| {
-            lab.on_network("etcdctl --dial-timeout=1s get --keys-only /registry/namespaces/default")
-                .words(&format!("--endpoints={scheme}://{address}:2379 {options}"))
+            lab.as_member(
+                "cp1",
+                "etcdctl --dial-timeout=1s get --keys-only /registry/namespaces/default",
+            )
+            .words(&format!("--endpoints={scheme}://{address}:2379 {options}"))
         };
         read("https", &own).ok().says("/registry/namespaces/default");
         // etcdctl retries until its time is up, so one member stands for all.
@@ -102,7 +105,7 @@ pub fn secrets_are_encrypted_in_etcd(lab: &Lab) {
 pub fn anonymous_callers_get_only_health(lab: &Lab) {
     let ca = lab.fetch("cp1", &format!("{PKI}/ca.crt"));
     let status = |url: String| {
-        lab.on_network("curl -sS --max-time 20 -o /dev/null -w %{http_code}")
+        lab.as_member("cp1", "curl -sS --max-time 20 -o /dev/null -w %{http_code}")
             .words(&format!("--cacert {ca} {url}"))
             .out()
     };

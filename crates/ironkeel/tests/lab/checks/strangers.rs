@@ -7,7 +7,7 @@ use ironkeel_core::services::network::{VXLAN_PORT, vxlan_mac};
 
 use super::network::{self, HOST_PORT};
 use super::policies::{CURL_TIMED_OUT, await_silence, curl, stray_datagrams};
-use crate::harness::{BRIDGE, Lab, Network, PATIENCE, eventually, require, text};
+use crate::harness::{BRIDGE, Lab, Network, PATIENCE, Run, eventually, require, text};
 
 /// The pod `server` and its Service, once the lab's own machine has routes to them through their node.
 fn routed_places(lab: &Lab) -> [String; 2] {
@@ -30,9 +30,47 @@ pub fn a_route_leads_to_no_pod_or_service(lab: &Lab) {
     }
 }
 
+/// The status of a connection that got no answer.
+pub const TIMED_OUT: i32 = 124;
+
+/// A connection from the lab's own machine.
+pub fn knock(lab: &Lab, host: &str, port: u16) -> Run {
+    let address = lab.address(host);
+    lab.on_network("timeout 1 bash -c").arg(format!(": </dev/tcp/{address}/{port}"))
+}
+
+pub fn only_ssh_and_the_api_are_open(lab: &Lab) {
+    for port in [22, 6443] {
+        eventually("it is open", PATIENCE, || knock(lab, "cp1", port).attempt());
+    }
+    for port in [2379, 2380, 6447, 6448, 10250, 10256] {
+        knock(lab, "cp1", port).exits(TIMED_OUT);
+        let own = format!(": </dev/tcp/{}/{port}", lab.address("cp1"));
+        lab.exec("cp1", "bash -c").arg(own).ok();
+    }
+}
+
+/// The node service would close them too, a moment after the others have started.
+pub fn the_ports_are_closed_from_boot(lab: &Lab) {
+    let at_boot = "/etc/systemd/system/multi-user.target.wants/ironkeel-node.service";
+    lab.exec("cp1", &format!("mv {at_boot} /root/")).ok();
+    lab.control("power cp1 cycle").ok();
+    let own = format!(": </dev/tcp/{}/2379", lab.address("cp1"));
+    eventually("etcd listens", PATIENCE, || lab.exec("cp1", "bash -c").arg(&own).attempt());
+    let stranger = knock(lab, "cp1", 2379).run();
+    lab.sh(
+        "cp1",
+        &format!("mv /root/ironkeel-node.service {at_boot}; systemctl start ironkeel-node"),
+    )
+    .ok();
+    assert!(stranger.code == Some(TIMED_OUT), "{stranger}");
+    lab.await_health();
+}
+
 pub fn the_file_can_allow_one(lab: &Lab) {
-    lab.add_section(&format!("firewall: {{enabled: false, allow: [{BRIDGE}]}}"));
+    lab.add_section(&format!("firewall: {{allow: [{BRIDGE}]}}"));
     lab.apply().ok();
+    eventually("the kubelet answers", PATIENCE, || knock(lab, "w1", 10250).attempt());
     for place in routed_places(lab) {
         assert_eq!(curl(lab, &place).out(), "server");
     }
@@ -79,6 +117,7 @@ pub fn all_rules_come_back_after_a_flush(lab: &Lab) {
         lab.exec(node, "nft flush ruleset").ok();
     }
     await_silence("a stranger", CURL_TIMED_OUT, || curl(lab, &pod));
+    await_silence("a stranger", TIMED_OUT, || knock(lab, &server.node, 10250));
     let host_port = format!("{}:{HOST_PORT}", lab.address(&server.node));
     eventually("the host port answers", PATIENCE, || curl(lab, &host_port).attempt());
     network::the_service_answers(lab);

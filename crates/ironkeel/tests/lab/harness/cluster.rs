@@ -38,7 +38,7 @@ impl Lab {
     #[track_caller]
     pub fn metric(&self, host: &str, series: &str) -> f64 {
         let page = self
-            .on_network("curl -fsS --max-time 20")
+            .as_member(host, "curl -fsS --max-time 20")
             .arg(format!("http://{}:6448/metrics", self.address(host)))
             .out();
         let value = page.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok());

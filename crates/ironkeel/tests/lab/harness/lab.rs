@@ -109,6 +109,12 @@ impl Lab {
         self.on_network("").arg(&self.product).words(words)
     }
 
+    /// Like [`Self::on_network`], from the address of `host`, which the nodes' firewalls let in.
+    pub fn as_member(&self, host: &str, words: &str) -> Run {
+        let namespace = format!("--net={}", self.network_of(host).0.display());
+        self.on_network("nsenter").arg(namespace).words(words)
+    }
+
     pub fn kubectl(&self, words: &str) -> Run {
         self.on_network("kubectl --request-timeout=20s").words(words)
     }

@@ -21,7 +21,7 @@ pub fn bring_intermediates(lab: &Lab) {
 }
 
 fn curl(lab: &Lab, words: &str) -> Run {
-    lab.on_network("curl -fsS --max-time 20").words(words).in_dir(lab.scratch(""))
+    lab.as_member("cp1", "curl -fsS --max-time 20").words(words).in_dir(lab.scratch(""))
 }
 
 pub fn the_domains_stay_apart(lab: &Lab) {

@@ -90,7 +90,8 @@ impl Credentials {
     fn assert_accepted(&self, lab: &Lab, accepted: bool) {
         for words in &self.0 {
             // Only the client is on trial.
-            let asked = lab.on_network("curl -fsS --insecure --max-time 20").words(words).run();
+            let asked =
+                lab.as_member("cp1", "curl -fsS --insecure --max-time 20").words(words).run();
             assert!((asked.code == Some(0)) == accepted, "{asked}");
         }
     }

@@ -59,8 +59,8 @@ fn what_cannot_work_is_refused(lab: &Lab) {
     refused(&|| lab.set_line(VERSION, "1.32.2"), "would be a downgrade");
     refused(&|| lab.set_line("containerd: ", "{version: 2.2.0}"), "--allow-containerd-skip");
     refused(
-        &|| lab.add_section("network: {backend: host-gw}"),
-        "`network.backend` cannot change from vxlan to host-gw",
+        &|| lab.add_section("network: {dnsDomain: other.test}"),
+        "`network.dnsDomain` cannot change from cluster.local to other.test",
     );
     refused(&|| lab.edit("\nname: lab\n", "\nname: other\n"), "belongs to another cluster, lab");
     assert_eq!(lab.restarted_since(&before), [""; 0]);

@@ -74,6 +74,11 @@ const ADDONS: [&str; 3] = [
 ];
 const PASSWORD: &str = "lab-only-till-code";
 
+/// A network plugin for `cp1` and `w1`.
+pub fn network(lab: &Lab) -> String {
+    NETWORK.replace("HOSTS", &format!("{} {}", lab.address("cp1"), lab.address("w1")))
+}
+
 pub fn write_chart(lab: &Lab) {
     put(lab, "web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}");
     put(lab, "web/values.yaml", "word: default");
@@ -104,8 +109,7 @@ fn price(lab: &Lab) -> String {
 #[test]
 fn installed_changed_and_removed() {
     let lab = Lab::hosts("--controllers 1 --workers 1");
-    let hosts = format!("{} {}", lab.address("cp1"), lab.address("w1"));
-    put(&lab, "network.yaml", &NETWORK.replace("HOSTS", &hosts));
+    put(&lab, "network.yaml", &network(&lab));
     put(&lab, "shop/base.yaml", SHOP);
     put(&lab, "values.yaml", "word: first");
     set_prices(&lab, "{tea: '1'}");

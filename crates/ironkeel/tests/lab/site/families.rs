@@ -1,6 +1,6 @@
 //! Dual stack behind the host firewall, and IPv6 alone.
 
-use super::remove_section;
+use crate::checks::strangers;
 use crate::harness::{Lab, PATIENCE, Run, checks, eventually, items, text};
 
 pub const BOTH: &str = "network: {podSubnet: [10.244.0.0/16, 'fd00:10:244::/48'], serviceSubnet: [10.96.0.0/16, 'fd00:10:96::/112']}";
@@ -29,13 +29,14 @@ fn dual_stack_behind_the_firewall() {
     let lab = Lab::hosts("--controllers 1 --workers 1 --spare 1");
     add_dual(&lab, "cp1", "controller, worker");
     add_dual(&lab, "w1", "worker");
-    lab.add_section(&format!("{BOTH}\nfirewall: {{enabled: true}}"));
+    lab.add_section(BOTH);
     lab.install();
     checks!(
         lab,
         verify,
         pods_have_both_families,
         a_spare_host_is_shut_out,
+        a_source_that_would_be_shut_out_is_named,
         it_joins_and_the_firewall_goes
     );
 }
@@ -67,17 +68,29 @@ fn a_spare_host_is_shut_out(lab: &Lab) {
     knock(lab, spare, cp1, 6443).ok();
 }
 
+/// `cp1` is left out of the run, and `w1` hears of the new worker only from the API.
 fn it_joins_and_the_firewall_goes(lab: &Lab) {
     add_dual(lab, spare(lab), "worker");
-    lab.apply().ok();
+    lab.apply().arg("--only").arg(spare(lab)).ok();
     assert_eq!(lab.ready_nodes().len(), 3);
-    let outsider = || {
-        lab.on_network("timeout 2 bash -c").arg(format!(": </dev/tcp/{}/2379", lab.address("cp1")))
-    };
-    outsider().exits(124);
-    remove_section(lab, "firewall");
+    knock(lab, spare(lab), lab.address("cp1"), 6447).ok();
+    eventually("w1 lets it in", PATIENCE, || {
+        knock(lab, spare(lab), &ipv6(lab, "w1"), 10250).attempt()
+    });
+    strangers::knock(lab, "cp1", 2379).exits(strangers::TIMED_OUT);
+    lab.add_section("firewall: {enabled: false}");
     lab.apply().ok();
-    outsider().ok();
+    strangers::knock(lab, "cp1", 2379).ok();
+    lab.exec("cp1", "ls -R /etc/ironkeel /etc/systemd/system").ok().never_says("firewall");
+}
+
+/// As with an address that a routing daemon prefers.
+fn a_source_that_would_be_shut_out_is_named(lab: &Lab) {
+    let route = format!("{} dev eth0 src 198.51.100.77", lab.address("cp1"));
+    lab.sh("w1", &format!("ip address add 198.51.100.77/32 dev eth0; ip route add {route}")).ok();
+    let checked = lab.ironkeel("check").run();
+    lab.sh("w1", "ip address del 198.51.100.77/32 dev eth0").ok();
+    checked.says("w1 calls cp1 from 198.51.100.77").says("firewall.allow").never_says("nft insert");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod addons;
 mod air_gap;
+mod backends;
 mod etcd;
 mod extending;
 mod families;
