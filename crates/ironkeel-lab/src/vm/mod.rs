@@ -121,7 +121,8 @@ impl<'a> Vm<'a> {
         let share = tools.join("root/usr/share");
         let own = |file: &str| value(&self.dir.join(file));
         let mut qemu = Command::new(tools.join("bin/qemu-system-x86_64"));
-        qemu.args("-machine q35 -accel tcg -cpu Nehalem -smp 2 -m 2560 -nodefaults -display none -daemonize".split(' '));
+        // Westmere is the oldest with instructions for AES, without which emulated TLS crawls.
+        qemu.args("-machine q35 -accel tcg -cpu Westmere -smp 2 -m 2560 -nodefaults -display none -daemonize".split(' '));
         qemu.arg("-L").arg(share.join("qemu")).arg("-pidfile").arg(self.dir.join("qemu.pid"));
         let first = [
             ("-chardev", format!("file,id=console,append=on,path={}", own("console.log"))),

@@ -13,7 +13,7 @@ use crate::observed::kube::NodeView;
 use crate::observed::pods::Cordon;
 use crate::plan::node::units;
 use crate::plan::rollout::cordons;
-use crate::plan::step::Action;
+use crate::plan::step::{Action, Step};
 use crate::plan::{Awaited, Blocker, Chain, Gate, LogSource, Plan, Standing, Survey, gate};
 use crate::services::network::labels::NetworkLabels;
 use crate::services::{NodeFeature, Transport};
@@ -163,7 +163,12 @@ fn switch(survey: &Survey, all: &[(&Subject, bool)], target: Transport, plan: &m
     if all.iter().all(|(it, _)| is_done(it)) {
         return;
     }
-    let (mut after, mut away) = (None, Vec::new());
+    // A node service that is restarting would follow the others' labels only once it is back.
+    let restarts =
+        |step: &&Step| matches!(step.action, Action::Restart { unit: Unit::IronkeelNode, .. });
+    let restarting = plan.ready().find(restarts).map(|step| step.on.clone());
+    let mut after = restarting.map(|name| Blocker::UnitRestarted(Unit::IronkeelNode, name));
+    let mut away = Vec::new();
     for (Subject { node, found, labels }, is_prepared) in all {
         let status = found.and_then(|found| found.service.as_ref());
         let follows = status.is_some_and(|it| it.transports == labels.transports);
