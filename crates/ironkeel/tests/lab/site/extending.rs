@@ -90,6 +90,9 @@ fn a_failed_unit_is_named_once(lab: &Lab) {
     lab.ironkeel("plan").ok().says("write /etc/systemd/system/idle.service");
     lab.apply().exits(1).says("idle.service on w1 has failed");
     assert_eq!(lab.ironkeel("doctor").exits(1).stdout.matches("[extra-failed]").count(), 1);
+    let bundle = lab.scratch("bundle.tar.gz");
+    lab.ironkeel("support-bundle").arg(&bundle).ok();
+    crate::harness::Run::new("tar").words("-tzf").arg(&bundle).ok().says("nodes/w1/logs/idle");
 }
 
 fn removal_brings_back_the_original(lab: &Lab) {
