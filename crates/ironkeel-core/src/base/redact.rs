@@ -37,7 +37,9 @@ pub struct Redactor {
 }
 
 fn names_a_secret(key: &str) -> bool {
-    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
+    let letters = key.chars().filter(|it| !['_', '-'].contains(it));
+    let key = String::from_iter(letters.map(|it| it.to_ascii_lowercase()));
+    let key = key.strip_suffix('s').unwrap_or(&key);
     [
         "password",
         "passwd",
@@ -52,7 +54,34 @@ fn names_a_secret(key: &str) -> bool {
         "bindpw",
     ]
     .iter()
-    .any(|word| key.ends_with(word) || key.ends_with(&format!("{word}s")))
+    .any(|word| key.ends_with(word))
+}
+
+/// Whether a setting's value could be a secret, if its name says so.
+fn is_worth_hiding(value: &str) -> bool {
+    !["", "true", "false"].contains(&value.trim_matches([' ', '"', '\'', '\\', '\r', '\n']))
+}
+
+/// A file of flags, variables or YAML without the values that are secrets by their name or their shape.
+pub fn settings(text: &str) -> String {
+    let (mut clean, mut is_secret_list) = (String::with_capacity(text.len()), false);
+    for line in text.split_inclusive('\n') {
+        let item = line.trim_start().strip_prefix("- ").filter(|_| is_secret_list);
+        let mut signs = line.match_indices(['=', ':']).map(|(at, _)| at);
+        let sign = signs.find(|at| names_a_secret(line[..*at].trim_end_matches([' ', '"'])));
+        let value = item.or(sign.map(|at| &line[at + 1..]));
+        is_secret_list = item.is_some() || value.is_some_and(|it| it.trim().is_empty());
+        match value.filter(|it| is_worth_hiding(it)) {
+            Some(value) => {
+                let start = line.len() - value.trim_start().len();
+                clean.extend([&line[..start], MARK, &line[line.trim_end().len()..]]);
+            }
+            None => clean.push_str(line),
+        }
+    }
+    // The patterns are too slow for the thousands of files in a large plan.
+    let has_shape = ["PRIVATE KEY", "LS0tLS1", "eyJ", "@"].iter().any(|it| clean.contains(it));
+    if has_shape { Redactor::default().text(&clean) } else { clean }
 }
 
 /// Takes out of a Kubernetes object or a chart's values whatever is a secret by its place or its name.
@@ -138,7 +167,7 @@ impl Redactor {
                 map.iter_mut().for_each(|(key, inner)| self.free_values(inner, names_a_secret(key)))
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.free_values(item, secret)),
-            Value::String(text) if secret && !["", "true", "false"].contains(&text.as_str()) => {
+            Value::String(text) if secret && is_worth_hiding(text) => {
                 self.learn(&std::mem::replace(text, MARK.to_owned()))
             }
             Value::String(text) => *text = self.text(text),
@@ -174,6 +203,22 @@ mod tests {
         let harmless =
             "--token-auth-file=/etc/tokens.csv: invalid bearer token at https://203.0.113.1:6443/x";
         assert_eq!(Redactor::default().text(harmless), harmless);
+    }
+
+    #[test]
+    fn a_file_of_settings_loses_only_its_secrets() {
+        for (dirty, clean) in [
+            ("  \"--client-secret=a b\" \\\n  --v=2\n", "  \"--client-secret=REDACTED\n  --v=2\n"),
+            ("Environment=API_TOKEN=x", "Environment=API_TOKEN=REDACTED"),
+            ("password = 'x'\r\n", "password = REDACTED\r\n"),
+            ("Authorization:\n- Bearer x\nb:\n- c\n", "Authorization:\n- REDACTED\nb:\n- c\n"),
+            ("url: https://me:x@proxy.test\n", "url: https://me:REDACTED@proxy.test\n"),
+        ] {
+            assert_eq!(settings(dirty), clean);
+        }
+        let harmless =
+            "authorization:\n  mode: Webhook\n--use-service-account-credentials=true \\\n";
+        assert_eq!(settings(harmless), harmless);
     }
 
     #[test]

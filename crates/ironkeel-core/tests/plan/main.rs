@@ -75,6 +75,22 @@ fn a_skipped_minor_is_refused_with_the_path() {
 }
 
 #[test]
+fn no_diff_shows_a_secret_flag_as_it_comes_changes_or_goes() {
+    let (mut sim, args) = (cluster(&["cp1", "w1"]), "kubernetes.apiServer.extraArgs");
+    for (flags, shown) in [
+        (serde_json::json!({"client-secret": "hunter 1"}), "--client-secret=REDACTED"),
+        (serde_json::json!({"client-secret": "hunter 2"}), "a secret changes"),
+        (serde_json::json!({}), "--client-secret=REDACTED"),
+    ] {
+        edit(&mut sim, |file| file.set(args, flags));
+        let steps = sim.plan(&Options::new()).steps;
+        let diffs = String::from_iter(steps.into_iter().flat_map(|step| step.diffs));
+        assert!(diffs.contains(shown) && !diffs.contains("hunter"), "{diffs}");
+        converge(&mut sim, Options::new());
+    }
+}
+
+#[test]
 fn a_downgrade_is_refused() {
     let mut sim = cluster(&["cp1"]);
     set(&mut sim, "kubernetes.version", "1.32.1");
