@@ -7,6 +7,7 @@ use anyhow::Result;
 use ironkeel_core::model::{kubelet, layout};
 use ironkeel_core::rules::kernel;
 
+use super::net::netlink;
 use super::process;
 
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
@@ -45,12 +46,20 @@ pub fn unloaded_modules() -> Vec<String> {
         .collect()
 }
 
-/// With the reason for each. Where the host has no list of modules, as in a container, nothing is known to be missing.
+/// With the reason for each. Where the host has no list of modules, as in a container, only a tunnel's
+/// driver can be known to be missing.
 pub async fn missing_modules(wanted: &[String]) -> BTreeMap<String, String> {
     let (installed, built_in) = (index("modules.dep"), index("modules.builtin"));
     let has_other_kernels =
         std::fs::read_dir("/lib/modules").is_ok_and(|mut kernels| kernels.next().is_some());
     let mut missing = BTreeMap::new();
+    let is_tunnel = |module: &&String| ["vxlan", "wireguard"].contains(&module.as_str());
+    for module in wanted.iter().filter(|_| !has_other_kernels).filter(is_tunnel) {
+        if netlink::lacks_driver(module).await.unwrap_or(false) {
+            let why = "it is not built in, and /lib/modules is empty";
+            missing.insert(module.clone(), why.to_owned());
+        }
+    }
     for module in wanted
         .iter()
         .filter(|module| has_other_kernels && !is_loaded(module) && !lists(&built_in, module))

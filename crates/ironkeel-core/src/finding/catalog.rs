@@ -213,7 +213,7 @@ catalog! {
         ExtraFailed = "extra-failed", "A unit of your own has failed", "See its log";
         PodsIsolated = "pods-isolated", "The run starts to enforce NetworkPolicies that were ignored", "Correct them first";
         AddressWithdrawn = "address-withdrawn", "The run takes an address from a Service of type LoadBalancer", "Keep it in `loadBalancer.addresses`";
-        BackendChanging = "backend-changing", "A change of `network.backend` is not finished", "`apply`, with every node up";
+        BackendChanging = "backend-changing", "A change of `network.backend` is not finished", "`apply`, with every node up; or set it back";
         FirewallOff = "firewall-off", "A node's firewall is not in force", "See the node service's log";
         EtcdExternal = "etcd-external", "The command is for an etcd that Ironkeel runs", "Use etcd's own tools";
         NoOidc = "no-oidc", "The file names no identity provider", "Set `oidc`";

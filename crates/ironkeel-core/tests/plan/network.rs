@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::layout;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::step::{Action, Step};
-use ironkeel_core::plan::{Intent, Options, Plan, plan};
+use ironkeel_core::plan::{Intent, Options, Plan, Survey, plan};
 use ironkeel_core::render::objects::{policy_refusal, policy_refusal_paths};
+use ironkeel_core::report::status;
 use ironkeel_core::services::network::labels;
 use ironkeel_core::services::network::policy::{Direction, IsolatedPod};
 use ironkeel_core::state::rotation::{Phase, Target};
@@ -20,10 +22,9 @@ use super::{HA, apply, cluster, converge, edit, said, set};
 
 fn planned(change: impl FnOnce(&mut World)) -> Plan {
     let mut sim = cluster(HA);
-    let mut fleet = Fleet::connect(&mut sim);
-    fleet.observe(&sim);
-    change(&mut fleet.world);
-    plan(Intent::of(&sim.cluster), &fleet.world)
+    let mut world = observed(&mut sim);
+    change(&mut world);
+    plan(Intent::of(&sim.cluster), &world)
 }
 
 fn remove_nft(world: &mut World) {
@@ -88,9 +89,7 @@ fn backends(sim: &Sim) -> Vec<String> {
 
 #[test]
 fn the_backend_changes_only_once_every_node_is_ready_for_it() {
-    let mut sim = cluster(HA);
-    sim.suffer(Fault::PowerOff("w1"));
-    set(&mut sim, "network.backend", "wireguard");
+    let mut sim = half_changed();
     let outcome = apply(&mut sim, Options::new());
     let waiting = "backend-changing: pod traffic does not move to wireguard without w1";
     assert!(said(outcome.findings()).contains(&waiting.to_owned()), "{outcome:#?}");
@@ -100,6 +99,56 @@ fn the_backend_changes_only_once_every_node_is_ready_for_it() {
     sim.rest();
     converge(&mut sim, Options::new());
     assert_eq!(backends(&sim), ["wireguard"; 4]);
+}
+
+/// A change to WireGuard that got as far as having it stand by.
+fn half_changed() -> Sim {
+    let mut sim = cluster(HA);
+    sim.suffer(Fault::PowerOff("w1"));
+    set(&mut sim, "network.backend", "wireguard");
+    apply(&mut sim, Options::new());
+    sim
+}
+
+fn observed(sim: &mut Sim) -> World {
+    let mut fleet = Fleet::connect(sim);
+    fleet.observe(sim);
+    fleet.world
+}
+
+#[test]
+fn a_change_is_taken_back_though_a_node_is_away_and_the_new_backend_fails() {
+    let mut sim = half_changed();
+    set(&mut sim, "network.backend", "vxlan");
+    let mut world = observed(&mut sim);
+    for found in world.hosts.values_mut().flatten() {
+        found.service.as_mut().unwrap().standby_error = Some("no WireGuard".to_owned());
+    }
+    assert_eq!(plan(Intent::of(&sim.cluster), &world).waits, []);
+    apply(&mut sim, Options::new());
+    assert_eq!(backends(&sim), ["vxlan"; 4]);
+}
+
+#[test]
+fn a_cluster_that_is_half_on_another_plugin_is_neither_healthy_nor_done() {
+    let mut sim = cluster(&["cp1", "w1"]);
+    set(&mut sim, "network.backend", "none");
+    let mut options = Options::new();
+    options.only.insert("cp1".to_owned());
+    apply(&mut sim, options);
+    let mut world = observed(&mut sim);
+    world.hosts.values_mut().flatten().for_each(|found| found.has_cni_config = false);
+
+    let mut options = Options::new();
+    let fails = |findings: &[Finding]| {
+        findings.iter().any(|it| it.id == Id::BackendChanging && it.severity == Severity::Error)
+    };
+    let intent = Intent::of(&sim.cluster);
+    assert!(fails(&status::assess(&Survey::new(intent, &world)).findings));
+    assert!(fails(&plan(intent, &world).findings));
+    options.expects_network = true;
+    let waits = plan(Intent { options: &options, ..intent }, &world).waits;
+    assert!(waits.iter().any(|it| it.last_error.contains("CNI file on cp1")), "{waits:?}");
 }
 
 #[test]

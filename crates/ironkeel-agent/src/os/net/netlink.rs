@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use nix::errno::Errno;
 use nix::sys::socket::LinkAddr;
-use rtnetlink::Handle;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
 };
-use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::{Handle, LinkMessageBuilder, LinkUnspec};
 
 /// A network interface.
 pub struct Link {
@@ -45,6 +45,14 @@ pub fn connect() -> Result<Handle> {
     let (connection, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
     tokio::spawn(connection);
     Ok(handle)
+}
+
+/// Whether the kernel says that it has no driver for links of this kind. It looks for one before
+/// it refuses the name, so no link is made.
+pub async fn lacks_driver(kind: &str) -> Result<bool> {
+    let link = LinkMessageBuilder::<LinkUnspec>::new_with_info_kind(InfoKind::Other(kind.into()));
+    let refusal = connect()?.link().add(link.name("/".to_owned()).build()).execute().await.err();
+    Ok(refusal.and_then(|it| plain(it).raw_os_error()) == Some(Errno::EOPNOTSUPP as i32))
 }
 
 /// An interface as a packet socket names it.

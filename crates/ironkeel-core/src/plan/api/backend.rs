@@ -9,17 +9,20 @@ use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Node};
 use crate::observed::Observation;
-use crate::observed::kube::NodeView;
+use crate::observed::kube::{self, NodeView};
 use crate::observed::pods::Cordon;
 use crate::plan::node::units;
 use crate::plan::rollout::cordons;
 use crate::plan::step::{Action, Step};
 use crate::plan::{Awaited, Blocker, Chain, Gate, LogSource, Plan, Standing, Survey, gate};
+use crate::render::objects;
 use crate::services::network::labels::NetworkLabels;
 use crate::services::{NodeFeature, Transport};
 
 /// Leaves room for several of WireGuard's handshakes, which are 5 s apart.
 const READY_SECONDS: u64 = 90;
+/// For a network plugin whose add-on has been applied to reach one more node.
+const PLUGIN_SECONDS: u64 = 120;
 
 /// A node that has a Node.
 struct Subject<'a> {
@@ -54,9 +57,14 @@ pub(in crate::plan) fn is_crossing(survey: &Survey, node: &Node, found: &Observa
 }
 
 /// Whether some node still runs the built-in network that the file has given up.
-pub(super) fn lingers(survey: &Survey) -> bool {
+fn lingers(survey: &Survey) -> bool {
     !is_built_in(survey.cluster.network.backend)
         && survey.seen().any(|(node, found)| held(node, found).is_some_and(is_built_in))
+}
+
+/// Whether `object` must stay as it is for such a node.
+pub(super) fn still_needs(survey: &Survey, object: &serde_json::Value) -> bool {
+    kube::path(object) == objects::NETWORK_ROLE && lingers(survey)
 }
 
 /// The nodes that stay on the built-in network for now, since one that has left it has no other.
@@ -71,11 +79,21 @@ pub(in crate::plan) fn held_back<'s>(survey: &'s Survey, plan: &mut Plan) -> Vec
     }
     let bare = those(&|backend, found| !is_built_in(backend) && !found.has_cni_config);
     let staying = those(&|backend, _| is_built_in(backend) && !bare.is_empty());
-    if !staying.is_empty() && survey.cluster.addons.is_empty() {
-        let message = format!("the built-in pod network stays on {} for now", list(&staying));
-        let finding = Finding::warning(Id::BackendChanging, message)
-            .cause(format!("no other network is installed on {}", list(bare)));
-        plan.findings.push(finding.fix("install your network plugin, then run this again"));
+    if staying.is_empty() {
+        return staying;
+    }
+    let (cause, fix) = (
+        format!("no network plugin has a CNI file on {}", list(&bare)),
+        "install your network plugin, or set `network.backend` back; then run this again",
+    );
+    if survey.intent.options.expects_network {
+        plan.wait(Some(bare[0]), Awaited::NodeReady, cause, PLUGIN_SECONDS).fix = Some(fix.into());
+    } else if survey.cluster.addons.is_empty() {
+        let message = format!(
+            "the built-in pod network stays on {}, and no other change is made there",
+            list(&staying)
+        );
+        plan.findings.push(Finding::error(Id::BackendChanging, message).cause(cause).fix(fix));
     }
     staying
 }
@@ -139,7 +157,9 @@ fn prepare(survey: &Survey, subject: &Subject, target: Transport, plan: &mut Pla
     let mut labels = subject.labels.clone();
     let transports = labels.transports.get_or_insert_default();
     let mut reason = "the new backend stands by first";
-    if !transports.contains(&target) {
+    if transports.first() != Some(&target) && transports.last() != Some(&target) {
+        // A node service says only of the last one whether it is ready.
+        transports.retain(|it| *it != target);
         transports.push(target);
     } else if let Some(found) = subject.found {
         let key = found.service.as_ref().and_then(|it| it.wireguard_key.clone());
@@ -168,15 +188,19 @@ fn switch(survey: &Survey, all: &[(&Subject, bool)], target: Transport, plan: &m
         |step: &&Step| matches!(step.action, Action::Restart { unit: Unit::IronkeelNode, .. });
     let restarting = plan.ready().find(restarts).map(|step| step.on.clone());
     let mut after = restarting.map(|name| Blocker::UnitRestarted(Unit::IronkeelNode, name));
+    let uses_target = |it: &Subject| it.labels.transports.iter().flatten().next() == Some(&target);
+    // A change that is taken back before any traffic has moved needs nothing to be ready.
+    let moves_traffic = !all.iter().all(|(it, is_prepared)| *is_prepared && uses_target(it));
     let mut away = Vec::new();
-    for (Subject { node, found, labels }, is_prepared) in all {
+    for (subject, is_prepared) in all.iter().filter(|_| moves_traffic) {
+        let Subject { node, found, labels } = subject;
         let status = found.and_then(|found| found.service.as_ref());
         let follows = status.is_some_and(|it| it.transports == labels.transports);
         let is_active = survey.standing(node) == Standing::Active;
         let error = match status.and_then(|it| it.standby_error.as_deref()) {
             _ if !follows || !is_prepared => "its node service has yet to follow its Node's labels",
-            Some(error) => error,
-            None => continue,
+            Some(error) if !uses_target(subject) => error,
+            _ => continue,
         };
         after = after.or(Some(Blocker::BackendReady(target, node.name.clone())));
         if !is_active && !follows {

@@ -50,6 +50,7 @@ pub fn stale_objects(survey: &Survey) -> BTreeMap<String, Option<String>> {
     let mut wanted = objects::all(survey.cluster, &survey.versions, forwards(survey));
     // The file may name a pool that is yet to be applied.
     wanted.retain(|object| kube::path(object) != objects::POOL_CONFIG_MAP);
+    wanted.retain(|object| !backend::still_needs(survey, object));
     stale(api, &wanted).map(describe).collect()
 }
 
@@ -91,7 +92,7 @@ pub fn objects(
     let (wanted, admission) =
         (memory.objects(survey, forwards(survey)), network_policy::admission(survey));
     let mut stale = Vec::from_iter(stale(api, &wanted).chain(stale(api, &admission)).cloned());
-    stale.retain(|object| kube::path(object) != objects::NETWORK_ROLE || !backend::lingers(survey));
+    stale.retain(|object| !backend::still_needs(survey, object));
     if !stale.is_empty() && survey.intent.options.only.is_empty() {
         let diffs = plan.diffs(|| stale.iter().map(|wanted| difference(api, wanted)).collect());
         let reason = if stale.iter().any(|wanted| api.objects.contains_key(&kube::path(wanted))) {

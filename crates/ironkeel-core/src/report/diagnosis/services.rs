@@ -45,12 +45,18 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             .follows([Part::Quorum])
             .follows(each(Role::Controller, Unit::KubeApiserver));
     }
+    for finding in from_status(Id::BackendChanging) {
+        let has_left = |host: &Subject| status::backend::transports(host.found) == Some(&[]);
+        faults.add(finding).breaks(
+            case.members()
+                .filter(has_left)
+                .flat_map(|host| [Part::PodNetwork(host.name), host.unit(Unit::IronkeelNode)]),
+        );
+    }
     objects::judge(case, faults);
     for next in Unit::ALL.into_iter().filter(|unit| *unit > Unit::KubeApiserver) {
         units(case, faults, |_, unit| unit == next);
-        let of_tasks = [Id::TaskFailing, Id::TaskPanicked, Id::BackendChanging]
-            .into_iter()
-            .flat_map(from_status);
+        let of_tasks = [Id::TaskFailing, Id::TaskPanicked].into_iter().flat_map(from_status);
         of_tasks
             .filter(|_| next == Unit::IronkeelNode)
             .for_each(|finding| task(case, faults, finding));

@@ -1,5 +1,6 @@
 //! The cluster's health: expected beside actual.
 
+pub(super) mod backend;
 mod etcd;
 mod load_balancers;
 mod node_service;
@@ -96,6 +97,7 @@ pub fn assess(survey: &Survey) -> Status {
             .filter_map(|node| absence(survey, node)),
     );
     findings.extend(copies::findings(survey));
+    findings.extend(backend::finding(survey));
     let etcd = etcd::assess(survey, &mut findings);
     let versions = versions::assess(survey, &mut findings);
     match &world.api {

@@ -21,21 +21,5 @@ pub(super) fn findings(name: &str, found: &Observation) -> Vec<Finding> {
             .cause(&panic.message)
             .fix("report it, with the file from `ironkeel support-bundle`")
     });
-    failing.chain(panicked).chain(changing(name, found)).map(|finding| finding.on(name)).collect()
-}
-
-/// A change of the backend that a run has left half done.
-fn changing(name: &str, found: &Observation) -> Option<Finding> {
-    let status = found.service.as_ref()?;
-    let finding = match &status.transports.as_ref()?[..] {
-        [] => {
-            Finding::error(Id::BackendChanging, format!("the pods of {name} reach no other node"))
-        }
-        [_] => return None,
-        [in_use, .., next] => {
-            let message = format!("pod traffic on {name} has yet to move from {in_use} to {next}");
-            Finding::warning(Id::BackendChanging, message)
-        }
-    };
-    Some(Finding { cause: status.standby_error.clone(), ..finding.fix("run `ironkeel apply`") })
+    failing.chain(panicked).map(|finding| finding.on(name)).collect()
 }

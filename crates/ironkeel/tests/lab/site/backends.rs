@@ -90,7 +90,7 @@ fn a_running_cluster_changes_its_own() {
     lab.add_section("network: {backend: vxlan}");
     lab.install();
     start_stream(&lab);
-    checks!(lab, to_host_gw_and_back, to_a_plugin_and_back);
+    checks!(lab, to_host_gw_and_back, to_wireguard_only_where_it_works, to_a_plugin_and_back);
 }
 
 fn to_host_gw_and_back(lab: &Lab) {
@@ -100,6 +100,22 @@ fn to_host_gw_and_back(lab: &Lab) {
     switch_under_traffic(lab, "vxlan");
     assert!(route_to_the_source(lab).contains("ironkeel.vxlan"));
     lab.ironkeel("verify").ok();
+}
+
+/// These hosts have the kernel of the machine that runs the test.
+fn to_wireguard_only_where_it_works(lab: &Lab) {
+    let attempt = "ip link add probe type wireguard && ip link del probe && echo works; true";
+    if lab.sh("w1", attempt).out() == "works" {
+        switch_under_traffic(lab, "wireguard");
+    } else {
+        set_backend(lab, "wireguard");
+        lab.ironkeel("check").exits(1).says("[module-missing]");
+        lab.apply().exits(1).says("cannot provide wireguard").says("Nothing was changed");
+        let forced = lab.apply().words("--skip-check module-missing");
+        forced.exits(1).says("this kernel has no WireGuard");
+        lab.ironkeel("status").ok().says("with wireguard standing by");
+    }
+    switch_under_traffic(lab, "vxlan");
 }
 
 fn to_a_plugin_and_back(lab: &Lab) {
@@ -126,7 +142,10 @@ fn to_a_plugin_and_back(lab: &Lab) {
     await_daemons_in(["10.244.0.", "10.244.1."]);
 
     set_backend(lab, "none");
-    lab.apply().ok().says("the built-in pod network stays on w1");
+    lab.apply().exits(1).says("the built-in pod network stays on w1");
+    lab.ironkeel("status").exits(1).says("is not finished").says("none on cp1");
+    let first = &lab.ironkeel("doctor -o json").exits(1).json()["findings"][0];
+    assert_eq!(first["id"], "backend-changing", "{first}");
     assert_eq!([label(lab, "cp1", BACKEND), label(lab, "w1", BACKEND)], ["none", "vxlan"]);
     put(lab, "network.yaml", &addons::network(lab));
     lab.add_section(
