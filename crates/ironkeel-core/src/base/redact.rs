@@ -37,9 +37,10 @@ pub struct Redactor {
 }
 
 fn names_a_secret(key: &str) -> bool {
-    let letters = key.chars().filter(|it| !['_', '-'].contains(it));
-    let key = String::from_iter(letters.map(|it| it.to_ascii_lowercase()));
-    let key = key.strip_suffix('s').unwrap_or(&key);
+    // Backwards and with no copy, since a plan asks this of nearly every line of every file.
+    let key = key.strip_suffix(['s', 'S']).unwrap_or(key);
+    let letters = key.bytes().rev().filter(|it| !b"_-".contains(it));
+    let letters = letters.map(|it| it.to_ascii_lowercase());
     [
         "password",
         "passwd",
@@ -54,7 +55,7 @@ fn names_a_secret(key: &str) -> bool {
         "bindpw",
     ]
     .iter()
-    .any(|word| key.ends_with(word))
+    .any(|word| letters.clone().take(word.len()).eq(word.bytes().rev()))
 }
 
 /// Whether a setting's value could be a secret, if its name says so.

@@ -59,9 +59,9 @@ fn of_file(file: &File, state: Option<&FileState>) -> String {
             let old = state.map(|state| state.text.as_deref().unwrap_or_default());
             let (shown_old, shown) = (old.map(redact::settings), redact::settings(&text));
             let diff = unified(path, shown_old.as_deref(), &shown);
-            let is_masked = |line: &&str| shown != text && !shown.contains(line);
+            let is_masked = |line: &&str| !shown.contains(line);
             let is_new = |line: &str| old.is_some_and(|old| !old.contains(line));
-            match text.split_inclusive('\n').filter(is_masked).any(is_new) {
+            match shown != text && text.split_inclusive('\n').filter(is_masked).any(is_new) {
                 true => format!("{diff}{path}: a secret changes, and is not shown\n"),
                 false => diff,
             }
