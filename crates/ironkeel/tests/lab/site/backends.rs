@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{addons, put, remove_section};
 use crate::checks::policies;
-use crate::harness::{Lab, PATIENCE, Pod, checks, eventually, items, require, text};
+use crate::harness::{Lab, PATIENCE, Pod, Ran, Run, checks, eventually, items, require, text};
 
 const MARKER: &str = "in-clear-text";
 /// For a run on emulated machines.
@@ -174,8 +174,7 @@ fn wireguard_between_virtual_machines() {
     lab.set_node("cp1", "roles: [controller, worker]");
     lab.set_node("spare1", "roles: [etcd]");
     lab.add_section("network: {backend: vxlan}");
-    lab.apply().within(SLOW).ok();
-    lab.fetch_kubeconfig();
+    install_on_emulated_machines(&lab);
     start_stream(&lab);
     checks!(
         lab,
@@ -185,6 +184,30 @@ fn wireguard_between_virtual_machines() {
         the_way_back_keeps_the_connection,
         a_node_without_its_key_gets_nothing_in_clear_text,
     );
+}
+
+/// Ironkeel's deadlines are made for real processors. This runs a command again for as long as it
+/// fails by missing one, and for no other failure.
+fn patiently(command: impl Fn() -> Run) -> Ran {
+    let late =
+        ["gave up waiting", "no answer in time", "did not finish in", "no API server is ready"];
+    eventually("the emulated machines answer in time", SLOW, || {
+        let ran = command().within(SLOW).run();
+        assert!(ran.code == Some(0) || late.iter().any(|it| ran.mentions(it)), "{ran}");
+        require(ran.code == Some(0), &ran).map(|()| ran)
+    })
+}
+
+/// With upstream's deadlines, an emulated controller loses its leases while it starts, and each
+/// restart makes it slower still.
+fn install_on_emulated_machines(lab: &Lab) {
+    let leases = "{extraArgs: {leader-elect-lease-duration: 10m, leader-elect-renew-deadline: 9m, leader-elect-retry-period: 20s}}";
+    let checks = "{extraArgs: {etcd-healthcheck-timeout: 30s, etcd-readycheck-timeout: 30s}}";
+    let patience =
+        format!("  apiServer: {checks}\n  controllerManager: {leases}\n  scheduler: {leases}\n");
+    lab.edit("  kubeProxy:\n", &format!("{patience}  kubeProxy:\n"));
+    patiently(|| lab.apply());
+    lab.fetch_kubeconfig();
 }
 
 /// How many frames on the lab's network show the marker while `work` runs.
@@ -221,8 +244,8 @@ fn vxlan_shows_the_marker_and_wireguard_does_not(lab: &Lab) {
 }
 
 fn policies_hold_and_doctor_is_content(lab: &Lab) {
-    lab.ironkeel("verify").within(SLOW).ok().says("NetworkPolicy");
-    lab.ironkeel("doctor").ok();
+    patiently(|| lab.ironkeel("verify")).says("NetworkPolicy");
+    patiently(|| lab.ironkeel("doctor"));
     policies::delete_all(lab);
 }
 
