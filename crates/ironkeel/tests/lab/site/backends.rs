@@ -244,9 +244,13 @@ fn vxlan_shows_the_marker_and_wireguard_does_not(lab: &Lab) {
 }
 
 fn policies_hold_and_doctor_is_content(lab: &Lab) {
+    // Beside the stream, two emulated machines on two cores never get the API ready in time.
+    let signal = |name: &str| format!("pkill -{name} -f '[u]sleep 200000; done'");
+    lab.sh("cp1", &signal("STOP")).ok();
     patiently(|| lab.ironkeel("verify")).says("NetworkPolicy");
     patiently(|| lab.ironkeel("doctor"));
     policies::delete_all(lab);
+    lab.sh("cp1", &signal("CONT")).ok();
 }
 
 /// As after the loss of its file.
