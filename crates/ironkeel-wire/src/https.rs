@@ -19,6 +19,9 @@ pub fn client(ca_file: impl AsRef<Path>, identity: Option<&[u8]>) -> Result<Clie
 
 /// Like [`client`], with the bundle itself.
 pub fn client_trusting(bundle: &[u8], identity: Option<&[u8]>) -> Result<Client> {
+    // A process's first random bytes hold its thread for 0.1 s, and for seconds on a slow machine.
+    // In the first handshake, that would use up the time of every request that is under way.
+    aws_lc_rs::rand::fill(&mut [0]).ok().context("there is no randomness")?;
     let roots = Certificate::from_pem_bundle(bundle).context("the CAs are not a PEM bundle")?;
     let mut builder =
         Client::builder().no_proxy().tls_certs_only(roots).connect_timeout(CONNECT_TIMEOUT);

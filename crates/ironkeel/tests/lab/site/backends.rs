@@ -189,8 +189,7 @@ fn wireguard_between_virtual_machines() {
 /// Ironkeel's deadlines are made for real processors. This runs a command again for as long as it
 /// fails by missing one, and for no other failure.
 fn patiently(command: impl Fn() -> Run) -> Ran {
-    let late =
-        ["gave up waiting", "no answer in time", "did not finish in", "no API server is ready"];
+    let late = ["gave up waiting", "no answer in time", "did not finish in", "health is unknown"];
     eventually("the emulated machines answer in time", SLOW, || {
         let ran = command().within(SLOW).run();
         assert!(ran.code == Some(0) || late.iter().any(|it| ran.mentions(it)), "{ran}");
@@ -244,13 +243,9 @@ fn vxlan_shows_the_marker_and_wireguard_does_not(lab: &Lab) {
 }
 
 fn policies_hold_and_doctor_is_content(lab: &Lab) {
-    // Beside the stream, two emulated machines on two cores never get the API ready in time.
-    let signal = |name: &str| format!("pkill -{name} -f '[u]sleep 200000; done'");
-    lab.sh("cp1", &signal("STOP")).ok();
     patiently(|| lab.ironkeel("verify")).says("NetworkPolicy");
     patiently(|| lab.ironkeel("doctor"));
     policies::delete_all(lab);
-    lab.sh("cp1", &signal("CONT")).ok();
 }
 
 /// As after the loss of its file.
