@@ -2,9 +2,11 @@
 
 use ironkeel_core::base::text::list;
 use ironkeel_core::finding::{Finding, Id};
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::membership::copies;
 use ironkeel_core::plan::{Intent, Survey};
+use ironkeel_core::report::status;
 
 use crate::failure::{Failure, Outcome};
 use crate::project::Project;
@@ -30,9 +32,15 @@ pub fn known<'a>(
 /// A controller whose API server is ready, for a command that can do nothing without one.
 pub fn api_host<'a>(survey: &Survey<'a>) -> Outcome<&'a str> {
     survey.world.api_host().filter(|_| survey.cluster_id.is_some()).ok_or_else(|| {
-        let down =
-            Finding::error(Id::ApiDown, "no API server is ready").fix("see `ironkeel status`");
-        let cause = if survey.cluster_id.is_some() { down } else { survey.not_installed() };
+        let unit = Unit::KubeApiserver;
+        let slow = survey.world.all_seen().find(|(_, found)| found.is_unanswered(unit));
+        let cause = match slow {
+            _ if survey.cluster_id.is_none() => survey.not_installed(),
+            Some((name, _)) => status::unanswered(name, unit).cause("its health check timed out"),
+            None => {
+                Finding::error(Id::ApiDown, "no API server is ready").fix("see `ironkeel status`")
+            }
+        };
         let absent = survey.world.hosts.values().filter_map(|host| host.clone().err());
         Vec::from_iter(absent.chain([cause])).into()
     })

@@ -80,6 +80,19 @@ pub fn a_timeout_is_not_a_lost_quorum(lab: &Lab) {
     assert!(items(&report["findings"]).iter().all(|it| it["id"] != "etcd-no-quorum"), "{report}");
 }
 
+pub fn a_timeout_is_not_a_dead_api(lab: &Lab) {
+    let signal = |name: &str| {
+        let kill = format!("systemctl kill --signal={name} kube-apiserver");
+        CONTROLLERS.iter().for_each(|host| drop(lab.exec(host, &kill).ok()));
+    };
+    signal("STOP");
+    let verify = lab.ironkeel("verify").run();
+    signal("CONT");
+    lab.await_health();
+    assert_eq!(verify.code, Some(1), "{verify}");
+    verify.says("its health is unknown").never_says("no API server is ready");
+}
+
 pub fn a_rollback_names_the_file_that_it_keeps(lab: &Lab) {
     // The API server runs with another key file than the keyring gives.
     let edit =

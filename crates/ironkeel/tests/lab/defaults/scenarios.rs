@@ -21,6 +21,7 @@ fn nothing_is_lost_and_nothing_is_untrue() {
         workloads::a_drain_is_refused_while_pods_cannot_be_made,
         workloads::pruning_names_local_volumes,
         reports::a_timeout_is_not_a_lost_quorum,
+        reports::a_timeout_is_not_a_dead_api,
         #[slow]
         reports::a_rollback_names_the_file_that_it_keeps,
         state::a_changed_key_is_named_and_kept_aside,
