@@ -101,6 +101,35 @@ fn the_backend_changes_only_once_every_node_is_ready_for_it() {
     assert_eq!(backends(&sim), ["wireguard"; 4]);
 }
 
+#[test]
+fn the_old_backend_stays_while_a_slow_node_still_sends_by_it() {
+    let mut sim = cluster(HA);
+    set(&mut sim, "network.backend", "host-gw");
+    let label_all = |sim: &mut Sim, value: &str| {
+        for node in sim.api.nodes.values_mut() {
+            node.shape.labels.insert(labels::BACKEND.to_owned(), value.to_owned());
+        }
+    };
+    // With the new settings in place, so that only labels are owed.
+    converge(&mut sim, Options::new());
+    let next = |sim: &Sim, world: &World| {
+        let plan = plan(Intent::of(&sim.cluster), world);
+        Vec::from_iter(plan.ready().filter_map(|step| match &step.action {
+            Action::LabelNetwork { labels, .. } => labels.transports.as_deref().map(labels::text),
+            _ => None,
+        }))
+    };
+    label_all(&mut sim, "vxlan.host-gw");
+    let before = observed(&mut sim);
+    assert_eq!(next(&sim, &before), ["host-gw.vxlan"]);
+
+    label_all(&mut sim, "host-gw.vxlan");
+    let mut world = observed(&mut sim);
+    assert_eq!(next(&sim, &world), ["host-gw"]);
+    world.hosts.insert("w1".to_owned(), before.hosts["w1"].clone());
+    assert_eq!(next(&sim, &world), [""; 0]);
+}
+
 /// A change to WireGuard that got as far as having it stand by.
 fn half_changed() -> Sim {
     let mut sim = cluster(HA);

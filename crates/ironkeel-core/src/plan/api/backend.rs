@@ -1,8 +1,9 @@
 //! Changes of `network.backend`, and the publishing of WireGuard keys.
 //!
 //! Node services go by the Nodes' [labels](crate::services::network::labels). Among the built-in
-//! backends, every node first has the new one stand by, and then one after the other gives up the
-//! old. To or from `none`, a node *crosses*: it is drained, its units restart, and its label follows.
+//! backends, every node first has the new one stand by, then each sends by it, and only then does
+//! each give up the old. So a node that follows the labels late loses no packet. To or from `none`,
+//! a node *crosses*: it is drained, its units restart, and its label follows.
 
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
@@ -177,7 +178,8 @@ fn prepare(survey: &Survey, subject: &Subject, target: Transport, plan: &mut Pla
     is_owed
 }
 
-/// Takes the old backend from one node at a time. Each comes with whether its labels are prepared.
+/// Moves one node at a time to `target`, and then takes the old backend from each. Each comes with
+/// whether its labels are prepared.
 fn switch(survey: &Survey, all: &[(&Subject, bool)], target: Transport, plan: &mut Plan) {
     let is_done = |it: &Subject| it.labels.transports.as_ref().is_none_or(|it| *it == [target]);
     if all.iter().all(|(it, _)| is_done(it)) {
@@ -192,12 +194,14 @@ fn switch(survey: &Survey, all: &[(&Subject, bool)], target: Transport, plan: &m
     // A change that is taken back before any traffic has moved needs nothing to be ready.
     let moves_traffic = !all.iter().all(|(it, is_prepared)| *is_prepared && uses_target(it));
     let mut away = Vec::new();
-    for (subject, is_prepared) in all.iter().filter(|_| moves_traffic) {
+    for (subject, is_prepared) in all {
         let Subject { node, found, labels } = subject;
         let status = found.and_then(|found| found.service.as_ref());
         let follows = status.is_some_and(|it| it.transports == labels.transports);
         let is_active = survey.standing(node) == Standing::Active;
+        let sends_by = status.and_then(|it| it.transports.as_ref()?.first());
         let error = match status.and_then(|it| it.standby_error.as_deref()) {
+            _ if !moves_traffic && sends_by.is_none_or(|it| *it == target) => continue,
             _ if !follows || !is_prepared => "its node service has yet to follow its Node's labels",
             Some(error) if !uses_target(subject) => error,
             _ => continue,
@@ -222,10 +226,17 @@ fn switch(survey: &Survey, all: &[(&Subject, bool)], target: Transport, plan: &m
             .fix("run `apply` for the whole cluster once every node answers, or remove those");
         return plan.findings.extend((!away.is_empty()).then_some(finding));
     }
-    for (Subject { node, labels, .. }, _) in all.iter().filter(|(it, _)| !is_done(it)) {
-        let wireguard_key = labels.wireguard_key.clone().filter(|_| target == Transport::Wireguard);
-        let labels = NetworkLabels { transports: Some(vec![target]), wireguard_key };
-        label(survey, node, labels, "every node is ready for it", after, plan);
+    let pending = all.iter().map(|(it, _)| *it).filter(|it| !is_done(it));
+    let moves = pending.clone().filter_map(|it| {
+        let old = *it.labels.transports.as_ref()?.first()?;
+        (old != target).then(|| (it, vec![target, old], "every node is ready for it"))
+    });
+    let ends = pending.map(|it| (it, vec![target], "no node sends by another any more"));
+    for (Subject { node, labels, .. }, transports, reason) in moves.chain(ends) {
+        let has_key = transports.contains(&Transport::Wireguard);
+        let wireguard_key = labels.wireguard_key.clone().filter(|_| has_key);
+        let labels = NetworkLabels { transports: Some(transports), wireguard_key };
+        label(survey, node, labels, reason, after, plan);
         after = Some(Blocker::NodeDone(node.name.clone()));
     }
 }
