@@ -90,7 +90,13 @@ fn a_running_cluster_changes_its_own() {
     lab.add_section("network: {backend: vxlan}");
     lab.install();
     start_stream(&lab);
-    checks!(lab, to_host_gw_and_back, to_wireguard_only_where_it_works, to_a_plugin_and_back);
+    checks!(
+        lab,
+        to_host_gw_and_back,
+        policies_hold_and_doctor_is_content,
+        to_wireguard_only_where_it_works,
+        to_a_plugin_and_back
+    );
 }
 
 fn to_host_gw_and_back(lab: &Lab) {
@@ -242,10 +248,21 @@ fn vxlan_shows_the_marker_and_wireguard_does_not(lab: &Lab) {
     lab.exec("w1", "ip link").ok().says("ironkeel.wg").never_says("ironkeel.vxlan");
 }
 
+/// Not by `verify`, whose image and `kubectl` are too much for an emulated controller.
 fn policies_hold_and_doctor_is_content(lab: &Lab) {
-    patiently(|| lab.ironkeel("verify")).says("NetworkPolicy");
-    patiently(|| lab.ironkeel("doctor"));
+    let (sink, server) = (lab.await_pod("sink"), lab.start_pod("server", Some("cp1")));
+    let place = format!("{}:8080", server.address);
+    let fetch = || {
+        let wget = format!("/bin/busybox timeout 5 /bin/busybox wget -q -O - http://{place}/");
+        sink.exec("sh -c").arg(format!("{wget}; exit $?"))
+    };
+    eventually("the server answers", PATIENCE, || fetch().attempt());
+    lab.create(&policies::policy("closed", "server", json!({})));
+    policies::await_silence("the sink", policies::KILLED, fetch);
     policies::delete_all(lab);
+    eventually("the server answers again", PATIENCE, || fetch().attempt());
+    lab.kubectl("delete pod server").ok();
+    patiently(|| lab.ironkeel("doctor"));
 }
 
 /// As after the loss of its file.
