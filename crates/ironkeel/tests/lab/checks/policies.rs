@@ -31,8 +31,12 @@ pub fn await_silence(what: &str, code: i32, attempt: impl Fn() -> Run) {
 
 /// It ends with [`KILLED`] if nothing answers.
 pub fn knock(from: &Pod, place: &str) -> Run {
-    from.exec("sh -c")
-        .arg(format!("/bin/busybox timeout 1 /bin/busybox wget -q -O - http://{place}/; exit $?"))
+    knock_for(from, place, 1)
+}
+
+pub fn knock_for(from: &Pod, place: &str, seconds: u32) -> Run {
+    let wget = format!("/bin/busybox wget -q -O - http://{place}/");
+    from.exec("sh -c").arg(format!("/bin/busybox timeout {seconds} {wget}; exit $?"))
 }
 
 pub const KILLED: i32 = 143;

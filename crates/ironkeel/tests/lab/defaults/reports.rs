@@ -63,15 +63,17 @@ pub fn swapped_addresses_get_no_destructive_advice(lab: &Lab) {
     }
 }
 
+fn signal_on_controllers(lab: &Lab, unit: &str, signal: &str) {
+    for host in CONTROLLERS {
+        lab.exec(host, &format!("systemctl kill --signal={signal} {unit}")).ok();
+    }
+}
+
 pub fn a_timeout_is_not_a_lost_quorum(lab: &Lab) {
-    let signal = |name: &str| {
-        let kill = format!("systemctl kill --signal={name} etcd");
-        CONTROLLERS.iter().for_each(|host| drop(lab.exec(host, &kill).ok()));
-    };
-    signal("STOP");
+    signal_on_controllers(lab, "etcd", "STOP");
     let asked = ["status", "status -o json", "doctor"].map(|words| lab.ironkeel(words).spawn());
     let [status, report, doctor] = asked.map(|command| command.finish());
-    signal("CONT");
+    signal_on_controllers(lab, "etcd", "CONT");
     lab.await_health();
     status.never_says("0 of 3").never_says("etcd on cp1 is down").says("whether etcd has a quorum");
     doctor.never_says("restore");
@@ -81,13 +83,9 @@ pub fn a_timeout_is_not_a_lost_quorum(lab: &Lab) {
 }
 
 pub fn a_timeout_is_not_a_dead_api(lab: &Lab) {
-    let signal = |name: &str| {
-        let kill = format!("systemctl kill --signal={name} kube-apiserver");
-        CONTROLLERS.iter().for_each(|host| drop(lab.exec(host, &kill).ok()));
-    };
-    signal("STOP");
+    signal_on_controllers(lab, "kube-apiserver", "STOP");
     let verify = lab.ironkeel("verify").run();
-    signal("CONT");
+    signal_on_controllers(lab, "kube-apiserver", "CONT");
     lab.await_health();
     assert_eq!(verify.code, Some(1), "{verify}");
     verify.says("its health is unknown").never_says("no API server is ready");

@@ -252,10 +252,7 @@ fn vxlan_shows_the_marker_and_wireguard_does_not(lab: &Lab) {
 fn policies_hold_and_doctor_is_content(lab: &Lab) {
     let (sink, server) = (lab.await_pod("sink"), lab.start_pod("server", Some("cp1")));
     let place = format!("{}:8080", server.address);
-    let fetch = || {
-        let wget = format!("/bin/busybox timeout 5 /bin/busybox wget -q -O - http://{place}/");
-        sink.exec("sh -c").arg(format!("{wget}; exit $?"))
-    };
+    let fetch = || policies::knock_for(&sink, &place, 5);
     eventually("the server answers", PATIENCE, || fetch().attempt());
     lab.create(&policies::policy("closed", "server", json!({})));
     policies::await_silence("the sink", policies::KILLED, fetch);
