@@ -130,6 +130,20 @@ fn the_old_backend_stays_while_a_slow_node_still_sends_by_it() {
     assert_eq!(next(&sim, &world), [""; 0]);
 }
 
+#[test]
+fn a_slow_node_does_not_undo_the_end_of_a_change() {
+    let mut sim = cluster(&["cp1", "w1"]);
+    let service = |world: &World| world.hosts["w1"].as_ref().unwrap().service.clone();
+    for backend in ["wireguard", "host-gw", "wireguard", "vxlan", "host-gw", "vxlan"] {
+        let before = service(&observed(&mut sim));
+        set(&mut sim, "network.backend", backend);
+        converge(&mut sim, Options::new());
+        let mut world = observed(&mut sim);
+        world.hosts.get_mut("w1").unwrap().as_mut().unwrap().service = before;
+        assert_eq!(plan(Intent::of(&sim.cluster), &world).steps, [], "to {backend}");
+    }
+}
+
 /// A change to WireGuard that got as far as having it stand by.
 fn half_changed() -> Sim {
     let mut sim = cluster(HA);

@@ -162,7 +162,10 @@ fn prepare(survey: &Survey, subject: &Subject, target: Transport, plan: &mut Pla
         // A node service says only of the last one whether it is ready.
         transports.retain(|it| *it != target);
         transports.push(target);
-    } else if let Some(found) = subject.found {
+    } else if let Some(found) = subject.found
+        // A slow node service still reports the key that its labels have given up.
+        && transports.contains(&Transport::Wireguard)
+    {
         let key = found.service.as_ref().and_then(|it| it.wireguard_key.clone());
         // After a rollback it would want the key that it had before.
         let is_sure = !found.is_on_trial(Unit::IronkeelNode)

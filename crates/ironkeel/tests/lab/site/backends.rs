@@ -297,8 +297,11 @@ fn a_node_without_its_key_gets_nothing_in_clear_text(lab: &Lab) {
     let (source, lines) = (lab.await_pod("source"), arrivals(lab).len());
     let frames = frames_with_the_marker(lab, || {
         let send = format!("/bin/busybox ping -c 3 -W 3 {sink}");
-        source.exec("sh -c").arg(send).fails();
-        lab.exec("w1", "busybox ping -c 3 -W 3").arg(&source.address).fails();
+        source.exec("sh -c").arg(send).fails().says("100% packet loss");
+        lab.exec("w1", "busybox ping -c 3 -W 3")
+            .arg(&source.address)
+            .fails()
+            .says("100% packet loss");
     });
     assert_eq!((frames, arrivals(lab).len()), (0, lines));
     assert_eq!(text(&lab.get("pod sink")["status"]["phase"]), "Running");
