@@ -85,10 +85,17 @@ fn a_pruned_node_cannot_renew(lab: &Lab) {
     let held = || lab.sh("w2", "cat /etc/kubernetes/pki/*.crt").out();
     lab.control("power w2 on").ok();
     let before = held();
-    eventually("every controller refuses it", PATIENCE, || {
-        let error = lab.exec("w2", "cat /run/ironkeel/renewal-error").attempt()?;
-        require(error.matches("is not that of a member").count() == 3, error)
-    });
+    let await_from_each_controller = |words: &str| {
+        eventually(&format!("it has \"{words}\" from each controller"), PATIENCE, || {
+            let error = lab.exec("w2", "cat /run/ironkeel/renewal-error").attempt()?;
+            require(error.matches(words).count() == CONTROLLERS.len(), error)
+        });
+    };
+    // The firewall stops it first. The signers must refuse it also where that lets it through.
+    await_from_each_controller("no answer in time");
+    lab.add_section(&format!("firewall: {{allow: [{}]}}", lab.address("w2")));
+    lab.apply().ok();
+    await_from_each_controller("is not that of a member");
     assert_eq!(held(), before);
     assert_eq!(lab.metric("w2", "ironkeel_renewal_failing"), 1.0);
     lab.kubectl("get node w2").fails().says("NotFound");
