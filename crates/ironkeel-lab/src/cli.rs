@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use clap::{Subcommand, ValueEnum, value_parser};
 
+use crate::profile::Choice;
+
 /// Local test hosts on a sealed network
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -94,9 +96,12 @@ pub(crate) struct Up {
     /// Hosts that run Debian 12 instead of 13
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub debian_12: Option<Vec<String>>,
-    /// Hosts that are virtual machines, each with a kernel of its own
-    #[arg(long, value_name = "HOST", value_delimiter = ',')]
-    pub vm: Option<Vec<String>>,
+    /// Virtual machines, with the profile plain [default], ufw-apparmor or firewalld-selinux
+    #[arg(long, value_name = "HOST[=PROFILE]", value_delimiter = ',')]
+    pub vm: Option<Vec<Choice>>,
+    /// Containers with the part of a profile that needs no kernel of its own
+    #[arg(long, value_name = "HOST=PROFILE", value_delimiter = ',')]
+    pub profile: Option<Vec<Choice>>,
     /// Stop before `apply`
     #[arg(long)]
     pub hosts_only: bool,

@@ -1,5 +1,6 @@
 //! A lab's folder: where each file is, and the record that marks the folder as a lab.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
@@ -24,6 +25,9 @@ pub struct Record {
     /// The one under the hosts that run Debian 12.
     #[serde(default)]
     pub older_base: Option<PathBuf>,
+    /// Those under the hosts that have a profile, by host.
+    #[serde(default)]
+    pub own_bases: BTreeMap<String, PathBuf>,
 }
 
 #[derive(Debug)]

@@ -14,6 +14,7 @@ mod listing;
 mod network;
 mod plan;
 mod preflight;
+mod profile;
 mod proxy;
 mod session;
 mod system;

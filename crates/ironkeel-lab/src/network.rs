@@ -58,6 +58,9 @@ impl Network {
             ip(&format!("address add {GATEWAY}/24 dev {BRIDGE}"))?;
             ip(&format!("address add {}/64 dev {BRIDGE} nodad", ipv6(GATEWAY)))?;
             ip(&format!("link add {DEAD_END} type bridge"))?;
+            // A name server that is not there is then known at once, however many hosts ask.
+            fs::write("/proc/sys/net/ipv4/icmp_ratelimit", "0")
+                .context("cannot lift ICMP's limit")?;
             // Mounted last, so that a network that exists is complete.
             let namespace = Some("/proc/thread-self/ns/net");
             mount(namespace, &self.file, None::<&str>, MsFlags::MS_BIND, None::<&str>)

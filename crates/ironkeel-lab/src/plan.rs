@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Up;
+use crate::profile::{Choice, Profile};
 
 /// The versions in the mirror.
 pub const KUBERNETES_VERSIONS: [&str; 3] = ["1.32.3", "1.33.4", DEFAULT_KUBERNETES];
@@ -60,7 +61,9 @@ pub struct Plan {
     #[serde(default)]
     pub debian_12: Vec<String>,
     #[serde(default)]
-    pub vm: Vec<String>,
+    pub vm: Vec<Choice>,
+    #[serde(default)]
+    pub profile: Vec<Choice>,
 }
 
 impl Default for Plan {
@@ -73,6 +76,7 @@ impl Default for Plan {
             kubernetes: DEFAULT_KUBERNETES.to_owned(),
             debian_12: Vec::new(),
             vm: Vec::new(),
+            profile: Vec::new(),
         }
     }
 }
@@ -88,11 +92,17 @@ impl Plan {
             kubernetes: options.kubernetes.as_ref().unwrap_or(&self.kubernetes).clone(),
             debian_12: options.debian_12.as_ref().unwrap_or(&self.debian_12).clone(),
             vm: options.vm.as_ref().unwrap_or(&self.vm).clone(),
+            profile: options.profile.as_ref().unwrap_or(&self.profile).clone(),
         }
     }
 
     pub fn is_vm(&self, machine: &Machine) -> bool {
-        machine.kind == Kind::Blank || self.vm.contains(&machine.name)
+        machine.kind == Kind::Blank || self.vm.iter().any(|it| it.host == machine.name)
+    }
+
+    pub fn profile_of(&self, host: &str) -> Profile {
+        let chosen = self.vm.iter().chain(&self.profile).find(|it| it.host == host);
+        chosen.map(|it| it.profile).unwrap_or_default()
     }
 
     pub fn machines(&self) -> impl Iterator<Item = Machine> + use<> {
@@ -114,11 +124,12 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { controllers, workers, spare, pxe, kubernetes, debian_12, vm } = self;
+        let Self { controllers, workers, spare, pxe, kubernetes, debian_12, vm, profile } = self;
         write!(f, "--controllers {controllers} --workers {workers} ")?;
         write!(f, "--spare {spare} --pxe {pxe} --kubernetes {kubernetes}")?;
         debian_12.iter().try_for_each(|host| write!(f, " --debian-12 {host}"))?;
-        vm.iter().try_for_each(|host| write!(f, " --vm {host}"))
+        vm.iter().try_for_each(|it| write!(f, " --vm {}={}", it.host, it.profile))?;
+        profile.iter().try_for_each(|it| write!(f, " --profile {}={}", it.host, it.profile))
     }
 }
 

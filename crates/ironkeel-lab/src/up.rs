@@ -1,5 +1,6 @@
 //! `lab up`: makes a lab, or resumes one. Every step keeps what is already there.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
@@ -58,7 +59,9 @@ fn boot_hosts(lab: &Lab, options: &Up) -> Result<()> {
     let cluster = cluster_file::render(&plan, cache.mirror.as_ref(), &cache.image, boot.as_ref());
     if !lab.exists() {
         let older_base = (!plan.debian_12.is_empty()).then(cache::older_base).transpose()?;
-        lab.write_record(&Record { plan, base: cache.base, older_base })?;
+        let own = plan.profile.iter().map(|it| Ok((it.host.clone(), cache::base_of(it.profile)?)));
+        let own_bases = own.collect::<Result<_>>()?;
+        lab.write_record(&Record { plan, base: cache.base, older_base, own_bases })?;
     }
     // The user may have edited it.
     if !lab.cluster_file().exists() {
@@ -101,13 +104,16 @@ fn choose_plan(lab: &Lab, options: &Up, with_mirror: bool) -> Result<Plan> {
     let plan = Plan::default().with(options);
     let hosts = plan.machines().filter(|machine| machine.kind != Kind::Blank);
     let hosts = Vec::from_iter(hosts.map(|machine| machine.name));
-    if let Some(name) = plan.debian_12.iter().chain(&plan.vm).find(|name| !hosts.contains(name)) {
-        bail!("the lab has no host {name:?}\n  fix: name one of {}", hosts.join(", "));
-    }
-    if let Some(name) = plan.vm.iter().find(|name| plan.debian_12.contains(name)) {
-        bail!(
-            "{name} cannot be a virtual machine with Debian 12\n  fix: name it in only one option"
-        );
+    let with_profile = plan.vm.iter().chain(&plan.profile).map(|it| &it.host);
+    let mut named = BTreeSet::new();
+    for name in plan.debian_12.iter().chain(with_profile) {
+        if !hosts.contains(name) {
+            bail!("the lab has no host {name:?}\n  fix: name one of {}", hosts.join(", "));
+        } else if !named.insert(name) {
+            bail!(
+                "{name} can be only one kind of host\n  fix: name it once among --debian-12, --vm and --profile"
+            );
+        }
     }
     if with_mirror && !KUBERNETES_VERSIONS.contains(&plan.kubernetes.as_str()) {
         bail!(

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::debian;
+use super::{debian, profiles};
+use crate::profile::Profile;
 use crate::system;
 
 /// Where the root file system is in the cache entry. Its folder is root's alone, since it holds
@@ -47,19 +48,21 @@ const JOURNALD_CONFIG: &str = "[Journal]\nStorage=persistent\nSystemMaxUse=256M\
 /// A container's first process often ignores SIGTERM, and would hold up each reboot for 90 s.
 const SYSTEMD_CONFIG: &str = "[Manager]\nDefaultTimeoutStopSec=15s\n";
 
-pub fn build(suite: &str, out: &Path) -> Result<()> {
+pub fn build(suite: &str, profile: Profile, out: &Path) -> Result<()> {
     system::create_private_dir(&out.join("private"))?;
     let root = out.join(ROOT);
     debian::bootstrap(suite, &root, |command| {
         command
             .args(["--variant=apt", &format!("--include={PACKAGES}")])
+            .args(profile.packages().iter().map(|name| format!("--include={name}")))
             .args(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")))
-            // `*` matches no password. The default `!` would make sshd refuse the key too.
-            .arg("--customize-hook=chroot \"$1\" useradd -m -s /bin/bash -p '*' ops")
-            // fish brings Python along, and a host must show that Ironkeel needs none.
-            .arg("--customize-hook=rm -r \"$1\"/usr/bin/python* \"$1\"/usr/lib/python*")
             .arg("--customize-hook=rm \"$1\"/etc/ssh/ssh_host_*");
+        if profile == Profile::Plain {
+            // fish brings Python along, and a host must show that Ironkeel needs none.
+            command.arg("--customize-hook=rm -r \"$1\"/usr/bin/python* \"$1\"/usr/lib/python*");
+        }
     })?;
+    profiles::set_up(profile, &root)?;
 
     let etc = root.join("etc");
     system::remove(&etc.join("apt/apt.conf.d/99mmdebstrap"))?;
@@ -71,7 +74,6 @@ pub fn build(suite: &str, out: &Path) -> Result<()> {
     )?;
     system::write(&etc.join("systemd/journald.conf.d/lab.conf"), JOURNALD_CONFIG, 0o644)?;
     system::write(&etc.join("systemd/system.conf.d/lab.conf"), SYSTEMD_CONFIG, 0o644)?;
-    system::write(&etc.join("sudoers.d/ops"), "ops ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)?;
     let units = etc.join("systemd/system");
     MASKED_UNITS.split(' ').try_for_each(|unit| system::symlink("/dev/null", &units.join(unit)))
 }

@@ -25,7 +25,7 @@ const KUBERNETES_PROGRAMS: [&str; 7] = [
 /// The file with its version.
 const OLDER_RUNC: &str = "older-runc";
 const COREDNS_VERSION: &str = "1.8.4";
-const HELM_VERSION: &str = "3.19.0";
+const HELM_VERSIONS: [&str; 2] = ["3.19.0", "4.2.0"];
 const DEBIAN_PACKAGES: [&str; 5] =
     ["etcd-server", "etcd-client", "containerd", "runc", "containernetworking-plugins"];
 
@@ -94,11 +94,12 @@ impl Mirror {
         write_checksum(&archive, &archive.with_added_extension("sha256"))
     }
 
-    fn add_helm(&self, scratch: &Path) -> Result<()> {
-        let bin = conda_install(scratch, "helm", &[format!("kubernetes-helm=={HELM_VERSION}")])?;
+    fn add_helm(&self, scratch: &Path, version: &str) -> Result<()> {
+        let package = [format!("kubernetes-helm=={version}")];
+        let bin = conda_install(scratch, &format!("helm-{version}"), &package)?;
         let (folder, arch) = (self.files().join("get.helm.sh"), architecture()?);
         system::create_dir(&folder)?;
-        let archive = folder.join(format!("helm-v{HELM_VERSION}-linux-{arch}.tar.gz"));
+        let archive = folder.join(format!("helm-v{version}-linux-{arch}.tar.gz"));
         pack_programs(&archive, &format!("linux-{arch}/"), &[bin.join("helm")])?;
         write_checksum(&archive, &archive.with_added_extension("sha256sum"))
     }
@@ -177,7 +178,7 @@ pub(super) fn build(out: &Path) -> Result<()> {
     let mut defaults = thread::scope(|scope| -> Result<Versions> {
         let conda = scope.spawn(|| {
             KUBERNETES_VERSIONS.iter().try_for_each(|v| mirror.add_kubernetes(v, &scratch))?;
-            mirror.add_helm(&scratch)?;
+            HELM_VERSIONS.iter().try_for_each(|version| mirror.add_helm(&scratch, version))?;
             mirror.add_coredns(&scratch)
         });
         let defaults = mirror.add_suite(debian::STABLE, &scratch)?;

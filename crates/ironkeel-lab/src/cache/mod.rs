@@ -6,6 +6,7 @@ mod debian;
 mod guest;
 mod image;
 mod mirror;
+mod profiles;
 
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, bail};
 pub use base::ROOT;
 pub use mirror::Mirror;
 
+use crate::profile::Profile;
 use crate::system;
 
 const DEFAULT_DIR: &str = "/var/cache/ironkeel-lab";
@@ -24,11 +26,11 @@ const DEFAULT_DIR: &str = "/var/cache/ironkeel-lab";
 const BASE: &str = "base-3";
 const OLDER_BASE: &str = "base-12-1";
 const IMAGE: &str = "image-1";
-const MIRROR: &str = "mirror-3";
+const MIRROR: &str = "mirror-4";
 const TOOLS: &str = "tools-1";
 const LIVE: &str = "live-1";
 const DISK: &str = "disk-1";
-const VM_HOST: &str = "vm-host-1";
+const VM_HOST: &str = "vm-host-2";
 
 pub struct Cache {
     /// The hosts' root file system.
@@ -46,8 +48,7 @@ impl Cache {
             let mirror = with_mirror.then(|| {
                 scope.spawn(|| Mirror::open(entry(&dir, MIRROR, "the mirror", mirror::build)?))
             });
-            let base = entry(&dir, BASE, "the hosts' OS", |out| base::build(debian::STABLE, out))?
-                .join(base::ROOT);
+            let base = base_of(Profile::Plain)?;
             let image = entry(&dir, IMAGE, "the test image", |out| image::build(&base, out))?;
             let mirror = mirror.map(system::join).transpose()?;
             Ok(Self { base, image: image.join(image::FILE), mirror })
@@ -55,9 +56,19 @@ impl Cache {
     }
 }
 
+/// The root file system of containers with this profile, built if it is missing.
+pub fn base_of(profile: Profile) -> Result<PathBuf> {
+    let (name, what) = match profile {
+        Profile::Plain => (BASE.to_owned(), "the hosts' OS".to_owned()),
+        _ => (format!("{BASE}-{profile}"), format!("the hosts' OS with {profile}")),
+    };
+    let build = |out: &Path| base::build(debian::STABLE, profile, out);
+    Ok(entry(&folder()?, &name, &what, build)?.join(base::ROOT))
+}
+
 /// The root file system of Debian 12, built if it is missing.
 pub fn older_base() -> Result<PathBuf> {
-    let build = |out: &Path| base::build(debian::OLDER, out);
+    let build = |out: &Path| base::build(debian::OLDER, Profile::Plain, out);
     Ok(entry(&folder()?, OLDER_BASE, "Debian 12", build)?.join(base::ROOT))
 }
 
@@ -85,9 +96,10 @@ impl Guest {
 }
 
 /// A folder with a `kernel`, its `initrd`, and in [`ROOT`] the OS of a host that is a virtual machine.
-pub fn vm_host() -> Result<PathBuf> {
+pub fn vm_host(profile: Profile) -> Result<PathBuf> {
     let tools = tools()?;
-    entry(&folder()?, VM_HOST, "the virtual machines' OS", |out| guest::build_host(&tools, out))
+    let (name, what) = (format!("{VM_HOST}-{profile}"), format!("the virtual machine {profile}"));
+    entry(&folder()?, &name, &what, |out| guest::build_host(&tools, profile, out))
 }
 
 /// A folder with an unpacked Debian in `root`, and in `bin` a way to run its programs.

@@ -43,6 +43,7 @@ impl<'a> Host<'a> {
                 .older_base
                 .clone()
                 .filter(|_| record.plan.debian_12.contains(&machine.name))
+                .or(record.own_bases.get(&machine.name).cloned())
                 .unwrap_or(record.base.clone()),
             name: machine.name,
             address: machine.address,

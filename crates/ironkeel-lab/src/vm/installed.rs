@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::{DISK_BYTES, Options, Vm};
+use super::{DISK_BYTES, Options, Vm, settings, value};
 use crate::host::personalize;
-use crate::plan::{GATEWAY, ipv6};
+use crate::profile::Profile;
 use crate::{cache, system};
 
 /// Emulation is slow, and all the lab's machines boot at once.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
+const SWAP_BYTES: u64 = 256 << 20;
 /// The initrd finds the root file system by it.
 const ROOT_UUID: &str = "8d0c7b14-3a52-4f6e-b1c9-6e2f5a7d9c30";
 
@@ -26,15 +27,12 @@ pub fn build(vm: &Vm) -> Result<()> {
         return Ok(());
     }
     system::remove(&root)?;
-    system::run(Command::new("cp").arg("-a").arg(cache::vm_host()?.join(cache::ROOT)).arg(&root))?;
+    system::run(
+        Command::new("cp").arg("-a").arg(cache::vm_host(vm.profile)?.join(cache::ROOT)).arg(&root),
+    )?;
     personalize(vm.lab, &vm.name, vm.address, &root.join("etc"))?;
-    let network = format!(
-        "[Match]\nName=eth0\n\n[Network]\nAddress={}/24\nGateway={GATEWAY}\nAddress={}/64\nGateway={}\n",
-        vm.address,
-        ipv6(vm.address),
-        ipv6(GATEWAY)
-    );
-    system::write(&root.join("etc/systemd/network/lab.network"), network, 0o644)?;
+    settings::write(vm, &root)?;
+    File::create(vm.dir.join("swap.raw"))?.set_len(SWAP_BYTES)?;
     let partial = disk.with_extension("partial");
     File::create(&partial)?.set_len(DISK_BYTES).context("cannot make a sparse disk")?;
     let mut mke2fs = Command::new(cache::tools()?.join("bin/mke2fs"));
@@ -54,13 +52,18 @@ pub fn build(vm: &Vm) -> Result<()> {
     system::rename(&partial, &disk)
 }
 
-pub fn options() -> Result<Options> {
-    let file = |name: &str| anyhow::Ok(cache::vm_host()?.join(name).display().to_string());
+pub fn options(vm: &Vm) -> Result<Options> {
+    let file =
+        |name: &str| anyhow::Ok(cache::vm_host(vm.profile)?.join(name).display().to_string());
     let arguments = "rw console=ttyS0 loglevel=4 mitigations=off net.ifnames=0";
+    let module = if vm.profile == Profile::FirewalldSelinux { "selinux" } else { "apparmor" };
+    let swap = value(&vm.dir.join("swap.raw"));
     Ok(vec![
         ("-kernel", file("kernel")?),
         ("-initrd", file("initrd")?),
-        ("-append", format!("root=UUID={ROOT_UUID} {arguments}")),
+        ("-append", format!("root=UUID={ROOT_UUID} {arguments} security={module}")),
+        ("-drive", format!("if=none,id=swap,format=raw,cache=unsafe,file={swap}")),
+        ("-device", "virtio-blk-pci,drive=swap,serial=swap".to_owned()),
     ])
 }
 

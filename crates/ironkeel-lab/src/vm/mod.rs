@@ -2,6 +2,7 @@
 
 mod blank;
 mod installed;
+mod settings;
 
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
@@ -16,6 +17,7 @@ use nix::unistd::Pid;
 use crate::lab::Lab;
 use crate::network::{self, Network};
 use crate::plan::{Kind, Machine, mac};
+use crate::profile::Profile;
 use crate::{cache, system};
 
 const DISK_BYTES: u64 = 24_000_000_000 / 4096 * 4096;
@@ -32,6 +34,7 @@ pub struct Vm<'a> {
     pub name: String,
     pub address: Ipv4Addr,
     pub is_blank: bool,
+    profile: Profile,
     lab: &'a Lab,
     dir: PathBuf,
 }
@@ -40,8 +43,8 @@ impl<'a> Vm<'a> {
     pub fn all(lab: &'a Lab) -> Result<Vec<Self>> {
         let plan = lab.record()?.plan;
         let vm = |Machine { name, address, kind }| {
-            let dir = lab.host_dir(&name);
-            Self { name, address, is_blank: kind == Kind::Blank, lab, dir }
+            let (dir, profile) = (lab.host_dir(&name), plan.profile_of(&name));
+            Self { name, address, is_blank: kind == Kind::Blank, profile, lab, dir }
         };
         Ok(plan.machines().filter(|machine| plan.is_vm(machine)).map(vm).collect())
     }
@@ -137,7 +140,7 @@ impl<'a> Vm<'a> {
                 format!("virtio-net-pci,netdev=net,mac={},romfile=,bootindex=1", mac(self.address)),
             ),
         ];
-        let kind = if self.is_blank { blank::options(self)? } else { installed::options()? };
+        let kind = if self.is_blank { blank::options(self)? } else { installed::options(self)? };
         let last = [
             ("-drive", format!("if=none,id=disk,format=raw,cache=unsafe,file={}", own("disk.raw"))),
             ("-device", format!("virtio-blk-pci,drive=disk,serial={name}-os,bootindex=2")),

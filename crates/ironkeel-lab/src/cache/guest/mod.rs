@@ -6,7 +6,8 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::base::{DPKG_OPTIONS, ROOT, SSHD_CONFIG};
-use super::debian;
+use super::{debian, profiles};
+use crate::profile::Profile;
 use crate::system;
 
 /// The emulator with its firmware, iPXE, the guests' kernel and loader, and what packs images.
@@ -21,7 +22,8 @@ const BOTH: &str = "systemd,systemd-sysv,udev,dbus,kmod,openssh-server,sudo";
 const LIVE_PACKAGES: &str = "efibootmgr,mount,passwd";
 const DISK_PACKAGES: &str = "cloud-init,cloud-guest-utils,fdisk,e2fsprogs,netplan.io,systemd-resolved,\
     systemd-timesyncd,apparmor,ca-certificates,tiny-initramfs-core,iproute2,nftables,iptables,libseccomp2";
-const HOST_PACKAGES: &str = "tiny-initramfs-core,apparmor,mount,iproute2,nftables,iptables,procps,libseccomp2,busybox-static";
+const HOST_PACKAGES: &str =
+    "tiny-initramfs-core,mount,iproute2,nftables,iptables,procps,libseccomp2,busybox-static";
 
 pub fn build_tools(out: &Path) -> Result<()> {
     debian::bootstrap(debian::STABLE, &out.join("root"), |command| {
@@ -41,9 +43,13 @@ pub fn build_disk(tools: &Path, out: &Path) -> Result<()> {
     system::remove(&out.join("private"))
 }
 
-pub fn build_host(tools: &Path, out: &Path) -> Result<()> {
-    build(HOST_PACKAGES, include_str!("host.sh"), tools, out)?;
-    let sshd = format!("{SSHD_CONFIG}PerSourcePenalties no\n");
+pub fn build_host(tools: &Path, profile: Profile, out: &Path) -> Result<()> {
+    let packages = [&[HOST_PACKAGES], profile.packages(), profile.machine_packages()].concat();
+    let recipe = format!("profile={profile}\n{}", include_str!("host.sh"));
+    build(&packages.join(","), &recipe, tools, out)?;
+    profiles::set_up(profile, &out.join(ROOT))?;
+    // The first value counts. PAM gives a login its SELinux context.
+    let sshd = format!("UsePAM yes\n{SSHD_CONFIG}PerSourcePenalties no\n");
     system::write(&out.join(ROOT).join("etc/ssh/sshd_config.d/lab.conf"), sshd, 0o644)
 }
 
