@@ -30,6 +30,10 @@ pub enum Command {
     ProbeGet { target: String },
     /// In a pod: fail unless ADDRESS:PORT is silent
     ProbeSilence { target: SocketAddr },
+    /// In a pod: start a child, and end it by a signal
+    ProbeSignal,
+    /// In a pod: be that child
+    ProbeWait,
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -50,6 +54,8 @@ pub fn run(command: Command) -> Result<()> {
         Command::Firewall => runtime()?.block_on(crate::actions::firewall::load()),
         Command::ProbeServe { name } => probe_pod::serve(&name),
         Command::ProbeSilence { target } => probe_pod::expect_silence(target),
+        Command::ProbeSignal => probe_pod::signal_a_child(),
+        Command::ProbeWait => Ok(std::io::stdin().read_line(&mut String::new()).map(drop)?),
         Command::ProbeGet { target } => probe_pod::get(&target),
     }
 }

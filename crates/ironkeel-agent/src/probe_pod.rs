@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -26,6 +27,16 @@ pub fn serve(name: &str) -> Result<()> {
             .and_then(|_| client.write_all(page.as_bytes()));
     }
     Ok(())
+}
+
+/// Some AppArmor profiles refuse this, and a shell's `timeout` or a database's workers then hang.
+pub fn signal_a_child() -> Result<()> {
+    let mut child =
+        Command::new("/ironkeel").args(["agent", "probe-wait"]).stdin(Stdio::piped()).spawn()?;
+    child.kill().context(
+        "a process may not signal its own child; see the node's `dmesg` for AppArmor's denial",
+    )?;
+    Ok(child.wait().map(drop)?)
 }
 
 /// Succeeds only if an attempt to connect gets no answer at all, as under a NetworkPolicy.

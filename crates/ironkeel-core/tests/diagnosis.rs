@@ -9,9 +9,8 @@ use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::{Activity, Observation};
 use ironkeel_core::plan::{self, Intent, Survey};
 use ironkeel_core::report::diagnosis;
-use ironkeel_core::report::diagnosis::evidence::{
-    Evidence, Exam, HostFirewall, Listener, Port, Purpose, Reach,
-};
+use ironkeel_core::report::diagnosis::evidence::{Evidence, Exam, Listener, Port, Purpose, Reach};
+use ironkeel_core::services::host_firewall::{ManagedFirewall, Manager};
 
 const FILE: &str = include_str!("recorded/cluster.yaml");
 
@@ -22,8 +21,9 @@ struct Scene {
 
 impl Scene {
     fn healthy() -> Self {
+        let file = format!("{FILE}checks: {{skip: [runtime-untested]}}\n");
         Self {
-            cluster: config::parse(FILE).cluster.expect("a valid file"),
+            cluster: config::parse(&file).cluster.expect("a valid file"),
             evidence: Evidence::read(include_str!("recorded/evidence.json")).expect("format 1"),
         }
     }
@@ -194,21 +194,87 @@ fn a_skipped_check_gives_way_to_its_symptom() {
 }
 
 #[test]
-fn the_rule_is_written_for_the_hosts_own_firewall() {
-    for (firewall, rule) in [
-        (HostFirewall::Ufw, "ufw allow proto tcp from 198.51.100.11 to any port 2380"),
-        (
-            HostFirewall::Firewalld,
-            "'rule family=ipv4 source address=198.51.100.12 port port=2380 protocol=tcp accept'\n  firewall-cmd --reload",
-        ),
-    ] {
+fn a_firewall_that_apply_opens_explains_its_paths() {
+    let mut scene = Scene::healthy();
+    let (own, others) = Default::default();
+    let ufw = ManagedFirewall { manager: Manager::Ufw, own, others, denies_outgoing: false };
+    scene.found("cp3").facts.host_firewall = Some(ufw);
+    assert_eq!(scene.outline(), ["firewall-closed cp3 Warning"]);
+    scene.fail_paths("cp3", Purpose::EtcdPeer, Reach::Dropped);
+    assert_eq!(scene.outline(), ["firewall-closed cp3 Error > path-dropped"]);
+
+    scene.cluster.security.opens_host_firewall = false;
+    let fix = scene.findings().remove(0).fix.unwrap();
+    assert!(
+        fix.contains("forward to 10.244.0.0/16") && fix.contains("0.0.0.0/0 to TCP 6443"),
+        "{fix}"
+    );
+    let plan = plan::plan(Intent::of(&scene.cluster), &scene.evidence.world);
+    assert!(plan.steps.iter().all(|step| step.kind != "open-firewall"));
+}
+
+#[test]
+fn a_fix_comes_from_the_units_own_words_or_there_is_none() {
+    let said = |unit: Unit, line: &str| {
         let mut scene = Scene::healthy();
-        scene.fail_paths("cp3", Purpose::EtcdPeer, Reach::Dropped);
-        scene.exam("cp3").firewall = firewall;
-        assert!(
-            scene.findings()[0].to_string().replace("         ", "").contains(rule),
-            "{}",
-            scene.findings()[0]
+        let flags = [("quota-backend-bytes".to_owned(), vec!["lots".to_owned()])];
+        scene.cluster.extra_args.insert(Unit::Etcd, flags.into());
+        scene.crash("cp2", unit);
+        scene.exam("cp2").logs.insert(unit, vec![line.to_owned()]);
+        scene.findings().remove(0).fix
+    };
+    for (line, fix) in [
+        (
+            r#"invalid value "lots" for flag -quota-backend-bytes: parse error"#,
+            "`quota-backend-bytes` in `etcd.extraArgs`",
+        ),
+        (r#"{"level":"fatal","error":"walpb: crc mismatch"}"#, "ironkeel node replace cp2"),
+        ("panic: bbolt: write: no space left on device", "make room"),
+    ] {
+        assert!(said(Unit::Etcd, line).is_some_and(|it| it.contains(fix)), "{line}");
+    }
+    assert_eq!(said(Unit::Etcd, "panic: something new"), None);
+    assert_eq!(said(Unit::KubeScheduler, "panic: index out of range"), None);
+}
+
+#[test]
+fn hosts_that_cannot_be_run_here_get_a_fix_that_can_be_followed() {
+    let fix = |change: fn(&mut Observation)| {
+        let mut scene = Scene::healthy();
+        change(scene.found("w1"));
+        let plan = plan::plan(Intent::of(&scene.cluster), &scene.evidence.world);
+        plan.refusals[0].fix.clone().unwrap()
+    };
+    let old_nft = |it: &mut Observation| {
+        (it.facts.has_nft, it.facts.has_iptables, it.facts.old_nft) =
+            (false, false, Some("0.9.3".into()));
+    };
+    assert!(fix(old_nft).contains("`nft` is 0.9.3, and kube-proxy takes 1.0.1"));
+    let rhel_10 = |it: &mut Observation| {
+        (it.facts.has_nft, it.facts.has_iptables, it.facts.lacks_xtables) = (false, false, true);
+    };
+    assert!(fix(rhel_10).starts_with("install the package nftables: the kernel lacks"));
+    let flatcar = |it: &mut Observation| {
+        *it = Observation { facts: it.facts.clone(), ..Observation::default() };
+        (it.facts.is_flatcar, it.facts.leftovers) =
+            (true, vec!["the unit containerd.service".into()]);
+    };
+    assert!(fix(flatcar).contains("ln -sf /dev/null /etc/extensions/containerd-flatcar.raw"));
+}
+
+#[test]
+fn a_containerd_outside_its_matrix_is_remarked_on() {
+    for (containerd, is_remarked) in
+        [("1.7.24", true), ("1.7.28", false), ("2.1.2", true), ("2.3.4", false)]
+    {
+        let mut scene = Scene::healthy();
+        scene.cluster.skipped.clear();
+        scene.cluster.pins.containerd = containerd.parse().ok();
+        let outline = scene.outline();
+        assert_eq!(
+            outline.contains(&"runtime-untested - Warning".to_owned()),
+            is_remarked,
+            "{containerd}"
         );
     }
 }

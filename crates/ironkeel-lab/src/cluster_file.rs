@@ -70,6 +70,8 @@ pub fn render(plan: &Plan, mirror: Option<&Mirror>, image: &Path, boot: Option<&
         let version = older.map_or(version, |mirror| &mirror.older_runc);
         text += &format!("{component}: {{version: {version}}}\n");
     }
+    // Debian's containerd is older than its makers test with the newest Kubernetes here.
+    text.extend(mirror.map(|_| "checks: {skip: [runtime-untested]}\n"));
     text += "artifacts:\n";
     if let Some(mirror) = mirror {
         text += &format!("  mirror: {}\n", scalar(&mirror.files()));

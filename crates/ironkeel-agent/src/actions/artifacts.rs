@@ -59,7 +59,8 @@ fn put_in_place(partial: &Path, target: &Path) -> Result<()> {
     disk::sync(partial)?;
     disk::optional(fs::remove_dir_all(target), target)?;
     fs::rename(partial, target)?;
-    crate::os::kernel::relabel(target)?;
+    // With the program's own folder, which may be new.
+    crate::os::selinux::relabel(target.parent().unwrap_or(target))?;
     Ok(target.parent().map_or(Ok(()), disk::sync)?)
 }
 

@@ -23,8 +23,12 @@ const SOURCE: &str = "ironkeel/source=";
 const IMPORT_SECONDS: u64 = 1800;
 const KEEP_EVERY: Duration = Duration::from_secs(60);
 
-/// The newest client, which works with older servers too.
 fn ctr(args: &[&str]) -> Result<std::process::Command> {
+    containerd_client(&[&["images"], args].concat())
+}
+
+/// The newest `ctr`, which works with older servers too.
+pub fn containerd_client(args: &[&str]) -> Result<std::process::Command> {
     let prefix = format!("{}/containerd/", layout::OPT);
     let versions = artifacts::installed()?
         .into_iter()
@@ -32,7 +36,7 @@ fn ctr(args: &[&str]) -> Result<std::process::Command> {
     let version = versions.max().context("containerd is not installed")?;
     Ok(process::command(
         &format!("{prefix}{version}/ctr"),
-        &[&["--namespace", "k8s.io", "images"], args].concat(),
+        &[&["--namespace", "k8s.io"], args].concat(),
     ))
 }
 

@@ -5,6 +5,7 @@ pub mod artifacts;
 pub mod backups;
 pub mod extras;
 pub mod firewall;
+pub mod host_firewall;
 pub mod images;
 mod incoming;
 pub mod install;

@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 use ironkeel_core::model::unit::Unit;
+use ironkeel_core::rules::exits;
 use serde_json::Value;
 
 use crate::os::{process, systemd};
 
-const LINES: usize = 6;
-const WIDTH: usize = 400;
+const WIDTH: usize = 600;
+/// How many of the last lines of systemd about a unit are of its last start.
+const SYSTEMDS_LINES: usize = 8;
 
 /// For a unit that is not healthy: of the run that last ended if it keeps exiting, else of this one.
 pub async fn telling_lines(unit: Unit) -> Result<Vec<String>> {
@@ -26,7 +28,7 @@ pub async fn recent(unit: Unit) -> Result<Vec<String>> {
     let text = process::run("journalctl", &arguments, 10).await?;
     let lines =
         super::support_files::redactor().lines(&Vec::from_iter(text.lines().map(str::to_owned)));
-    Ok(lines.iter().map(|line| line.chars().take(4 * WIDTH).collect()).collect())
+    Ok(lines.iter().map(|line| line.chars().take(3 * WIDTH).collect()).collect())
 }
 
 async fn raw_lines(unit: Unit, exited: bool) -> Result<Vec<String>> {
@@ -35,7 +37,7 @@ async fn raw_lines(unit: Unit, exited: bool) -> Result<Vec<String>> {
         let fields = "--output-fields=MESSAGE,_SYSTEMD_INVOCATION_ID";
         let text = process::run(
             "journalctl",
-            &[&filter, "--boot", "--all", "--lines=1000", "--output=json", fields],
+            &[&filter, "--boot", "--all", "--lines=3000", "--output=json", fields],
             10,
         )
         .await?;
@@ -51,30 +53,29 @@ async fn raw_lines(unit: Unit, exited: bool) -> Result<Vec<String>> {
         &read(format!("_SYSTEMD_UNIT={service}")).await?,
         running.map(|shown| shown.invocation).as_deref(),
     );
-    if !lines.is_empty() {
+    if !lines.is_empty() && (!exited || lines.iter().any(|line| exits::is_fatal(line))) {
         return Ok(lines);
     }
-    // It never got to speak, so systemd's own account must do.
-    Ok(tail(read(format!("--unit={service}")).await?.iter()))
+    // It never got to speak, or was killed, so systemd's own account must do.
+    let account = read(format!("UNIT={service}")).await?;
+    let account = telling(account[account.len().saturating_sub(SYSTEMDS_LINES)..].iter());
+    Ok(if account.iter().any(|line| exits::is_fatal(line)) {
+        account
+    } else {
+        [lines, account].concat()
+    })
 }
 
-/// The end of the last run other than `skipped`, which has not got as far as its error yet.
+/// Of the last run other than `skipped`, which has not got as far as its error yet.
 fn pick(entries: &[Value], skipped: Option<&str>) -> Vec<String> {
     let run = |entry: &Value| entry["_SYSTEMD_INVOCATION_ID"].as_str().map(str::to_owned);
     let last =
         entries.iter().rev().map(run).find(|id| id.as_deref() != skipped || skipped.is_none());
-    tail(entries.iter().filter(|entry| Some(run(entry)) == last))
+    telling(entries.iter().filter(|entry| Some(run(entry)) == last))
 }
 
-fn tail<'a>(entries: impl DoubleEndedIterator<Item = &'a Value>) -> Vec<String> {
-    // Indented lines and headings are the usage text or stack trace that buries the error.
-    let telling = |line: &&str| {
-        !line.is_empty() && !line.starts_with(char::is_whitespace) && !line.ends_with(':')
-    };
-    let messages = entries.rev().filter_map(|entry| entry["MESSAGE"].as_str()).filter(telling);
-    let mut lines: Vec<String> = messages.take(LINES).map(str::to_owned).collect();
-    lines.reverse();
-    lines
+fn telling<'a>(entries: impl Iterator<Item = &'a Value>) -> Vec<String> {
+    exits::telling(&Vec::from_iter(entries.filter_map(|entry| entry["MESSAGE"].as_str())))
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ fn among(passwd: &str, key: &str) -> Option<Account> {
     })
 }
 
-fn find(key: &str) -> Result<Option<Account>> {
+pub fn find(key: &str) -> Result<Option<Account>> {
     let local = among(&disk::read("/etc/passwd")?.unwrap_or_default(), key);
     if local.is_some() || process::find("getent").is_none() {
         return Ok(local);

@@ -10,7 +10,7 @@ use ironkeel_core::base::digest;
 use ironkeel_core::observed::FileState;
 use ironkeel_core::render::spec::link_text;
 
-use super::accounts;
+use super::{accounts, selinux};
 
 /// Writes beside, syncs and renames. The file is never readable by more than `mode` allows.
 pub fn write(path: impl AsRef<Path>, bytes: &[u8], owner: &str, mode: u32) -> Result<()> {
@@ -39,7 +39,7 @@ pub fn write_together(files: &[(&Path, &[u8], &str, u32)]) -> Result<()> {
     }
     files.iter().try_for_each(|(path, ..)| {
         prepare(path).and_then(sync).with_context(|| failed(path))?;
-        super::kernel::relabel(path)
+        selinux::relabel(path)
     })
 }
 
@@ -53,13 +53,22 @@ pub fn link(path: impl AsRef<Path>, target: &str) -> Result<()> {
         beside.persist(path)?;
         sync(folder)
     };
-    link().with_context(|| format!("cannot link {}", path.display()))
+    link().with_context(|| format!("cannot link {}", path.display()))?;
+    selinux::relabel(path)
 }
 
 fn prepare(path: &Path) -> io::Result<&Path> {
     let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
+    make_folder(folder).map(|()| folder)
+}
+
+/// With the folders above it.
+pub fn make_folder(folder: &Path) -> io::Result<()> {
+    let Some(first_new) = folder.ancestors().take_while(|it| !it.exists()).last() else {
+        return Ok(());
+    };
     fs::create_dir_all(folder)?;
-    Ok(folder)
+    selinux::relabel(first_new).map_err(io::Error::other)
 }
 
 pub fn sync(path: &Path) -> io::Result<()> {

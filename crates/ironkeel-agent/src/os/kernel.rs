@@ -1,10 +1,10 @@
-//! The kernel's modules and settings, and SELinux's labels.
+//! The kernel's modules and settings.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use ironkeel_core::model::{kubelet, layout};
+use ironkeel_core::model::kubelet;
 use ironkeel_core::rules::kernel;
 
 use super::net::netlink;
@@ -113,22 +113,13 @@ pub async fn raise_open_files() -> Result<()> {
     process::run("prlimit", &["--pid", pid.trim(), &limit], 10).await.map(drop)
 }
 
-/// Gives files the labels of their final names, which a rename does not.
-pub fn relabel(path: &Path) -> Result<()> {
-    if Path::new("/sys/fs/selinux/enforce").exists() && process::find("restorecon").is_some() {
-        process::checked("restorecon", process::command("restorecon", &["-R"]).arg(path).output())?;
-    }
-    Ok(())
-}
-
-/// What `restorecon` would change, if SELinux enforces.
-pub async fn mislabelled() -> Vec<String> {
-    if read("/sys/fs/selinux/enforce") != "1" {
-        return Vec::new();
-    }
-    let args = [&["-Rinv"], layout::LABELLED].concat();
-    let report = process::run("restorecon", &args, 10).await.unwrap_or_default();
-    report.lines().map(str::to_owned).collect()
+/// Whether the modules are missing with which `iptables` matches and marks packets.
+pub fn lacks_xtables() -> bool {
+    let is_there = |module: &str| {
+        is_loaded(module)
+            || ["modules.dep", "modules.builtin"].iter().any(|it| lists(&index(it), module))
+    };
+    !is_there("xt_conntrack") && !index("modules.dep").is_empty()
 }
 
 #[test]

@@ -8,6 +8,8 @@ pub mod mount_table;
 pub mod net;
 pub mod notify;
 pub mod process;
+pub mod resolver;
+pub mod selinux;
 pub(crate) mod service_files;
 pub mod shutdown;
 pub mod systemd;

@@ -18,6 +18,10 @@ pub fn find(program: &str) -> Option<PathBuf> {
     PATH.split(':').map(|dir| Path::new(dir).join(program)).find(executable)
 }
 
+pub fn exists(pid: &str) -> bool {
+    Path::new("/proc").join(pid).exists()
+}
+
 pub fn command(program: &str, args: &[&str]) -> std::process::Command {
     let mut command = std::process::Command::new(program);
     // Standard input and output are the operator's channel, and must not be inherited.

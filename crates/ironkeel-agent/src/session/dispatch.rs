@@ -17,7 +17,7 @@ use crate::actions::{
 use crate::clients::etcd::{self, snapshot};
 use crate::clients::kubernetes::{self, Api};
 use crate::inspect::examine::paths::ProbeListeners;
-use crate::inspect::{endpoints, examine, journal, observe, support_files};
+use crate::inspect::{barriers, endpoints, examine, journal, observe, support_files, trace, work};
 use crate::state::{self, certs, lock};
 
 /// A `match` on a request, in which each arm must give that request's type of reply.
@@ -79,6 +79,20 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             let listeners = held(&session.listeners).take().context("it was not listening")?;
             listeners.close().await
         },
+        OpenStandIns(brief) => session.ends.lock().await.open(&brief).await,
+        CloseStandIns => session.ends.lock().await.close().await,
+        TryContainer(runc) => Ok(work::container::attempt(&runc).await),
+        TryFlows(flows) => session.ends.lock().await.try_all(&flows).await,
+        Watch { node, flows } => {
+            let watch = trace::Watch::start(node, flows).await?;
+            *held(&session.watch) = Some(watch);
+            Ok(())
+        },
+        StopWatching => {
+            let watch = held(&session.watch).take().context("it was not watching")?;
+            watch.stop().await
+        },
+        TryApi => Api::local()?.try_work().await,
         SupportFiles => support_files::collect().await,
         LockHolder => lock::holder(),
         RecentLog(unit) => journal::recent(unit).await,
@@ -141,7 +155,10 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         StopForRestore { mark } => restore::halt(mark).await,
         SwapInStaged { data, state } => restore::swap(data, state.as_deref()),
         ClearRestoreMark => restore::unmark(),
-        Log { unit, exited } => journal::last_lines(unit, exited).await,
+        Log { unit, exited } => {
+            let log = journal::last_lines(unit, exited).await?;
+            spawn_blocking(move || barriers::of(unit, &log).map(|barriers| (log, barriers))).await?
+        },
         PodLog { namespace, name } => Api::local()?.pod_log(&namespace, &name).await,
         CreateProbeService { namespace, is_load_balancer } => verify::create_service(&namespace, is_load_balancer).await,
         CreateProbePod { namespace, name, node } => verify::create_pod(&namespace, &name, &node).await,

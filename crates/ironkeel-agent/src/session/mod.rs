@@ -30,7 +30,7 @@ use tokio::runtime::{Handle, Runtime};
 
 use crate::clients::etcd::snapshot;
 use crate::inspect::examine::paths::ProbeListeners;
-use crate::inspect::observe;
+use crate::inspect::{observe, trace, work};
 use crate::os::{logging, shutdown};
 use crate::state::lock;
 
@@ -40,6 +40,8 @@ pub struct Session {
     pub cache: observe::Cache,
     lock: Mutex<Option<File>>,
     listeners: Mutex<Option<ProbeListeners>>,
+    ends: tokio::sync::Mutex<work::Ends>,
+    watch: Mutex<Option<trace::Watch>>,
     offer: Mutex<Option<ArtifactServer>>,
     /// New keys whose certificates are being signed.
     keys: Mutex<BTreeMap<Leaf, Key>>,

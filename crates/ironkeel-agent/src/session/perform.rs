@@ -6,16 +6,17 @@ use anyhow::{Context, Result, bail};
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::render::spec::{Content, File};
 
 use serde_json::json;
 
 use super::Session;
-use crate::actions::{extras, firewall, images, quiesce, reset, rotation};
+use crate::actions::{extras, firewall, host_firewall, images, quiesce, reset, rotation};
 use crate::clients::etcd::Etcd;
-use crate::clients::kubernetes::Api;
-use crate::os::{disk, process, systemd};
+use crate::clients::kubernetes::{Api, KUBE_SYSTEM};
+use crate::os::{disk, process, selinux, systemd};
 use crate::state::{self, trial};
 
 pub async fn perform(session: &Session, action: Action) -> Result<()> {
@@ -30,6 +31,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::MendState { paths, membership } => state::mend(&paths, membership.as_ref()),
         Action::WriteRecord(record) => state::write_record(&record),
         Action::Tune { modules, forwarding } => crate::os::kernel::tune(&modules, forwarding).await,
+        Action::OpenFirewall(manager, openings) => host_firewall::set(manager, &openings).await,
         Action::WriteFiles(files) => write(session, &files).await,
         Action::RemoveFiles(paths) => remove(session, &paths).await,
         Action::Start { unit, files } => start(session, unit, &files, "start").await,
@@ -52,6 +54,10 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::Promote { id } => {
             Etcd::change("/v3/cluster/member/promote", json!({"ID": id.to_string()})).await
         }
+        Action::SetPeerUrl { id, peer_url } => {
+            let member = json!({"ID": id.to_string(), "peerURLs": [peer_url]});
+            Etcd::change("/v3/cluster/member/update", member).await
+        }
         Action::RemoveMember { id } => {
             Etcd::change("/v3/cluster/member/remove", json!({"ID": id.to_string()})).await
         }
@@ -62,6 +68,11 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::Cordon { name, cordon } => Api::local()?.cordon(&name, cordon).await,
         Action::Evict { pods, dry_run: true, .. } => Api::local()?.evict(&pods).await,
         Action::Evict { pods, .. } => Api::local()?.evict_anyway(&pods).await,
+        Action::RestartDns(name) => {
+            let pod =
+                EvictablePod { namespace: KUBE_SYSTEM.to_owned(), name, ..EvictablePod::default() };
+            Api::local()?.evict(&[pod]).await
+        }
         Action::DeleteNode(name) => Api::local()?.delete_node(&name).await,
         Action::DeleteObjects(paths) => Api::local()?.delete_at(&paths).await,
         Action::StopApi => quiesce::stop_api_server().await,
@@ -134,7 +145,7 @@ async fn write_batch(session: &Session, files: &[File]) -> Result<()> {
     extras::claim(files).await?;
     let (copies, secrets) = (files.to_vec(), session.secrets());
     tokio::task::spawn_blocking(move || {
-        copies.iter().try_for_each(|file| write_one(file, &secrets))
+        selinux::in_one_go(|| copies.iter().try_for_each(|file| write_one(file, &secrets)))
     })
     .await??;
     systemd::reload_if_owed().await?;

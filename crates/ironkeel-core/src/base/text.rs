@@ -47,3 +47,13 @@ pub fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&
         .filter(|known| distance(known) <= (known.len() / 4).max(1))
         .min_by_key(|known| distance(known))
 }
+
+/// As one word of a shell's command.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "/._-:@".contains(it);
+    if word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}

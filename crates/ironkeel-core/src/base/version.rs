@@ -84,13 +84,17 @@ pub struct Pins {
     pub runc: Option<Version>,
     pub cni: Option<Version>,
     pub coredns: Option<Version>,
+    /// What a new cluster gets where nothing is pinned.
+    pub defaults: Versions,
 }
 
 pub const KUBERNETES_MINORS: RangeInclusive<u32> = 32..=37;
 
 /// The first with `--dry-run=server`.
 pub const OLDEST_HELM: Version = v(3, 13, 0);
-pub const HELM: Version = v(3, 19, 0);
+pub const HELM: Version = v(4, 2, 0);
+/// kube-proxy refuses an older one.
+pub const OLDEST_NFT: Version = v(1, 0, 1);
 /// Older etcd has no reliable watch progress, on which the API server's cache depends.
 pub const OLDEST_ETCD: Version = v(3, 5, 13);
 pub const OLDEST_CONTAINERD: Version = v(1, 7, 24);
@@ -102,15 +106,35 @@ pub const OLDEST_COREDNS: Version = v(1, 8, 4);
 
 /// What a new cluster of this Kubernetes version gets.
 pub fn defaults(kubernetes: Version) -> Versions {
-    let (etcd, containerd, runc, coredns) = match kubernetes.minor {
-        ..=32 => (v(3, 5, 33), v(2, 1, 9), v(1, 3, 6), v(1, 11, 3)),
-        33 => (v(3, 5, 33), v(2, 1, 9), v(1, 3, 6), v(1, 12, 1)),
-        34 => (v(3, 6, 14), v(2, 1, 9), v(1, 3, 6), v(1, 12, 1)),
-        35 => (v(3, 6, 14), v(2, 2, 7), v(1, 3, 6), v(1, 12, 4)),
-        36 => (v(3, 6, 14), v(2, 3, 4), v(1, 5, 1), v(1, 14, 2)),
-        37.. => (v(3, 6, 14), v(2, 3, 4), v(1, 5, 1), v(1, 14, 7)),
+    let (etcd, coredns) = match kubernetes.minor {
+        ..=32 => (v(3, 5, 33), v(1, 11, 3)),
+        33 => (v(3, 5, 33), v(1, 12, 1)),
+        34 => (v(3, 6, 14), v(1, 12, 1)),
+        35 => (v(3, 6, 14), v(1, 12, 4)),
+        36 => (v(3, 6, 14), v(1, 14, 2)),
+        37.. => (v(3, 6, 14), v(1, 14, 7)),
     };
-    Versions { kubernetes, etcd, containerd, runc, cni: v(1, 9, 1), coredns }
+    // containerd's long-term release. The lines that its matrix names for older minors have ended.
+    Versions {
+        kubernetes,
+        etcd,
+        containerd: v(2, 3, 4),
+        runc: v(1, 5, 1),
+        cni: v(1, 9, 1),
+        coredns,
+    }
+}
+
+/// A row of containerd's support matrix: the first patch of each line that goes with this Kubernetes.
+pub fn containerd_for(kubernetes: Version) -> Vec<Version> {
+    match kubernetes.minor {
+        ..=32 => vec![v(1, 7, 24), v(2, 0, 1), v(2, 1, 0)],
+        33 => vec![v(1, 7, 24), v(2, 0, 4), v(2, 1, 0)],
+        34 => vec![v(1, 7, 28), v(2, 0, 6), v(2, 1, 3)],
+        35 => vec![v(1, 7, 28), v(2, 1, 5), v(2, 2, 0)],
+        36 => vec![v(2, 2, 0), v(2, 3, 0)],
+        37.. => vec![v(2, 3, 0), v(2, 4, 0)],
+    }
 }
 
 /// The version that etcd must reach before it may go from `from` to `to`, if it may not yet.
@@ -139,7 +163,7 @@ pub fn containerd_skips(from: Version, to: Version) -> bool {
 impl Pins {
     /// What is not pinned stays as recorded, so that a newer Ironkeel alone upgrades nothing.
     pub fn resolve(&self, recorded: Option<&Versions>) -> Versions {
-        let base = recorded.copied().unwrap_or_else(|| defaults(self.kubernetes));
+        let base = recorded.copied().unwrap_or(self.defaults);
         Versions {
             kubernetes: self.kubernetes,
             etcd: self.etcd.unwrap_or(base.etcd),

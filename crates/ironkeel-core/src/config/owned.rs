@@ -122,16 +122,3 @@ pub fn flag(unit: Unit, name: &str) -> Option<&'static str> {
 pub fn kubelet_field(name: &str) -> Option<&'static str> {
     find(KUBELET_FIELDS, name)
 }
-
-/// Where a unit's flags stand in `cluster.yaml`.
-pub fn section(unit: Unit) -> Option<&'static str> {
-    match unit {
-        Unit::Etcd => Some("etcd.extraArgs"),
-        Unit::KubeApiserver => Some("kubernetes.apiServer.extraArgs"),
-        Unit::KubeControllerManager => Some("kubernetes.controllerManager.extraArgs"),
-        Unit::KubeScheduler => Some("kubernetes.scheduler.extraArgs"),
-        Unit::Kubelet => Some("kubernetes.kubelet.extraArgs"),
-        Unit::KubeProxy => Some("kubernetes.kubeProxy.extraArgs"),
-        Unit::IronkeelBalancer | Unit::IronkeelNode | Unit::Containerd => None,
-    }
-}

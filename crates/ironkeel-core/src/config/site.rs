@@ -31,7 +31,7 @@ sections! {
     }
 
     pub struct Helm {
-        /// The full version of the `helm` that a controller runs for charts. Default: 3.19.0
+        /// The full version of the `helm` that a controller runs for charts. Default: 4.2.0
         pub version: Option<String>,
     }
 
@@ -108,6 +108,8 @@ sections! {
         pub allow: Vec<String>,
         /// Addresses and ranges that may reach the API, besides the nodes, pods and `allow`. Default: all
         pub api_from: Vec<String>,
+        /// [Open a host's firewalld or ufw](hosts.md#the-hosts-own-firewall) to the cluster. Default: true
+        pub open_host_firewall: Option<bool>,
     }
 
     pub struct ExtraFile {

@@ -55,7 +55,7 @@ catalog! {
         NoLogind = "no-logind", "A node lacks D-Bus or systemd-logind, so a shutdown skips its pods' `preStop` hooks", "Install dbus, and unmask systemd-logind";
         KubeletUnguarded = "kubelet-unguarded", "A reservation or eviction threshold is postponed, since it would end pods that run", "Make room on the node, and `apply`";
         RebootWaiting = "reboot-waiting", "The OS has installed an update, and needs a reboot", "`node reboot`, or set `reboots.automatic`";
-        SelinuxLabel = "selinux-label", "SELinux enforces, and one of Ironkeel's files has the wrong label", "`restorecon`";
+        SelinuxLabel = "selinux-label", "SELinux enforces, and one of Ironkeel's files has the wrong label: an error if something fails there", "`restorecon`";
         ClockOffset = "clock-offset", "A clock differs from the middle one, yours included: a warning from 2 s, an error from 60 s", "Turn on time synchronization";
         MachineIdShared = "machine-id-shared", "Hosts are clones with one machine id", "Give one a new id";
         MacShared = "mac-shared", "Hosts have one MAC address", "Change one";
@@ -86,6 +86,10 @@ catalog! {
         PathRejected = "path-rejected", "A firewall or router rejects them", "The same";
         PathRefused = "path-refused", "A firewall refuses connections to an open port", "The same";
         PathBlocked = "path-blocked", "The sender has no route, or its own firewall stops them", "The same";
+        PodsCutOff = "pods-cut-off", "A rule or a route of the host would cut its pods off", "Add the rules that the finding prints";
+        SearchWildcard = "search-wildcard", "A search domain has a wildcard record, so pods get its address for outside names", "Take it out of the hosts' search list";
+        PathUnusable = "path-unusable", "An owner, a mode, a link or an attribute keeps a unit's account from a folder that it needs", "Mend what the cause names";
+        RuntimeUntested = "runtime-untested", "containerd's support matrix does not have this version for this Kubernetes", "Use one that it has";
         PathMtu = "path-mtu", "Small packets arrive, and full ones do not", "Use one MTU everywhere";
     }
     "A running cluster", "`doctor` reports these, and `status` some of them." {
@@ -103,6 +107,9 @@ catalog! {
         RestartOwed = "restart-owed", "A unit runs with files that have changed since", "`apply`";
         ProgramDamaged = "program-damaged", "A program's folder is not whole", "`apply`";
         ForwardingOff = "forwarding-off", "IP forwarding was turned off", "`apply`";
+        SysctlOverridden = "sysctl-overridden", "A file that outranks Ironkeel's would turn IP forwarding off", "Take its line out";
+        FirewallClosed = "firewall-closed", "A host's firewalld or ufw lacks the cluster's rules", "`apply`";
+        AddressChanged = "address-changed", "A member's `address` was changed in the file", "`apply`";
         TrustDiffers = "trust-differs", "A trust bundle is not the cluster's", "`apply`";
         CaExpired = "ca-expired", "A CA has expired", "`certs rotate`";
         CaExpiring = "ca-expiring", "A CA is in its last year, and in the last third of its life", "`certs rotate`";
@@ -148,10 +155,22 @@ catalog! {
         Cordoned = "cordoned", "A run has left a node cordoned", "`apply`";
         VersionDiffers = "version-differs", "A program runs at another version than the file's", "`apply`";
         NoPodNetwork = "no-pod-network", "With `network.backend: none`, no network is installed yet", "Install one";
-        PodUnreachable = "pod-unreachable", "A node cannot reach a pod on another", "Let the firewall forward the pod range";
+        PodUnreachable = "pod-unreachable", "A node or a pod cannot reach a pod, or a pod the API", "Mend the rule or route that the cause names";
         ServiceUnreachable = "service-unreachable", "A node reaches pods, and not their Service", "Restart kube-proxy";
         DnsDegraded = "dns-degraded", "CoreDNS has too few ready replicas", "`apply`; see its pods";
         DnsSilent = "dns-silent", "A CoreDNS pod is Ready and does not answer", "Delete the pod";
+        DnsStale = "dns-stale", "A CoreDNS pod has name servers that its host no longer has", "`apply`";
+        DnsUpstream = "dns-upstream", "A host resolves outside names, and CoreDNS does not", "Correct `dns.forwarders`, or see its log";
+        NoEgress = "no-egress", "A host reaches its name server, and its pods do not", "Mend the rule or route that the cause names";
+        HostPortUnreachable = "host-port-unreachable", "A pod answers, and its host port does not", "The same";
+        ContainerFails = "container-fails", "A node cannot start a container", "Mend what the cause names";
+        PodNetworkFails = "pod-network-fails", "A new pod would get no network, or another plugin's", "The same";
+        PodsStuck = "pods-stuck", "A kubelet cannot make pods' sandboxes: a warning for one workload, an error for more", "The same";
+        NoLeader = "no-leader", "No scheduler, or no controller manager, holds the Lease", "See its log";
+        AdmissionFails = "admission-fails", "A dry run of making a pod or a namespace breaks down", "Bring the webhook up, or delete it";
+        ApiServiceDown = "apiservice-down", "An APIService is not available, so namespaces cannot be deleted", "Bring it up, or delete it";
+        NamespaceStuck = "namespace-stuck", "A namespace has been terminating for over two minutes", "Mend what holds it";
+        WorkUnknown = "work-unknown", "A test of whether the cluster does its job did not finish", "See whether the machine is overloaded";
     }
     "Changes", "" {
         Locked = "locked", "Another run holds the lock", "Wait for it";

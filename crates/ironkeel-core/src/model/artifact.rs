@@ -289,9 +289,9 @@ mod tests {
             (Program::Etcd, "etcd-io/etcd//v3.6.14/etcd-v3.6.14-linux-arm64.tar.gz"),
             (
                 Program::Containerd,
-                "containerd/containerd//v2.1.9/containerd-static-2.1.9-linux-arm64.tar.gz",
+                "containerd/containerd//v2.3.4/containerd-static-2.3.4-linux-arm64.tar.gz",
             ),
-            (Program::Runc, "opencontainers/runc//v1.3.6/runc.arm64"),
+            (Program::Runc, "opencontainers/runc//v1.5.1/runc.arm64"),
             (
                 Program::Cni,
                 "containernetworking/plugins//v1.9.1/cni-plugins-linux-arm64-v1.9.1.tgz",

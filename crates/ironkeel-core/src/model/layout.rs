@@ -33,6 +33,9 @@ pub const EXTRAS: &str = "/var/lib/ironkeel/extras.json";
 pub const ORIGINALS: &str = "/var/lib/ironkeel/originals";
 /// The private keys of this node: the newest, and until that is published the one before.
 pub const WIREGUARD_KEYS: &str = "/var/lib/ironkeel/wireguard";
+pub const FIREWALLD_INPUT: &str = "/etc/firewalld/policies/ironkeel-input.xml";
+pub const FIREWALLD_FORWARD: &str = "/etc/firewalld/policies/ironkeel-forward.xml";
+pub const FIREWALLD_ZONE: &str = "/etc/firewalld/zones/ironkeel-pods.xml";
 pub const REGISTRIES: &str = "/etc/ironkeel/registries";
 pub const SCRATCH: &str = "/var/lib/ironkeel/scratch";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
@@ -63,8 +66,8 @@ pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// The folders that Ironkeel or its units write to.
 pub const WRITTEN: &[&str] =
     &[OPT, PKI, UNITS, STATE, RUN, ETCD_DATA, KUBELET_DATA, CONTAINERD_DATA, AUDIT_LOGS];
-/// The folders whose files must have the labels that SELinux's policy gives them.
-pub const LABELLED: &[&str] = &[OPT, "/etc/kubernetes", "/etc/ironkeel", UNITS];
+/// The folders that hold only Ironkeel's files, which must have the labels of SELinux's policy.
+pub const LABELLED: &[&str] = &[OPT, "/etc/kubernetes", "/etc/ironkeel"];
 
 /// Declares paths, and a list of them all, so that none can be written yet never observed.
 macro_rules! files {
@@ -113,6 +116,7 @@ files! {
     OPEN_FILES = "/etc/systemd/system/containerd.service.d/90-ironkeel.conf",
     SHUTDOWN_DELAY = "/etc/systemd/logind.conf.d/zz-ironkeel.conf",
     SYSTEM_SLICE = "/etc/systemd/system/system.slice.d/90-ironkeel.conf",
+    APPARMOR_SIGNALS = "/etc/apparmor.d/abstractions/base.d/ironkeel",
     REBOOT_SETTINGS = "/etc/ironkeel/reboots.json",
     APT_REBOOTS = "/etc/apt/apt.conf.d/99ironkeel-reboots",
     LOCKSMITHD_DROP_IN = "/etc/systemd/system/locksmithd.service.d/90-ironkeel.conf",

@@ -54,4 +54,7 @@ pub struct Security {
     pub firewall: Option<Firewall>,
     /// Who besides nodes and pods may connect to pods' and Services' own addresses.
     pub pod_callers: Vec<IpNet>,
+    /// Who besides them may reach the API. Empty for all.
+    pub api_callers: Vec<IpNet>,
+    pub opens_host_firewall: bool,
 }

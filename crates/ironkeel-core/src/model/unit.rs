@@ -92,6 +92,19 @@ impl Unit {
         format!("{}/before-{}.json", layout::STATE, self.name())
     }
 
+    /// Where a unit's flags stand in `cluster.yaml`.
+    pub fn flags_key(self) -> Option<&'static str> {
+        match self {
+            Self::Etcd => Some("etcd.extraArgs"),
+            Self::KubeApiserver => Some("kubernetes.apiServer.extraArgs"),
+            Self::KubeControllerManager => Some("kubernetes.controllerManager.extraArgs"),
+            Self::KubeScheduler => Some("kubernetes.scheduler.extraArgs"),
+            Self::Kubelet => Some("kubernetes.kubelet.extraArgs"),
+            Self::KubeProxy => Some("kubernetes.kubeProxy.extraArgs"),
+            Self::IronkeelBalancer | Self::IronkeelNode | Self::Containerd => None,
+        }
+    }
+
     pub fn is_control_plane(self) -> bool {
         self <= Self::KubeScheduler
     }

@@ -10,6 +10,7 @@ use crate::model::artifact::Arch;
 use crate::model::kubelet::allocatable::{Capacity, Load};
 use crate::model::kubelet::{EVICTION_HARD, Fields, KUBE_RESERVED};
 use crate::services::Firewall;
+use crate::services::host_firewall::ManagedFirewall;
 
 /// The host itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,8 +24,21 @@ pub struct Facts {
     /// Each with the prefix length of its network.
     pub addresses: Vec<IpNet>,
     pub host_keys: Vec<String>,
+    /// It has an `nft` that kube-proxy accepts.
     pub has_nft: bool,
+    /// The version of one that is too old for that.
+    pub old_nft: Option<String>,
+    /// It has `iptables`, and the kernel has the modules that its rules need.
     pub has_iptables: bool,
+    /// It has the program without them, as RHEL 10 does.
+    pub lacks_xtables: bool,
+    pub host_firewall: Option<ManagedFirewall>,
+    /// AppArmor stacks the profile of a process that enters a container, as Ubuntu 26.04 has it do.
+    pub stacks_apparmor: bool,
+    /// The pods of CoreDNS here that were given other name servers than the host has now.
+    pub stale_dns_pods: Vec<String>,
+    /// It ships a containerd of its own, which cannot be uninstalled.
+    pub is_flatcar: bool,
     /// Older than kube-proxy's nftables mode allows.
     pub kernel_predates_nftables: bool,
     /// Of [`crate::rules::kernel::MODULES`], those that are installed and not loaded.

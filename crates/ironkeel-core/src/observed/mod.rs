@@ -329,9 +329,11 @@ pub struct EtcdView {
 }
 
 impl EtcdView {
+    /// A lone member is known by its name too, since it keeps its seat when its address changes.
     pub fn member(&self, node: &Node) -> Option<&EtcdMember> {
         let url = node.peer_url();
-        self.members.iter().find(|member| member.peer_url == url)
+        let is_alone = |member: &EtcdMember| self.members.len() == 1 && member.name == node.name;
+        self.members.iter().find(|member| member.peer_url == url || is_alone(member))
     }
 
     pub fn is_leader(&self, node: &Node) -> bool {

@@ -72,6 +72,7 @@ pub enum Blocker {
     AnotherApiReady,
     BalancerHasAnother(String),
     AnotherMemberInUse,
+    DnsReady,
 
     // The pod network
     BackendsLabelled,
@@ -148,6 +149,7 @@ impl fmt::Display for Blocker {
                 write!(f, "the balancer on {node} reaches another API server")
             }
             Self::AnotherMemberInUse => write!(f, "the API servers use another etcd member too"),
+            Self::DnsReady => write!(f, "CoreDNS has all its replicas"),
             Self::BackendsLabelled => write!(f, "every Node is labelled with its backend"),
             Self::BackendReady(transport, node) => write!(f, "{node} is ready for {transport}"),
             Self::FlagsChecked => write!(f, "the flags are checked"),

@@ -31,6 +31,7 @@ use serde::Serialize;
 use crate::finding::Finding;
 use crate::model::unit::Unit;
 use crate::observed::World;
+pub use api::dns::stale_dns_pods;
 pub use api::{dns_problem, some_node_ignores_policies, stale_objects};
 pub use blocker::Blocker;
 use checks::admission;
@@ -38,6 +39,7 @@ pub use checks::admission::absence;
 pub(crate) use checks::admission::{fixed, identity};
 pub use intent::{Allow, Intent, Options};
 use membership::{departure, growth, ledger};
+pub(crate) use node::host_firewall;
 use node::units;
 pub use render_cache::RenderCache;
 use rollout::{cordons, reboot, steadiness};
@@ -111,6 +113,7 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
     }
     if !intent.options.hold {
         api::conditions(&survey, &mut plan);
+        api::dns::restart_stale(&survey, &mut plan);
         rotation::plan(&survey, &mut plan);
         steadiness::await_controller_manager(&survey, &mut plan);
     }

@@ -1,6 +1,6 @@
 //! Steps: changes as data. `plan` prints them and `apply` hands them to the agents.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
@@ -15,6 +15,7 @@ use crate::model::unit::Unit;
 use crate::observed::kube;
 use crate::observed::pods::{Cordon, CredentialPod, EvictablePod};
 use crate::render::spec::{File, Image};
+use crate::services::host_firewall::{Manager, Opening};
 use crate::services::network::labels::{self, NetworkLabels};
 use crate::state::record::{ManualNodeSettings, Membership, Record};
 use crate::state::rotation::{Phase, RotationProgress};
@@ -159,6 +160,8 @@ pub enum Action {
         modules: Vec<String>,
         forwarding: bool,
     },
+    /// Makes these the only rules of Ironkeel's in the host's own firewall.
+    OpenFirewall(Manager, BTreeSet<Opening>),
     WriteFiles(Vec<File>),
     RemoveFiles(Vec<String>),
     /// Writes the files, and makes the unit run now and at every boot.
@@ -187,6 +190,11 @@ pub enum Action {
     Promote {
         id: u64,
     },
+    /// For etcd's only member, whose address has changed.
+    SetPeerUrl {
+        id: u64,
+        peer_url: String,
+    },
     RemoveMember {
         id: u64,
     },
@@ -205,6 +213,8 @@ pub enum Action {
         /// Whether a dry run must first show that they can be made again.
         dry_run: bool,
     },
+    /// Evicts this pod of CoreDNS.
+    RestartDns(String),
     DeleteNode(String),
     /// Moves traffic away and stops the API server, on a controller that leaves.
     StopApi,
@@ -249,6 +259,9 @@ impl Action {
             Self::Deliver(_) => "deliver",
             Self::Issue { .. } => "issue",
             Self::Tune { .. } => "tune",
+            Self::OpenFirewall(..) => "open-firewall",
+            Self::SetPeerUrl { .. } => "set-peer-url",
+            Self::RestartDns(_) => "restart-dns",
             Self::WriteFiles(_) => "write-files",
             Self::RemoveFiles(_) => "remove-files",
             Self::Start { .. } => "start",
@@ -287,6 +300,7 @@ impl Action {
             Self::InstallOs(it)
             | Self::ApplyAddon(it)
             | Self::PruneAddon(it)
+            | Self::RestartDns(it)
             | Self::CopyKeys { from: it }
             | Self::MoveLeader { to: it, .. } => name(it.clone()),
             Self::LabelNetwork { labels, .. } => {
@@ -306,6 +320,9 @@ impl Action {
             Self::Issue { certs, .. } => {
                 Operand::Names(certs.keys().map(|it| it.cert_path()).collect())
             }
+            Self::OpenFirewall(_, openings) => {
+                Operand::Names(openings.iter().map(Opening::to_string).collect())
+            }
             Self::LoadImages(images) => Operand::Names(images.iter().map(Image::name).collect()),
             // A node has at most one of each of these at a time.
             Self::CreateKeys
@@ -315,6 +332,7 @@ impl Action {
             | Self::RewriteSecrets
             | Self::Enrol(_)
             | Self::Tune { .. }
+            | Self::SetPeerUrl { .. }
             | Self::Snapshot
             | Self::AddLearner { .. }
             | Self::Promote { .. }
@@ -355,6 +373,8 @@ impl Action {
             | Self::DeleteNode(_)
             | Self::AddLearner { .. }
             | Self::RemoveMember { .. }
+            | Self::SetPeerUrl { .. }
+            | Self::RestartDns(_)
             | Self::MoveLeader { .. } => Some(60),
             _ => None,
         }
@@ -414,6 +434,12 @@ impl fmt::Display for Action {
                     forwarding.then(|| format!("set {} to 1", crate::rules::kernel::FORWARDING));
                 f.write_str(&Vec::from_iter(load.into_iter().chain(set)).join(", and "))
             }
+            Self::OpenFirewall(manager, openings) if openings.is_empty() => {
+                write!(f, "take the cluster's rules out of {manager}")
+            }
+            Self::OpenFirewall(manager, _) => write!(f, "open {manager} to the cluster"),
+            Self::SetPeerUrl { peer_url, .. } => write!(f, "move the etcd member to {peer_url}"),
+            Self::RestartDns(name) => write!(f, "restart pod kube-system/{name}"),
             Self::RemoveFiles(gone) => write!(f, "remove {}", paths(gone.iter(), "file")),
             Self::Start { unit, .. } => write!(f, "start {unit}"),
             Self::Restart { unit, .. } => write!(f, "restart {unit}"),

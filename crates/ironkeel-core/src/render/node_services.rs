@@ -94,7 +94,9 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
             cni_file: layout::CNI_FILE.to_owned(),
             plugin_folder: if has_containerd { plugins.dir() } else { layout::CNI_BIN.to_owned() },
             portmap_uses_nftables: firewall == Firewall::Nftables
-                && context.versions.portmap_is_sound_with_nftables(),
+                && (context.versions.portmap_is_sound_with_nftables()
+                    // It would take iptables for working, and then fail.
+                    || context.facts.lacks_xtables && context.versions.portmap_speaks_nftables()),
         }),
         nodes: (node.has_kubelet() && transport.is_none()).then(|| access(Leaf::NetworkClient)),
         is_controller: node.is(Role::Controller),

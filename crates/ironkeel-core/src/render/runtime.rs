@@ -11,6 +11,13 @@ use crate::model::unit::Unit;
 use crate::model::{Backend, layout};
 use crate::services;
 
+/// What is run in a container that exists, as by `kubectl exec` or a probe, gets the container's
+/// profile stacked on `unconfined`. containerd's profile lets only its own name signal and trace,
+/// and it includes these rules when it is loaded.
+const STACKED_PEERS: &str = "signal (send, receive) peer=@{profile_name}//&unconfined,
+ptrace (trace, tracedby, read, readby) peer=@{profile_name}//&unconfined,
+";
+
 /// All that containerd's config is made from, besides the versions.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Traits {
@@ -37,6 +44,10 @@ pub fn containerd(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Co
     let (soft, hard) = crate::model::kubelet::OPEN_FILES;
     let limit = format!("{HEADER}\n[Service]\nLimitNOFILE={soft}:{hard}\n");
     spec.files.push(File::text(layout::OPEN_FILES, limit));
+
+    if context.facts.stacks_apparmor {
+        spec.files.push(File::text(layout::APPARMOR_SIGNALS, format!("{HEADER}\n{STACKED_PEERS}")));
+    }
 
     let plugins = if context.cluster.network.backend == Backend::None {
         link_plugins(context, spec);

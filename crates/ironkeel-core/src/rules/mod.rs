@@ -1,6 +1,7 @@
 //! Policy that the planner and the node service share. Each rule is a pure function.
 
 pub mod drain;
+pub mod exits;
 pub mod kernel;
 pub mod local_backups;
 pub mod quorum;

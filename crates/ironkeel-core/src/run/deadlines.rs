@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::config::owned;
 use crate::finding::{Finding, Id};
 use crate::plan::step::{Action, Step};
 use crate::plan::{Awaited, LogSource, Wait};
@@ -60,7 +59,8 @@ impl Deadlines {
                 wait,
                 Finding {
                     node: wait.node.clone(),
-                    ..finding.fix(wait.fix.clone().unwrap_or_else(|| fix(wait)))
+                    fix: wait.fix.clone().or_else(|| fix(wait)),
+                    ..finding
                 },
             ));
         }
@@ -74,23 +74,10 @@ impl Deadlines {
     }
 }
 
-fn fix(wait: &Wait) -> String {
-    match &wait.log_source {
-        Some(LogSource::Unit(unit)) => unit_fix(*unit),
-        Some(LogSource::Pod { namespace, name }) => {
-            format!("see `kubectl -n {namespace} describe pod {name}`, then run `apply` again")
-        }
-        None => "mend the cause, then run `apply` again".to_owned(),
-    }
-}
-
-pub fn unit_fix(unit: crate::model::unit::Unit) -> String {
-    let flags = owned::section(unit)
-        .map(|section| format!(" (its flags are in `{section}`)"))
-        .unwrap_or_default();
-    format!(
-        "mend what the log names{flags}, then run `apply` again; `journalctl -u {unit}` on the node has more"
-    )
+/// A unit's own log gives its fix, if there is one.
+fn fix(wait: &Wait) -> Option<String> {
+    let Some(LogSource::Pod { namespace, name }) = &wait.log_source else { return None };
+    Some(format!("see `kubectl -n {namespace} describe pod {name}`, then run `apply` again"))
 }
 
 /// The wait that stands for a step which failed with `error` and is tried again.

@@ -4,6 +4,7 @@ pub mod announcement;
 pub mod balancer;
 pub mod election;
 pub mod firewall;
+pub mod host_firewall;
 pub mod load_balancer;
 pub mod network;
 mod settings;

@@ -29,7 +29,7 @@ fn the_references_versions_are_the_defaults() {
 
 #[test]
 fn the_references_owned_flags_are_owned() {
-    for unit in Unit::ALL.into_iter().filter(|unit| owned::section(*unit).is_some()) {
+    for unit in Unit::ALL.into_iter().filter(|unit| unit.flags_key().is_some()) {
         let row = REFERENCE.lines().find(|row| row.starts_with(&format!("| {unit} | `"))).unwrap();
         for flag in row.split('`').skip(1).step_by(2) {
             assert!(owned::flag(unit, flag.trim_end_matches('*')).is_some(), "{unit} {flag}");

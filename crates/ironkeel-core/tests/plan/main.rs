@@ -176,16 +176,18 @@ fn removing_a_live_member_beside_a_dead_one_is_refused() {
 }
 
 #[test]
-fn the_only_controller_cannot_change_its_address() {
-    let mut sim = cluster(&["cp1"]);
+fn the_only_controller_follows_its_address_and_can_then_be_joined() {
+    let mut sim = cluster(&["cp1", "w1"]);
+    let member = sim.etcd.members[0].id;
     edit(&mut sim, |file| file.node("cp1")["address"] = "203.0.113.111".into());
-    assert_eq!(
-        said(&refusals(&mut sim, Options::new())),
-        [
-            "would-lose-data: removing cp1 would lose the cluster's keys: no other node has the role controller",
-            "would-lose-data: removing cp1 would lose etcd's data: no other node has the role etcd",
-        ]
-    );
+    converge(&mut sim, Options::new());
+    let seats = Vec::from_iter(sim.etcd.members.iter().map(|it| (it.id, it.peer_url.as_str())));
+    assert_eq!(seats, [(member, "https://203.0.113.111:2380")]);
+    edit(&mut sim, |file| {
+        *file = File::of(&["cp1", "cp2", "w1"]);
+        file.node("cp1")["address"] = "203.0.113.111".into();
+    });
+    converge(&mut sim, Options::new());
 }
 
 #[test]

@@ -18,7 +18,11 @@ use ironkeel_core::plan::step::Action;
 use ironkeel_core::report::diagnosis::Brief;
 use ironkeel_core::report::diagnosis::endpoints::{EndpointProbe, Policies, ProbeStage};
 use ironkeel_core::report::diagnosis::evidence::{EtcdStore, Exam, Reach};
+use ironkeel_core::report::diagnosis::trace::Watched;
+use ironkeel_core::report::diagnosis::work::flows::{Flow, Outcome};
+use ironkeel_core::report::diagnosis::work::{ApiWork, Attempt, NodeWork, WorkBrief};
 use ironkeel_core::rules::drain::ReplacementRefused;
+use ironkeel_core::rules::exits::Barrier;
 use ironkeel_core::services::network::policy::Listed;
 use ironkeel_core::state::backup::{SecretSample, Snapshot};
 use ironkeel_core::state::boot::InstallMarker;
@@ -94,13 +98,24 @@ requests! {
     /// One result for each of the brief's paths.
     TryPaths(Box<Brief>) -> Vec<Reach>;
     StopListening -> BTreeSet<ReceivedProbe>;
+    /// Sets up the node's stand-ins, which last until [`CloseStandIns`].
+    OpenStandIns(Box<WorkBrief>) -> NodeWork;
+    CloseStandIns -> ();
+    /// With this runc.
+    TryContainer(String) -> Attempt;
+    /// One outcome for each. Those with a source port are being followed, and get more time.
+    TryFlows(Vec<(Flow, Option<u16>)>) -> Vec<Outcome>;
+    /// Traces the flows with these source ports on the node of this name, until [`StopWatching`].
+    Watch { node: String, flows: BTreeMap<u16, Flow> } -> ();
+    StopWatching -> Watched;
+    TryApi -> ApiWork;
     ReadPolicies -> Option<Policies>;
     /// Says where it failed, and why. It uses these secrets by path, and else the node's own.
     ProbeEndpoint(Box<EndpointProbe>, BTreeMap<String, Secret>) -> Option<(ProbeStage, String)>;
     /// Files for a support bundle, by name.
     SupportFiles -> BTreeMap<String, String>;
-    /// The last lines of a unit, or with `exited` of its last run that ended.
-    Log { unit: Unit, exited: bool } -> Vec<String>;
+    /// The lines of a unit that tell most, with `exited` of its last run that ended, and what keeps it from its paths.
+    Log { unit: Unit, exited: bool } -> (Vec<String>, Vec<Barrier>);
     /// A page of a unit's log, with times.
     RecentLog(Unit) -> Vec<String>;
     /// How many bytes may be written into this folder.

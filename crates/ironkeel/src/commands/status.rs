@@ -1,10 +1,12 @@
 //! `status`: every node and component, and what is down.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_core::report::status;
 
+use crate::engine::health;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::output::status::describe;
@@ -19,6 +21,9 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
     // An API that has just timed out would only do so again.
     if world.api.is_ok() {
         status.findings.extend(crate::engine::addons::ailing(&fleet, &world).await);
+    }
+    if status.healthy {
+        status.add_errors(health::errors_at_work(&mut fleet, world, Duration::ZERO).await);
     }
     status.findings.iter().for_each(|finding| tracing::warn!("{finding:#}"));
     output.result(&status, || describe(&status));

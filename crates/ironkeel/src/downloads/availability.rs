@@ -44,6 +44,6 @@ impl Downloads {
             return Ok(());
         }
         // Not HEAD, which signed URLs and some proxies refuse.
-        self.get(&url, "*/*").await.map(drop)
+        super::persist(|| self.get(&url, "*/*")).await.map(drop)
     }
 }

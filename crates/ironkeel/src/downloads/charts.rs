@@ -10,7 +10,7 @@ use ironkeel_core::model::addons::Chart;
 use ironkeel_core::model::outbound::ImageReference;
 use serde::Deserialize;
 
-use super::{Downloads, Offer, read};
+use super::{Downloads, Offer, persist, read};
 use crate::files::{self, cache};
 use crate::project::air_gap;
 
@@ -39,10 +39,12 @@ impl Downloads {
                 bundle.file(&name).with_context(|| chart.to_string())
             }
             Chart::Registry(reference) => {
-                self.keep(&cache()?.join(name), None, self.in_registry(reference)).await
+                let path = cache()?.join(name);
+                persist(|| self.keep(&path, None, self.in_registry(reference))).await
             }
             Chart::Repository { url, name: title, version } => {
-                self.keep(&cache()?.join(name), None, self.in_repository(url, title, version)).await
+                let path = cache()?.join(name);
+                persist(|| self.keep(&path, None, self.in_repository(url, title, version))).await
             }
         };
         Ok(local?.path)

@@ -26,7 +26,7 @@ use crate::files::{self, LocalFile, SHA256_DIGITS, cache};
 use crate::project::Project;
 use crate::project::air_gap::{self, Unpacked};
 pub use availability::unavailable;
-use http::{drain, read, shown};
+use http::{drain, persist, read, shown};
 
 /// Of the file beside a cached one that holds its digest.
 const NOTE: &str = "verified";
@@ -222,11 +222,11 @@ impl Downloads {
         digest: &str,
         witness: &str,
     ) -> Result<LocalFile> {
-        let offer = async {
+        let offer = || async {
             let expected = Some((digest.to_owned(), witness.to_owned()));
             Ok(Offer { response: self.get(url, "*/*").await?, expected })
         };
-        self.keep(path, Some(digest), offer).await
+        persist(|| self.keep(path, Some(digest), offer())).await
     }
 
     /// Asks for the `offer` only if `path` is not there with `digest`, or else with the one that it
@@ -281,13 +281,17 @@ impl Downloads {
             }
             Root::Url(base) => {
                 let url = format!("{base}{name}");
-                let response = self.get(&url, "*/*").await?;
-                let is_downgraded = url.starts_with("https:") && response.url().scheme() != "https";
-                anyhow::ensure!(
-                    !is_downgraded,
-                    "{url} leads to plain HTTP, where no checksum counts"
-                );
-                (read(response, LARGEST_CHECKSUM_FILE).await?, url)
+                let fetch = || async {
+                    let response = self.get(&url, "*/*").await?;
+                    let is_downgraded =
+                        url.starts_with("https:") && response.url().scheme() != "https";
+                    anyhow::ensure!(
+                        !is_downgraded,
+                        "{url} leads to plain HTTP, where no checksum counts"
+                    );
+                    read(response, LARGEST_CHECKSUM_FILE).await
+                };
+                (persist(fetch).await?, url)
             }
         };
         // A list that came over plain HTTP counts only if its own checksum is known.

@@ -9,7 +9,7 @@ use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::outbound::{ImageReference, Registry};
 use serde_json::{Value, json};
 
-use super::{Downloads, Offer, read};
+use super::{Downloads, Offer, persist, read};
 use crate::files::{LocalFile, cache};
 use crate::project::air_gap;
 
@@ -58,10 +58,12 @@ impl Downloads {
 
     async fn manifest(&self, source: &Source, version: &str) -> Result<Manifest> {
         let url = format!("{}/manifests/{version}", source.url);
-        let response = self
-            .get_from(Some(&source.registry), &url, &format!("{INDEX}, {IMAGE}, {DOCKER}"))
-            .await?;
-        let bytes = read(response, LARGEST_MANIFEST).await?;
+        let accept = format!("{INDEX}, {IMAGE}, {DOCKER}");
+        let fetch = || async {
+            read(self.get_from(Some(&source.registry), &url, &accept).await?, LARGEST_MANIFEST)
+                .await
+        };
+        let bytes = persist(fetch).await?;
         ensure!(
             version.strip_prefix("sha256:").is_none_or(|hex| hex == digest::of(&bytes)),
             "wrong checksum: {url}"
@@ -104,15 +106,9 @@ impl Downloads {
         for Manifest { tree, .. } in manifests.iter().chain((!is_index).then_some(&top)) {
             for descriptor in items(&tree["layers"]).chain([&tree["config"]]) {
                 let hex = hex_of(descriptor)?.to_owned();
-                blobs.insert(
-                    hex.clone(),
-                    self.keep(
-                        &cache()?.join("blobs").join(hex),
-                        None,
-                        self.blob(&source, descriptor),
-                    )
-                    .await?,
-                );
+                let path = cache()?.join("blobs").join(&hex);
+                let fetch = || self.keep(&path, None, self.blob(&source, descriptor));
+                blobs.insert(hex, persist(fetch).await?);
             }
         }
         if !is_index {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use ironkeel_core::base::text::{count, list};
 use ironkeel_core::finding::{Finding, Id, Severity};
@@ -15,12 +16,15 @@ use serde_json::json;
 
 use super::approval::Confirmed;
 use super::rounds::{Ended, Rounds};
-use super::{addons, examination, provision};
+use super::{addons, examination, health, provision};
 use crate::cli::Consent;
 use crate::failure::{Closing, Failure, Outcome};
 use crate::output::{Output, Progress, Stopwatch};
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
+
+/// For how long pods, endpoints and rules may trail the last step.
+const SETTLING: Duration = Duration::from_secs(45);
 
 /// Gives the blank machines their OS first.
 pub async fn install_and_carry_out(
@@ -238,6 +242,15 @@ async fn conclude(
         }));
     }
     output.findings(&findings);
+    let status = status::assess(&Survey::new(intent, &world));
+    if status.healthy {
+        let patience = if performed == 0 { Duration::ZERO } else { SETTLING };
+        let errors = health::errors_at_work(&mut fleet, world, patience).await;
+        if !errors.is_empty() {
+            return Err(Failure::from(errors)
+                .closing("Every step is done, but the cluster does not do its job."));
+        }
+    }
     if output.is_json() {
         output.json_line(
             &json!({"event": "done", "seconds": seconds, "steps": performed, "findings": findings}),
@@ -248,7 +261,6 @@ async fn conclude(
         0 => "Nothing to change.".to_owned(),
         steps => format!("Done: {} in {seconds:.1} s.", count(steps, "step")),
     };
-    let status = status::assess(&Survey::new(intent, &world));
     output.note(&format!("{work} {}", crate::output::status::headline(&status)));
     status.backup.iter().for_each(|backup| output.note(&backup.line()));
     if installing {

@@ -8,11 +8,13 @@ use ironkeel_core::model::layout;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::{self, Intent, Survey};
 use ironkeel_core::report::diagnosis::endpoints::{self, EndpointKind, EndpointProbe, ProbeResult};
-use ironkeel_core::report::diagnosis::evidence::{self, Evidence, Exam, Path, Reach};
+use ironkeel_core::report::diagnosis::evidence::{Evidence, Exam, Path, Reach};
+use ironkeel_core::report::diagnosis::work::flows::{Flow, Outcome, Tried};
 use ironkeel_core::report::diagnosis::{self, Brief};
 use ironkeel_wire::protocol::{ReceivedProbe, request};
 use ironkeel_wire::system::now_millis;
 
+use super::work;
 use crate::project::own_keys;
 use crate::remote::fleet::Fleet;
 
@@ -34,7 +36,8 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: boo
     .await;
 
     let listening = ask(fleet, &briefs, request::Listen).await;
-    let (visits, exams, tried) = tokio::join!(
+    let (mut work, visits, exams, tried) = tokio::join!(
+        work::begin(fleet, &survey, inside),
         visit(fleet, &survey),
         ask(fleet, &briefs, request::Examine),
         ask(fleet, &briefs, request::TryPaths)
@@ -48,6 +51,15 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: boo
             paths.push((path.clone(), outcome(path, reach, heard)));
         }
     }
+    let is_lost = |reach: &Reach| {
+        matches!(reach, Reach::Unsent(_) | Reach::Dropped | Reach::Rejected | Reach::Refused)
+    };
+    work.flows.extend(paths.iter().filter(|(_, reach)| is_lost(reach)).map(|(path, _)| Tried {
+        flow: Flow::along(path),
+        outcome: Outcome::Lost(String::new()),
+        port: None,
+    }));
+    work::finish(fleet, &mut work).await;
     // A probe that could not be made must not pass for one that succeeded.
     let whole = |(name, exam): (String, Result<Exam, String>)| {
         let failure = listening[&name]
@@ -58,17 +70,14 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: boo
         (name, failure.cloned().map_or(exam, Err))
     };
     Evidence {
-        format: evidence::FORMAT,
-        taken: ironkeel_wire::system::now(),
         exams: exams.into_iter().map(whole).collect(),
         clocks: clocks.into_iter().flatten().collect(),
         paths,
         comparisons,
         objects,
         visits,
-        addons: Vec::new(),
-        policies: None,
-        world,
+        work,
+        ..Evidence::new(world, ironkeel_wire::system::now())
     }
 }
 
@@ -105,8 +114,7 @@ async fn ask<C: ironkeel_wire::protocol::Call>(
     request: impl Fn(Box<Brief>) -> C,
 ) -> BTreeMap<String, Result<C::Reply, String>> {
     let one = async |(name, brief): (&String, &Brief)| {
-        let answer = async { fleet.link(name)?.call(request(Box::new(brief.clone()))).await };
-        (name.clone(), answer.await.map_err(|error| format!("{error:#}")))
+        (name.clone(), work::call(fleet, name, request(Box::new(brief.clone()))).await)
     };
     join_all(briefs.iter().map(one)).await.into_iter().collect()
 }

@@ -7,9 +7,10 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ironkeel_core::base::digest;
+use ironkeel_core::base::version::Version;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::addons::Chart;
-use ironkeel_core::model::artifact::Arch;
+use ironkeel_core::model::artifact::{Arch, Program, Release};
 use ironkeel_core::model::boot::BootFile;
 use ironkeel_core::model::outbound::ImageReference;
 use ironkeel_core::state::stored::read_versioned;
@@ -199,6 +200,22 @@ pub fn open(path: &Path) -> Result<Option<Unpacked>, Finding> {
     })
 }
 
+/// The version of `program` that the bundle at `path` holds. It reads only the index.
+pub fn version_in(path: &Path, program: Program) -> Option<Version> {
+    let text = match path.is_file() {
+        true => first_entry(&mut archive(path).ok()?.entries().ok()?).ok()?,
+        false => std::fs::read_to_string(path.join(INDEX)).ok()?,
+    };
+    parse(&text).ok()?.files.keys().find_map(|name| {
+        let versions = name.split(['/', '-']).filter_map(|word| word.parse().ok());
+        let is_named = |version: &Version| {
+            let release = Release { program, version: *version };
+            [Arch::Amd64, Arch::Arm64].iter().any(|arch| release.download(*arch).file == *name)
+        };
+        versions.into_iter().find(is_named)
+    })
+}
+
 fn unpack(path: &Path) -> Result<Unpacked> {
     let index = first_entry(&mut archive(path)?.entries()?)?;
     let bundles = files::cache()?.join("bundles");
@@ -255,4 +272,22 @@ fn format_1_keeps_its_names_and_no_damage_goes_unnoticed() {
     assert!(
         parse(r#"{"format": 1, "ironkeel": "", "images": {}, "files": {"../x": ""}}"#).is_err()
     );
+}
+
+#[test]
+fn a_bundle_tells_the_versions_that_it_was_made_with() {
+    let [content, bundle] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    let local = LocalFile::hashed(content.path().to_owned()).unwrap();
+    let held =
+        [(Program::Containerd, "2.1.9"), (Program::Runc, "1.3.6"), (Program::Helm, "3.19.0")];
+    let held =
+        held.map(|(program, version)| Release { program, version: version.parse().unwrap() });
+    write(
+        &bundle,
+        held.map(|it| (it.download(Arch::Arm64).file, local.clone())).into(),
+        Vec::new(),
+    )
+    .unwrap();
+    assert!(held.iter().all(|it| version_in(bundle.path(), it.program) == Some(it.version)));
+    assert_eq!(version_in(bundle.path(), Program::Etcd), None);
 }

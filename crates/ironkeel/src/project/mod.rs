@@ -14,7 +14,7 @@ use ironkeel_core::base::secret::Secret;
 use ironkeel_core::base::text::count;
 use ironkeel_core::config::{self, Diagnostic};
 use ironkeel_core::finding::{Finding, Id, Severity};
-use ironkeel_core::model::artifact::Artifact;
+use ironkeel_core::model::artifact::{Artifact, Program};
 use ironkeel_core::model::boot::Bmc;
 use ironkeel_core::model::{Cluster, Mirror, SecretSource};
 use ironkeel_wire::hash::Hasher;
@@ -76,7 +76,20 @@ impl Project {
         own_keys::check_recipients(&project)?;
         project.cluster.supplies = own_keys::supplies(&project);
         project.cluster.user_files.texts = site_files::texts(&project);
+        project.take_defaults_from_bundle();
         Ok(project)
+    }
+
+    /// An earlier Ironkeel made it with its own defaults, and it has no others.
+    fn take_defaults_from_bundle(&mut self) {
+        let Some(Mirror::Folder(written)) = &self.cluster.mirror else { return };
+        let (path, defaults) = (self.path(written), &mut self.cluster.pins.defaults);
+        let helm = self.written["helm"]["version"].is_null().then_some(&mut self.cluster.helm);
+        let open =
+            [(Program::Containerd, &mut defaults.containerd), (Program::Runc, &mut defaults.runc)];
+        for (program, version) in open.into_iter().chain(helm.map(|it| (Program::Helm, it))) {
+            *version = air_gap::version_in(&path, program).unwrap_or(*version);
+        }
     }
 
     /// A path from the file: relative to it, or under `~/`.

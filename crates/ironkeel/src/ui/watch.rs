@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{App, refusal};
 use crate::cli::Format;
-use crate::commands::doctor;
+use crate::engine::health;
 use crate::engine::{addons, preview};
 use crate::failure::Outcome;
 use crate::output::{Output, plan};
@@ -148,7 +148,7 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
         if app.runs.is_active() {
             return Ok(());
         }
-        let (_, findings) = doctor::examine(&mut fleet).await;
+        let (_, findings) = health::examine(&mut fleet).await;
         drop(probing);
         let is_ailing = findings.iter().any(|finding| finding.severity == Severity::Error);
         let mut options = Options::new();

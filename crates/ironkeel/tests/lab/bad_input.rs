@@ -184,7 +184,7 @@ fn a_taken_port(lab: &Lab) {
     lab.exec("w1", "systemd-run --unit=squatter busybox httpd -f -p 10250 -h /mnt").ok();
     eventually("the port is taken", PATIENCE, || lab.sh("w1", "ss -ltn | grep :10250").attempt());
     let refused = apply_with(lab, || ());
-    let applied = apply_with(lab, || lab.add_section("checks: {skip: port-in-use}"));
+    let applied = apply_with(lab, || lab.set_line("checks: ", "{skip: port-in-use}"));
     lab.exec("w1", "systemctl stop squatter").ok();
     assert_reports(&refused, &["TCP 10250 on w1", "busybox", "Nothing was changed."]);
     assert_reports(&applied, &["kubelet", "w1", "10250"]);

@@ -67,7 +67,7 @@ fn a_bundle_of_format_1_opens_and_a_newer_one_is_refused() {
     Run::new("cp").arg("-r").arg(recorded).arg(dir.path().join("ironkeel-support")).ok();
     let pack = || Run::new("tar").in_dir(&dir).words("-czf bundle ironkeel-support").ok();
     pack();
-    ironkeel(&dir, "doctor --from bundle").ok().says("Nothing was wrong.");
+    ironkeel(&dir, "doctor --from bundle").ok().says("as it was at").says("No errors");
     fs::write(dir.path().join("ironkeel-support/evidence.json"), "{\"format\": 99}").unwrap();
     pack();
     ironkeel(&dir, "doctor --from bundle").exits(2).says("use a newer Ironkeel");

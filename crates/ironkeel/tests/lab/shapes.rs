@@ -7,8 +7,8 @@ use crate::checks::{
     deliveries, downloads, hosts, mirror, network, operator, policies, reset, service_addresses,
     strangers,
 };
-use crate::failover;
 use crate::harness::{Lab, checks, items, text};
+use crate::lifecycle::failover;
 
 #[test]
 fn single_node_without_nft_then_reset() {

@@ -4,7 +4,7 @@ use crate::checks::{
     certs, deliveries, hosts, network, operator, policies, run_log, security, strangers,
 };
 use crate::harness::{Lab, checks};
-use crate::{bad_input, failover, faults};
+use crate::{bad_input, faults, lifecycle::failover};
 
 const READ_ONLY: [&str; 2] = ["cp3", "w1"];
 

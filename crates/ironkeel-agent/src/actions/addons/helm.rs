@@ -76,8 +76,11 @@ pub async fn upgrade(
 ) -> Result<Result<String, AddonError>> {
     let timeout = format!("--timeout={}s", order.seconds);
     let mut args = vec!["upgrade", "--install", "--create-namespace", "--reset-values", &timeout];
-    // Helm 4 applies on the server's side, where an edit by hand would otherwise win.
-    args.extend((package.helm.version.major >= 4).then_some("--force-conflicts"));
+    // Helm 4 applies on the server's side, where an edit by hand would otherwise win. Unless it
+    // is told to, it does not for a release that Helm 3 made.
+    if package.helm.version.major >= 4 {
+        args.extend(["--server-side=true", "--force-conflicts"]);
+    }
     with_values(order, package, &[&args, more].concat()).await
 }
 

@@ -38,6 +38,8 @@ const SHARED_FOLDERS: &[&str] = &[
     layout::CNI_CONF,
     "/etc/cni",
     "/var/lib/cni",
+    "/run/nri",
+    "/etc/apparmor.d/abstractions/base.d",
     "/etc/systemd/logind.conf.d",
     "/etc/systemd/system/containerd.service.d",
     "/etc/systemd/system/system.slice.d",
@@ -84,6 +86,7 @@ pub async fn reset() -> Result<Vec<String>> {
         disk::remove(layout::KEYRING_GENERATION)?;
         let _ = Path::new(layout::KEYRING_GENERATION).parent().map(std::fs::remove_dir);
     }
+    super::host_firewall::remove_all().await?;
     let mounts = Mounts::read()?;
     for folder in [layout::STATE, layout::RUN, layout::OPT] {
         mounts.remove_tree(Path::new(folder), &mut kept)?;

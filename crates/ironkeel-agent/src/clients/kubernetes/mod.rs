@@ -13,6 +13,7 @@ pub mod policies;
 mod transport;
 pub mod views;
 mod watch;
+mod work;
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -90,5 +91,5 @@ impl Api {
 pub async fn kubectl(args: &[String]) -> Result<String> {
     let ours = ["--kubeconfig", layout::ADMIN_KUBECONFIG, "--cache-dir", "/run/ironkeel/kubectl"];
     let args: Vec<&str> = ours.into_iter().chain(args.iter().map(String::as_str)).collect();
-    process::run(&format!("{}/kubectl", layout::BIN), &args, 30).await
+    process::run(&format!("{}/kubectl", layout::BIN), &args, 120).await
 }

@@ -63,6 +63,10 @@ impl Addresses<'_> {
     async fn answer(&self, plugin: UnixStream) -> Result<()> {
         let (mut plugin, mut line) = (BufReader::new(plugin), String::new());
         timeout(PATIENCE, plugin.read_line(&mut line)).await??;
+        if line.is_empty() {
+            // A diagnosis only connects.
+            return Ok(());
+        }
         let request: AddressRequest = serde_json::from_str(&line)?;
         let reply: AddressReply = self.admit(&request).await.map_err(|error| format!("{error:#}"));
         let sent = plugin.write_all(format!("{}\n", serde_json::json!(reply)).as_bytes()).await;

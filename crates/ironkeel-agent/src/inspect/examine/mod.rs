@@ -7,15 +7,20 @@ mod network;
 pub mod paths;
 mod sockets;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::Result;
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::report::diagnosis::Brief;
 use ironkeel_core::report::diagnosis::evidence::Exam;
+use ironkeel_core::report::diagnosis::sysctls::Setting;
+use ironkeel_core::services::network::STAND_IN_LINK;
 use tokio::task::spawn_blocking;
 
+use super::barriers;
 use crate::os::kernel::{self, read};
-use crate::os::process;
+use crate::os::{disk, process};
 
 pub async fn node(brief: Brief) -> Result<Exam> {
     let link = network::link(brief.address)?;
@@ -35,11 +40,16 @@ pub async fn node(brief: Brief) -> Result<Exam> {
     let (systemd, missing_modules, mislabelled, firewall, inside) = tokio::join!(
         process::run("systemctl", &["--version"], 5),
         kernel::missing_modules(&brief.modules),
-        kernel::mislabelled(),
+        crate::os::selinux::mislabelled(),
         network::firewall(brief.address.is_ipv6()),
         inside::look(brief.inside.as_ref(), brief.address),
     );
     let (filesystems, sync_micros, listeners) = slow.await??;
+    let (units, logs) = (brief.units.clone(), inside.logs.clone());
+    let barriers = spawn_blocking(move || {
+        let of = |unit: &Unit| barriers::of(*unit, logs.get(unit).map_or(&[], Vec::as_slice));
+        units.iter().map(of).collect::<Result<Vec<_>>>()
+    });
     let memory = read("/proc/meminfo");
     let bytes = |name: &str| {
         field(&memory, name)
@@ -73,10 +83,15 @@ pub async fn node(brief: Brief) -> Result<Exam> {
             network::routes(&read("/proc/net/route")),
             network::ipv6_routes(&read("/proc/net/ipv6_route")),
         ]
-        .concat(),
+        .concat()
+        .into_iter()
+        .filter(|route| !route.device.starts_with(STAND_IN_LINK))
+        .collect(),
         sources: network::sources(&brief),
-        name_servers: super::observe::name_servers()?,
+        name_servers: crate::os::resolver::for_pods()?.servers,
         listeners,
+        barriers: barriers.await??.concat(),
+        sysctls: sysctls()?,
         firewall,
         conntrack: tracked("count").zip(tracked("max")).filter(|(_, limit)| *limit > 0),
         ..inside
@@ -85,6 +100,23 @@ pub async fn node(brief: Brief) -> Result<Exam> {
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+}
+
+/// In the order of `sysctl --system`: by file name, where `/etc` hides the others. ufw loads its own later still.
+fn sysctls() -> Result<Vec<Setting>> {
+    let mut files = BTreeMap::new();
+    for folder in ["/lib", "/usr/lib", "/usr/local/lib", "/run", "/etc"] {
+        let found = disk::children(format!("{folder}/sysctl.d"))?.into_iter();
+        let found = found.filter(|path| path.extension().is_some_and(|it| it == "conf"));
+        files.extend(found.map(|path| (path.file_name().map(ToOwned::to_owned), path)));
+    }
+    let ufw = read("/etc/ufw/ufw.conf").contains("ENABLED=yes").then_some("/etc/ufw/sysctl.conf");
+    let last = std::iter::once("/etc/sysctl.conf").chain(ufw).map(PathBuf::from);
+    let settings = |path: PathBuf| {
+        let text = disk::read(&path).ok().flatten().unwrap_or_default();
+        Setting::read(&path.display().to_string(), &text)
+    };
+    Ok(files.into_values().chain(last).flat_map(settings).collect())
 }
 
 fn cgroup_controllers() -> BTreeSet<String> {

@@ -147,11 +147,12 @@ fn chains(listed: &Value, ipv6: bool) -> HostFirewall {
         let foreign = named.filter(|(family, table, name)| {
             ["inet", if ipv6 { "ip6" } else { "ip" }].contains(family)
                 && !["kube-proxy", NFT_TABLE, policy::TABLE, firewall::TABLE].contains(table)
+                && !table.starts_with(crate::inspect::trace::TABLE)
                 && *name != hook.to_uppercase()
         });
         foreign.map(|(family, table, name)| format!("{family} {table} {name}")).collect()
     };
-    HostFirewall::Nftables { input: on("input"), output: on("output") }
+    HostFirewall::Nftables { input: on("input"), output: on("output"), forward: on("forward") }
 }
 
 #[test]

@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use ipnet::IpNet;
+use ironkeel_core::base::version::{OLDEST_NFT, Version};
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::{Activity, Facts};
+use ironkeel_wire::system::held;
 use nix::sys::socket::SockaddrStorage;
 
-use crate::actions::{load, updaters};
+use crate::actions::{host_firewall, load, updaters};
 use crate::os::systemd::UnitProperties;
-use crate::os::{disk, kernel, process};
+use crate::os::{disk, kernel, process, resolver};
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
@@ -24,6 +28,9 @@ pub async fn gather() -> Result<Facts> {
         .lines()
         .find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
     let unguarded_kubelet = load::unguarded_kubelet().await?;
+    let (nft, lacks_xtables) = (nft_version().await, kernel::lacks_xtables());
+    let (is_old, iptables) =
+        (nft.as_ref().is_some_and(|it| *it < OLDEST_NFT), process::find("iptables"));
     Ok(Facts {
         arch: Arch::from_machine(std::env::consts::ARCH).unwrap_or_default(),
         now: ironkeel_wire::system::now(),
@@ -31,8 +38,17 @@ pub async fn gather() -> Result<Facts> {
         agent: std::env::args().next().unwrap_or_default(),
         addresses: addresses()?,
         host_keys: host_keys()?,
-        has_nft: process::find("nft").is_some(),
-        has_iptables: process::find("iptables").is_some(),
+        has_nft: process::find("nft").is_some() && !is_old,
+        old_nft: nft.filter(|_| is_old).map(|it| it.to_string()),
+        has_iptables: iptables.is_some() && !lacks_xtables,
+        lacks_xtables: iptables.is_some() && lacks_xtables,
+        host_firewall: host_firewall::observe()?,
+        stacks_apparmor: kernel::read("/proc/sys/kernel/apparmor_restrict_unprivileged_unconfined")
+            == "1"
+            && Path::new("/etc/apparmor.d/abstractions/base").exists()
+            && Path::new("/sys/kernel/security/apparmor").exists(),
+        stale_dns_pods: resolver::stale_dns_pods()?,
+        is_flatcar: Path::new("/usr/share/flatcar").exists(),
         kernel_predates_nftables: ironkeel_core::rules::kernel::version(&kernel::release())
             .is_some_and(|version| version < (5, 13)),
         unloaded_modules: kernel::unloaded_modules(),
@@ -46,10 +62,23 @@ pub async fn gather() -> Result<Facts> {
         unguarded_kubelet,
         cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
         can_lower_oom_scores: capabilities.is_none_or(|bits| bits >> CAP_SYS_RESOURCE & 1 == 1),
-        resolver_file: resolver_file()?,
+        resolver_file: resolver::host_file()?,
         leftovers: Vec::new(),
         state_lost: false,
     })
+}
+
+/// It is asked again only once its file has changed.
+async fn nft_version() -> Option<Version> {
+    static KNOWN: Mutex<Option<(SystemTime, Version)>> = Mutex::new(None);
+    let written = process::find("nft")?.metadata().ok()?.modified().ok()?;
+    if let Some((_, version)) = held(&KNOWN).filter(|(then, _)| *then == written) {
+        return Some(version);
+    }
+    let version =
+        process::run("nft", &["--version"], 10).await.ok()?.split(' ').nth(1)?.parse().ok()?;
+    *held(&KNOWN) = Some((written, version));
+    Some(version)
 }
 
 fn ships_unit(name: &str) -> bool {
@@ -99,37 +128,6 @@ fn host_keys() -> Result<Vec<String>> {
     disk::children("/etc/ssh")?.into_iter().filter(is_host_key).map(read).collect()
 }
 
-fn resolver_file() -> Result<Option<String>> {
-    for path in [
-        "/etc/resolv.conf",
-        "/run/systemd/resolve/resolv.conf",
-        "/run/NetworkManager/no-stub-resolv.conf",
-    ] {
-        if disk::read(path)?.is_some_and(|text| suits_pods(&text)) {
-            return Ok(Some(path.to_owned()));
-        }
-    }
-    Ok(None)
-}
-
-/// Those that pods get.
-pub fn name_servers() -> Result<Vec<IpAddr>> {
-    Ok(servers_in(&resolver_file()?.map(kernel::read).unwrap_or_default()))
-}
-
-fn servers_in(resolv_conf: &str) -> Vec<IpAddr> {
-    let server = |line: &str| {
-        line.trim().strip_prefix("nameserver")?.split_whitespace().next()?.parse().ok()
-    };
-    resolv_conf.lines().filter_map(server).collect()
-}
-
-/// In a pod, a server on loopback is the pod itself, and CoreDNS would forward in a circle.
-fn suits_pods(resolv_conf: &str) -> bool {
-    let servers = servers_in(resolv_conf);
-    !servers.is_empty() && !servers.iter().any(IpAddr::is_loopback)
-}
-
 /// What an install would collide with, and a later `reset` would delete.
 pub fn leftovers(units: &BTreeMap<Unit, UnitProperties>) -> Result<Vec<String>> {
     let mut found = Vec::new();
@@ -166,11 +164,4 @@ fn holds_a_file(folder: &Path) -> Result<bool> {
         }
     }
     Ok(false)
-}
-
-#[test]
-fn a_stub_resolver_does_not_suit_pods() {
-    assert!(suits_pods("search example.test\nnameserver 203.0.113.53 # site\n"));
-    assert!(!suits_pods("nameserver 127.0.0.53\nnameserver 203.0.113.53\n"));
-    assert!(!suits_pods("# nameserver 203.0.113.53\n"));
 }

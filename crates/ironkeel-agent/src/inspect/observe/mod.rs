@@ -20,7 +20,7 @@ use crate::actions::managed_files::files;
 use crate::clients::etcd::Etcd;
 use crate::os::disk;
 use crate::state::{self, certs};
-pub use facts::{ip, name_servers};
+pub use facts::ip;
 
 /// What one connection remembers between observations, to keep them cheap.
 #[derive(Default)]

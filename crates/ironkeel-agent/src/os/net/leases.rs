@@ -47,12 +47,15 @@ pub fn take(
     interface: &str,
     pod: &str,
 ) -> Result<()> {
-    let take = || {
-        fs::create_dir_all(path(""))?;
-        write!(File::create_new(path(address))?, "{sandbox}\r\n{interface}\r\n{pod}")?;
-        fs::write(last_path(range), address.to_string())
-    };
-    take().with_context(|| format!("cannot write {}", path(address).display()))
+    let taken = hold(address, sandbox, interface, pod);
+    let noted = taken.and_then(|()| fs::write(last_path(range), address.to_string()));
+    noted.with_context(|| format!("cannot write {}", path(address).display()))
+}
+
+/// Like [`take`], out of turn.
+pub fn hold(address: IpAddr, sandbox: &str, interface: &str, pod: &str) -> std::io::Result<()> {
+    fs::create_dir_all(path(""))?;
+    write!(File::create_new(path(address))?, "{sandbox}\r\n{interface}\r\n{pod}")
 }
 
 pub fn release(sandbox: &str) -> Result<()> {

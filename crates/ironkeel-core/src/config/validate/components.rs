@@ -26,6 +26,7 @@ pub fn pins(config: &Config, report: &mut Report) -> Option<Pins> {
         cni: pin("cni", &config.cni.version, version::OLDEST_CNI),
         coredns: pin("coredns", &config.coredns.version, version::OLDEST_COREDNS),
         kubernetes: kubernetes?,
+        defaults: version::defaults(kubernetes?),
     })
 }
 
@@ -42,7 +43,7 @@ pub fn extra_args(config: &Config, report: &mut Report) -> BTreeMap<Unit, Args> 
     let mut all = BTreeMap::new();
     for (unit, args) in sections {
         for flag in args.keys() {
-            let path = format!("{}.{flag}", owned::section(unit).unwrap_or_default());
+            let path = format!("{}.{flag}", unit.flags_key().unwrap_or_default());
             let bare = flag.trim_start_matches('-');
             if bare.is_empty()
                 || !bare.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -137,6 +137,11 @@ fn security(config: &Config, report: &mut Report) -> Security {
         ),
         pod_security: extending::pod_security(&config.kubernetes.pod_security, report),
         pod_callers: firewall.allow.clone(),
+        api_callers: match &firewall.api_from[..] {
+            [] => Vec::new(),
+            named => [named, &firewall.allow].concat(),
+        },
+        opens_host_firewall: config.firewall.open_host_firewall.unwrap_or(true),
         firewall: config.firewall.enabled.unwrap_or(true).then_some(firewall),
     }
 }

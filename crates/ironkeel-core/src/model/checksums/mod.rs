@@ -2,7 +2,7 @@
 
 use super::Mirror;
 
-/// Upstream's builds of the default versions, as `sha256sum` lists them in a mirror's folder.
+/// Upstream's builds of today's defaults, and of earlier ones that clusters still run, as `sha256sum` lists them in a mirror's folder.
 const PINNED: &str = include_str!("upstream.sha256");
 
 /// The digest of `file` in a list from `sha256sum`. Its whole path in the mirror must match.
@@ -79,13 +79,10 @@ mod tests {
             }
         }
         assert_eq!(check(PINNED), Ok(()));
-        assert!(PINNED.lines().filter_map(entry).all(|(_, file)| files.contains(file)));
         let unpinned = files.iter().filter(|file| listed(PINNED, file).is_none());
         assert_eq!(
             Vec::from_iter(unpinned.filter_map(|file| file.rsplit('/').next())),
             [
-                "containerd-static-2.2.7-linux-amd64.tar.gz",
-                "containerd-static-2.2.7-linux-arm64.tar.gz",
                 "coredns_1.11.3_linux_arm64.tgz",
                 "coredns_1.14.2_linux_arm64.tgz",
                 "etcd-v3.5.33-linux-arm64.tar.gz",

@@ -1,6 +1,7 @@
 //! What lives in the Kubernetes API, and the conditions that make a cluster whole.
 
 pub(super) mod backend;
+pub(super) mod dns;
 mod load_balancer;
 mod network_policy;
 

@@ -13,6 +13,14 @@ use crate::plan::{Plan, Standing, Survey};
 use crate::rules::quorum;
 use crate::state::record::{FixedSettings, Record};
 
+/// systemd starts Flatcar's own containerd again for as long as its extension is there.
+const FLATCAR: &str = "turn off Flatcar's own Docker and containerd. This deletes their images and containers; on the host, run:
+  ln -sf /dev/null /etc/extensions/docker-flatcar.raw
+  ln -sf /dev/null /etc/extensions/containerd-flatcar.raw
+  systemctl restart systemd-sysext
+  systemctl stop docker.socket docker containerd
+  rm -rf /var/lib/containerd";
+
 pub fn judge(survey: &Survey, plan: &mut Plan) {
     let hold = survey.intent.options.hold;
     if let Some(finding) = crate::plan::restore::unfinished(survey.world) {
@@ -248,7 +256,7 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
         None if !found.facts.leftovers.is_empty() => Some(
             Finding::error(Id::Leftovers, format!("{name} holds parts of another installation"))
                 .cause(list(&found.facts.leftovers))
-                .fix("remove them with the tool that put them there; Ironkeel deletes no data that is not its own"),
+                .fix(if found.facts.is_flatcar { FLATCAR } else { "remove them with the tool that put them there; Ironkeel deletes no data that is not its own" }),
         ),
         _ => None,
     }
@@ -316,7 +324,7 @@ fn members(survey: &Survey) -> Vec<Finding> {
                 .fix("list the controllers that stay, or bring one of them back")
         } else if counted.is_empty() {
             Finding::error(Id::WouldLoseData, format!("removing {names} would lose {held}: no other node has the role {role}"))
-                .fix("add a node with that role first; a node that changes its address or gives up a role leaves and joins again")
+                .fix("add a node with that role first; a node that gives up a role leaves and joins again")
         } else {
             Finding::error(Id::WouldLoseQuorum, format!("removing {names} would leave {present} of {} nodes with the role {role} answering, which is no majority", counted.len()))
                 .fix("bring the others back, or remove the dead ones first")

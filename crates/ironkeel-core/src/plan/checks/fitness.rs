@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::base::text::list;
+use crate::base::version::{self, OLDEST_NFT};
 use crate::finding::{Finding, Id};
 use crate::model::pool::{EXCLUDED_LABEL, Span};
 use crate::model::{Backend, Cluster, Node, Role, kubelet, layout};
@@ -64,10 +65,15 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
                 Id::NoPacketFilter,
                 format!("{name} has no packet filter that kube-proxy can use"),
             )
-            .fix(if facts.kernel_predates_nftables {
-                "install the package iptables: nftables takes Linux 5.13"
-            } else {
-                "install the package nftables"
+            .fix(match &facts.old_nft {
+                _ if facts.kernel_predates_nftables => {
+                    "install the package iptables: nftables takes Linux 5.13".to_owned()
+                }
+                Some(old) => format!("install the package iptables: `nft` is {old}, and kube-proxy takes {OLDEST_NFT}"),
+                None if facts.lacks_xtables => {
+                    "install the package nftables: the kernel lacks the `xt_*` modules of iptables".to_owned()
+                }
+                None => "install the package nftables".to_owned(),
             }),
         );
     } else if cluster.security.firewall.is_some() && !facts.has_nft && !facts.has_iptables {
@@ -159,9 +165,29 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
         plan.findings.push(
             Finding::warning(Id::NoHostPorts, format!("host ports will not work on {nft_only}"))
                 .cause(format!("CNI plugins {} need iptables for them", survey.versions.cni))
-                .fix("set `cni.version` to 1.6.0 or later, or install iptables"),
+                .fix("set `cni.version` to 1.6.0 or later, or install iptables and its kernel modules"),
         );
     }
+    plan.findings.extend(untested_runtime(survey));
+}
+
+fn untested_runtime(survey: &Survey) -> Option<Finding> {
+    let version::Versions { kubernetes, containerd, .. } = survey.versions;
+    let oldest = version::containerd_for(kubernetes);
+    let is_tested =
+        |first: &version::Version| first.line() == containerd.line() && *first <= containerd;
+    // A line that is newer than the matrix's row for this Kubernetes is taken to work.
+    let is_newer = oldest.iter().all(|first| first.line() < containerd.line());
+    if survey.cluster.hosts.runtime_socket.is_some() || is_newer || oldest.iter().any(is_tested) {
+        return None;
+    }
+    let message = format!("containerd {containerd} is not supported with Kubernetes {kubernetes}");
+    let cause = format!("its makers test {}, and later patches", list(oldest));
+    Some(
+        Finding::warning(Id::RuntimeUntested, message)
+            .cause(cause)
+            .fix("set `containerd.version` to one of those"),
+    )
 }
 
 /// The reservations and thresholds that a kubelet goes without, since they would cost it pods.

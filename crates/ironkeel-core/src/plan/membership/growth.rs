@@ -29,6 +29,14 @@ pub fn plan(
         );
     }
     let mut growing = promote(survey, plan);
+    for Prepared { node, .. } in nodes {
+        // A new member would call the old address.
+        if let Some(seat) = view.member(node).filter(|seat| seat.peer_url != node.peer_url()) {
+            let action = Action::SetPeerUrl { id: seat.id, peer_url: node.peer_url() };
+            growing = Some(Blocker::step_done(&action, &node.name));
+            plan.add_on(Some(&node.name), host, action, "its address changed", ledger.gate.clone());
+        }
+    }
     for prepared in nodes
         .iter()
         .filter(|prepared| prepared.node.is(Role::Etcd) && view.member(prepared.node).is_none())

@@ -77,3 +77,15 @@ pub fn advice(survey: &Survey) -> Option<String> {
 pub fn or_restore(survey: &Survey, fix: &str) -> String {
     advice(survey).map_or(fix.to_owned(), |advice| format!("{fix}; {advice}"))
 }
+
+/// What to do for a member whose data cannot be read.
+pub fn for_damaged_member(survey: &Survey, name: &str) -> String {
+    let others = survey.voters().filter(|node| node.name != name).count();
+    if survey.etcd.is_some() {
+        format!("the other members have its data; run:\n  ironkeel node replace {name}")
+    } else if others >= quorum::majority(others + 1) {
+        format!("once the other members have a leader, run `ironkeel node replace {name}`")
+    } else {
+        "restore a backup with `ironkeel restore FILE`; `ironkeel backup list` shows those that the cluster took".to_owned()
+    }
+}

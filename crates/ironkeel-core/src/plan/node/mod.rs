@@ -1,5 +1,6 @@
 //! What a node is given before its units start: programs, certificates, files and images.
 
+pub mod host_firewall;
 pub(super) mod units;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -59,8 +60,9 @@ pub fn prepare<'a>(
     let missing: Vec<_> =
         prepared.spec.artifacts.iter().filter(|artifact| !found.has(artifact)).collect();
     let delivered = gate(missing.is_empty(), Blocker::OwnProgramsDelivered);
+    let opened = host_firewall::plan(survey, node, found, plan);
     for artifact in missing {
-        plan.add(&node.name, Action::Deliver(artifact.clone()), Reason::Missing, None);
+        plan.add(&node.name, Action::Deliver(artifact.clone()), Reason::Missing, opened.clone());
     }
     tune(survey, node, found, ledger, plan);
     certificates(survey, &mut prepared, ledger, plan);
@@ -179,6 +181,10 @@ pub fn admit_newcomers(survey: &Survey, nodes: &[Prepared], ledger: &Ledger, pla
     let due = firewall::KnownNodes::of(nodes.iter().map(|it| it.node));
     for node in survey.with_departing.nodes.iter().filter(|node| !prepared.contains(&node.name)) {
         let Some(found) = survey.intact(node) else { continue };
+        let is_new = |it: &Prepared| !it.found.is_enabled(Unit::IronkeelNode);
+        if nodes.iter().any(is_new) && !survey.standing(node).is_departing() {
+            host_firewall::plan(survey, node, found, plan);
+        }
         let Some(mut settings) = firewall::held(found) else { continue };
         let known = BTreeSet::from_iter(settings.nodes.iter().copied());
         let new = Vec::from_iter(due.to(node).iter().filter(|it| !known.contains(it)));

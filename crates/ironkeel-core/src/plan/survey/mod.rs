@@ -167,6 +167,8 @@ impl<'a> Survey<'a> {
                 written,
                 self.world.seen(name),
                 self.etcd.map(|(_, view)| view),
+                written.is_some_and(|node| node.address != member.address)
+                    && record.is_some_and(|record| standing::moves_in_place(record, member)),
                 options,
             );
             let node = match written {
@@ -210,6 +212,11 @@ impl<'a> Survey<'a> {
 
     pub fn member(&self, node: &Node) -> Option<&'a Member> {
         self.settled()?.members.get(&node.name)
+    }
+
+    /// Whether the file gives a member another address than the record does.
+    pub fn is_moving(&self, node: &Node) -> bool {
+        self.member(node).is_some_and(|member| member.address != node.address)
     }
 
     pub fn standing(&self, node: &Node) -> Standing {

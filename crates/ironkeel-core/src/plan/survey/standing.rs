@@ -4,7 +4,7 @@ use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::observed::{EtcdView, Observation};
 use crate::plan::Options;
-use crate::state::record::Member;
+use crate::state::record::{Member, Record};
 
 /// Where a node stands between the file, the record and its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub(in crate::plan) fn of_recorded(
     written: Option<&Node>,
     found: Option<&Observation>,
     etcd: Option<&EtcdView>,
+    moves_in_place: bool,
     options: &Options,
 ) -> Standing {
     let chosen = options.selects(name);
@@ -70,13 +71,21 @@ pub(in crate::plan) fn of_recorded(
         || (had.has_kubelet() && !node.has_kubelet());
     if !chosen {
         Standing::Aside
-    } else if member.address != node.address {
+    } else if member.address != node.address && !moves_in_place {
         Standing::Departing("its address changes, so it leaves and joins again")
     } else if sheds {
         Standing::Departing("it gives up a role, so it leaves and joins again")
     } else {
         Standing::Active
     }
+}
+
+/// Whether a member stays one when its address changes. Any other leaves and joins again, which
+/// the only etcd member or the only controller cannot.
+pub(in crate::plan) fn moves_in_place(record: &Record, member: &Member) -> bool {
+    let is_only = |role| record.members.values().filter(|it| it.roles.contains(&role)).count() == 1;
+    let vital = [Role::Etcd, Role::Controller].into_iter().find(|role| member.roles.contains(role));
+    record.founders.is_empty() && vital.is_some_and(is_only)
 }
 
 fn loss(

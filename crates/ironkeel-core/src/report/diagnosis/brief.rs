@@ -10,16 +10,16 @@ use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Cluster, Node, Role};
 use crate::observed::Observation;
-use crate::plan::{Standing, Survey};
+use crate::plan::{Standing, Survey, host_firewall};
 use crate::render::firewall;
 
 /// Starts each probe's datagram, so that the services on those ports can pass over it.
 pub const PROBE_MARK: &[u8; 8] = b"ironkeel";
 
 /// Up to this many nodes, every pair is probed.
-const ALL_PAIRS: usize = 12;
+pub const ALL_PAIRS: usize = 12;
 /// Beyond that, each node tries this many others.
-const NEIGHBOURS: usize = 3;
+pub const NEIGHBOURS: usize = 3;
 
 /// What one node is asked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,7 @@ pub struct Brief {
     pub claims: Vec<IpAddr>,
     pub modules: Vec<String>,
     pub times_syncs: bool,
+    pub units: Vec<Unit>,
     /// Where each of the usual folders that has moved really is.
     pub data_folders: BTreeMap<String, String>,
     /// Present if the cluster's own parts are examined too.
@@ -48,8 +49,6 @@ pub struct Inside {
     /// Where each certificate is served.
     pub served: Vec<(crate::model::cert::Leaf, u16)>,
     pub has_etcd: bool,
-    pub name_servers: Vec<IpAddr>,
-    pub api_name: String,
 }
 
 /// The nodes of the file that answered, and that serve in the cluster or are about to.
@@ -105,11 +104,12 @@ pub fn ports(cluster: &Cluster, node: &Node) -> Vec<(Port, Unit)> {
 /// With `inside`, for `doctor`; without, for `check`.
 pub fn briefs(survey: &Survey, inside: bool) -> BTreeMap<String, Brief> {
     let (cluster, subjects) = (survey.cluster, subjects(survey));
-    // One whose address is wrong would have probes sent to a stranger.
+    // One whose address is wrong would have probes sent to a stranger. One that moves serves elsewhere.
     let owners: Vec<_> = subjects
         .iter()
         .copied()
         .filter(|(node, found)| found.facts.network_of(node.address).is_some())
+        .filter(|(node, _)| !survey.is_moving(node))
         .collect();
     let mut briefs = BTreeMap::new();
     for (node, found) in subjects {
@@ -123,12 +123,17 @@ pub fn briefs(survey: &Survey, inside: bool) -> BTreeMap<String, Brief> {
             claims: vip.into_iter().chain([node.address]).collect(),
             modules: crate::rules::kernel::modules(cluster, node, &found.facts),
             data_folders: cluster.hosts.data_folders.clone(),
+            units: node.units().collect(),
             times_syncs: node.is(Role::Etcd) && (inside || !found.has_etcd_data),
             inside: (inside && found.membership.is_some())
                 .then(|| look_inside(survey, node, found)),
         };
         briefs.insert(node.name.clone(), brief);
     }
+    let closed = owners
+        .iter()
+        .filter(|(node, found)| !host_firewall::lacking(survey, node, found).is_empty());
+    let closed = BTreeSet::from_iter(closed.map(|(node, _)| &node.name));
     let firewalls = Vec::from_iter(owners.iter().map(|(_, found)| firewall::held(found)));
     for (from, to, purpose, number) in
         pairs(cluster, &Vec::from_iter(owners.iter().map(|(node, _)| *node)))
@@ -140,8 +145,10 @@ pub fn briefs(survey: &Survey, inside: bool) -> BTreeMap<String, Brief> {
                 client.membership.is_none() && server.files.contains_key(layout::FIREWALL_SCRIPT)
             }
         };
+        let is_judged = inside && client.membership.is_some() && server.membership.is_some();
         // The same run opens it.
-        if is_shut_out {
+        if is_shut_out || (!is_judged && (closed.contains(&to.name) || closed.contains(&from.name)))
+        {
             continue;
         }
         let ends = purpose.ends();
@@ -170,22 +177,12 @@ pub fn briefs(survey: &Survey, inside: bool) -> BTreeMap<String, Brief> {
 
 fn look_inside(survey: &Survey, node: &Node, found: &Observation) -> Inside {
     use crate::model::cert::Leaf;
-    let network = &survey.cluster.network;
     let served = [
         (Leaf::EtcdServer, port::ETCD_CLIENT),
         (Leaf::EtcdPeer, port::ETCD_PEER),
         (Leaf::Apiserver, survey.cluster.api.port),
         (Leaf::KubeletServer, port::KUBELET),
     ];
-    let pods =
-        survey.world.api.iter().flat_map(|api| &api.dns_pods).filter(|pod| pod.error.is_none());
-    let mut name_servers: Vec<IpAddr> =
-        pods.filter_map(|pod| pod.address.as_ref()?.parse().ok()).collect();
-    if !name_servers.is_empty() {
-        // A network plugin may serve Services to pods alone.
-        name_servers.extend(node.runs(Unit::KubeProxy).then(|| network.dns_address()));
-    }
-    name_servers.retain(|_| node.has_kubelet());
     Inside {
         logs: node
             .units()
@@ -200,8 +197,6 @@ fn look_inside(survey: &Survey, node: &Node, found: &Observation) -> Inside {
             .filter(|(leaf, _)| leaf.profile().unit.is_some_and(|unit| found.is_running(unit)))
             .collect(),
         has_etcd: found.is_running(Unit::Etcd),
-        name_servers,
-        api_name: format!("kubernetes.default.svc.{}", network.dns_domain),
     }
 }
 

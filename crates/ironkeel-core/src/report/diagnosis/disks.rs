@@ -1,14 +1,15 @@
 //! The filesystems under the cluster's folders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::Filesystem;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, size};
 use crate::base::text::list;
-use crate::finding::Id;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Role, layout};
+use crate::rules::exits::{Barrier, Obstacle};
 
 const MB: u64 = 1_000_000;
 const FEWEST_INODES: u64 = 200;
@@ -66,6 +67,22 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         for disk in disks.values() {
             space(case, host, disk, faults);
             suitability(case, host, disk, faults);
+        }
+        // The mounts have their own findings.
+        let is_due = |it: &&Barrier| it.is_needed && !matches!(it.obstacle, Obstacle::Mount { .. });
+        let barriers = Vec::from_iter(host.exam.barriers.iter().filter(is_due));
+        for at in BTreeSet::from_iter(barriers.iter().map(|it| &it.at)) {
+            let same = Vec::from_iter(barriers.iter().filter(|it| it.at == *at));
+            let (first, units) = (same[0], BTreeSet::from_iter(same.iter().map(|it| it.unit)));
+            let message = format!("{} on {} cannot use {}", list(&units), host.name, first.path);
+            let finding = Finding {
+                fix: first.fix(host.name),
+                ..host.error(Id::PathUnusable, message).cause(first.to_string())
+            };
+            faults
+                .add(finding)
+                .breaks(units.into_iter().map(|unit| host.unit(unit)))
+                .breaks([Part::Opt(host.name), Part::Ready(host.name)]);
         }
         if let Some(micros) = host.exam.sync_micros.filter(|micros| *micros > SLOW_SYNC_MICROS) {
             faults.add(

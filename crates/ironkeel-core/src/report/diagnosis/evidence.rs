@@ -9,13 +9,17 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::endpoints::{Policies, ProbeResult};
+use super::sysctls::Setting;
+use super::work::flows::{Flow, Knock, Outcome, Target, Tried};
+use super::work::{Attempt, Work};
 use crate::base::redact::Redactor;
 use crate::finding::Finding;
 use crate::model::cert::{CertInfo, CertSpec, Leaf};
 use crate::model::unit::Unit;
 use crate::observed::{Observation, Probe, World};
+use crate::rules::exits::Barrier;
 
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +43,8 @@ pub struct Evidence {
     pub addons: Vec<Finding>,
     #[serde(default)]
     pub policies: Option<Policies>,
+    #[serde(default)]
+    pub work: Work,
 }
 
 impl Evidence {
@@ -48,7 +54,50 @@ impl Evidence {
         if evidence.format < 2 {
             evidence.world.hosts.values_mut().flatten().for_each(split_unit_errors);
         }
+        evidence.take_over_lookups();
         Ok(evidence)
+    }
+
+    /// With nothing examined yet.
+    pub fn new(world: World, taken: i64) -> Self {
+        let (exams, clocks, comparisons, objects) = Default::default();
+        let (paths, visits, addons, policies, work) = Default::default();
+        Self {
+            format: FORMAT,
+            taken,
+            world,
+            exams,
+            clocks,
+            paths,
+            comparisons,
+            objects,
+            visits,
+            addons,
+            policies,
+            work,
+        }
+    }
+
+    /// Before format 3 the only flows were each node's queries to CoreDNS, which its exam held.
+    fn take_over_lookups(&mut self) {
+        for (name, exam) in &mut self.exams {
+            for (server, result) in
+                exam.iter_mut().flat_map(|exam| std::mem::take(&mut exam.lookups))
+            {
+                let mut pods = self.world.api.iter().flat_map(|api| &api.dns_pods);
+                let pod = pods.find(|pod| pod.address == Some(server.to_string()));
+                let flow = Flow {
+                    from: name.clone(),
+                    from_pod: None,
+                    to: (server, 53).into(),
+                    home: pod.and_then(|pod| pod.node.clone()),
+                    target: pod.map_or(Target::Service, |pod| Target::DnsPod(pod.name.clone())),
+                    knock: Knock::Datagram,
+                };
+                let outcome = result.map_or_else(Outcome::Lost, |()| Outcome::Answered);
+                self.work.flows.push(Tried { flow, outcome, port: None });
+            }
+        }
     }
 }
 
@@ -100,9 +149,14 @@ pub struct Exam {
     /// The certificates that running programs really present.
     pub served: BTreeMap<Leaf, CertInfo>,
     pub etcd: Option<EtcdStore>,
-    /// The last lines of each unit that is not healthy.
+    /// The lines that tell most, of each unit that is not healthy.
     pub logs: BTreeMap<Unit, Vec<String>>,
-    /// How a query for the API's name went, by name server.
+    /// What keeps a unit from a path that it needs, or that its log names.
+    pub barriers: Vec<Barrier>,
+    /// In the order in which they are loaded.
+    pub sysctls: Vec<Setting>,
+    /// Only in formats 1 and 2.
+    #[serde(skip_serializing)]
     pub lookups: BTreeMap<IpAddr, Probe<()>>,
 }
 
@@ -178,6 +232,8 @@ pub enum HostFirewall {
     Nftables {
         input: Vec<String>,
         output: Vec<String>,
+        #[serde(default)]
+        forward: Vec<String>,
     },
     #[default]
     Iptables,
@@ -315,6 +371,16 @@ impl Evidence {
             .flatten()
             .flat_map(|exam| exam.logs.values_mut())
             .for_each(|log| *log = redactor.lines(log));
+        for attempt in self.work.containers.values_mut() {
+            if let Attempt::Failed(why) = attempt {
+                clean(why);
+            }
+        }
+        for api in self.work.api.iter_mut().flatten() {
+            let texts = [&mut api.breakdowns, &mut api.unavailable, &mut api.terminating];
+            let stuck = api.stuck.iter_mut().map(|pod| &mut pod.error);
+            texts.into_iter().flat_map(BTreeMap::values_mut).chain(stuck).for_each(clean);
+        }
         self.objects.values_mut().flatten().for_each(clean);
         self.visits.iter_mut().flat_map(|visit| &mut visit.failure).for_each(|(_, why)| clean(why));
         self.comparisons

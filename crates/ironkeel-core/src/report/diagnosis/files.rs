@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::evidence::Comparison;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, brief};
-use crate::base::text::{count, list};
+use crate::base::text::{count, list, quoted};
 use crate::finding::Id;
 use crate::model::cert::Authority;
 use crate::model::layout;
@@ -13,7 +13,6 @@ use crate::model::unit::Unit;
 use crate::plan::{Survey, diff};
 use crate::render::spec::link_text;
 use crate::render::{self, Join};
-use crate::rules::kernel;
 
 const SHOWN_LINES: usize = 8;
 pub const APPLY: &str = "run:\n  ironkeel apply";
@@ -31,7 +30,8 @@ pub fn changed_lines(diff: &str) -> String {
 pub fn compare(survey: &Survey) -> BTreeMap<String, Comparison> {
     let members = brief::subjects(survey)
         .into_iter()
-        .filter(|(node, _)| survey.keyring.is_some() && survey.intact(node).is_some());
+        .filter(|(node, _)| survey.keyring.is_some() && survey.intact(node).is_some())
+        .filter(|(node, _)| !survey.is_moving(node));
     let compare = |(node, found): (&crate::model::Node, &crate::observed::Observation)| {
         let spec = render::node(survey.shared(), node, &found.facts, &Join::Never);
         let mut comparison = Comparison { certs: spec.certs.clone(), ..Comparison::default() };
@@ -72,21 +72,6 @@ pub fn compare(survey: &Survey) -> BTreeMap<String, Comparison> {
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     for host in case.members() {
-        if host.node.has_kubelet()
-            && host.found.facts.forwarding_off
-            && host.found.is_enabled(Unit::KubeProxy)
-        {
-            faults
-                .add(
-                    host.error(
-                        Id::ForwardingOff,
-                        format!("{} does not forward packets, so its pods are cut off", host.name),
-                    )
-                    .cause(format!("something set {} to 0", kernel::FORWARDING))
-                    .fix(APPLY),
-                )
-                .breaks([Part::PodNetwork(host.name)]);
-        }
         if let Some(comparison) = case.evidence.comparisons.get(host.name) {
             files(host, comparison, faults);
         }
@@ -204,8 +189,8 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
                     .fix(format!(
                         "move what should stay into the file, and {}",
                         host.run(&format!(
-                            "rm '{}' && systemctl daemon-reload && systemctl restart {unit}",
-                            path.replace('\'', "'\\''")
+                            "rm {} && systemctl daemon-reload && systemctl restart {unit}",
+                            quoted(path)
                         ))
                     )),
                 )

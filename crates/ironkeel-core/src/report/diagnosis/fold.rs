@@ -18,7 +18,12 @@ pub enum Part<'a> {
     FloatingAddress,
     Ready(&'a str),
     PodNetwork(&'a str),
+    /// The host's own.
+    Firewall(&'a str),
     Dns,
+    OutsideNames,
+    /// The API's list of its kinds.
+    Discovery,
     /// The site's.
     Proxy,
 }

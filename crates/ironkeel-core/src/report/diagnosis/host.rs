@@ -172,22 +172,15 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
             .breaks([host.unit(Unit::Kubelet), Part::PodNetwork(name)]);
     }
     if let Some(first) = exam.mislabelled.first() {
+        let files = count(exam.mislabelled.len(), "file");
+        let message =
+            format!("SELinux enforces on {name}, and the label of {files} is not the policy's");
+        let units = node.units().map(Unit::path);
+        let paths = Vec::from_iter(layout::LABELLED.iter().map(|it| (*it).to_owned()).chain(units));
+        let fix = host.run(&format!("restorecon -Ri {}", paths.join(" ")));
+        // It turns out to be an error if something fails there.
         faults
-            .add(
-                host.error(
-                    Id::SelinuxLabel,
-                    format!(
-                        "SELinux enforces on {name}, where {} the wrong label",
-                        if exam.mislabelled.len() == 1 {
-                            "1 file has".to_owned()
-                        } else {
-                            format!("{} files have", exam.mislabelled.len())
-                        }
-                    ),
-                )
-                .cause(first)
-                .fix(host.run(&format!("restorecon -Ri {}", layout::LABELLED.join(" ")))),
-            )
+            .add(host.warning(Id::SelinuxLabel, message).cause(first).fix(fix))
             .breaks([Part::Host(name)]);
     }
     let unknown = list(node.macs.iter().filter(|mac| !exam.macs.contains(*mac)));
@@ -241,8 +234,8 @@ fn for_pods<'a>(case: &Case<'a>, host: Subject<'a>, faults: &mut Faults<'a>) {
     }
     for (module, why) in &exam.missing_modules {
         let message = format!("the kernel of {name} cannot provide {module}");
-        let fix = "take back what forbids it, install the kernel's extra modules, or reboot \
-                   into the kernel whose modules are installed";
+        let fix = "take back what forbids it, install the kernel's extra modules (on RHEL, the package \
+                   `kernel-modules-extra-$(uname -r)`), or reboot into the kernel whose modules are installed";
         faults
             .add(host.error(Id::ModuleMissing, message).cause(why).fix(fix))
             .breaks(

@@ -11,9 +11,12 @@ mod fold;
 mod host;
 mod network;
 mod objects;
+mod openings;
 mod paths;
-mod pods;
 mod services;
+pub mod sysctls;
+pub mod trace;
+pub mod work;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +31,16 @@ pub use brief::{Brief, Inside, PROBE_MARK, briefs};
 use evidence::{Evidence, Exam};
 pub use files::compare;
 use fold::{Faults, Part};
+
+const TRAILING: [Id; 7] = [
+    Id::DnsSilent,
+    Id::PodUnreachable,
+    Id::ServiceUnreachable,
+    Id::HostPortUnreachable,
+    Id::DnsDegraded,
+    Id::DnsUpstream,
+    Id::WorkUnknown,
+];
 
 /// A node that was examined.
 #[derive(Clone, Copy)]
@@ -99,6 +112,23 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// The members whose address in the file is not the one that the cluster has for them.
+    fn moves(&self, faults: &mut Faults<'a>) {
+        for host in self.members() {
+            let Some(finding) = crate::report::status::moved(self.survey, host.node, host.found)
+            else {
+                continue;
+            };
+            let vital = [Part::Quorum, Part::Api]
+                .into_iter()
+                .filter(|_| finding.severity == Severity::Error);
+            faults
+                .add(finding.clone())
+                .breaks([Part::Host(host.name), Part::Trust(host.name)])
+                .breaks(vital);
+        }
+    }
+
     /// All that only an examination shows of the hosts and their network.
     fn judge_hosts_and_network(&self, faults: &mut Faults<'a>) {
         for (name, error) in
@@ -112,6 +142,7 @@ impl<'a> Case<'a> {
         disks::judge(self, faults);
         network::judge(self, faults);
         paths::judge(self, faults);
+        work::judge_hosts(self, faults);
         endpoints::judge(self, faults);
     }
 
@@ -150,10 +181,15 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
     cluster.user_files.unreadable().for_each(|finding| _ = faults.add(finding));
     case.absences(&mut faults);
+    if inside {
+        case.moves(&mut faults);
+        openings::judge(&case, &mut faults);
+    }
     case.judge_hosts_and_network(&mut faults);
     case.fitness(&mut faults);
     if inside && survey.cluster_id.is_some() {
         copies::findings(&survey).into_iter().for_each(|finding| _ = faults.add(finding));
+        sysctls::judge(&case, &mut faults);
         files::judge(&case, &mut faults);
         certs::judge(&case, &mut faults);
         paths::judge_trust(&case, &mut faults);
@@ -203,5 +239,14 @@ pub fn before_change(intent: Intent, evidence: &Evidence, plan: &Plan) -> Vec<Fi
 pub fn may_be_passing(findings: &[Finding]) -> bool {
     let mut errors =
         findings.iter().filter(|finding| finding.severity == Severity::Error).peekable();
-    errors.peek().is_some() && errors.all(|finding| pods::IDS.contains(&finding.id))
+    errors.peek().is_some() && errors.all(|finding| TRAILING.contains(&finding.id))
+}
+
+/// Whether the cluster fails at its job, by evidence that has no more than its [`work::Work`].
+pub fn fails_at_work(cluster: &Cluster, evidence: &Evidence) -> bool {
+    let survey = Survey::new(Intent::of(cluster), &evidence.world);
+    let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
+    work::judge_hosts(&case, &mut faults);
+    work::judge(&case, &mut faults);
+    case.fold(faults).iter().any(|finding| finding.severity == Severity::Error)
 }

@@ -32,7 +32,15 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             faults
                 .add(
                     host.error(Id::ConntrackFull, message)
-                        .cause("the kernel drops the packets of further ones")
+                        .cause(format!(
+                            "the kernel drops the packets of further ones{}",
+                            super::sysctls::set_by(
+                                case,
+                                host.name,
+                                "nf_conntrack_max",
+                                &limit.to_string()
+                            )
+                        ))
                         .fix(fix),
                 )
                 .breaks([Part::PodNetwork(host.name)]);

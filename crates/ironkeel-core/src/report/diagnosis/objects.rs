@@ -26,18 +26,8 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     for host in case.members().filter(|host| host.found.is_enabled(Unit::Kubelet)) {
         let name = host.name;
         if case.survey.world.api.is_ok() && case.survey.view(name).is_none() {
-            let finding =
-                host.error(Id::NodeMissing, format!("the Node {name} is gone from the API"));
-            let why = "its pods need addresses from the new Node's range";
-            let fix = format!(
-                "make it again, and reboot it, since {why}; {APPLY}\n  ironkeel node reboot {name}"
-            );
             faults
-                .add(
-                    finding
-                        .cause("somebody deleted it, and only Ironkeel registers Nodes")
-                        .fix(fix),
-                )
+                .add(status::missing_node(name))
                 .breaks([Unit::IronkeelNode, Unit::KubeProxy].map(|unit| host.unit(unit)))
                 .breaks([Part::Ready(name), Part::PodNetwork(name), Part::Dns]);
         }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::evidence::{HostFirewall, Path, Port, Purpose, Reach};
+use super::evidence::{Path, Port, Purpose, Reach};
 use super::fold::{Faults, Part};
-use super::{Case, Subject};
+use super::trace::{self, Loss};
+use super::work::flows::Flow;
+use super::{Case, Subject, openings};
 use crate::base::text::list;
-use crate::finding::Id;
+use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 
 /// Paths that failed alike, and the one node that they all touch.
@@ -139,7 +141,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             ),
             _ => continue,
         };
-        for group in blame(case, paths, !matches!(reach, Reach::Unsent(_))) {
+        for group in groups(case, paths, !matches!(reach, Reach::Unsent(_))) {
             let (from, to) = group.ends();
             let finding = if *reach == Reach::SmallOnly {
                 let mtu = |name: &str| {
@@ -159,14 +161,27 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                         "give the nodes' interfaces one MTU, which the switches between them carry",
                     )
             } else {
-                group
-                    .culprit
-                    .error(id, format!("{from} cannot reach {to} on {}", group.described_ports()))
-                    .cause(cause.clone() + &contrast(case, &group))
-                    .fix(opening(case, &group))
+                let (cause, fix) = match loss(case, group.paths[0]) {
+                    Some(Loss { node: Some(_), cause, fix, .. }) => (cause, fix),
+                    Some(Loss { cause: seen, .. }) => {
+                        let fix = format!(
+                            "let {} through whatever is between them",
+                            group.described_ports()
+                        );
+                        (format!("{cause}\n{seen}"), Some(fix))
+                    }
+                    None => (cause.clone(), openings::fix(case, group.culprit.name, None)),
+                };
+                let message = format!("{from} cannot reach {to} on {}", group.described_ports());
+                Finding {
+                    fix,
+                    ..group.culprit.error(id, message).cause(cause + &contrast(case, &group))
+                }
             };
             let near = group.others().into_iter().chain([group.culprit.name]);
-            faults.add(finding).breaks(group.breaks()).follows(near.map(Part::Host)).others =
+            let firewall = [Part::Firewall(group.culprit.name)];
+            let fault = faults.add(finding).breaks(group.breaks()).breaks(firewall);
+            fault.follows(near.map(Part::Host)).follows(firewall).others =
                 Vec::from_iter(group.others());
         }
     }
@@ -183,57 +198,25 @@ fn contrast(case: &Case, group: &Group) -> String {
     if ports.is_empty() { ports } else { format!("; {ports} can be reached") }
 }
 
-/// The rules that let the group's packets through, for the firewall that the culprit has.
-fn opening(case: &Case, group: &Group) -> String {
-    let (family, ip) =
-        if group.culprit.node.address.is_ipv6() { ("ipv6", "ip6") } else { ("ipv4", "ip") };
-    let mut commands = Vec::new();
-    for port in group.ports().into_keys() {
-        let (protocol, number) = port.parts();
-        let far = group
-            .paths
-            .iter()
-            .filter(|path| path.port() == port)
-            .filter_map(|path| case.cluster.node(group.far_end(path)));
-        let far: Vec<String> = far.map(|node| node.address.to_string()).collect();
-        match (&group.culprit.exam.firewall, group.inbound) {
-            (HostFirewall::Firewalld, true) => {
-                let accept = format!("port port={number} protocol={protocol} accept");
-                let rule =
-                    |address| format!("rule family={family} source address={address} {accept}");
-                commands.extend(far.iter().map(|address| {
-                    format!("firewall-cmd --permanent --add-rich-rule='{}'", rule(address))
-                }));
-                commands.push("firewall-cmd --reload".to_owned());
-            }
-            (HostFirewall::Ufw, true) => commands.extend(far.iter().map(|address| {
-                format!("ufw allow proto {protocol} from {address} to any port {number}")
-            })),
-            (HostFirewall::Ufw, false) => commands.extend(far.iter().map(|address| {
-                format!("ufw allow out proto {protocol} to {address} port {number}")
-            })),
-            (HostFirewall::Nftables { input, output }, inbound)
-                if !(if inbound { input } else { output }).is_empty() =>
-            {
-                let (chains, side) = if inbound { (input, "saddr") } else { (output, "daddr") };
-                let rule =
-                    format!("{ip} {side} '{{ {} }}' {protocol} dport {number} accept", list(&far));
-                commands
-                    .extend(chains.iter().map(|chain| format!("nft insert rule {chain} {rule}")));
-            }
-            (_, inbound) => {
-                let side = if inbound { "INPUT -s" } else { "OUTPUT -d" };
-                commands.push(format!(
-                    "{ip}tables -I {side} {} -p {protocol} --dport {number} -j ACCEPT",
-                    far.join(",")
-                ));
-            }
+/// Where the packets of `path` ended, if it was followed.
+fn loss<'a>(case: &Case<'a>, path: &Path) -> Option<Loss<'a>> {
+    let flow = Flow::along(path);
+    trace::follow(case, case.evidence.work.flows.iter().find(|it| it.flow == flow)?)
+}
+
+/// Those that a node is known to have lost go to that node.
+fn groups<'a>(case: &Case<'a>, paths: Vec<&'a Path>, inbound: bool) -> Vec<Group<'a>> {
+    let (mut known, mut rest) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for path in paths {
+        match loss(case, path).and_then(|it| it.node) {
+            Some(node) => known.entry((node, node == path.to)).or_default().push(path),
+            None => rest.push(path),
         }
     }
-    format!(
-        "allow it, also in the saved rules and on any firewall in between; {}",
-        group.culprit.run(&commands.join("\n  "))
-    )
+    let known = known.into_iter().filter_map(|((node, inbound), paths)| {
+        Some(Group { culprit: *case.subjects.get(node)?, inbound, paths })
+    });
+    known.chain(blame(case, rest, inbound)).collect()
 }
 
 /// What real handshakes say, where the files on disk gave no reason.

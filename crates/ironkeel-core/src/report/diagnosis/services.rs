@@ -2,14 +2,15 @@
 
 use super::files::APPLY;
 use super::fold::{Faults, Part};
-use super::{Case, Subject, objects, pods, size};
+use super::{Case, Subject, objects, size, work};
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
 use crate::model::Role;
 use crate::model::unit::Unit;
 use crate::observed::{Activity, UnitState};
+use crate::plan::membership::recovery;
 use crate::report::status;
-use crate::run::deadlines;
+use crate::rules::exits;
 
 const DEFAULT_QUOTA: u64 = 2 << 30;
 
@@ -116,7 +117,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             .follows(each(Role::Controller, Unit::KubeControllerManager))
             .follows(each(Role::Controller, Unit::KubeScheduler));
     }
-    pods::judge(case, faults);
+    work::judge(case, faults);
     for id in [Id::NotJoined, Id::EtcdStrayMember, Id::VersionDiffers, Id::Cordoned] {
         for finding in from_status(id) {
             let host = finding
@@ -215,10 +216,7 @@ fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, 
                 host.error(Id::UnitStopped, format!("{unit} on {name} is {error}")).fix(APPLY)
             } else {
                 follows.extend(needs(host, unit));
-                let failing = |id, what| {
-                    host.error(id, format!("{unit} on {name} {what}"))
-                        .fix(deadlines::unit_fix(unit))
-                };
+                let failing = |id, what| host.error(id, format!("{unit} on {name} {what}"));
                 let finding = if is_crashing(host, unit) {
                     failing(Id::Crashing, "keeps exiting")
                 } else if host.found.is_unanswered(unit) {
@@ -226,7 +224,10 @@ fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, 
                 } else {
                     failing(Id::UnitDown, "is not healthy")
                 };
-                Finding { log, ..finding.cause(error) }
+                let finding = Finding { log, ..finding.cause(error) };
+                exits::explain(finding, case.cluster, unit, &host.exam.barriers, || {
+                    Some(recovery::for_damaged_member(case.survey, name))
+                })
             };
             faults.add(finding).breaks([host.unit(unit)]).follows(follows);
         }

@@ -68,7 +68,7 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus
     for member in view
         .members
         .iter()
-        .filter(|member| wanted.iter().all(|node| node.peer_url() != member.peer_url))
+        .filter(|member| wanted.iter().all(|node| view.member(node) != Some(member)))
     {
         findings.push(Finding::error(
             Id::EtcdStrayMember,

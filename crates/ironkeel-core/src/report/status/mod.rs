@@ -16,9 +16,9 @@ use crate::base::version::{Version, Versions};
 use crate::finding::{Finding, Id, Severity};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Cluster, Node, Role};
-use crate::observed::Observation;
 use crate::observed::kube::{ApiView, NodeView};
 use crate::observed::pods::Cordon;
+use crate::observed::{Activity, Observation};
 use crate::plan::membership::copies;
 use crate::plan::{Standing, Survey, absence, dns_problem, stale_objects};
 pub use etcd::EtcdStatus;
@@ -76,6 +76,17 @@ pub struct Component {
 pub struct VipStatus {
     pub address: IpAddr,
     pub holders: Vec<String>,
+}
+
+impl Status {
+    /// Puts those of a diagnosis first.
+    pub fn add_errors(&mut self, errors: Vec<Finding>) {
+        self.healthy &= errors.is_empty();
+        for node in &mut self.nodes {
+            node.healthy &= errors.iter().all(|error| error.node.as_ref() != Some(&node.name));
+        }
+        self.findings.splice(0..0, errors);
+    }
 }
 
 pub fn assess(survey: &Survey) -> Status {
@@ -172,6 +183,28 @@ pub fn missing_object(title: &str) -> Finding {
     .fix("run `ironkeel apply`")
 }
 
+pub fn missing_node(name: &str) -> Finding {
+    let why = "its pods need addresses from the new Node's range";
+    Finding::error(Id::NodeMissing, format!("the Node {name} is gone from the API"))
+        .on(name)
+        .cause("somebody deleted it, and only Ironkeel registers Nodes")
+        .fix(format!("make it again, and reboot it, since {why}; run:\n  ironkeel apply\n  ironkeel node reboot {name}"))
+}
+
+/// For a member whose address in the file is not the recorded one. It is an error once the host has lost that.
+pub fn moved(survey: &Survey, node: &Node, found: &Observation) -> Option<Finding> {
+    let (name, was) = (&node.name, survey.member(node)?.address);
+    let message =
+        format!("{name} is at {} in the file, and the cluster still has it at {was}", node.address);
+    let finding = match found.facts.network_of(was) {
+        _ if was == node.address || found.facts.network_of(node.address).is_none() => return None,
+        Some(_) => Finding::warning(Id::AddressChanged, message),
+        None => Finding::error(Id::AddressChanged, message)
+            .cause(format!("the host no longer has {was}")),
+    };
+    Some(finding.on(name).fix("run:\n  ironkeel apply"))
+}
+
 fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> NodeStatus {
     let name = &node.name;
     let before = findings.len();
@@ -195,20 +228,34 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
             );
         }
         Some(Ok(found)) => {
+            findings.extend(moved(survey, node, found));
+            if api.is_some() && view.is_none() && found.is_enabled(Unit::Kubelet) {
+                findings.push(missing_node(name));
+            }
+            let explained = findings[before..].iter().any(|it| it.severity == Severity::Error);
             for unit in node.units() {
                 let (error, unknown) = (found.health(unit).err(), found.is_unanswered(unit));
                 // Under a space alarm etcd runs, and only looks down. The alarm has its own finding.
                 let is_full = survey.etcd.is_none() && found.is_out_of_space(unit);
-                findings.extend(error.iter().filter(|_| !is_full).map(|error| {
+                findings.extend(error.iter().filter(|_| !is_full && !explained).map(|error| {
                     if unknown {
                         return unanswered(name, unit).cause(error);
                     }
-                    let fix = format!("see `journalctl -u {unit}` on {name}; `ironkeel apply` starts what is stopped");
-                    Finding::error(Id::UnitDown, format!("{unit} on {name} is down")).on(name).cause(error).fix(fix)
+                    let is_stopped =
+                        found.units.get(&unit).is_none_or(|it| it.activity == Activity::Stopped);
+                    let fix = if is_stopped {
+                        "run `ironkeel apply`"
+                    } else {
+                        "`ironkeel doctor` looks for the cause"
+                    };
+                    Finding::error(Id::UnitDown, format!("{unit} on {name} is down"))
+                        .on(name)
+                        .cause(error)
+                        .fix(fix)
                 }));
                 components.push(Component { name: unit, healthy: error.is_none(), unknown, error });
             }
-            findings.extend(node_service::findings(name, found));
+            findings.extend(node_service::findings(name, found).into_iter().filter(|_| !explained));
             findings.extend(expiry(name, found));
             findings.extend(crate::plan::checks::fitness::failed_extras(name, found));
             if found.facts.wants_reboot {

@@ -29,6 +29,15 @@ fn after(address: IpAddr) -> IpAddr {
     }
 }
 
+/// Those that a pod can have in `range`, from the last to the first.
+pub fn from_the_end(range: IpNet) -> impl Iterator<Item = IpAddr> {
+    range
+        .hosts()
+        .rev()
+        .filter(move |it| *it != range.broadcast())
+        .take_while(move |it| *it > gateway(range))
+}
+
 /// An address in `range` for the pod `uid`, on a node that has `pods` and last gave out `last`.
 ///
 /// Other nodes know pods by the addresses in the API. So a pod gets its own again if it can, as

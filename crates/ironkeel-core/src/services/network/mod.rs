@@ -15,6 +15,8 @@ use super::Transport;
 
 /// How the names begin that the plugin `ptp` gives to a node's ends of its pods' links.
 pub const POD_LINK: &str = "veth";
+/// And those of the stand-ins for pods, with which a diagnosis sends packets.
+pub const STAND_IN_LINK: &str = "vethik";
 pub const VXLAN_DEVICE: &str = "ironkeel.vxlan";
 pub const VXLAN_ID: u32 = 1;
 pub const VXLAN_PORT: u16 = crate::model::layout::port::VXLAN;

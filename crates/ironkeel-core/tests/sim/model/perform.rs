@@ -56,7 +56,13 @@ impl Sim {
             Action::RestartPod { holder, .. } => {
                 self.call_api(on).and_then(|()| self.evict(std::slice::from_ref(&holder.pod)))
             }
-            Action::Tune { .. } => unreachable!("the model's kernels need nothing"),
+            Action::Tune { .. } | Action::OpenFirewall(..) | Action::RestartDns(_) => {
+                unreachable!("the model's hosts need nothing")
+            }
+            Action::SetPeerUrl { id, peer_url } => self.call_etcd(on).map(|()| {
+                let seats = self.etcd.members.iter_mut().filter(|seat| seat.id == *id);
+                seats.for_each(|seat| seat.peer_url.clone_from(peer_url));
+            }),
             Action::WriteFiles(files) => self.write(on, states(files), fuse),
             Action::RemoveFiles(paths) => paths.iter().try_for_each(|path| {
                 self.held(on).files.remove(path);

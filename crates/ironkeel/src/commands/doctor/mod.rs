@@ -4,7 +4,6 @@ pub mod support_bundle;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use ironkeel_core::base::text::{count, date};
@@ -12,11 +11,11 @@ use ironkeel_core::base::yaml;
 use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::plan::Intent;
 use ironkeel_core::report::diagnosis;
-use ironkeel_core::report::diagnosis::evidence::Evidence;
 use ironkeel_wire::protocol::{VERSION, request};
 use serde_json::json;
 
-use crate::engine::{addons, examination};
+use crate::engine::examination;
+use crate::engine::health::examine;
 use crate::failure::{Failure, Outcome};
 
 use crate::output::Output;
@@ -24,7 +23,6 @@ use crate::project::Project;
 use crate::remote::fleet::Fleet;
 use crate::{files, run_log};
 
-const SECOND_LOOK: Duration = Duration::from_secs(2);
 /// Each node's logs are in memory until they are written.
 const NODES_AT_ONCE: usize = 8;
 /// How much of the run logs goes into a support bundle.
@@ -62,34 +60,6 @@ pub fn from_bundle(path: &Path, output: &Output) -> Outcome {
     })?;
     output.note(&format!("{}, as it was at {}.", cluster.name, date(evidence.taken)));
     Ok(report(output, &diagnosis::doctor(&cluster, &evidence), "Nothing was wrong."))
-}
-
-/// The findings come from the evidence with its secrets gone, just as they will from a bundle.
-pub async fn examine(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
-    let project = fleet.project.clone();
-    // A missing archive must not stand between a person and a diagnosis.
-    let images = project.images().unwrap_or_default();
-    let intent = Intent { images: &images, ..Intent::of(&project.cluster) };
-    let (_, redactor) = project.redacted();
-    let mut is_last = false;
-    loop {
-        let hosts = fleet.meet_members().await;
-        let mut evidence =
-            examination::gather(fleet, intent, fleet.with_api(hosts).await, true).await;
-        // An API that has just timed out would only do so again.
-        let host = evidence.world.api_host().filter(|_| evidence.world.api.is_ok());
-        if let Some(link) = host.and_then(|host| fleet.link(host).ok()) {
-            evidence.policies = link.call(request::ReadPolicies).await.unwrap_or_default();
-            evidence.addons = addons::diagnose(fleet, &evidence.world).await;
-        }
-        evidence.redact(&redactor);
-        let findings = diagnosis::doctor(&project.cluster, &evidence);
-        if is_last || !diagnosis::may_be_passing(&findings) {
-            return (evidence, findings);
-        }
-        tokio::time::sleep(SECOND_LOOK).await;
-        is_last = true;
-    }
 }
 
 fn describe(findings: &[Finding], all_well: &str) -> String {

@@ -9,14 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 
 use ironkeel_core::base::text::count;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Severity};
 use ironkeel_core::model::{Backend, Cluster};
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_wire::protocol::{PROBE_PORT, request};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::engine::connect;
+use crate::engine::{connect, health};
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::project::Project;
@@ -55,7 +55,7 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
     let fleet = Fleet::connect(project).await;
     let world = fleet.observe_hosts().await;
     let survey = Survey::new(Intent::of(cluster), &world);
-    let findings: Vec<Finding> =
+    let mut findings: Vec<Finding> =
         world.hosts.values().filter_map(|host| host.clone().err()).collect();
     let host = connect::api_host(&survey)?;
     let all: Vec<&str> = survey
@@ -90,6 +90,10 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
     trial.record("clean-up", cleaned);
     let passed =
         !interrupted && findings.is_empty() && trial.checks.iter().all(|check| check.passed);
+    if !interrupted && trial.checks.iter().any(|check| !check.passed) {
+        let (_, found) = health::examine(&mut fleet.clone()).await;
+        findings = found.into_iter().filter(|it| it.severity == Severity::Error).collect();
+    }
     output.findings(&findings);
     output.result(&json!({"passed": passed, "checks": trial.checks, "findings": findings}), || {
         format!("{} {}.", cluster.name, if passed { "works" } else { "did NOT pass" })
@@ -148,10 +152,13 @@ impl Trial<'_> {
         self.record("logs", logs);
         let exec = self
             .on_each(async |index| {
-                self.fetch(index, "127.0.0.1", Some(index), Duration::ZERO).await
+                self.probe(index, "probe-signal", "--", Duration::ZERO).await.map(drop)
             })
             .await;
-        if !self.record("exec", exec.map(|()| "ran a command in each pod".to_owned())) {
+        if !self.record(
+            "exec",
+            exec.map(|()| "ran a command in each pod, which signalled its child".to_owned()),
+        ) {
             return;
         }
         let next = |index: usize| (index + 1) % addresses.len();

@@ -206,8 +206,9 @@ impl<'a> Rounds<'a> {
             Some(LogSource::Pod { .. }) => world.api_host(),
             _ => finding.node.as_deref(),
         };
+        let (node, exited) = (node.map(str::to_owned), finding.id == Id::Crashing);
         if let Some((node, source)) = node.zip(log_source) {
-            finding.log = steps::log(self.fleet, node, &source, finding.id == Id::Crashing).await;
+            finding = steps::with_log(self.fleet, finding, &node, &source, exited).await;
         }
         if let Some((node, unit)) = roll_back {
             self.roll_back(&node, unit, &mut finding).await;
@@ -221,7 +222,7 @@ impl<'a> Rounds<'a> {
         finding.message += &match asked.await {
             Ok(None) => {
                 finding.log.clear();
-                finding.fix = Some("mend the cause, then run `apply` again".to_owned());
+                finding.fix = None;
                 "; it was not restarted".to_owned()
             }
             Ok(Some(changed)) if changed.is_empty() => "; it was rolled back there".to_owned(),

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use ironkeel_core::base::digest;
 use ironkeel_core::base::secret::Secret;
-use ironkeel_core::config::owned;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::cert::{Authority, Leaf};
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Role, layout};
-use ironkeel_core::plan::LogSource;
+use ironkeel_core::plan::membership::recovery;
 use ironkeel_core::plan::step::{Action, Step};
+use ironkeel_core::plan::{Intent, LogSource, Survey};
 use ironkeel_core::render::spec::File;
-use ironkeel_core::run::deadlines;
+use ironkeel_core::rules::exits;
 use ironkeel_core::run::spread::Delivered;
 use ironkeel_wire::protocol::request;
 
@@ -106,31 +107,45 @@ pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Findi
     finding.node = step.node.clone();
     match &step.action {
         Action::Start { unit, .. } | Action::Restart { unit, .. } => {
-            finding.log = log(fleet, &step.on, &LogSource::Unit(*unit), true).await;
-            finding.fix(deadlines::unit_fix(*unit))
+            with_log(fleet, finding, &step.on, &LogSource::Unit(*unit), true).await
         }
         Action::CheckFlags { unit, .. } => {
-            finding.fix(format!("correct `{}`", owned::section(*unit).unwrap_or_default()))
+            finding.fix(format!("correct `{}`", unit.flags_key().unwrap_or_default()))
         }
         Action::Deliver(_) => finding.fix(
             "check the version in the file, and its download or `artifacts.mirror`; \
              then run `apply` again",
         ),
-        _ => finding.fix("mend the cause, then run `apply` again"),
+        _ => finding,
     }
 }
 
-/// The last lines of a unit on `node`, or of a pod through the API on `node`.
-pub async fn log(fleet: &Fleet, node: &str, log_source: &LogSource, exited: bool) -> Vec<String> {
+/// Adds what a unit on `node` says of its failure, or a pod's last lines through the API on `node`.
+pub async fn with_log(
+    fleet: &Fleet,
+    mut finding: Finding,
+    node: &str,
+    source: &LogSource,
+    exited: bool,
+) -> Finding {
     let read = async {
         let link = fleet.link(node)?;
-        match log_source {
+        match source {
             LogSource::Unit(unit) => link.call(request::Log { unit: *unit, exited }).await,
             LogSource::Pod { namespace, name } => {
-                link.call(request::PodLog { namespace: namespace.clone(), name: name.clone() })
-                    .await
+                let asked = request::PodLog { namespace: namespace.clone(), name: name.clone() };
+                Ok((link.call(asked).await?, Vec::new()))
             }
         }
     };
-    read.await.unwrap_or_else(|error: anyhow::Error| vec![format!("(no log: {error:#})")])
+    let barriers;
+    (finding.log, barriers) = read
+        .await
+        .unwrap_or_else(|error: anyhow::Error| (vec![format!("(no log: {error:#})")], Vec::new()));
+    let LogSource::Unit(unit) = source else { return finding };
+    let cluster = &fleet.project.cluster;
+    let world = if *unit == Unit::Etcd { Some(fleet.observe_hosts().await) } else { None };
+    let replacement =
+        || Some(recovery::for_damaged_member(&Survey::new(Intent::of(cluster), &world?), node));
+    exits::explain(finding, cluster, *unit, &barriers, replacement)
 }

@@ -41,7 +41,7 @@ fn agent(
     move |request| match request {
         Request::Observe(_) => Answer::ok(Observation::default()),
         Request::Perform(_) => step(),
-        Request::Log(_) => Answer::ok(["unknown flag"]),
+        Request::Log(_) => Answer::ok((["unknown flag"], [(); 0])),
         Request::RollBack(_) => Answer::ok(rollback),
         other => panic!("it was asked for {}", other.name()),
     }

@@ -37,7 +37,17 @@ const KNOWN: &[(&[&str], Id, &str)] = &[
         "check that the host is on, its `address`, and the network and firewalls between you and it",
     ),
     (
-        &["must have a tty", "not in the sudoers", "not allowed to", "may not run sudo"],
+        &["incorrect authentication attempt", "incorrect password attempt"],
+        Id::SudoPassword,
+        "correct `ssh.sudoPassword`",
+    ),
+    (
+        &["must have a tty"],
+        Id::SudoDenied,
+        "put `Defaults:USER !requiretty` in /etc/sudoers.d/ironkeel",
+    ),
+    (
+        &["not in the sudoers", "not allowed to", "may not run sudo", "I'm afraid I can't do that"],
         Id::SudoDenied,
         SUDOERS,
     ),
@@ -46,7 +56,8 @@ const KNOWN: &[(&[&str], Id, &str)] = &[
 const REFUSED: &str = "Connection refused";
 const DROPPED: &str = "_exchange_identification";
 
-pub const SUDOERS: &str = "use root, or put `USER ALL=(ALL) NOPASSWD: ALL` and `Defaults:USER !requiretty` in /etc/sudoers.d/ironkeel";
+pub const SUDOERS: &str =
+    "use root, or put `USER ALL=(ALL) NOPASSWD: ALL` in /etc/sudoers.d/ironkeel";
 
 /// Whether the host itself turned the connection down, which shows that a system runs there.
 pub fn is_refusal(stderr: &str) -> bool {
@@ -72,7 +83,7 @@ pub fn explain(node: &str, ssh: &Ssh, stderr: &str) -> Finding {
     let (cause, id, fix) =
         known.or_else(overload).unwrap_or((last, Id::Unreachable, "see what `ssh -v HOST` says"));
     let problem = match id {
-        Id::SudoDenied => "become root on",
+        Id::SudoDenied | Id::SudoPassword => "become root on",
         Id::Unreachable | Id::SshUnresolved => "reach",
         _ => "log in to",
     };

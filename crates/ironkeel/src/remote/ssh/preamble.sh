@@ -15,7 +15,8 @@ sound() {
 # Moves a copy of $1 into the folder $2, if it runs from there.
 place() {
   mkdir -p "$2" && cp "$1" "$2/new.$$" && chmod 755 "$2/new.$$" && sound "$2/new.$$" &&
-    { sync "$2/new.$$" || true; } && mv -f "$2/new.$$" "$2/ironkeel" && return
+    { sync -d "$2/new.$$" || true; } && mv -f "$2/new.$$" "$2/ironkeel" &&
+    { restorecon -R "${2%/agent/*}" 2>/dev/null || true; } && return
   rm -f "$2/new.$$"
   return 1
 }

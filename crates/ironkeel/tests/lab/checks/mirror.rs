@@ -1,7 +1,7 @@
 //! The lab's artifacts, as a folder to alter or from an HTTP server on loopback.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, RwLock};
@@ -72,13 +72,25 @@ pub struct Server {
     requests: Arc<Mutex<Vec<String>>>,
     /// Answers wait while somebody holds this for writing.
     pub gate: Arc<RwLock<()>>,
+    /// Each befalls one request for a path with that ending.
+    pub mishaps: Arc<Mutex<Vec<(&'static str, Mishap)>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    Status(u16),
+    HangUp,
+    HalfOfIt,
+    /// Silence, until the client leaves.
+    Stall,
 }
 
 impl Server {
     pub fn start(root: PathBuf) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port on loopback");
         let url = format!("http://{}", listener.local_addr().expect("its address"));
-        let server = Self { url, requests: Arc::default(), gate: Arc::default() };
+        let server =
+            Self { url, requests: Arc::default(), gate: Arc::default(), mishaps: Arc::default() };
         let shared = server.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -108,7 +120,19 @@ impl Server {
         let Ok(size) = fs::metadata(&file).map(|meta| meta.len()) else {
             return write!(stream, "HTTP/1.0 404 Not Found\r\n\r\n");
         };
+        let mut mishaps = self.mishaps.lock().expect("a sound lock");
+        let mishap = mishaps.extract_if(.., |(ending, _)| path.ends_with(*ending)).next();
+        drop(mishaps);
+        let sent = match mishap.map(|(_, mishap)| mishap) {
+            Some(Mishap::Status(code)) => {
+                return write!(stream, "HTTP/1.0 {code} No\r\nRetry-After: 1\r\n\r\n");
+            }
+            Some(Mishap::HangUp) => return Ok(()),
+            Some(Mishap::Stall) => return stream.read(&mut [0]).map(drop),
+            Some(Mishap::HalfOfIt) => size / 2,
+            None => size,
+        };
         write!(stream, "HTTP/1.0 200 OK\r\nContent-Length: {size}\r\n\r\n")?;
-        io::copy(&mut File::open(file)?, &mut stream).map(drop)
+        io::copy(&mut File::open(file)?.take(sent), &mut stream).map(drop)
     }
 }

@@ -26,9 +26,7 @@ fn nothing_that_still_serves_is_destroyed() {
 }
 
 fn on(lab: &Lab, hosts: &[&str], script: &str) {
-    for host in hosts {
-        lab.sh(host, &format!("cd /var/lib/ironkeel; {script}")).ok();
-    }
+    lab.sh_on(hosts, &format!("cd /var/lib/ironkeel; {script}"));
 }
 
 fn await_write(lab: &Lab) {

@@ -64,9 +64,7 @@ pub fn swapped_addresses_get_no_destructive_advice(lab: &Lab) {
 }
 
 fn signal_on_controllers(lab: &Lab, unit: &str, signal: &str) {
-    for host in CONTROLLERS {
-        lab.exec(host, &format!("systemctl kill --signal={signal} {unit}")).ok();
-    }
+    lab.sh_on(&CONTROLLERS, &format!("systemctl kill --signal={signal} {unit}"));
 }
 
 pub fn a_timeout_is_not_a_lost_quorum(lab: &Lab) {

@@ -2,13 +2,18 @@
 
 use std::fs;
 
-use crate::checks::mirror::{self, Server};
-use crate::harness::{Lab, checks};
+use crate::checks::mirror::{self, Mishap, Server};
+use crate::harness::{Lab, checks, is_thorough};
 
 #[test]
 fn a_plan_needs_every_download() {
     let lab = Lab::hosts("--controllers 1 --workers 0");
-    checks!(lab, a_version_that_does_not_exist, a_mirror_that_does_not_exist);
+    checks!(
+        lab,
+        a_version_that_does_not_exist,
+        a_mirror_that_does_not_exist,
+        a_download_is_tried_again
+    );
 }
 
 #[test]
@@ -47,4 +52,19 @@ fn a_mirror_that_does_not_exist(lab: &Lab) {
     mirror::vouch_for(lab, &mirror::folder(lab));
     assert_refused(lab, || lab.set_line(mirror::KEY, &server.url), "404 Not Found");
     lab.ironkeel("plan").ok();
+}
+
+fn a_download_is_tried_again(lab: &Lab) {
+    let server = Server::start(mirror::folder(lab));
+    lab.set_line(mirror::KEY, &server.url);
+    let mut mishaps = vec![
+        ("/kubelet", Mishap::Status(429)),
+        ("/kubelet", Mishap::HalfOfIt),
+        ("/kube-proxy", Mishap::HangUp),
+        ("/kube-proxy", Mishap::Status(503)),
+    ];
+    mishaps.extend(is_thorough().then_some(("/kubectl", Mishap::Stall)));
+    *server.mishaps.lock().expect("a sound lock") = mishaps;
+    lab.ironkeel("bundle create").arg(lab.scratch("bundle.tar")).ok();
+    assert!(server.mishaps.lock().expect("a sound lock").is_empty());
 }

@@ -30,7 +30,8 @@ pub const FAULTS: &[Fault] = &[
         what: "Services that a rule blocks",
         host: "w1",
         cause: Sh("iptables -t raw -A OUTPUT -d 10.96.0.0/16 -j DROP"),
-        finding: ("service-unreachable", "w1", "10.96.0.10"),
+        finding: ("service-unreachable", "w1", "chain OUTPUT in the table `ip raw`"),
+        is_in_status: true,
         cure: Sh("iptables -t raw -F"),
         ..PLAIN
     },
@@ -144,6 +145,15 @@ pub const FAULTS: &[Fault] = &[
         ..PLAIN
     },
     Fault {
+        what: "a corrupt etcd database",
+        host: "cp2",
+        cause: Sh(
+            "systemctl stop etcd; dd if=/dev/urandom of=/var/lib/etcd/member/snap/db bs=4096 count=64 conv=notrunc; systemctl start etcd",
+        ),
+        finding: ("crashing", "cp2", "ironkeel node replace cp2"),
+        ..PLAIN
+    },
+    Fault {
         what: "etcd out of space",
         host: "cp2",
         cause: Call(fill_etcd),
@@ -175,6 +185,7 @@ pub const FAULTS: &[Fault] = &[
         host: "w1",
         cause: Call(|lab| drop(lab.kubectl("delete node w1").ok())),
         finding: ("node-missing", "w1", "Node w1"),
+        is_in_status: true,
         ..PLAIN
     },
 ];

@@ -4,12 +4,16 @@ mod after;
 mod before;
 mod bundle;
 mod jump;
+mod names;
+mod unlisted;
 
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::harness::{Lab, PATIENCE, checks, eventually, is_thorough, items, require, text};
+use crate::harness::{
+    BRIDGE, Lab, PATIENCE, checks, eventually, is_chosen, is_thorough, items, require, text,
+};
 
 /// Something that is done to the fault's host.
 #[derive(Clone, Copy)]
@@ -28,6 +32,8 @@ struct Fault {
     finding: (&'static str, &'static str, &'static str),
     /// An id that must come to be folded under it.
     consequence: Option<&'static str>,
+    /// `status` must put it first too.
+    is_in_status: bool,
     cure: Deed,
     /// A script that removes what the cure leaves.
     tidy: &'static str,
@@ -39,6 +45,7 @@ const PLAIN: Fault = Fault {
     cause: Deed::Paste,
     finding: ("", "", ""),
     consequence: None,
+    is_in_status: false,
     cure: Deed::Paste,
     tidy: "",
 };
@@ -48,7 +55,7 @@ fn each_fault_is_named_first() {
     let lab = Lab::hosts("--controllers 3 --workers 1 --spare 1");
 
     lab.ironkeel("check").ok();
-    before::FAULTS.iter().for_each(|fault| stage(&lab, "check", fault));
+    chosen(before::FAULTS, 1).for_each(|fault| stage(&lab, "check", fault));
     checks!(lab, before::apply_refuses_unless_the_check_is_skipped);
 
     let direct = lab.file();
@@ -61,8 +68,37 @@ fn each_fault_is_named_first() {
     lab.set_file(&direct);
     lab.apply().ok();
     let stride = if is_thorough() { 1 } else { 3 };
-    after::FAULTS.iter().step_by(stride).for_each(|fault| stage(&lab, "doctor", fault));
+    chosen(after::FAULTS, stride).for_each(|fault| stage(&lab, "doctor", fault));
     lab.ironkeel("plan --exit-code").ok();
+}
+
+#[test]
+fn a_cause_is_found_from_evidence() {
+    let lab = Lab::hosts("--controllers 1 --workers 2");
+    let (stride, _name_server) = (if is_thorough() { 1 } else { 7 }, lab.name_server(BRIDGE));
+    chosen(unlisted::BEFORE, 1).for_each(|fault| stage(&lab, "check", fault));
+    lab.install();
+    chosen(unlisted::AFTER, stride).for_each(|fault| stage(&lab, "doctor", fault));
+    checks!(
+        lab,
+        unlisted::apply_does_not_pass_a_cluster_that_fails_at_its_job,
+        #[slow]
+        unlisted::a_network_policy_is_no_fault,
+        #[slow]
+        unlisted::verify_names_what_holds_its_namespace,
+        #[slow]
+        names::a_wildcard_search_domain_is_named,
+        #[slow]
+        names::coredns_follows_the_hosts_name_server,
+        #[slow]
+        unlisted::the_only_controller_follows_its_address,
+        unlisted::nothing_is_left,
+    );
+}
+
+/// Those that `IRONKEEL_TEST_CHECKS` names, or else every `stride`th.
+fn chosen(faults: &[Fault], stride: usize) -> impl Iterator<Item = &Fault> {
+    faults.iter().step_by(stride).filter(|fault| is_chosen(fault.what))
 }
 
 pub fn finds_no_error(lab: &Lab) {
@@ -103,6 +139,12 @@ fn stage(lab: &Lab, command: &str, fault: &Fault) {
             .map(|found| text(&found["message"])),
     );
     eprintln!("    {}", errors.join("\n    "));
+    if fault.is_in_status {
+        let report = lab.ironkeel("status -o json").exits(1).json();
+        // It looks no further once a part fails by its own account.
+        let id = text(&report["findings"][0]["id"]);
+        assert!([fault.finding.0, "dns-degraded"].contains(&id), "{report}");
+    }
     perform(fault.cure, &first[0]);
     eventually("the cure has worked", PATIENCE, || lab.ironkeel(command).attempt());
     lab.sh(fault.host, fault.tidy).ok();
@@ -121,6 +163,8 @@ fn paste(lab: &Lab, finding: &Value) {
                 .within(Duration::from_secs(600))
                 .ok();
         }
+    } else if let Some(words) = commands[0].strip_prefix("kubectl ") {
+        lab.kubectl(words).ok();
     } else {
         lab.sh(text(&finding["node"]), &commands.join("\n")).ok();
     }

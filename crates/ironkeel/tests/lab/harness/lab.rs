@@ -152,6 +152,14 @@ impl Lab {
         self.exec(host, "sh -ec").arg(script)
     }
 
+    /// The same on each of these hosts, where it must succeed.
+    #[track_caller]
+    pub fn sh_on(&self, hosts: &[&str], script: &str) {
+        for host in hosts {
+            self.sh(host, script).ok();
+        }
+    }
+
     #[track_caller]
     pub fn read(&self, host: &str, path: &str) -> String {
         self.exec(host, "cat").arg(path).ok().stdout

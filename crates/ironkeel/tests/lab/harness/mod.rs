@@ -2,9 +2,11 @@
 
 mod browser;
 mod cluster;
+pub mod emulated;
 mod file;
 mod lab;
 pub mod minio;
+pub mod name_server;
 mod network;
 mod pod;
 mod run;
@@ -18,7 +20,7 @@ pub use network::Network;
 pub use pod::Pod;
 pub use run::{Ran, Run, Running};
 pub(crate) use scenario::checks;
-pub use scenario::{PATIENCE, eventually, is_thorough, require, run_checks};
+pub use scenario::{PATIENCE, eventually, is_chosen, is_thorough, require, run_checks};
 
 use serde_json::Value;
 

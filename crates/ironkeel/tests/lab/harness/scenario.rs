@@ -54,6 +54,11 @@ macro_rules! checks {
 }
 pub(crate) use checks;
 
+pub fn is_chosen(name: &str) -> bool {
+    let only = std::env::var("IRONKEEL_TEST_CHECKS").unwrap_or_default();
+    only.split(',').any(|part| name.contains(part))
+}
+
 const FAILURES_IN_A_ROW: u32 = 3;
 
 /// Its name, whether this run includes it, and the check itself.
@@ -62,8 +67,6 @@ type Check<'a> = (&'a str, bool, &'a dyn Fn(&Lab));
 #[track_caller]
 pub fn run_checks(lab: &Lab, checks: &[Check]) {
     let (mut failed, mut in_a_row) = (Vec::new(), 0);
-    let only = std::env::var("IRONKEEL_TEST_CHECKS").unwrap_or_default();
-    let is_chosen = |name: &str| only.split(',').any(|part| name.contains(part));
     for (name, _, check) in checks.iter().filter(|(name, is_due, _)| *is_due && is_chosen(name)) {
         eprintln!("{name}");
         let started = Instant::now();

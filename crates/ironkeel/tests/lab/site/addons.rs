@@ -116,10 +116,12 @@ fn installed_changed_and_removed() {
     set_till(&lab, PASSWORD);
     write_chart(&lab);
     lab.add_section(&format!("network: {{backend: none}}\naddons: [{}]", ADDONS.join(", ")));
+    lab.add_section("helm: {version: 3.19.0}");
     checks!(
         lab,
         the_network_addon_makes_the_nodes_ready,
         changes_and_drift_show_in_the_plan,
+        helm_4_takes_over_a_release_of_helm_3,
         a_broken_one_is_named_and_the_cluster_is_mended,
         unenforced_policies_are_named,
         pruning_spares_data_and_what_others_made
@@ -148,6 +150,16 @@ fn changes_and_drift_show_in_the_plan(lab: &Lab) {
     lab.ironkeel("plan --exit-code").ok();
 }
 
+fn helm_4_takes_over_a_release_of_helm_3(lab: &Lab) {
+    super::remove_section(lab, "helm");
+    lab.kubectl("set env deployment web WORD=by-hand").ok();
+    put(lab, "values.yaml", "word: taken");
+    lab.apply().ok();
+    assert_eq!(word(lab), "taken");
+    lab.exec("cp1", "ls /opt/ironkeel/helm").ok().says("4.2.0");
+    lab.ironkeel("plan --exit-code").ok();
+}
+
 fn a_broken_one_is_named_and_the_cluster_is_mended(lab: &Lab) {
     set_prices(lab, "{'not a key': '2'}");
     lab.exec("w1", "systemctl stop kube-proxy").ok();
@@ -171,7 +183,7 @@ fn pruning_spares_data_and_what_others_made(lab: &Lab) {
     lab.set_line("addons: ", &format!("[{}]", ADDONS[..2].join(", ")));
     lab.apply().ok().says("apply --prune");
     lab.kubectl("-n shop get secret till").fails().says("NotFound");
-    assert_eq!(word(lab), "second");
+    assert_eq!(word(lab), "taken");
 
     lab.set_line("addons: ", &format!("[{}]", ADDONS[0]));
     lab.apply().arg("--prune").ok().says("--allow-addon-data-loss");

@@ -2,7 +2,6 @@
 
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use ironkeel_core::services::network::labels::{BACKEND, WIREGUARD_KEY};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, sockopt};
@@ -11,11 +10,10 @@ use serde_json::json;
 
 use super::{addons, put, remove_section};
 use crate::checks::policies;
-use crate::harness::{Lab, PATIENCE, Pod, Ran, Run, checks, eventually, items, require, text};
+use crate::harness::emulated::{SLOW, patiently};
+use crate::harness::{Lab, PATIENCE, Pod, checks, eventually, items, require, text};
 
 const MARKER: &str = "in-clear-text";
-/// For a run on emulated machines.
-const SLOW: Duration = Duration::from_secs(1500);
 const LONGEST_STALL_SECONDS: f64 = 5.0;
 
 fn set_backend(lab: &Lab, backend: &str) {
@@ -180,7 +178,7 @@ fn wireguard_between_virtual_machines() {
     lab.set_node("cp1", "roles: [controller, worker]");
     lab.set_node("spare1", "roles: [etcd]");
     lab.add_section("network: {backend: vxlan}");
-    install_on_emulated_machines(&lab);
+    lab.install_on_emulated_machines();
     start_stream(&lab);
     checks!(
         lab,
@@ -190,29 +188,6 @@ fn wireguard_between_virtual_machines() {
         the_way_back_keeps_the_connection,
         a_node_without_its_key_gets_nothing_in_clear_text,
     );
-}
-
-/// Ironkeel's deadlines are made for real processors. This runs a command again for as long as it
-/// fails by missing one, and for no other failure.
-fn patiently(command: impl Fn() -> Run) -> Ran {
-    let late = ["gave up waiting", "no answer in time", "did not finish in", "health is unknown"];
-    eventually("the emulated machines answer in time", SLOW, || {
-        let ran = command().within(SLOW).run();
-        assert!(ran.code == Some(0) || late.iter().any(|it| ran.mentions(it)), "{ran}");
-        require(ran.code == Some(0), &ran).map(|()| ran)
-    })
-}
-
-/// With upstream's deadlines, an emulated controller loses its leases while it starts, and each
-/// restart makes it slower still.
-fn install_on_emulated_machines(lab: &Lab) {
-    let leases = "{extraArgs: {leader-elect-lease-duration: 10m, leader-elect-renew-deadline: 9m, leader-elect-retry-period: 20s}}";
-    let checks = "{extraArgs: {etcd-healthcheck-timeout: 30s, etcd-readycheck-timeout: 30s}}";
-    let patience =
-        format!("  apiServer: {checks}\n  controllerManager: {leases}\n  scheduler: {leases}\n");
-    lab.edit("  kubeProxy:\n", &format!("{patience}  kubeProxy:\n"));
-    patiently(|| lab.apply());
-    lab.fetch_kubeconfig();
 }
 
 /// How many frames on the lab's network show the marker while `work` runs.

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::{Direction, Filter, Protocol, Ruleset};
-use crate::services::network::POD_LINK;
+use crate::services::network::{POD_LINK, STAND_IN_LINK};
 
 pub const TABLE: &str = "ironkeel-policy";
 /// A short chain that is always the same, and whose rule any flush removes.
@@ -86,6 +86,8 @@ impl<'a> Table<'a> {
         let (word, (own, _)) = (direction.word(), direction.tuples());
         let field = if direction == Direction::Egress { "saddr" } else { "daddr" };
         let mut rules = vec!["ct state related accept".to_owned()];
+        // A stand-in is no pod that the API lists, and only root can make one.
+        rules.extend(["iifname", "oifname"].map(|it| format!(r#"{it} "{STAND_IN_LINK}*" accept"#)));
         for (ip, is_ipv4) in FAMILIES {
             let pods = || self.ruleset.pods.iter().filter(|it| it.0.is_ipv4() == is_ipv4);
             let isolated = || pods().filter(|it| it.1.contains_key(&direction)).map(|it| it.0);

@@ -1,0 +1,119 @@
+//! Whether pods and namespaces can be made and deleted, as far as the API has a say.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::super::Case;
+use super::super::fold::{Faults, Part};
+use super::super::services::under_pods;
+use crate::base::text::{count, list, span};
+use crate::finding::{Finding, Id, Severity};
+use crate::model::Role;
+use crate::model::unit::Unit;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApiWork {
+    /// By kind, why the dry run of making one broke down. A policy that says no is not among them.
+    pub breakdowns: BTreeMap<String, String>,
+    /// Of the webhooks that those errors name, the configurations, as `KIND/NAME`.
+    pub webhooks: BTreeSet<String>,
+    /// The APIServices that are not available, each with the reason.
+    pub unavailable: BTreeMap<String, String>,
+    /// The namespaces that have been terminating for long, each with what holds it.
+    pub terminating: BTreeMap<String, String>,
+    /// For how many seconds a unit's lease has been expired, where it has.
+    pub leaderless: BTreeMap<Unit, i64>,
+    pub stuck: Vec<StuckPod>,
+}
+
+/// A pod for which its kubelet cannot make a sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StuckPod {
+    pub title: String,
+    pub node: String,
+    /// Pods that share it are made from one template.
+    pub owner: String,
+    pub error: String,
+}
+
+pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    let all = || case.survey.with_departing.nodes.iter().map(|node| node.name.as_str());
+    let work = match &case.evidence.work.api {
+        None => return,
+        Some(Ok(work)) => work,
+        Some(Err(why)) => {
+            let finding =
+                Finding::error(Id::WorkUnknown, "it is unknown whether the API takes new pods");
+            faults
+                .add(
+                    finding
+                        .cause(why)
+                        .fix("see whether the controllers are overloaded, and run this again"),
+                )
+                .follows([Part::Api, Part::Quorum]);
+            return;
+        }
+    };
+    for (unit, seconds) in &work.leaderless {
+        let elects =
+            case.cluster.extra_args.get(unit).and_then(|args| args.get("leader-elect")?.last());
+        if elects.is_none_or(|value| value != "false") {
+            let controllers = case.survey.with_departing.with_role(Role::Controller);
+            let finding =
+                Finding::error(Id::NoLeader, format!("no {unit} leads, so its work is not done"))
+                    .cause(format!("its Lease in kube-system expired {} ago", span(*seconds)))
+                    .fix(format!(
+                        "`journalctl -u {unit}` on a controller says why it cannot take the Lease"
+                    ));
+            faults.add(finding).follows([Part::Quorum, Part::Api]).follows(
+                controllers.flat_map(|it| [Part::Unit(&it.name, *unit), Part::Host(&it.name)]),
+            );
+        }
+    }
+    stuck(&work.stuck, faults);
+    // The backends of both are pods.
+    let below = || all().map(Part::PodNetwork).chain([Part::Quorum]);
+    if let Some(why) = work.breakdowns.values().next() {
+        let finding = Finding::error(
+            Id::AdmissionFails,
+            format!("the API cannot make {}", list(work.breakdowns.keys())),
+        )
+        .cause(why);
+        let fix = (!work.webhooks.is_empty()).then(|| {
+            format!(
+                "bring the webhook's backend up; if it is gone for good, run:\n  kubectl delete {}",
+                Vec::from_iter(work.webhooks.iter().cloned()).join(" ")
+            )
+        });
+        faults.add(Finding { fix, ..finding }).follows(below());
+    }
+    for (name, why) in &work.unavailable {
+        let finding = Finding::error(Id::ApiServiceDown, format!("the APIService {name} is not available, so no namespace can be deleted"))
+            .cause(why)
+            .fix(format!("bring its backend up; if that is gone for good, run:\n  kubectl delete apiservice {name}"));
+        faults.add(finding).breaks([Part::Discovery]).follows(below());
+    }
+    for (name, why) in &work.terminating {
+        let finding =
+            Finding::warning(Id::NamespaceStuck, format!("the namespace {name} stays terminating"))
+                .cause(why);
+        faults.add(finding).follows([Part::Discovery]);
+    }
+}
+
+/// One workload may ask for what no node can give. Several point at the node.
+fn stuck<'a>(pods: &'a [StuckPod], faults: &mut Faults<'a>) {
+    for node in BTreeSet::from_iter(pods.iter().map(|pod| pod.node.as_str())) {
+        let here = Vec::from_iter(pods.iter().filter(|pod| pod.node == node));
+        let workloads = BTreeSet::from_iter(here.iter().map(|pod| &pod.owner)).len();
+        let finding = Finding::warning(
+            Id::PodsStuck,
+            format!("{node} cannot make a sandbox for {}", count(here.len(), "pod")),
+        )
+        .cause(format!("{}: {}", here[0].title, here[0].error));
+        let severity = if workloads > 1 { Severity::Error } else { Severity::Warning };
+        faults.add(Finding { severity, ..finding.on(node) }).follows(under_pods(node));
+    }
+}

@@ -1,0 +1,264 @@
+//! Faults that no check looks for by name: a lost packet is followed, and a job is tried.
+
+use serde_json::json;
+
+use super::Deed::{Call, Sh};
+use super::{Fault, PLAIN, UNFILTER};
+use crate::checks::policies;
+use crate::harness::{Lab, PATIENCE, Pod, eventually};
+
+/// As a careful admin writes it.
+const STRICT: &str = "nft 'table inet site {
+    chain in { type filter hook input priority 0; policy drop; iif lo accept; ct state established accept; tcp dport 22 accept; meta l4proto icmpv6 accept; }
+    chain through { type filter hook forward priority 0; policy drop; }
+}'";
+
+const AT_WORK: Fault = Fault { is_in_status: true, ..PLAIN };
+
+pub const BEFORE: &[Fault] = &[
+    Fault {
+        what: "a firewall that drops all but SSH, whose printed rules must be complete",
+        host: "cp1",
+        cause: Sh(STRICT),
+        finding: ("path-dropped", "cp1", "through ip daddr 10.244.0.0/16 accept"),
+        ..PLAIN
+    },
+    Fault {
+        what: "a firewall that forwards nothing",
+        host: "w1",
+        cause: Sh(
+            "nft 'table inet site { chain through { type filter hook forward priority 0; policy drop; }; }'",
+        ),
+        finding: ("pods-cut-off", "w1", "the policy of the chain through in the table `inet site`"),
+        tidy: UNFILTER,
+        ..PLAIN
+    },
+    Fault {
+        what: "an empty /etc/kubernetes of mode 750",
+        host: "cp1",
+        cause: Sh("mkdir -m 750 /etc/kubernetes"),
+        finding: ("path-unusable", "cp1", "/etc/kubernetes belongs to root and has mode 750"),
+        ..PLAIN
+    },
+    Fault {
+        what: "a link that leads nowhere",
+        host: "w2",
+        cause: Sh("ln -s /data/containerd /var/lib/containerd"),
+        finding: ("path-unusable", "w2", "a link to /data/containerd"),
+        cure: Sh("rm /var/lib/containerd"),
+        ..PLAIN
+    },
+];
+
+pub const AFTER: &[Fault] = &[
+    Fault {
+        what: "a rule that drops forwarded packets",
+        host: "w2",
+        cause: Sh(
+            "iptables -N SITE; iptables -A SITE -m conntrack --ctstate NEW -j DROP; iptables -I FORWARD -j SITE",
+        ),
+        finding: ("pod-unreachable", "w2", "chain SITE in the table `ip filter`"),
+        tidy: "iptables -F FORWARD; iptables -F SITE",
+        ..AT_WORK
+    },
+    Fault {
+        what: "the same in a legacy table",
+        host: "w1",
+        cause: Sh("iptables-legacy -A FORWARD -s 10.244.0.0/16 -j DROP"),
+        finding: ("pod-unreachable", "w1", "-s 10.244.0.0/16 -j DROP"),
+        tidy: "iptables-legacy -F",
+        ..AT_WORK
+    },
+    Fault {
+        what: "a VPN's routing rule",
+        host: "w1",
+        cause: Sh(
+            "ip route add 10.0.0.0/8 via 198.51.100.1 table 52; ip rule add pref 5270 lookup 52",
+        ),
+        finding: ("pod-unreachable", "w1", "5270: from all lookup 52"),
+        cure: Sh("ip rule del pref 5270"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a black hole for a node",
+        host: "w2",
+        cause: Sh("ip route add blackhole 198.51.100.21"),
+        finding: ("path-blocked", "w2", "blackhole 198.51.100.21"),
+        cure: Sh("ip route del blackhole 198.51.100.21"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a tunnel that forwards nothing",
+        host: "w1",
+        cause: Sh("echo 0 >/proc/sys/net/ipv4/conf/ironkeel.vxlan/forwarding"),
+        finding: ("pod-unreachable", "w1", "forwards nothing that comes in by ironkeel.vxlan"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a sysctl file that outranks Ironkeel's",
+        host: "w2",
+        cause: Sh(
+            "printf '# CIS\\nnet.ipv4.ip_forward=0\\n' >/etc/sysctl.d/99-cis.conf; sysctl -p /etc/sysctl.d/99-cis.conf",
+        ),
+        finding: ("forwarding-off", "w2", "/etc/sysctl.d/99-cis.conf:2"),
+        tidy: "rm /etc/sysctl.d/99-cis.conf",
+        ..AT_WORK
+    },
+    Fault {
+        what: "an APIService with no backend",
+        host: "cp1",
+        cause: Call(add_a_dead_api_service),
+        finding: ("apiservice-down", "", "v1.dead.test"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a webhook with no backend",
+        host: "cp1",
+        cause: Call(add_a_dead_webhook),
+        finding: ("admission-fails", "", "pods.dead.test"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a runc that cannot run",
+        host: "w1",
+        cause: Sh("chmod -x /opt/ironkeel/runc/*/runc"),
+        finding: ("container-fails", "w1", "permission denied"),
+        cure: Sh("chmod +x /opt/ironkeel/runc/*/runc"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "another plugin's CNI config",
+        host: "w2",
+        cause: Sh(
+            "echo '{\"cniVersion\":\"1.0.0\",\"name\":\"x\",\"plugins\":[{\"type\":\"loopback\"}]}' >/etc/cni/net.d/05-other.conflist",
+        ),
+        finding: ("pod-network-fails", "w2", "05-other.conflist"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "pods without a way out",
+        host: "w1",
+        cause: Sh(
+            "nft 'table inet site { chain out { type filter hook forward priority 0; oifname eth0 udp dport 53 drop; }; }'",
+        ),
+        finding: ("no-egress", "w1", "udp dport 53 drop"),
+        tidy: UNFILTER,
+        ..AT_WORK
+    },
+    Fault {
+        what: "a host port behind a rule",
+        host: "w1",
+        cause: Call(block_a_host_port),
+        finding: ("host-port-unreachable", "w1", "tcp dport 8090"),
+        cure: Sh("iptables -t raw -F"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a folder that etcd may not enter",
+        host: "cp1",
+        cause: Sh("chmod 700 /etc/kubernetes/pki/etcd; systemctl restart etcd"),
+        finding: ("path-unusable", "cp1", "shuts out the account etcd"),
+        consequence: Some("crashing"),
+        ..PLAIN
+    },
+    Fault {
+        what: "a file of etcd's that root has taken",
+        host: "cp1",
+        cause: Sh(
+            "systemctl stop etcd; chown root /var/lib/etcd/member/snap/db; systemctl start etcd",
+        ),
+        finding: ("crashing", "cp1", "/var/lib/etcd/member/snap/db belongs to root"),
+        ..PLAIN
+    },
+];
+
+fn add_a_dead_api_service(lab: &Lab) {
+    lab.create(&json!({
+        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.dead.test"},
+        "spec": {
+            "group": "dead.test", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100,
+            "insecureSkipTLSVerify": true, "service": {"name": "gone", "namespace": "default"},
+        },
+    }));
+}
+
+fn add_a_dead_webhook(lab: &Lab) {
+    lab.create(&json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "dead"},
+        "webhooks": [{
+            "name": "pods.dead.test", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "clientConfig": {"service": {"name": "gone", "namespace": "default"}},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        }],
+    }));
+}
+
+fn block_a_host_port(lab: &Lab) {
+    let mut pod = Pod::manifest("published", Some("w1"));
+    pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 8080, "hostPort": 8090}]);
+    lab.create(&pod);
+    lab.await_pod("published");
+    lab.ironkeel("status").ok();
+    lab.exec("w1", "iptables -t raw -A PREROUTING -p tcp --dport 8090 -j DROP").ok();
+}
+
+pub fn apply_does_not_pass_a_cluster_that_fails_at_its_job(lab: &Lab) {
+    lab.sh("w1", "chmod -x /opt/ironkeel/runc/*/runc").ok();
+    let applied = lab.apply().run();
+    lab.sh("w1", "chmod +x /opt/ironkeel/runc/*/runc").ok();
+    assert_eq!(applied.code, Some(1), "{applied}");
+    applied.says("w1 cannot start a container").says("does not do its job");
+}
+
+pub fn a_network_policy_is_no_fault(lab: &Lab) {
+    let pod = lab.start_pod("caller", Some("w1"));
+    let closed = json!({"podSelector": {}, "policyTypes": ["Ingress"]});
+    let metadata = json!({"name": "closed", "namespace": "kube-system"});
+    lab.create(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": closed}));
+    policies::await_silence("the caller", policies::KILLED, || {
+        policies::knock_for(&pod, "10.96.0.10:9153", 1)
+    });
+    let told = ["status", "doctor"].map(|command| lab.ironkeel(command).run());
+    lab.kubectl("-n kube-system delete networkpolicy closed").ok();
+    told.iter().for_each(|ran| assert_eq!(ran.code, Some(0), "{ran}"));
+}
+
+pub fn verify_names_what_holds_its_namespace(lab: &Lab) {
+    add_a_dead_api_service(lab);
+    let verified = lab.ironkeel("verify").within(PATIENCE * 2).run();
+    lab.kubectl("delete apiservice v1.dead.test").ok();
+    verified.says("still terminating").says("kubectl delete apiservice v1.dead.test");
+}
+
+pub fn the_only_controller_follows_its_address(lab: &Lab) {
+    let (old, new) = (lab.address("cp1"), "198.51.100.19");
+    lab.start_pod("stays", Some("w1"));
+    let pin = format!("sed -i s/^cp1,{old},/cp1,{old},{new},/ state/known_hosts");
+    lab.on_network("sh -c").arg(pin).in_dir(lab.dir()).ok();
+    let script = format!(
+        "ip address del {old}/24 dev eth0; ip address add {new}/24 dev eth0; ip route replace default via 198.51.100.1"
+    );
+    lab.sh("cp1", &format!("nft delete table inet site || true; {script}; systemctl restart etcd"))
+        .ok();
+    lab.edit(&format!("address: {old},"), &format!("address: {new},"));
+    let first = lab.ironkeel("doctor -o json").exits(1).json()["findings"][0].take();
+    assert!(first["id"] == "address-changed" && first["severity"] == "error", "{first}");
+    lab.apply().within(PATIENCE * 3).ok().says("move the etcd member");
+    lab.etcdctl("cp1", "member list").ok().says(new).never_says(old);
+    lab.kubectl("get node cp1 -o wide").ok().says(new);
+    lab.await_pod("stays").exec("true").ok();
+    lab.ironkeel("plan --exit-code").ok();
+}
+
+pub fn nothing_is_left(lab: &Lab) {
+    eventually("doctor is content", PATIENCE, || lab.ironkeel("doctor").attempt());
+    let list = "ip link; nft list tables; cat /run/ironkeel-cni/*/1* || true; /opt/ironkeel/bin/ctr -n k8s.io containers list -q; ps ax";
+    for host in lab.names("") {
+        let left = lab.sh(host, list).ok();
+        left.never_says("vethik")
+            .never_says("ironkeel-trace")
+            .never_says("stand-in")
+            .never_says("ironkeel-probe")
+            .never_says("monitor");
+    }
+}

@@ -1,0 +1,4 @@
+//! Hosts as people have them: with a firewall, a security module and a network manager.
+
+mod firewalls;
+mod machines;
