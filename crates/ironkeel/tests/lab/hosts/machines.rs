@@ -50,6 +50,9 @@ fn reboot(lab: &Lab) {
     eventually("it is back", SLOW, || {
         boot().and_then(|now| require(Ok(&now) != before.as_ref(), now))
     });
+    // The lease from before the reboot would last its ten minutes, and no pod be replaced till then.
+    let release = || lab.kubectl("-n kube-system delete lease kube-controller-manager").attempt();
+    eventually("the API answers", SLOW, release);
     await_health(lab);
     patiently(|| lab.ironkeel("doctor")).never_says("selinux-label");
     lab.ironkeel("plan --exit-code").within(SLOW).ok();
