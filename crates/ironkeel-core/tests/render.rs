@@ -230,7 +230,7 @@ fn only_controllers_hold_secrets_and_workers_nothing_of_etcd() {
 fn each_default_flag_is_either_refused_or_replaced() {
     let plain = controller(&[]);
     for unit in Unit::ALL {
-        let Some(section) = owned::section(unit) else { continue };
+        let Some(section) = unit.flags_key() else { continue };
         for word in &command(&plain, unit)[1..] {
             let (flag, default) = word.trim_start_matches('-').split_once('=').unwrap();
             let setting = [(section, json!({flag: ["a", "b"]}))];
