@@ -155,7 +155,7 @@ fn each_unfit_host_is_named() {
         (|exam| exam.conntrack = Some((65_536, 65_536)), "conntrack-full cp1 Error"),
         (
             |exam| exam.routes.retain(|route| route.to.prefix_len() > 0),
-            "no-default-route cp1 Warning",
+            "no-default-route cp1 Error",
         ),
         (
             |exam| {
@@ -172,6 +172,18 @@ fn each_unfit_host_is_named() {
     for (change, expected) in cases {
         assert_outline(|scene| change(scene.exam("cp1")), &[expected]);
     }
+}
+
+#[test]
+fn a_unit_that_answers_between_its_exits_is_not_healthy() {
+    let after = |seconds| {
+        move |scene: &mut Scene| {
+            let state = scene.found("cp2").units.entry(Unit::Kubelet).or_default();
+            (state.crashes, state.uptime_seconds) = (7, seconds);
+        }
+    };
+    assert_outline(after(0), &["crashing cp2 Error"]);
+    assert_outline(after(60), &[]);
 }
 
 #[test]
@@ -233,6 +245,12 @@ fn a_fix_comes_from_the_units_own_words_or_there_is_none() {
     ] {
         assert!(said(Unit::Etcd, line).is_some_and(|it| it.contains(fix)), "{line}");
     }
+    let checkpoint = |file| {
+        let line = format!(r#"E0101 "Failed to start ContainerManager" err="checkpoint is corrupted: /var/lib/kubelet/{file}""#);
+        said(Unit::Kubelet, &line)
+    };
+    assert!(checkpoint("cpu_manager_state").is_some_and(|it| it.contains("\n  rm /var/lib/kubelet/cpu_")));
+    assert_eq!(checkpoint("pods/1/volumes"), None);
     assert_eq!(said(Unit::Etcd, "panic: something new"), None);
     assert_eq!(said(Unit::KubeScheduler, "panic: index out of range"), None);
 }

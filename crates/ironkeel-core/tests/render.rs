@@ -53,6 +53,7 @@ fn specs(settings: &[(&str, Value)]) -> Vec<(BTreeSet<Role>, NodeSpec)> {
             agent: format!("{}/0123/ironkeel", layout::AGENTS),
             has_nft: true,
             can_lower_oom_scores: node.name == "privileged",
+            has_selinux: node.name == "labelled",
             resolver_file: (node.name == "resolving").then(|| "/etc/resolv.conf".to_owned()),
             ..Facts::default()
         };
@@ -94,6 +95,18 @@ fn only_nodes_that_are_alike_share_a_config() {
     let specs = specs(&[("nodes", nodes)]);
     let kinds = |path| BTreeSet::from_iter(specs.iter().map(|(_, spec)| text(spec, path))).len();
     assert_eq!((kinds(layout::KUBELET_CONFIG), kinds(layout::CONTAINERD_CONFIG)), (5, 2));
+}
+
+#[test]
+fn under_selinux_env_starts_each_program() {
+    let alone = |name| {
+        let node = json!({"name": name, "address": "203.0.113.11", "roles": ["controller", "worker"]});
+        controller(&[("nodes", json!([node]))])
+    };
+    let (plain, labelled) = (alone("plain"), alone("labelled"));
+    for unit in Unit::ALL {
+        assert_eq!(command(&labelled, unit)[..2], ["/usr/bin/env", &command(&plain, unit)[0]]);
+    }
 }
 
 fn controller(settings: &[(&str, Value)]) -> NodeSpec {

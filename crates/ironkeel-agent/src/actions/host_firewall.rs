@@ -36,28 +36,30 @@ pub fn observe() -> Result<Option<ManagedFirewall>> {
         Ok(Some(ManagedFirewall { manager, own, others, denies_outgoing: false }))
     } else if says("/etc/ufw/ufw.conf", "ENABLED=yes") && process::find("ufw").is_some() {
         let denies_outgoing = !says("/etc/default/ufw", r#"DEFAULT_OUTPUT_POLICY="ACCEPT""#);
-        let (own, others) = (ufw_rules(true)?, ufw_rules(false)?);
+        let (own, others) = ufw_rules()?;
         Ok(Some(ManagedFirewall { manager: Manager::Ufw, own, others, denies_outgoing }))
     } else {
         Ok(None)
     }
 }
 
-fn ufw_rules(own: bool) -> Result<BTreeSet<Opening>> {
-    let mut rules = BTreeSet::new();
+/// Ironkeel's, and the others.
+fn ufw_rules() -> Result<(BTreeSet<Opening>, BTreeSet<Opening>)> {
+    let (mut own, mut others) = (BTreeSet::new(), BTreeSet::new());
     for path in UFW_RULES {
         let text = disk::read(path)?.unwrap_or_default();
-        let read = text.lines().filter_map(Opening::from_ufw);
-        rules.extend(read.filter(|(_, is_own)| *is_own == own).map(|(rule, _)| rule));
+        for (rule, is_own) in text.lines().filter_map(Opening::from_ufw) {
+            if is_own { &mut own } else { &mut others }.insert(rule);
+        }
     }
-    Ok(rules)
+    Ok((own, others))
 }
 
 pub async fn set(manager: Manager, openings: &BTreeSet<Opening>) -> Result<()> {
     match manager {
         Manager::Firewalld => set_policies(openings).await,
         Manager::Ufw => {
-            let held = ufw_rules(true)?;
+            let (held, _) = ufw_rules()?;
             // New ones first, since a wider range may take the place of a narrower one.
             let added = openings
                 .difference(&held)

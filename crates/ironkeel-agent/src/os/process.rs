@@ -22,6 +22,11 @@ pub fn exists(pid: &str) -> bool {
     Path::new("/proc").join(pid).exists()
 }
 
+/// Whether `name` is `prefix` and the id of a process that has ended, such as an agent that was killed.
+pub fn is_orphaned(name: &str, prefix: &str) -> bool {
+    name.strip_prefix(prefix).is_some_and(|pid| !exists(pid))
+}
+
 pub fn command(program: &str, args: &[&str]) -> std::process::Command {
     let mut command = std::process::Command::new(program);
     // Standard input and output are the operator's channel, and must not be inherited.

@@ -89,6 +89,22 @@ pub fn for_pods() -> Result<Resolver> {
     Ok(path.map(|path| Resolver::read(&path)).unwrap_or_default())
 }
 
+/// Why the file that the kubelet was given no longer suits pods.
+pub fn loss() -> Result<Option<String>> {
+    let given = for_pods()?;
+    if given.path.is_empty() || given.suits_pods() {
+        return Ok(None);
+    }
+    let path = Path::new(&given.path);
+    let state = match (path.read_link(), given.servers.iter().find(|it| it.is_loopback())) {
+        (_, Some(server)) => format!("names {server}, which in a pod is the pod itself"),
+        _ if path.exists() => "names no server".to_owned(),
+        (Ok(target), _) => format!("is a link to {}, which is not there", target.display()),
+        (Err(_), _) => "is not there".to_owned(),
+    };
+    Ok(Some(format!("{} {state}", given.path)))
+}
+
 /// A pod keeps the name servers that its node had when it was made.
 pub fn stale_dns_pods() -> Result<Vec<String>> {
     if !Path::new(layout::KUBELET_CONFIG).exists() {

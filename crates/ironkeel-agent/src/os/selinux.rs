@@ -16,6 +16,10 @@ thread_local! {
     static OWED: RefCell<Option<Vec<PathBuf>>> = const { RefCell::new(None) };
 }
 
+pub fn is_on() -> bool {
+    Path::new(ENFORCE).exists()
+}
+
 /// Labels a file, a link, or a folder with all that it holds.
 pub fn relabel(path: &Path) -> Result<()> {
     let is_noted = OWED.with_borrow_mut(|owed| owed.as_mut().map(|all| all.push(path.to_owned())));
@@ -30,7 +34,7 @@ pub fn in_one_go(work: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 fn restore(paths: &[PathBuf]) -> Result<()> {
-    if !paths.is_empty() && Path::new(ENFORCE).exists() && process::find("restorecon").is_some() {
+    if !paths.is_empty() && is_on() && process::find("restorecon").is_some() {
         process::checked(
             "restorecon",
             process::command("restorecon", &["-R"]).args(paths).output(),
@@ -40,11 +44,11 @@ fn restore(paths: &[PathBuf]) -> Result<()> {
 }
 
 /// What `restorecon` would change of Ironkeel's own files, if SELinux enforces.
-pub async fn mislabelled() -> Vec<String> {
+pub async fn mislabelled() -> Result<Vec<String>> {
     if kernel::read(ENFORCE) != "1" {
-        return Vec::new();
+        return Ok(Vec::new());
     }
     let mut command = process::command("restorecon", &["-Rinv"]);
     command.args(layout::LABELLED).args(Unit::ALL.map(Unit::path));
-    process::finish(command, 30).await.unwrap_or_default().lines().map(str::to_owned).collect()
+    Ok(process::finish(command, 30).await?.lines().map(str::to_owned).collect())
 }

@@ -69,6 +69,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         DeprecatedApis => Api::local()?.deprecated().await,
         Clock => Ok(ironkeel_wire::system::now_millis()),
         Examine(brief) => examine::node(*brief).await,
+        ExamineDisks(brief) => examine::only_disks(*brief).await,
         Listen(brief) => {
             let listeners = ProbeListeners::open(&brief).await?;
             *held(&session.listeners) = Some(listeners);
@@ -92,7 +93,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             let watch = held(&session.watch).take().context("it was not watching")?;
             watch.stop().await
         },
-        TryApi => Api::local()?.try_work().await,
+        TryApi(servers) => Api::local()?.try_work(&servers).await,
         SupportFiles => support_files::collect().await,
         LockHolder => lock::holder(),
         RecentLog(unit) => journal::recent(unit).await,

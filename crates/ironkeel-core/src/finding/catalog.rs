@@ -165,9 +165,14 @@ catalog! {
         HostPortUnreachable = "host-port-unreachable", "A pod answers, and its host port does not", "The same";
         ContainerFails = "container-fails", "A node cannot start a container", "Mend what the cause names";
         PodNetworkFails = "pod-network-fails", "A new pod would get no network, or another plugin's", "The same";
-        PodsStuck = "pods-stuck", "A kubelet cannot make pods' sandboxes: a warning for one workload, an error for more", "The same";
+        PodsStuck = "pods-stuck", "A kubelet cannot make pods' sandboxes, or stop pods: a warning for one workload, an error for more", "The same";
+        PodsWaiting = "pods-waiting", "Pods are not made, scheduled or started, and an Event says why", "The same";
+        NodeClosed = "node-closed", "A cordon or a taint that is not from the file keeps pods off a node", "Lift it, unless it is meant";
+        TokenRefused = "token-refused", "An API server does not accept a ServiceAccount token that one has just made", "Run `apply`";
+        RbacRefuses = "rbac-refuses", "One of Kubernetes' own ClusterRoles or bindings is gone, or was changed", "Restart an API server";
+        DnsIsolated = "dns-isolated", "NetworkPolicies shut CoreDNS off", "Open port 53 in them";
         NoLeader = "no-leader", "No scheduler, or no controller manager, holds the Lease", "See its log";
-        AdmissionFails = "admission-fails", "A dry run of making a pod or a namespace breaks down", "Bring the webhook up, or delete it";
+        AdmissionFails = "admission-fails", "A dry run of making a pod, a namespace or another common object breaks down", "Bring the webhook up, or delete it";
         ApiServiceDown = "apiservice-down", "An APIService is not available, so namespaces cannot be deleted", "Bring it up, or delete it";
         NamespaceStuck = "namespace-stuck", "A namespace has been terminating for over two minutes", "Mend what holds it";
         WorkUnknown = "work-unknown", "A test of whether the cluster does its job did not finish", "See whether the machine is overloaded";

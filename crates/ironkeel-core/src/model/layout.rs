@@ -41,6 +41,7 @@ pub const SCRATCH: &str = "/var/lib/ironkeel/scratch";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 pub const ETCD_DATABASE: &str = "/var/lib/etcd/member/snap/db";
 pub const KUBELET_DATA: &str = "/var/lib/kubelet";
+pub const POD_LOGS: &str = "/var/log/pods";
 pub const CONTAINERD_DATA: &str = "/var/lib/containerd";
 pub const AUDIT_LOGS: &str = "/var/log/kubernetes";
 pub const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volumeplugins";

@@ -35,6 +35,8 @@ pub struct Facts {
     pub host_firewall: Option<ManagedFirewall>,
     /// AppArmor stacks the profile of a process that enters a container, as Ubuntu 26.04 has it do.
     pub stacks_apparmor: bool,
+    /// SELinux is on, whether or not it enforces.
+    pub has_selinux: bool,
     /// The pods of CoreDNS here that were given other name servers than the host has now.
     pub stale_dns_pods: Vec<String>,
     /// It ships a containerd of its own, which cannot be uninstalled.
@@ -59,6 +61,8 @@ pub struct Facts {
     pub can_lower_oom_scores: bool,
     /// A resolver file that names a server which pods can reach, which a loopback stub is not.
     pub resolver_file: Option<String>,
+    /// What has become of the file that the kubelet gives to pods, if that no longer suits them.
+    pub resolver_lost: Option<String>,
     /// Signs of another installer, looked for only on a host that has not joined.
     pub leftovers: Vec<String>,
     /// It has Ironkeel's units, and neither a membership nor an identity key.

@@ -177,7 +177,7 @@ impl Observation {
             .and_then(|file| file.text.as_ref());
         let on_disk = text.and_then(|text| {
             let command = text.lines().find_map(|line| line.strip_prefix("ExecStart="))?;
-            let folder = command.strip_prefix(layout::OPT)?.strip_prefix('/')?;
+            let folder = command.split_once(layout::OPT)?.1.strip_prefix('/')?;
             folder.strip_prefix(program.name())?.strip_prefix('/')?.split('/').next()
         });
         running.into_iter().chain(on_disk).filter_map(|version| version.parse().ok()).collect()
@@ -192,6 +192,10 @@ impl Observation {
             return Err("not installed".to_owned());
         };
         match &state.activity {
+            // It may answer for a moment before each exit.
+            Activity::Running if state.error.is_none() && state.is_looping() => {
+                Err(format!("it has exited {} times, and has only just started again", state.crashes))
+            }
             Activity::Running => state.error.clone().map_or(Ok(()), Err),
             Activity::Restarting(how) => Err(format!("it exited ({how}) and is starting again")),
             Activity::Changing => Err("starting or stopping".to_owned()),
@@ -284,6 +288,10 @@ impl UnitState {
     pub fn is_crashing(&self) -> bool {
         matches!(self.activity, Activity::Restarting(_))
             || (self.crashes > 0 && self.uptime_seconds < 10)
+    }
+
+    fn is_looping(&self) -> bool {
+        self.crashes >= 3 && self.uptime_seconds < 3
     }
 }
 

@@ -48,8 +48,11 @@ pub(super) fn files(context: &RenderContext, configs: &mut Configs) -> Vec<File>
     let units = Vec::from_iter(node.units().map(Unit::service)).join(" ");
     let unit = format!(
         "{HEADER}\n[Unit]\nDescription=ironkeel-firewall\nAfter={FLUSHERS}\nBefore={units}\n\n\
-         [Service]\nType=oneshot\nExecStart={} agent firewall\n",
-        context.facts.agent
+         [Service]\nType=oneshot\n{}\n",
+        super::systemd::exec_start(
+            context.facts,
+            &format!("{} agent firewall", context.facts.agent)
+        )
     );
     vec![
         file(&settings),

@@ -10,6 +10,7 @@ use crate::model::artifact::{Artifact, Release};
 use crate::model::cert::{CertSpec, Leaf};
 use crate::model::unit::{ROOT, Unit};
 use crate::model::{Args, layout};
+use crate::observed::Facts;
 
 #[derive(Default)]
 pub struct Service {
@@ -118,7 +119,7 @@ impl Service {
         inputs.sort();
         inputs.dedup();
 
-        let settings = self.settings(unit);
+        let settings = self.settings(unit, context.facts);
         let version =
             unit.program().map(|program| format!(" {}", context.release(program).version));
         let definition =
@@ -135,14 +136,14 @@ impl Service {
         UnitSpec { files: self.files, inputs, definition, artifacts: self.artifacts }
     }
 
-    fn settings(&self, unit: Unit) -> String {
+    fn settings(&self, unit: Unit, facts: &Facts) -> String {
         let flags = self
             .flags
             .iter()
             .flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}")));
         let command: Vec<String> = self.command.iter().cloned().chain(flags).map(quote).collect();
         let description = format!("Description={unit}");
-        let start = format!("\n[Service]\nExecStart={}", command.join(" \\\n  "));
+        let start = format!("\n[Service]\n{}", exec_start(facts, &command.join(" \\\n  ")));
         let unset = PROXY_VARIABLES.into_iter().filter(|name| !self.variables.contains_key(name));
         let mut settings = vec![format!("UnsetEnvironment={}", Vec::from_iter(unset).join(" "))];
         settings.extend(
@@ -174,6 +175,16 @@ impl Service {
         lines.push("");
         lines.join("\n")
     }
+}
+
+/// SELinux's reference policy leaves a program from `/opt` in systemd's own domain, from which it may
+/// start no unit. One that `env` starts is an ordinary service, with no label or policy of its own.
+pub fn exec_start(facts: &Facts, command: &str) -> String {
+    if !facts.has_selinux {
+        return format!("ExecStart={command}");
+    }
+    let program = command.split(' ').next().and_then(|path| path.rsplit('/').next());
+    format!("SyslogIdentifier={}\nExecStart=/usr/bin/env {command}", program.unwrap_or_default())
 }
 
 const STAMP_START: &str = "ExecStartPre=-+/bin/sh -c '";

@@ -22,7 +22,7 @@ fn pattern(text: &str) -> Regex {
 /// The last words of Go's runtime, klog, zap, logrus, cobra, systemd and Ironkeel itself.
 static FATAL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r#"^(panic: |fatal error: |unexpected fault |runtime: |F\d{4} |[Ee]rror: |containerd: |flag provided but|invalid value )"#,
+        r#"^(panic: |fatal error: |unexpected fault |runtime: |F\d{4} |[Ee]rror: |containerd: |(/usr/bin/)?env: |flag provided but|invalid value )"#,
         r#"|"level":"(fatal|panic)"|level=(fatal|panic)|"command failed"|"Failed to (start|run) |: Failed (at step|to \w+ )|OOM killer"#,
     ))
 });
@@ -31,13 +31,16 @@ static ERROR: LazyLock<Regex> = LazyLock::new(|| {
 });
 static PATH: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?:^|[\s"'=(\[]|unix://)(/[\w.+@-]+(?:/[\w.+@-]+)+)"#));
-/// What etcd and its store say of files that are not as they wrote them.
+/// What the programs and their stores say of files that are not as they wrote them.
 static DAMAGED: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i)bbolt|invalid database|checksum error|freepages|freelist|page \d+|crc mismatch|walpb|\bwal: |\bsnap: ",
         r"|unexpected EOF|failed to (recover|find database snapshot|load backend|purge wal)|corrupt|out of range|proto: |file size too small",
+        r"|checkpoint|unexpected end of JSON|invalid character",
     ))
 });
+static BOLT: LazyLock<Regex> = LazyLock::new(|| pattern(r"bolt|invalid database|checksum error|freepages|\.db\b"));
+static CHECKPOINT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(_state|_checkpoint)$"));
 static UNKNOWN_FLAG: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"unknown flag: --([\w-]+)|not defined: -+([\w-]+)"));
 /// Words of the kernel's, with what to look at.
@@ -110,7 +113,7 @@ pub fn needs(unit: Unit) -> Vec<(&'static str, Access)> {
         Unit::Containerd => {
             &[(layout::CONTAINERD_DATA, Access::Write), (layout::CNI_CONF, Access::Write)]
         }
-        Unit::Kubelet => &[(layout::KUBELET_DATA, Access::Write), ("/var/log/pods", Access::Write)],
+        Unit::Kubelet => &[(layout::KUBELET_DATA, Access::Write), (layout::POD_LOGS, Access::Write)],
         Unit::KubeControllerManager | Unit::KubeScheduler | Unit::KubeProxy => &[],
     };
     [&[(layout::OPT, Access::Read), (layout::PKI, Access::Read)], own].concat()
@@ -200,6 +203,26 @@ impl Barrier {
     }
 }
 
+/// The cause and the fix, where a unit can make again what it found damaged.
+fn disposable_state(unit: Unit, log: &str, node: &str) -> Option<(String, String)> {
+    match unit {
+        Unit::Kubelet => {
+            // Its managers' checkpoints. The folders beside them hold pods' volumes.
+            let path = paths_in(log).find(|path| path.starts_with(layout::KUBELET_DATA) && CHECKPOINT.is_match(path))?;
+            let fix = format!("it makes that again; on {node}, run:\n  rm {}", quoted(path));
+            Some((format!("its checkpoint {path} is damaged, or does not fit its config"), fix))
+        }
+        Unit::Containerd if BOLT.is_match(log) => {
+            let data = layout::CONTAINERD_DATA;
+            let fix = format!(
+                "it holds only images and containers, which are made again. On {node}, empty that folder with containerd and the kubelet stopped; then run `ironkeel apply` and `ironkeel node reboot {node}`"
+            );
+            Some((format!("its database in {data} is damaged"), fix))
+        }
+        _ => None,
+    }
+}
+
 /// Gives a finding that has its log the cause and the fix which that shows. It has no fix if none
 /// is known. `replacement` is the advice for an etcd member whose data is damaged.
 pub fn explain(
@@ -234,6 +257,9 @@ pub fn explain(
         Some(barrier) => (Some(barrier.to_string()), barrier.fix(&node).or(flag)),
         None if kernel.is_none() && unit == Unit::Etcd && is_fatal && DAMAGED.is_match(&log) => {
             (Some(format!("its data in {} is damaged", layout::ETCD_DATA)), replacement())
+        }
+        None if kernel.is_none() && flag.is_none() && is_fatal && DAMAGED.is_match(&log) => {
+            disposable_state(unit, &log, &node).unzip()
         }
         None => (None, kernel.or(flag)),
     };

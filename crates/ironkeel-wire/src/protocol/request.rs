@@ -93,6 +93,8 @@ requests! {
     /// In Unix milliseconds.
     Clock -> i64;
     Examine(Box<Brief>) -> Exam;
+    /// Fills in only the filesystems, and what keeps the units from their folders.
+    ExamineDisks(Box<Brief>) -> Exam;
     /// Listens for the probes of other nodes, until [`StopListening`].
     Listen(Box<Brief>) -> ();
     /// One result for each of the brief's paths.
@@ -108,7 +110,8 @@ requests! {
     /// Traces the flows with these source ports on the node of this name, until [`StopWatching`].
     Watch { node: String, flows: BTreeMap<u16, Flow> } -> ();
     StopWatching -> Watched;
-    TryApi -> ApiWork;
+    /// With the API servers that are ready, by node.
+    TryApi(BTreeMap<String, std::net::IpAddr>) -> ApiWork;
     ReadPolicies -> Option<Policies>;
     /// Says where it failed, and why. It uses these secrets by path, and else the node's own.
     ProbeEndpoint(Box<EndpointProbe>, BTreeMap<String, Secret>) -> Option<(ProbeStage, String)>;

@@ -243,7 +243,8 @@ async fn conclude(
     }
     output.findings(&findings);
     let status = status::assess(&Survey::new(intent, &world));
-    if status.healthy {
+    // Under `--only`, the other nodes may be known to be broken.
+    if status.healthy || options.only.is_empty() {
         let patience = if performed == 0 { Duration::ZERO } else { SETTLING };
         let errors = health::errors_at_work(&mut fleet, world, patience).await;
         if !errors.is_empty() {
@@ -262,6 +263,9 @@ async fn conclude(
         steps => format!("Done: {} in {seconds:.1} s.", count(steps, "step")),
     };
     output.note(&format!("{work} {}", crate::output::status::headline(&status)));
+    if !status.healthy {
+        output.note("The cluster is not healthy: `ironkeel status` says why.");
+    }
     status.backup.iter().for_each(|backup| output.note(&backup.line()));
     if installing {
         output.note("Next: `ironkeel verify`, and `ironkeel kubeconfig --merge`.");

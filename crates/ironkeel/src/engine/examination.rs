@@ -81,6 +81,11 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, world: World, inside: boo
     }
 }
 
+/// The part of the exams that is quick, and that pods need.
+pub async fn disks(fleet: &Fleet, survey: &Survey<'_>) -> BTreeMap<String, Result<Exam, String>> {
+    ask(fleet, &diagnosis::briefs(survey, false), request::ExamineDisks).await
+}
+
 /// With the logins that this operator can read, since the nodes may not have them yet.
 async fn visit(fleet: &Fleet, survey: &Survey<'_>) -> Vec<ProbeResult> {
     let secrets = &own_keys::secrets(&fleet.project);
@@ -114,7 +119,7 @@ async fn ask<C: ironkeel_wire::protocol::Call>(
     request: impl Fn(Box<Brief>) -> C,
 ) -> BTreeMap<String, Result<C::Reply, String>> {
     let one = async |(name, brief): (&String, &Brief)| {
-        (name.clone(), work::call(fleet, name, request(Box::new(brief.clone()))).await)
+        (name.clone(), fleet.probe(name, request(Box::new(brief.clone()))).await)
     };
     join_all(briefs.iter().map(one)).await.into_iter().collect()
 }

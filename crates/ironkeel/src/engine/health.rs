@@ -14,36 +14,41 @@ use crate::remote::fleet::Fleet;
 
 const SECOND_LOOK: Duration = Duration::from_secs(2);
 
-/// The findings come from the evidence with its secrets gone, just as they will from a bundle.
+/// What may be passing gets a second look.
 pub async fn examine(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
-    look(fleet, false).await
+    let first = look(fleet).await;
+    if !diagnosis::may_be_passing(&first.1) {
+        return first;
+    }
+    tokio::time::sleep(SECOND_LOOK).await;
+    look(fleet).await
 }
 
-/// Unless this `is_last`, what may be passing gets a second look.
-async fn look(fleet: &mut Fleet, mut is_last: bool) -> (Evidence, Vec<Finding>) {
+/// Those of one look, for a caller that has already seen something fail.
+pub async fn errors(fleet: &mut Fleet) -> Vec<Finding> {
+    let (_, mut findings) = look(fleet).await;
+    findings.retain(|finding| finding.severity == Severity::Error);
+    findings
+}
+
+/// The findings come from the evidence with its secrets gone, just as they will from a bundle.
+async fn look(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
     let project = fleet.project.clone();
     // A missing archive must not stand between a person and a diagnosis.
     let images = project.images().unwrap_or_default();
     let intent = Intent { images: &images, ..Intent::of(&project.cluster) };
     let (_, redactor) = project.redacted();
-    loop {
-        let hosts = fleet.meet_members().await;
-        let mut evidence =
-            examination::gather(fleet, intent, fleet.with_api(hosts).await, true).await;
-        // An API that has just timed out would only do so again.
-        let host = evidence.world.api_host().filter(|_| evidence.world.api.is_ok());
-        if let Some(link) = host.and_then(|host| fleet.link(host).ok()) {
-            evidence.policies = link.call(request::ReadPolicies).await.unwrap_or_default();
-            evidence.addons = addons::diagnose(fleet, &evidence.world).await;
-        }
-        evidence.redact(&redactor);
-        let findings = diagnosis::doctor(&project.cluster, &evidence);
-        if is_last || !diagnosis::may_be_passing(&findings) {
-            return (evidence, findings);
-        }
-        tokio::time::sleep(SECOND_LOOK).await;
-        is_last = true;
+    let hosts = fleet.meet_members().await;
+    let mut evidence = examination::gather(fleet, intent, fleet.with_api(hosts).await, true).await;
+    // An API that has just timed out would only do so again.
+    let host = evidence.world.api_host().filter(|_| evidence.world.api.is_ok());
+    if let Some(link) = host.and_then(|host| fleet.link(host).ok()) {
+        evidence.policies = link.call(request::ReadPolicies).await.unwrap_or_default();
+        evidence.addons = addons::diagnose(fleet, &evidence.world).await;
     }
+    evidence.redact(&redactor);
+    let findings = diagnosis::doctor(&project.cluster, &evidence);
+    (evidence, findings)
 }
 
 /// For a cluster whose parts all say that they are healthy: what `doctor` finds, if it does not do
@@ -55,17 +60,16 @@ pub async fn errors_at_work(
 ) -> Vec<Finding> {
     let (project, started) = (fleet.project.clone(), Instant::now());
     loop {
-        let mut tried =
-            work::begin(fleet, &Survey::new(Intent::of(&project.cluster), &world), true).await;
+        let survey = Survey::new(Intent::of(&project.cluster), &world);
+        let (mut tried, exams) =
+            tokio::join!(work::begin(fleet, &survey, true), examination::disks(fleet, &survey));
         work::finish(fleet, &mut tried).await;
         let evidence =
-            Evidence { work: tried, ..Evidence::new(world, ironkeel_wire::system::now()) };
+            Evidence { work: tried, exams, ..Evidence::new(world, ironkeel_wire::system::now()) };
         if !diagnosis::fails_at_work(&project.cluster, &evidence) {
             return Vec::new();
         } else if started.elapsed() >= patience {
-            let (_, mut findings) = look(fleet, true).await;
-            findings.retain(|finding| finding.severity == Severity::Error);
-            return findings;
+            return errors(fleet).await;
         }
         tokio::time::sleep(SECOND_LOOK / 2).await;
         world = fleet.with_api(fleet.observe_hosts().await).await;

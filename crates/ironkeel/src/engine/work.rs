@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::Survey;
 use ironkeel_core::report::diagnosis::work::flows::{self, Flow, Outcome, Tried};
 use ironkeel_core::report::diagnosis::work::{self, Attempt, Work};
-use ironkeel_wire::protocol::{Call, request};
+use ironkeel_wire::protocol::request;
 use ironkeel_wire::system::{now, now_millis};
 
 use crate::remote::fleet::Fleet;
@@ -17,28 +18,22 @@ const FIRST_PORT: u16 = 61_000;
 const BLOCKS: i64 = 16;
 const MOST_FOLLOWED: u16 = 256;
 
-pub(super) async fn call<C: Call>(
-    fleet: &Fleet,
-    node: &str,
-    request: C,
-) -> Result<C::Reply, String> {
-    async { fleet.link(node)?.call(request).await }.await.map_err(|error| format!("{error:#}"))
-}
-
 /// The stand-ins stay until [`finish`].
 pub async fn begin(fleet: &Fleet, survey: &Survey<'_>, inside: bool) -> Work {
     let briefs = work::briefs(survey, inside, now());
     let containers = briefs.iter().map(async |(name, brief)| {
-        let attempt = call(fleet, name, request::TryContainer(brief.runc.clone()?)).await;
+        let attempt = fleet.probe(name, request::TryContainer(brief.runc.clone()?)).await;
         Some((name.clone(), attempt.unwrap_or_else(Attempt::TimedOut)))
     });
     let api = async {
         let host = survey.serving.filter(|_| inside && survey.world.api.is_ok())?;
-        Some(call(fleet, host, request::TryApi).await)
+        let ready = survey.active().filter(|(_, found)| found.health(Unit::KubeApiserver).is_ok());
+        let servers = ready.map(|(node, _)| (node.name.clone(), node.address)).collect();
+        Some(fleet.probe(host, request::TryApi(servers)).await)
     };
     let network = async {
         let open = briefs.iter().map(async |(name, brief)| {
-            (name.clone(), call(fleet, name, request::OpenStandIns(Box::new(brief.clone()))).await)
+            (name.clone(), fleet.probe(name, request::OpenStandIns(Box::new(brief.clone()))).await)
         });
         let mut nodes = BTreeMap::from_iter(join_all(open).await);
         let wanted = flows::to_try(survey, &briefs, &nodes).into_iter().map(|flow| (flow, None));
@@ -70,13 +65,13 @@ pub async fn finish(fleet: &Fleet, work: &mut Work) {
     let start = watchers.iter().map(|name| {
         let own = followed.iter().filter(|(_, flow)| flow.nodes().any(|node| node == *name));
         let flows = own.map(|(port, flow)| (*port, flow.clone())).collect();
-        call(fleet, name, request::Watch { node: (*name).to_owned(), flows })
+        fleet.probe(name, request::Watch { node: (*name).to_owned(), flows })
     });
     // A flow that nobody could watch is reported as it was seen.
     join_all(start).await;
     let again = send(fleet, followed.iter().map(|(port, flow)| (flow.clone(), Some(*port)))).await;
     let stop = watchers.iter().map(async |name| {
-        Some(((*name).to_owned(), call(fleet, name, request::StopWatching).await.ok()?))
+        Some(((*name).to_owned(), fleet.probe(name, request::StopWatching).await.ok()?))
     });
     work.watches = join_all(stop).await.into_iter().flatten().collect();
     for second in again.into_iter().filter_map(|(_, tried)| tried.ok()).flatten() {
@@ -88,7 +83,7 @@ pub async fn finish(fleet: &Fleet, work: &mut Work) {
         }
     }
     // Those that are left end with their connection.
-    join_all(work.nodes.keys().map(|name| call(fleet, name, request::CloseStandIns))).await;
+    join_all(work.nodes.keys().map(|name| fleet.probe(name, request::CloseStandIns))).await;
 }
 
 /// By the node that sends them.
@@ -99,7 +94,7 @@ async fn send(
     let mut by_sender = BTreeMap::<_, Vec<_>>::new();
     flows.for_each(|it| by_sender.entry(it.0.from.clone()).or_default().push(it));
     let one = async |(name, flows): (String, Vec<(Flow, Option<u16>)>)| {
-        let outcomes = call(fleet, &name, request::TryFlows(flows.clone())).await;
+        let outcomes = fleet.probe(&name, request::TryFlows(flows.clone())).await;
         let tried = |((flow, port), outcome)| Tried { flow, outcome, port };
         (name, outcomes.map(|all| flows.into_iter().zip(all).map(tried).collect()))
     };

@@ -10,13 +10,13 @@ use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Node, Role};
-use ironkeel_core::observed::World;
 use ironkeel_core::observed::kube::DeprecatedApi;
+use ironkeel_core::observed::{Probe, World};
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{self, Intent, Plan};
 use ironkeel_core::render::objects;
 use ironkeel_core::rules::drain::ReplacementRefused;
-use ironkeel_wire::protocol::{LockOwner, request};
+use ironkeel_wire::protocol::{Call, LockOwner, request};
 
 use super::delivery::ArtifactDelivery;
 use super::ssh::{Dialer, Link};
@@ -152,6 +152,11 @@ impl Fleet {
             Some(Err(finding)) => Err(finding.clone().into()),
             None => Err(anyhow!("{node} is not a node of this cluster")),
         }
+    }
+
+    /// A request whose failure is itself evidence.
+    pub async fn probe<C: Call>(&self, node: &str, request: C) -> Probe<C::Reply> {
+        async { self.link(node)?.call(request).await }.await.map_err(|error| format!("{error:#}"))
     }
 
     pub async fn perform(&self, node: &str, action: Action) -> Result<()> {

@@ -10,6 +10,8 @@ mod nodes;
 mod observe;
 mod pods;
 pub mod policies;
+mod stalls;
+mod tokens;
 mod transport;
 pub mod views;
 mod watch;
@@ -43,6 +45,11 @@ impl Api {
     /// Calls this controller's own API server as `system:masters`, since it must make the first
     /// role bindings. The certificate is signed on the spot, lasts ten minutes and is never stored.
     pub fn local() -> Result<Self> {
+        Self::at(Ipv4Addr::LOCALHOST.into(), TIMEOUT)
+    }
+
+    /// Calls a controller's API server, as [`Self::local`] does.
+    fn at(address: std::net::IpAddr, timeout: Duration) -> Result<Self> {
         let subject = Subject {
             common_name: "ironkeel:agent".to_owned(),
             organization: Some(EMERGENCY_GROUP.to_owned()),
@@ -58,8 +65,8 @@ impl Api {
         let signer = keyring.authorities.get(&spec.authority).context("the keyring lacks a CA")?;
         let identity = certs::passing(signer, &spec)?;
         let https = https::client(layout::CLUSTER_TRUST, Some(identity.expose().as_bytes()))?;
-        let server = model::https(Ipv4Addr::LOCALHOST.into(), state::require_record()?.api_port);
-        Ok(Self { client: transport::connect(server, TIMEOUT, move || Ok(https.clone())) })
+        let server = model::https(address, state::require_record()?.api_port);
+        Ok(Self { client: transport::connect(server, timeout, move || Ok(https.clone())) })
     }
 
     /// Calls the API as this node's kubelet, through the local balancer.

@@ -1,29 +1,31 @@
 //! Tries whether the API would make and delete pods and namespaces. It stores nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use anyhow::Result;
+use futures_util::future::{join_all, try_join_all};
 use ironkeel_core::base::json::items;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::render::spec::Image;
-use ironkeel_core::report::diagnosis::work::{ApiWork, StuckPod};
+use ironkeel_core::report::diagnosis::work::{ApiWork, DUTIES, Duty};
+use ironkeel_core::services::network::policy::{Direction, shut_off_by};
 use ironkeel_wire::system::now;
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Event, Namespace, Pod};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, KUBE_SYSTEM, Refusal, views};
+use super::{Api, ApiError, KUBE_SYSTEM, Refusal, policies};
 
 /// For how long something may take before it counts as stuck.
-const POD_SECONDS: i64 = 10;
 const NAMESPACE_SECONDS: i64 = 120;
 const ELECTION_SECONDS: i64 = 15;
-const MOST_PODS: u32 = 100;
 
 impl Api {
-    pub async fn try_work(&self) -> Result<ApiWork> {
+    pub async fn try_work(&self, servers: &BTreeMap<String, IpAddr>) -> Result<ApiWork> {
         let mut work = ApiWork::default();
         let service = |it: Value| {
             let available = items(&it["status"]["conditions"])
@@ -49,7 +51,8 @@ impl Api {
             });
             work.leaderless.extend(over.filter(|it| *it > ELECTION_SECONDS).map(|it| (unit, it)));
         }
-        work.stuck = self.stuck_pods().await?;
+        (work.stalls, work.refused_duties, work.dns_policies, work.refused_tokens) =
+            tokio::try_join!(self.stalls(), self.refused_duties(), self.dns_policies(), super::tokens::refused(servers))?;
         self.dry_runs(&mut work).await?;
         Ok(work)
     }
@@ -61,18 +64,30 @@ impl Api {
             "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"},
             "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
         }});
-        let (pod, namespace) = (
-            json!({"metadata": metadata, "spec": {"containers": [container]}}),
-            json!({"metadata": metadata}),
-        );
-        let (pods, namespaces) = (self.within::<Pod>("default"), self.all::<Namespace>());
-        let (pod, namespace) =
-            tokio::join!(pods.try_create(&pod), namespaces.try_create(&namespace));
+        let labels = json!({"ironkeel": "probe"});
+        let pod = json!({"containers": [container]});
+        let deployment = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        let objects = [
+            ("/api/v1/namespaces/default/pods", pod),
+            ("/api/v1/namespaces", Value::Null),
+            ("/api/v1/namespaces/default/configmaps", Value::Null),
+            ("/api/v1/namespaces/default/secrets", Value::Null),
+            ("/api/v1/namespaces/default/services", json!({"ports": [{"port": 80}]})),
+            ("/apis/apps/v1/namespaces/default/deployments", deployment),
+        ];
+        let attempt = async |(path, spec): &(&'static str, Value)| {
+            let mut object = json!({"metadata": metadata});
+            if !spec.is_null() {
+                object["spec"] = spec.clone();
+            }
+            let tried = self.collection::<Value>((*path).to_owned()).try_create(&object).await;
+            (path.rsplit('/').next().unwrap_or(path), tried.err())
+        };
         let is_breakdown = |error: &ApiError| {
             error.kind() != Some(Refusal::Invalid)
                 && error.refusal.is_none_or(|(code, _)| code.is_server_error())
         };
-        for (kind, error) in [("pods", pod.err()), ("namespaces", namespace.err())] {
+        for (kind, error) in join_all(objects.iter().map(attempt)).await {
             work.breakdowns
                 .extend(error.filter(is_breakdown).map(|it| (kind.to_owned(), it.to_string())));
         }
@@ -94,35 +109,31 @@ impl Api {
         Ok(())
     }
 
-    async fn stuck_pods(&self) -> Result<Vec<StuckPod>> {
-        let pending =
-            ListParams::default().fields("status.phase=Pending,spec.nodeName!=").limit(MOST_PODS);
-        let (mut pods, _) = self.all::<Pod>().page(pending).await?;
-        pods.retain(|pod| {
-            let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
-            conditions.any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "False")
-                && pod.creation_timestamp().is_some_and(|it| now() - it.0.as_second() > POD_SECONDS)
-        });
-        if pods.is_empty() {
-            return Ok(Vec::new());
-        }
-        let dated = |it: Event| Some((it.last_timestamp, it.involved_object.uid?, it.message?));
-        let mut events = self
-            .all()
-            .list(ListParams::default().fields("reason=FailedCreatePodSandBox"), dated)
-            .await?;
-        events.sort();
-        let errors =
-            BTreeMap::from_iter(events.into_iter().map(|(_, uid, message)| (uid, message)));
-        let stuck = |pod: &Pod| {
-            Some(StuckPod {
-                title: views::title(&pod.metadata),
-                node: pod.spec.as_ref()?.node_name.clone()?,
-                owner: pod.owner_references().first().map_or(pod.uid()?, |it| it.uid.clone()),
-                error: errors.get(&pod.uid()?)?.clone(),
-            })
+    async fn refused_duties(&self) -> Result<BTreeSet<String>> {
+        let refused = async |duty: &Duty| {
+            let mut parts = duty.target.split('/');
+            let (group, resource, below) = (parts.next(), parts.next(), parts.next());
+            let asked = json!({"verb": duty.verb, "group": group, "resource": resource, "subresource": below});
+            let review = json!({"spec": {"user": duty.user(), "resourceAttributes": asked}});
+            let status = self.all::<SubjectAccessReview>().create(&review).await?.status;
+            anyhow::Ok(status.filter(|it| !it.allowed).map(|_| duty.role.to_owned()))
         };
-        Ok(pods.iter().filter_map(stuck).collect())
+        Ok(try_join_all(DUTIES.iter().map(refused)).await?.into_iter().flatten().collect())
+    }
+
+    async fn dns_policies(&self) -> Result<BTreeMap<Direction, Vec<String>>> {
+        let all = self.policies_in(KUBE_SYSTEM).await?;
+        if all.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let own = ListParams::default().labels("k8s-app=kube-dns");
+        let pods = self.within(KUBE_SYSTEM).list(own, |it| policies::pod(&it)).await?;
+        let shutting = |direction| {
+            let found = shut_off_by(&all, pods.first()?, direction, 53);
+            let names = Vec::from_iter(found.iter().map(|it| it.name.clone()));
+            (!names.is_empty()).then_some((direction, names))
+        };
+        Ok([Direction::Ingress, Direction::Egress].into_iter().filter_map(shutting).collect())
     }
 }
 

@@ -47,7 +47,7 @@ pub fn filesystems(moved: &Moved) -> Result<BTreeMap<String, Filesystem>> {
         };
         Ok(((*folder).to_owned(), filesystem))
     };
-    layout::WRITTEN.iter().map(describe).collect()
+    layout::WRITTEN.iter().chain([&layout::POD_LOGS]).map(describe).collect()
 }
 
 /// Writes as etcd's log does, to a file with no name. A disk that takes no write has its own finding.

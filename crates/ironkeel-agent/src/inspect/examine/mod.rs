@@ -73,7 +73,8 @@ pub async fn node(brief: Brief) -> Result<Exam> {
         cgroup_controllers: cgroup_controllers(),
         missing_modules,
         missing_programs: missing_programs(!brief.modules.is_empty()),
-        mislabelled,
+        labels_unknown: mislabelled.as_ref().err().map(|error| format!("{error:#}")),
+        mislabelled: mislabelled.unwrap_or_default(),
         filesystems,
         sync_micros,
         link,
@@ -96,6 +97,18 @@ pub async fn node(brief: Brief) -> Result<Exam> {
         conntrack: tracked("count").zip(tracked("max")).filter(|(_, limit)| *limit > 0),
         ..inside
     })
+}
+
+pub async fn only_disks(brief: Brief) -> Result<Exam> {
+    spawn_blocking(move || {
+        let barriers = brief.units.iter().map(|unit| barriers::of(*unit, &[]));
+        Ok(Exam {
+            filesystems: disks::filesystems(&brief.data_folders)?,
+            barriers: barriers.collect::<Result<Vec<_>>>()?.concat(),
+            ..Exam::default()
+        })
+    })
+    .await?
 }
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {

@@ -43,6 +43,7 @@ pub async fn gather() -> Result<Facts> {
         has_iptables: iptables.is_some() && !lacks_xtables,
         lacks_xtables: iptables.is_some() && lacks_xtables,
         host_firewall: host_firewall::observe()?,
+        has_selinux: crate::os::selinux::is_on(),
         stacks_apparmor: kernel::read("/proc/sys/kernel/apparmor_restrict_unprivileged_unconfined")
             == "1"
             && Path::new("/etc/apparmor.d/abstractions/base").exists()
@@ -63,6 +64,7 @@ pub async fn gather() -> Result<Facts> {
         cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
         can_lower_oom_scores: capabilities.is_none_or(|bits| bits >> CAP_SYS_RESOURCE & 1 == 1),
         resolver_file: resolver::host_file()?,
+        resolver_lost: resolver::loss()?,
         leftovers: Vec::new(),
         state_lost: false,
     })

@@ -160,11 +160,11 @@ impl Monitor {
 
 /// This agent's, and those of agents that were killed.
 async fn remove_tables() -> Result<()> {
-    let own = std::process::id().to_string();
+    let own = format!("{TABLE}{}", std::process::id());
     for name in
         query("nft", &["list", "tables", "inet"]).await?.unwrap_or_default().split_whitespace()
     {
-        if name.strip_prefix(TABLE).is_some_and(|pid| pid == own || !process::exists(pid)) {
+        if name == own || process::is_orphaned(name, TABLE) {
             remove_table("inet", name).await?;
         }
     }

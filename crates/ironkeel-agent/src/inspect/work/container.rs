@@ -32,8 +32,7 @@ pub async fn attempt(runc: &str) -> Attempt {
 /// With those of agents that were killed.
 async fn remove(own: &str) -> Result<()> {
     let listed = ctr(&["containers", "list", "--quiet", &format!("id~=^{PREFIX}")]).await?;
-    let is_left =
-        |id: &&str| *id == own || id.strip_prefix(PREFIX).is_some_and(|pid| !process::exists(pid));
+    let is_left = |id: &&str| *id == own || process::is_orphaned(id, PREFIX);
     for id in listed.lines().filter(is_left) {
         // It has no task if it never started.
         let _ = ctr(&["tasks", "delete", "--force", id]).await;

@@ -54,11 +54,9 @@ impl StandIn {
     /// None if pods have every address of the range.
     pub async fn leased(range: IpNet) -> Result<Option<Self>> {
         let held = leases::read()?;
-        let is_left =
-            |it: &&String| it.strip_prefix(SANDBOX).is_some_and(|pid| !process::exists(pid));
         held.values()
             .map(|it| &it.sandbox)
-            .filter(is_left)
+            .filter(|it| process::is_orphaned(it, SANDBOX))
             .try_for_each(|it| leases::release(it))?;
         let mtu = super::cni_config()?["plugins"][0]["mtu"]
             .as_u64()

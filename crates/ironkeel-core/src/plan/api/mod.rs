@@ -26,7 +26,8 @@ pub use network_policy::some_node_ignores_policies;
 
 /// Whether CoreDNS has resolvers to pass other names to.
 fn forwards(survey: &Survey) -> bool {
-    survey.seen().any(|(node, found)| node.has_kubelet() && found.facts.resolver_file.is_some())
+    let mut kubelets = survey.seen().filter(|(node, _)| node.has_kubelet());
+    kubelets.any(|(node, found)| super::checks::fitness::has_resolver(survey.cluster, node, found))
 }
 
 fn stale<'v>(api: &ApiView, wanted: &'v [Value]) -> impl Iterator<Item = &'v Value> {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::base::text::list;
 use crate::base::version::{self, OLDEST_NFT};
-use crate::finding::{Finding, Id};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::pool::{EXCLUDED_LABEL, Span};
 use crate::model::{Backend, Cluster, Node, Role, kubelet, layout};
 use crate::observed::Observation;
@@ -120,27 +120,48 @@ fn pool_off_link(cluster: &Cluster, node: &Node, found: &Observation) -> Option<
     Some(Finding::error(Id::PoolOffLink, message).fix(fix))
 }
 
+/// Whether pods on a node get name servers that they can reach.
+pub fn has_resolver(cluster: &Cluster, node: &Node, found: &Observation) -> bool {
+    match crate::model::kubelet::written(cluster, node, "resolvConf") {
+        Some(path) => path != "",
+        None => found.facts.resolver_file.is_some(),
+    }
+}
+
+/// It is an error where the cluster would lose the names outside it.
+pub fn resolvers(survey: &Survey) -> Option<Finding> {
+    let kubelets = survey.active().filter(|(node, _)| node.has_kubelet());
+    let (having, lacking): (Vec<_>, Vec<_>) =
+        kubelets.partition(|(node, found)| has_resolver(survey.cluster, node, found));
+    if lacking.is_empty() || !survey.cluster.dns.forwarders.is_empty() {
+        return None;
+    }
+    let names = list(lacking.iter().map(|(node, _)| &node.name));
+    let message = format!("no name server that pods can reach is set on {names}");
+    let fix = "name one in /etc/resolv.conf or in systemd-resolved, or set `dns.forwarders`";
+    let lost = lacking.iter().find_map(|(node, it)| Some((node, it.facts.resolver_lost.as_ref()?)));
+    Some(match lost {
+        Some((node, why)) => Finding::error(Id::NoResolver, message)
+            .on(&node.name)
+            .cause(format!("on {}, {why}", node.name))
+            .fix(format!("{fix}; to go on without any, use `--skip-check no-resolver`")),
+        // A CoreDNS that forwards would loop on such a node, so either all nodes have one or none does.
+        None if !having.is_empty() => Finding::error(Id::NoResolver, message).fix(fix),
+        None => {
+            let message = message + ", so pods resolve only the cluster's names";
+            Finding::warning(Id::NoResolver, message).fix(fix)
+        }
+    })
+}
+
 pub fn advice(survey: &Survey, plan: &mut Plan) {
     let kubelets = || survey.active().filter(|(node, _)| node.has_kubelet());
     let lacking = |test: fn(&Observation) -> bool| {
         list(kubelets().filter(|(_, found)| test(found)).map(|(node, _)| &node.name))
     };
-    let unresolving = lacking(|found| found.facts.resolver_file.is_none());
-    if !unresolving.is_empty() && survey.cluster.dns.forwarders.is_empty() {
-        let message = format!("no name server that pods can reach is set on {unresolving}");
-        let fix = "name one in /etc/resolv.conf, or in systemd-resolved";
-        // A CoreDNS that forwards would loop on such a node, so either all nodes have one or none does.
-        if kubelets().any(|(_, found)| found.facts.resolver_file.is_some()) {
-            plan.refusals.push(Finding::error(Id::NoResolver, message).fix(fix));
-        } else {
-            plan.findings.push(
-                Finding::warning(
-                    Id::NoResolver,
-                    message + ", so pods resolve only the cluster's names",
-                )
-                .fix(fix),
-            );
-        }
+    match resolvers(survey) {
+        Some(finding) if finding.severity == Severity::Error => plan.refusals.push(finding),
+        other => plan.findings.extend(other),
     }
     for (node, found) in survey.active() {
         plan.findings.extend(failed_extras(&node.name, found));

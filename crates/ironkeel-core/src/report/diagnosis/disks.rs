@@ -35,6 +35,7 @@ fn needs<'a>(host: Subject<'a>, folder: &str) -> Option<(u64, Vec<Part<'a>>)> {
         // It sets two log files of 64 MB aside at a time.
         layout::ETCD_DATA => unit(Unit::Etcd, 150),
         layout::KUBELET_DATA => unit(Unit::Kubelet, 20),
+        layout::POD_LOGS => unit(Unit::Kubelet, 1),
         layout::CONTAINERD_DATA => unit(Unit::Containerd, if host.is_member() { 20 } else { 300 }),
         layout::AUDIT_LOGS => unit(Unit::KubeApiserver, 5),
         _ => Some((MB, vec![Part::Host(host.name)])),
@@ -114,7 +115,10 @@ fn space<'a>(case: &Case, host: Subject<'a>, disk: &Disk<'a>, faults: &mut Fault
     let finding = if disk.filesystem.read_only {
         host.error(Id::MountReadOnly, format!("{mount} on {name} is read-only"))
             .cause(format!("{holds}; a disk error can do this, and `dmesg` then says so"))
-            .fix(host.run(&format!("mount -o remount,rw {mount}")))
+            .fix(format!(
+                "after a disk error, run `fsck` on it first; then, {}",
+                host.run(&format!("mount -o remount,rw {mount}"))
+            ))
     } else if *free_bytes < disk.room {
         host.error(
             Id::DiskFull,

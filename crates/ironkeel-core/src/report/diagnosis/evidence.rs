@@ -129,6 +129,8 @@ pub struct Exam {
     pub missing_programs: BTreeSet<String>,
     /// Ironkeel's files whose labels differ from the policy's, while SELinux enforces it.
     pub mislabelled: Vec<String>,
+    /// Why they could not be compared.
+    pub labels_unknown: Option<String>,
     /// By the folder that lives on it.
     pub filesystems: BTreeMap<String, Filesystem>,
     /// Nine in ten syncs on etcd's disk took no longer.
@@ -378,8 +380,8 @@ impl Evidence {
         }
         for api in self.work.api.iter_mut().flatten() {
             let texts = [&mut api.breakdowns, &mut api.unavailable, &mut api.terminating];
-            let stuck = api.stuck.iter_mut().map(|pod| &mut pod.error);
-            texts.into_iter().flat_map(BTreeMap::values_mut).chain(stuck).for_each(clean);
+            let stalls = api.stalls.iter_mut().map(|stall| &mut stall.error);
+            texts.into_iter().flat_map(BTreeMap::values_mut).chain(stalls).for_each(clean);
         }
         self.objects.values_mut().flatten().for_each(clean);
         self.visits.iter_mut().flat_map(|visit| &mut visit.failure).for_each(|(_, why)| clean(why));

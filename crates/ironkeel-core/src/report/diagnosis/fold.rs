@@ -96,7 +96,9 @@ impl<'a> Faults<'a> {
             }
             root.consequences.push(Finding { fix: None, ..finding });
         }
-        roots.sort_by_key(|root| root.severity);
+        // These name no cause, so any other error may be theirs.
+        let is_symptom = |root: &Finding| [Id::NotReady, Id::DnsDegraded].contains(&root.id);
+        roots.sort_by_key(|root| (root.severity, is_symptom(root)));
         roots
     }
 }

@@ -171,6 +171,10 @@ fn system<'a>(host: Subject<'a>, faults: &mut Faults<'a>) {
             )
             .breaks([host.unit(Unit::Kubelet), Part::PodNetwork(name)]);
     }
+    if let Some(why) = &exam.labels_unknown {
+        let message = format!("SELinux enforces on {name}, and the files' labels are unknown");
+        faults.add(host.warning(Id::SelinuxLabel, message).cause(why));
+    }
     if let Some(first) = exam.mislabelled.first() {
         let files = count(exam.mislabelled.len(), "file");
         let message =

@@ -164,10 +164,11 @@ impl<'a> Case<'a> {
         fitness::advice(self.survey, &mut advice);
         for finding in advice.refusals.into_iter().chain(advice.findings) {
             // With the unit that it overrides, it is among the findings on files.
-            if finding.id != Id::UnitOverridden {
+            if ![Id::UnitOverridden, Id::NoResolver].contains(&finding.id) {
                 faults.add(finding);
             }
         }
+        network::lost_resolvers(self, faults);
     }
 
     fn fold(&self, mut faults: Faults) -> Vec<Finding> {
@@ -242,11 +243,15 @@ pub fn may_be_passing(findings: &[Finding]) -> bool {
     errors.peek().is_some() && errors.all(|finding| TRAILING.contains(&finding.id))
 }
 
-/// Whether the cluster fails at its job, by evidence that has no more than its [`work::Work`].
+/// Whether the cluster fails at its job, by evidence that has no more than its [`work::Work`] and the
+/// nodes' disks.
 pub fn fails_at_work(cluster: &Cluster, evidence: &Evidence) -> bool {
     let survey = Survey::new(Intent::of(cluster), &evidence.world);
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
+    disks::judge(&case, &mut faults);
+    network::lost_resolvers(&case, &mut faults);
     work::judge_hosts(&case, &mut faults);
+    work::judge_access(&case, &mut faults);
     work::judge(&case, &mut faults);
     case.fold(faults).iter().any(|finding| finding.severity == Severity::Error)
 }

@@ -10,6 +10,7 @@ use crate::base::text::list;
 use crate::finding::Id;
 use crate::model::Backend;
 use crate::model::unit::Unit;
+use crate::plan::checks::fitness;
 
 /// The kubelet drops the rest, and says so for every pod.
 const MOST_NAME_SERVERS: usize = 3;
@@ -199,7 +200,7 @@ fn routes<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
         let device = host.exam.link.as_ref().map_or("INTERFACE", |link| &link.name);
         faults
             .add(
-                host.warning(
+                host.error(
                     Id::NoDefaultRoute,
                     format!("{name} has no route to the Services' range"),
                 )
@@ -247,6 +248,14 @@ fn resolvers<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
             .fix(format!("keep {MOST_NAME_SERVERS} in {file}")),
         );
     }
+}
+
+pub fn lost_resolvers<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    let Some(finding) = fitness::resolvers(case.survey) else { return };
+    let lost = case.members().filter(|host| host.found.facts.resolver_lost.is_some());
+    faults
+        .add(finding)
+        .breaks(lost.flat_map(|host| [host.unit(Unit::Kubelet), Part::Dns, Part::OutsideNames]));
 }
 
 fn one_link<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {

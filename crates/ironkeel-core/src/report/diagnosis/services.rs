@@ -55,6 +55,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         );
     }
     objects::judge(case, faults);
+    work::judge_access(case, faults);
     for next in Unit::ALL.into_iter().filter(|unit| *unit > Unit::KubeApiserver) {
         units(case, faults, |_, unit| unit == next);
         let of_tasks = [Id::TaskFailing, Id::TaskPanicked].into_iter().flat_map(from_status);
@@ -213,7 +214,12 @@ fn units<'a>(case: &Case<'a>, faults: &mut Faults<'a>, chosen: impl Fn(Subject, 
                             found.missing.contains(&unit.path()) || found.edited.contains(&unit)
                         })
                 });
-                host.error(Id::UnitStopped, format!("{unit} on {name} is {error}")).fix(APPLY)
+                let cause = state.map(|state| match state.enabled {
+                    true => "systemd was told to stop it, or could not start what it needs",
+                    false => "it is disabled, so systemd does not start it at boot",
+                });
+                let finding = host.error(Id::UnitStopped, format!("{unit} on {name} is {error}"));
+                Finding { cause: cause.map(str::to_owned), ..finding.fix(APPLY) }
             } else {
                 follows.extend(needs(host, unit));
                 let failing = |id, what| host.error(id, format!("{unit} on {name} {what}"));

@@ -33,7 +33,7 @@ impl Trial<'_> {
         self.on_each(async |index| {
             for address in &addresses[index] {
                 let target = SocketAddr::new(address.parse()?, PROBE_PORT).to_string();
-                self.probe(before(index), "probe-silence", &target, SETTLE).await?;
+                self.probe(before(index), &["probe-silence", &target], SETTLE).await?;
             }
             Ok(())
         })

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 
 use ironkeel_core::base::text::count;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::Finding;
 use ironkeel_core::model::{Backend, Cluster};
 use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_wire::protocol::{PROBE_PORT, request};
@@ -91,8 +91,10 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
     let passed =
         !interrupted && findings.is_empty() && trial.checks.iter().all(|check| check.passed);
     if !interrupted && trial.checks.iter().any(|check| !check.passed) {
-        let (_, found) = health::examine(&mut fleet.clone()).await;
-        findings = found.into_iter().filter(|it| it.severity == Severity::Error).collect();
+        let mut errors = health::errors(&mut fleet.clone()).await;
+        findings.retain(|earlier| !errors.iter().any(|it| it.node == earlier.node));
+        errors.append(&mut findings);
+        findings = errors;
     }
     output.findings(&findings);
     output.result(&json!({"passed": passed, "checks": trial.checks, "findings": findings}), || {
@@ -152,7 +154,7 @@ impl Trial<'_> {
         self.record("logs", logs);
         let exec = self
             .on_each(async |index| {
-                self.probe(index, "probe-signal", "--", Duration::ZERO).await.map(drop)
+                self.probe(index, &["probe-signal"], Duration::ZERO).await.map(drop)
             })
             .await;
         if !self.record(
@@ -229,15 +231,9 @@ impl Trial<'_> {
     }
 
     /// What one of the agent's commands prints in pod `from`.
-    async fn probe(
-        &self,
-        from: usize,
-        command: &str,
-        target: &str,
-        limit: Duration,
-    ) -> Result<String> {
+    async fn probe(&self, from: usize, command: &[&str], limit: Duration) -> Result<String> {
         let pod = pod(from);
-        let args = ["exec", &pod, "--", "/ironkeel", "agent", command, target];
+        let args = [&["exec", &pod, "--", "/ironkeel", "agent"], command].concat();
         until(limit, async || self.kubectl(&args).await).await.map_err(|error| {
             // The pod's own message says more than kubectl's account of its exit.
             let text = format!("{error:#}");
@@ -259,7 +255,7 @@ impl Trial<'_> {
     ) -> Result<()> {
         let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
         let target = format!("{host}:{PROBE_PORT}");
-        let page = self.probe(from, "probe-get", &target, limit).await?;
+        let page = self.probe(from, &["probe-get", &target], limit).await?;
         ensure!(
             expected.map_or(self.nodes.contains(&page.trim()), |index| self.nodes[index]
                 == page.trim()),

@@ -159,6 +159,7 @@ pub const FAULTS: &[Fault] = &[
         cause: Call(fill_etcd),
         finding: ("etcd-out-of-space", "cp2", "takes no writes"),
         consequence: Some("unit-down"),
+        is_in_status: true,
         tidy: "rm -r /etc/systemd/system/etcd.service.d; systemctl daemon-reload",
         ..PLAIN
     },
@@ -178,6 +179,15 @@ pub const FAULTS: &[Fault] = &[
         cause: Call(|lab| drop(lab.control("power cp3 off").ok())),
         finding: ("unreachable", "cp3", "cannot reach cp3"),
         cure: Call(|lab| drop(lab.control("power cp3 on").ok())),
+        ..PLAIN
+    },
+    Fault {
+        what: "another cluster's key for tokens",
+        host: "cp3",
+        cause: Call(replace_the_key_for_tokens),
+        finding: ("file-differs", "cp3", "/etc/kubernetes/pki/sa."),
+        consequence: Some("token-refused"),
+        is_in_status: true,
         ..PLAIN
     },
     Fault {
@@ -229,6 +239,15 @@ fn serve_an_expired_certificate(lab: &Lab) {
         &format!("[Service]\nBindReadOnlyPaths={PKI}/old.crt:{PKI}/kubelet.crt\n"),
     );
     lab.sh("w1", "systemctl daemon-reload; systemctl restart kubelet").ok();
+}
+
+fn replace_the_key_for_tokens(lab: &Lab) {
+    let key = Run::new("openssl").arg("genrsa").out();
+    let public = Run::new("openssl").arg("rsa").arg("-pubout").input(key.clone()).out();
+    for (file, text) in [("sa.key", key), ("sa.pub", public)] {
+        lab.sh("cp3", &format!("cat >{PKI}/{file}")).input(text).ok();
+    }
+    lab.exec("cp3", "systemctl restart kube-apiserver").ok();
 }
 
 fn fill_etcds_disk(lab: &Lab) {

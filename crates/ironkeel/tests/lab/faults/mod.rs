@@ -75,7 +75,7 @@ fn each_fault_is_named_first() {
 #[test]
 fn a_cause_is_found_from_evidence() {
     let lab = Lab::hosts("--controllers 1 --workers 2");
-    let (stride, _name_server) = (if is_thorough() { 1 } else { 7 }, lab.name_server(BRIDGE));
+    let (stride, _name_server) = (if is_thorough() { 1 } else { 10 }, lab.name_server(BRIDGE));
     chosen(unlisted::BEFORE, 1).for_each(|fault| stage(&lab, "check", fault));
     lab.install();
     chosen(unlisted::AFTER, stride).for_each(|fault| stage(&lab, "doctor", fault));
@@ -84,6 +84,8 @@ fn a_cause_is_found_from_evidence() {
         unlisted::apply_does_not_pass_a_cluster_that_fails_at_its_job,
         #[slow]
         unlisted::a_network_policy_is_no_fault,
+        #[slow]
+        unlisted::pods_that_wait_are_explained,
         #[slow]
         unlisted::verify_names_what_holds_its_namespace,
         #[slow]

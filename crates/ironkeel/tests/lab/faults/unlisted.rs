@@ -1,11 +1,11 @@
 //! Faults that no check looks for by name: a lost packet is followed, and a job is tried.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Deed::{Call, Sh};
 use super::{Fault, PLAIN, UNFILTER};
 use crate::checks::policies;
-use crate::harness::{Lab, PATIENCE, Pod, eventually};
+use crate::harness::{Lab, PATIENCE, Pod, eventually, require};
 
 /// As a careful admin writes it.
 const STRICT: &str = "nft 'table inet site {
@@ -170,7 +170,62 @@ pub const AFTER: &[Fault] = &[
         finding: ("crashing", "cp1", "/var/lib/etcd/member/snap/db belongs to root"),
         ..PLAIN
     },
+    Fault {
+        what: "a deleted binding of Kubernetes' own",
+        host: "cp1",
+        cause: Call(|lab| drop(lab.kubectl("delete clusterrolebinding system:node-proxier").ok())),
+        finding: ("rbac-refuses", "cp1", "system:kube-proxy list endpointslices"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a policy that denies all in kube-system",
+        host: "cp1",
+        cause: Call(|lab| isolate_kube_system(lab, json!([]))),
+        finding: ("dns-isolated", "", "selected by closed"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a resolver file that leads nowhere",
+        host: "w1",
+        cause: Sh("cp /etc/resolv.conf /root/kept; ln -sf /run/gone /etc/resolv.conf"),
+        finding: ("no-resolver", "w1", "is a link to /run/gone"),
+        cure: Sh("mv /root/kept /etc/resolv.conf"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a full disk for pods' logs",
+        host: "w2",
+        cause: Sh(
+            "mount -t tmpfs -o size=4m small /var/log/pods; ! cat /dev/zero >/var/log/pods/filler",
+        ),
+        finding: ("disk-full", "w2", "/var/log/pods"),
+        cure: Sh("umount /var/log/pods"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a damaged checkpoint of the kubelet",
+        host: "w1",
+        cause: Sh("echo '{\"policyN' >/var/lib/kubelet/cpu_manager_state; systemctl restart kubelet"),
+        finding: ("crashing", "w1", "rm /var/lib/kubelet/cpu_manager_state"),
+        ..PLAIN
+    },
+    Fault {
+        what: "a damaged database of containerd",
+        host: "w2",
+        cause: Sh(
+            "systemctl stop containerd; dd if=/dev/urandom of=/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db bs=4096 count=8 conv=notrunc; systemctl start --no-block containerd",
+        ),
+        finding: ("crashing", "w2", "its database in /var/lib/containerd is damaged"),
+        cure: Call(empty_containerds_folder),
+        ..PLAIN
+    },
 ];
+
+fn empty_containerds_folder(lab: &Lab) {
+    lab.sh("w2", "systemctl stop kubelet containerd; rm -r /var/lib/containerd/*").ok();
+    lab.apply().run();
+    lab.ironkeel("node reboot w2 --yes").ok();
+}
 
 fn add_a_dead_api_service(lab: &Lab) {
     lab.create(&json!({
@@ -210,11 +265,41 @@ pub fn apply_does_not_pass_a_cluster_that_fails_at_its_job(lab: &Lab) {
     applied.says("w1 cannot start a container").says("does not do its job");
 }
 
+fn isolate_kube_system(lab: &Lab, rules: Value) {
+    let spec = json!({"podSelector": {}, "policyTypes": ["Ingress"], "ingress": rules});
+    let metadata = json!({"name": "closed", "namespace": "kube-system"});
+    lab.create(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}));
+}
+
+pub fn pods_that_wait_are_explained(lab: &Lab) {
+    lab.kubectl("cordon w2").ok();
+    lab.kubectl("create namespace tight").ok();
+    lab.kubectl("-n tight create quota none --hard=pods=0").ok();
+    lab.kubectl("-n tight create deployment web --image=lab.test/busybox:1").ok();
+    let (mut unplaced, mut unmounted) =
+        (Pod::manifest("unplaced", None), Pod::manifest("unmounted", Some("w1")));
+    unplaced["spec"]["nodeSelector"] = json!({"disk": "none"});
+    unmounted["spec"]["volumes"] = json!([{"name": "v", "secret": {"secretName": "absent"}}]);
+    unmounted["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "v", "mountPath": "/v"}]);
+    [unplaced, unmounted].iter().for_each(|pod| lab.create(pod));
+    let signs =
+        ["kubectl uncordon w2", "quota: none", "didn't match", "secret \"absent\" not found"];
+    eventually("each is named, and none is an error", PATIENCE, || {
+        let ran = lab.ironkeel("doctor").ok();
+        require(signs.iter().all(|it| ran.mentions(it)), &ran)
+    });
+    for undo in ["uncordon w2", "delete pod unplaced unmounted", "delete namespace tight"] {
+        lab.kubectl(undo).ok();
+    }
+    lab.ironkeel("doctor").ok().never_says("pods-waiting").never_says("node-closed");
+}
+
+/// It lets every pod through, and so shuts out only the stand-ins.
 pub fn a_network_policy_is_no_fault(lab: &Lab) {
     let pod = lab.start_pod("caller", Some("w1"));
-    let closed = json!({"podSelector": {}, "policyTypes": ["Ingress"]});
-    let metadata = json!({"name": "closed", "namespace": "kube-system"});
-    lab.create(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": closed}));
+    let from_pods =
+        json!({"from": [{"namespaceSelector": {}}], "ports": [{"protocol": "UDP", "port": 53}]});
+    isolate_kube_system(lab, json!([from_pods]));
     policies::await_silence("the caller", policies::KILLED, || {
         policies::knock_for(&pod, "10.96.0.10:9153", 1)
     });

@@ -12,7 +12,10 @@ pub fn patiently(command: impl Fn() -> Run) -> Ran {
     let late = ["gave up waiting", "no answer in time", "did not finish in", "health is unknown"];
     eventually("the emulated machines answer in time", SLOW, || {
         let ran = command().within(SLOW).run();
-        assert!(ran.code == Some(0) || late.iter().any(|it| ran.mentions(it)), "{ran}");
+        // The progress before the error names waits that have passed.
+        let all = ran.to_string();
+        let error = all.split_once("\nerror: ").map_or(all.as_str(), |(_, error)| error);
+        assert!(ran.code == Some(0) || late.iter().any(|it| error.contains(it)), "{ran}");
         if ran.code != Some(0) {
             eprintln!("    late: {ran}");
         }

@@ -11,8 +11,7 @@ fn install(profile: &str, options: &str) -> Lab {
 }
 
 /// `is_on` fails unless the profile's software is in force, and `restart` has it load its settings again.
-fn life_cycle(profile: &str, is_on: &str, restart: &str) {
-    let lab = install(profile, "");
+fn life_cycle(lab: Lab, is_on: &str, restart: &str) {
     let verify = |lab: &Lab| drop(patiently(|| lab.ironkeel("verify")));
     let in_force = |lab: &Lab| drop(lab.sh("cp1", is_on).within(SLOW).ok());
     let restart_the_hosts_services = |lab: &Lab| {
@@ -66,9 +65,13 @@ fn reset(lab: &Lab) {
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
-fn plain() {
+fn plain_after_a_minor_upgrade() {
+    let lab = install("plain", "--kubernetes 1.33.4");
+    lab.set_line("  version: ", "1.34.3");
+    patiently(|| lab.apply());
+    lab.kubectl("get node cp1").ok().says("v1.34.3");
     let is_on = "grep -q partition /proc/swaps; test -e /sys/fs/cgroup/cgroup.controllers";
-    life_cycle("plain", is_on, "systemctl restart systemd-networkd");
+    life_cycle(lab, is_on, "systemctl restart systemd-networkd");
 }
 
 #[test]
@@ -76,7 +79,7 @@ fn plain() {
 fn like_ubuntu() {
     let is_on = "ufw status | grep -q ': active'; grep -q 1 /proc/sys/kernel/apparmor_restrict_unprivileged_unconfined";
     life_cycle(
-        "ufw-apparmor",
+        install("ufw-apparmor", ""),
         is_on,
         "ufw reload; systemctl restart systemd-networkd systemd-resolved",
     );
@@ -87,18 +90,8 @@ fn like_ubuntu() {
 fn like_rhel() {
     let is_on = "systemctl is-active firewalld; getenforce | grep -q Enforcing";
     life_cycle(
-        "firewalld-selinux",
+        install("firewalld-selinux", ""),
         is_on,
         "firewall-cmd --reload; systemctl restart NetworkManager",
     );
-}
-
-#[test]
-#[ignore = "slow: scripts/test --all"]
-fn a_minor_upgrade_on_cgroup_v2() {
-    let lab = install("plain", "--kubernetes 1.33.4");
-    lab.set_line("  version: ", "1.34.3");
-    patiently(|| lab.apply());
-    lab.kubectl("get node cp1").ok().says("v1.34.3");
-    patiently(|| lab.ironkeel("verify"));
 }

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::super::Case;
 use super::super::fold::{Faults, Part};
-use super::super::services::under_pods;
-use crate::base::text::{count, list, span};
-use crate::finding::{Finding, Id, Severity};
+use super::workloads::{self, Stall};
+use crate::base::text::{list, span};
+use crate::finding::{Finding, Id};
 use crate::model::Role;
 use crate::model::unit::Unit;
+use crate::services::network::policy::Direction;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -25,17 +26,12 @@ pub struct ApiWork {
     pub terminating: BTreeMap<String, String>,
     /// For how many seconds a unit's lease has been expired, where it has.
     pub leaderless: BTreeMap<Unit, i64>,
-    pub stuck: Vec<StuckPod>,
-}
-
-/// A pod for which its kubelet cannot make a sandbox.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StuckPod {
-    pub title: String,
-    pub node: String,
-    /// Pods that share it are made from one template.
-    pub owner: String,
-    pub error: String,
+    pub stalls: Vec<Stall>,
+    /// The ClusterRoles of the [`super::DUTIES`] that the API refuses.
+    pub refused_duties: BTreeSet<String>,
+    pub refused_tokens: Vec<super::RefusedToken>,
+    /// The NetworkPolicies that shut CoreDNS off.
+    pub dns_policies: BTreeMap<Direction, Vec<String>>,
 }
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
@@ -72,7 +68,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             );
         }
     }
-    stuck(&work.stuck, faults);
+    workloads::judge(case, &work.stalls, faults);
     // The backends of both are pods.
     let below = || all().map(Part::PodNetwork).chain([Part::Quorum]);
     if let Some(why) = work.breakdowns.values().next() {
@@ -100,20 +96,5 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             Finding::warning(Id::NamespaceStuck, format!("the namespace {name} stays terminating"))
                 .cause(why);
         faults.add(finding).follows([Part::Discovery]);
-    }
-}
-
-/// One workload may ask for what no node can give. Several point at the node.
-fn stuck<'a>(pods: &'a [StuckPod], faults: &mut Faults<'a>) {
-    for node in BTreeSet::from_iter(pods.iter().map(|pod| pod.node.as_str())) {
-        let here = Vec::from_iter(pods.iter().filter(|pod| pod.node == node));
-        let workloads = BTreeSet::from_iter(here.iter().map(|pod| &pod.owner)).len();
-        let finding = Finding::warning(
-            Id::PodsStuck,
-            format!("{node} cannot make a sandbox for {}", count(here.len(), "pod")),
-        )
-        .cause(format!("{}: {}", here[0].title, here[0].error));
-        let severity = if workloads > 1 { Severity::Error } else { Severity::Warning };
-        faults.add(Finding { severity, ..finding.on(node) }).follows(under_pods(node));
     }
 }

@@ -3,10 +3,12 @@
 //! None of it writes to the API. In place of a pod, each node starts a container, and wires up a
 //! *stand-in*: a network namespace with a pod's address, from which real packets are sent.
 
+mod access;
 mod api;
 pub mod flows;
 mod network;
 mod nodes;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -22,8 +24,11 @@ use crate::model::unit::Unit;
 use crate::model::{Backend, Node, Role};
 use crate::observed::{Observation, Probe};
 use crate::plan::{Survey, host_firewall};
-pub use api::{ApiWork, StuckPod};
+pub(super) use access::judge as judge_access;
+pub use access::{DUTIES, Duty, RefusedToken};
+pub use api::ApiWork;
 use flows::Tried;
+pub use workloads::{Stage, Stall};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -24,7 +24,7 @@ pub use compile::{Filter, PortGrant, Ruleset, compile};
 pub use explain::{End, Explanation, Target, explain};
 pub use nft::{TABLE, WITNESS_CHAIN};
 pub use selector::{Labels, Operator, Requirement, Selector};
-pub use verdict::{Connection, Decision, Verdict, verdict};
+pub use verdict::{Connection, Decision, Verdict, shut_off_by, verdict};
 
 /// Which way a connection goes, as seen from the pod that a policy selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -54,6 +54,28 @@ pub fn verdict<'a>(objects: &Objects<'a>, connection: Connection) -> Verdict<'a>
     }
 }
 
+/// The policies that isolate `pod`, if none of them opens this UDP port beyond its own namespace.
+pub fn shut_off_by<'a>(
+    policies: &'a [Policy],
+    pod: &Pod,
+    direction: Direction,
+    number: u16,
+) -> Vec<&'a Policy> {
+    let is_port = |(protocol, port): &(Protocol, Port)| match port {
+        Port::Numbers(numbers) => *protocol == Protocol::Udp && numbers.contains(&number),
+        Port::Named(_) => *protocol == Protocol::Udp,
+    };
+    let is_beyond = |peer: &Peer| !matches!(peer, Peer::Pods { namespaces: None, .. });
+    let opens = |rule: &Rule| {
+        rule.peers.as_ref().is_none_or(|peers| peers.iter().any(is_beyond))
+            && rule.ports.as_ref().is_none_or(|ports| ports.iter().any(is_port))
+    };
+    let isolates = |it: &&Policy| it.rules.contains_key(&direction) && it.selects(pod);
+    let isolating = Vec::from_iter(policies.iter().filter(isolates));
+    let is_open = isolating.iter().any(|it| it.rules[&direction].iter().any(opens));
+    if is_open { Vec::new() } else { isolating }
+}
+
 struct Case<'o, 'a> {
     objects: &'o Objects<'a>,
     connection: Connection,
