@@ -246,10 +246,15 @@ fn a_fix_comes_from_the_units_own_words_or_there_is_none() {
         assert!(said(Unit::Etcd, line).is_some_and(|it| it.contains(fix)), "{line}");
     }
     let checkpoint = |file| {
-        let line = format!(r#"E0101 "Failed to start ContainerManager" err="checkpoint is corrupted: /var/lib/kubelet/{file}""#);
+        let line = format!(
+            r#"E0101 "Failed to start ContainerManager" err="checkpoint is corrupted: /var/lib/kubelet/{file}""#
+        );
         said(Unit::Kubelet, &line)
     };
-    assert!(checkpoint("cpu_manager_state").is_some_and(|it| it.contains("\n  rm /var/lib/kubelet/cpu_")));
+    assert!(
+        checkpoint("cpu_manager_state")
+            .is_some_and(|it| it.contains("\n  rm /var/lib/kubelet/cpu_"))
+    );
     assert_eq!(checkpoint("pods/1/volumes"), None);
     assert_eq!(said(Unit::Etcd, "panic: something new"), None);
     assert_eq!(said(Unit::KubeScheduler, "panic: index out of range"), None);

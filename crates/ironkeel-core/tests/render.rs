@@ -100,7 +100,8 @@ fn only_nodes_that_are_alike_share_a_config() {
 #[test]
 fn under_selinux_env_starts_each_program() {
     let alone = |name| {
-        let node = json!({"name": name, "address": "203.0.113.11", "roles": ["controller", "worker"]});
+        let node =
+            json!({"name": name, "address": "203.0.113.11", "roles": ["controller", "worker"]});
         controller(&[("nodes", json!([node]))])
     };
     let (plain, labelled) = (alone("plain"), alone("labelled"));

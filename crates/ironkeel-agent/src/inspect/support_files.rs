@@ -56,8 +56,9 @@ pub async fn collect() -> Result<BTreeMap<String, String>> {
     };
     // The logs of the user's own units may hold anything, so only that of one which has failed goes in.
     let failed = crate::actions::extras::failed_units().await.unwrap_or_default().into_keys();
-    let units = Unit::ALL.into_iter().map(Unit::service).chain(failed);
-    let (logs, listings) = tokio::join!(join_all(units.map(log)), join_all(LISTINGS.map(listing)));
+    let units = Vec::from_iter(Unit::ALL.into_iter().map(Unit::service).chain(failed));
+    let (logs, listings) =
+        tokio::join!(join_all(units.into_iter().map(log)), join_all(LISTINGS.map(listing)));
     let (redactor, mut files) = (redactor(), BTreeMap::new());
     for (name, text) in logs.into_iter().chain(listings) {
         let text = redactor.text(&text.unwrap_or_else(|error| format!("{error:#}\n")));

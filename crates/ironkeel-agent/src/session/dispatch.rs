@@ -93,7 +93,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             let watch = held(&session.watch).take().context("it was not watching")?;
             watch.stop().await
         },
-        TryApi(servers) => Api::local()?.try_work(&servers).await,
+        TryApi { servers, kubelets } => Api::local()?.try_work(&servers, &kubelets).await,
         SupportFiles => support_files::collect().await,
         LockHolder => lock::holder(),
         RecentLog(unit) => journal::recent(unit).await,

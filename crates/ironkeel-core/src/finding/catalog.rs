@@ -69,6 +69,7 @@ catalog! {
         FilesystemUnsuitable = "filesystem-unsuitable", "etcd's data would be in memory or on a network filesystem, or containerd's on one that cannot hold layers", "Mount a local disk there";
         Leftovers = "leftovers", "Parts of another installation are on the host. If this is skipped, Ironkeel overwrites them and `reset` deletes them", "Remove them with their own tool";
         PortInUse = "port-in-use", "Another program listens on a port that the cluster needs", "Stop it";
+        LoopbackDown = "loopback-down", "The interface `lo` is down, or lacks 127.0.0.1", "Bring it up";
         AddressNotOwned = "address-not-owned", "The host does not have the node's `address`", "Use one of its own";
         AddressConflict = "address-conflict", "Another machine answers for the node's address", "Change one of the two";
         VipOffLink = "vip-off-link", "The floating address is outside a controller's network", "Choose another";
@@ -168,6 +169,7 @@ catalog! {
         PodsStuck = "pods-stuck", "A kubelet cannot make pods' sandboxes, or stop pods: a warning for one workload, an error for more", "The same";
         PodsWaiting = "pods-waiting", "Pods are not made, scheduled or started, and an Event says why", "The same";
         NodeClosed = "node-closed", "A cordon or a taint that is not from the file keeps pods off a node", "Lift it, unless it is meant";
+        KubeletUnreachable = "kubelet-unreachable", "A kubelet is healthy, and a call to it through the API fails", "Mend what the cause names";
         TokenRefused = "token-refused", "An API server does not accept a ServiceAccount token that one has just made", "Run `apply`";
         RbacRefuses = "rbac-refuses", "One of Kubernetes' own ClusterRoles or bindings is gone, or was changed", "Restart an API server";
         DnsIsolated = "dns-isolated", "NetworkPolicies shut CoreDNS off", "Open port 53 in them";

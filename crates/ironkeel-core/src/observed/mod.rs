@@ -193,9 +193,10 @@ impl Observation {
         };
         match &state.activity {
             // It may answer for a moment before each exit.
-            Activity::Running if state.error.is_none() && state.is_looping() => {
-                Err(format!("it has exited {} times, and has only just started again", state.crashes))
-            }
+            Activity::Running if state.error.is_none() && state.is_looping() => Err(format!(
+                "it has exited {} times, and has only just started again",
+                state.crashes
+            )),
             Activity::Running => state.error.clone().map_or(Ok(()), Err),
             Activity::Restarting(how) => Err(format!("it exited ({how}) and is starting again")),
             Activity::Changing => Err("starting or stopping".to_owned()),

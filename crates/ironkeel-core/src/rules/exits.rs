@@ -24,6 +24,8 @@ static FATAL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r#"^(panic: |fatal error: |unexpected fault |runtime: |F\d{4} |[Ee]rror: |containerd: |(/usr/bin/)?env: |flag provided but|invalid value )"#,
         r#"|"level":"(fatal|panic)"|level=(fatal|panic)|"command failed"|"Failed to (start|run) |: Failed (at step|to \w+ )|OOM killer"#,
+        // containerd runs on without these, and serves nothing.
+        r"|failed to load plugin.*io\.containerd\.(metadata|cri|grpc\.v1\.cri)",
     ))
 });
 static ERROR: LazyLock<Regex> = LazyLock::new(|| {
@@ -39,7 +41,8 @@ static DAMAGED: LazyLock<Regex> = LazyLock::new(|| {
         r"|checkpoint|unexpected end of JSON|invalid character",
     ))
 });
-static BOLT: LazyLock<Regex> = LazyLock::new(|| pattern(r"bolt|invalid database|checksum error|freepages|\.db\b"));
+static BOLT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"bolt|invalid database|checksum error|freepages|\.db\b"));
 static CHECKPOINT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(_state|_checkpoint)$"));
 static UNKNOWN_FLAG: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"unknown flag: --([\w-]+)|not defined: -+([\w-]+)"));
@@ -113,7 +116,9 @@ pub fn needs(unit: Unit) -> Vec<(&'static str, Access)> {
         Unit::Containerd => {
             &[(layout::CONTAINERD_DATA, Access::Write), (layout::CNI_CONF, Access::Write)]
         }
-        Unit::Kubelet => &[(layout::KUBELET_DATA, Access::Write), (layout::POD_LOGS, Access::Write)],
+        Unit::Kubelet => {
+            &[(layout::KUBELET_DATA, Access::Write), (layout::POD_LOGS, Access::Write)]
+        }
         Unit::KubeControllerManager | Unit::KubeScheduler | Unit::KubeProxy => &[],
     };
     [&[(layout::OPT, Access::Read), (layout::PKI, Access::Read)], own].concat()
@@ -208,7 +213,8 @@ fn disposable_state(unit: Unit, log: &str, node: &str) -> Option<(String, String
     match unit {
         Unit::Kubelet => {
             // Its managers' checkpoints. The folders beside them hold pods' volumes.
-            let path = paths_in(log).find(|path| path.starts_with(layout::KUBELET_DATA) && CHECKPOINT.is_match(path))?;
+            let path = paths_in(log)
+                .find(|path| path.starts_with(layout::KUBELET_DATA) && CHECKPOINT.is_match(path))?;
             let fix = format!("it makes that again; on {node}, run:\n  rm {}", quoted(path));
             Some((format!("its checkpoint {path} is damaged, or does not fit its config"), fix))
         }

@@ -177,9 +177,11 @@ pub fn firewalld_policy(hook: Hook, openings: &BTreeSet<Opening>) -> Option<Stri
         Hook::Forward => ("ANY", "ANY"),
         Hook::Output => ("HOST", "ANY"),
     };
+    // What comes in meets the zone's own rules first, so that one which shuts somebody out holds.
+    let priority = if to == "HOST" { 100 } else { -100 };
     (!rules.is_empty()).then(|| {
         format!(
-            "{XML}<policy priority=\"-100\" target=\"CONTINUE\">\n{TITLE}  <ingress-zone name=\"{from}\"/>\n  \
+            "{XML}<policy priority=\"{priority}\" target=\"CONTINUE\">\n{TITLE}  <ingress-zone name=\"{from}\"/>\n  \
              <egress-zone name=\"{to}\"/>\n{rules}</policy>\n"
         )
     })

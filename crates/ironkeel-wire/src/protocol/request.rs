@@ -110,8 +110,8 @@ requests! {
     /// Traces the flows with these source ports on the node of this name, until [`StopWatching`].
     Watch { node: String, flows: BTreeMap<u16, Flow> } -> ();
     StopWatching -> Watched;
-    /// With the API servers that are ready, by node.
-    TryApi(BTreeMap<String, std::net::IpAddr>) -> ApiWork;
+    /// With the API servers that are ready, by node, and the nodes whose kubelets to call.
+    TryApi { servers: BTreeMap<String, std::net::IpAddr>, kubelets: Vec<String> } -> ApiWork;
     ReadPolicies -> Option<Policies>;
     /// Says where it failed, and why. It uses these secrets by path, and else the node's own.
     ProbeEndpoint(Box<EndpointProbe>, BTreeMap<String, Secret>) -> Option<(ProbeStage, String)>;

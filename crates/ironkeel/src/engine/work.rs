@@ -29,7 +29,11 @@ pub async fn begin(fleet: &Fleet, survey: &Survey<'_>, inside: bool) -> Work {
         let host = survey.serving.filter(|_| inside && survey.world.api.is_ok())?;
         let ready = survey.active().filter(|(_, found)| found.health(Unit::KubeApiserver).is_ok());
         let servers = ready.map(|(node, _)| (node.name.clone(), node.address)).collect();
-        Some(fleet.probe(host, request::TryApi(servers)).await)
+        Some(
+            fleet
+                .probe(host, request::TryApi { servers, kubelets: work::kubelets_to_call(survey) })
+                .await,
+        )
     };
     let network = async {
         let open = briefs.iter().map(async |(name, brief)| {

@@ -75,7 +75,9 @@ impl Api {
 
 fn lacks_pods(set: &ReplicaSet) -> bool {
     let mut conditions = set.status.iter().flat_map(|it| it.conditions.iter().flatten());
-    conditions.any(|it| it.type_.as_deref() == Some("ReplicaFailure") && it.status.as_deref() == Some("True"))
+    conditions.any(|it| {
+        it.type_.as_deref() == Some("ReplicaFailure") && it.status.as_deref() == Some("True")
+    })
 }
 
 fn is_held(pod: &Pod, stage: Stage) -> bool {

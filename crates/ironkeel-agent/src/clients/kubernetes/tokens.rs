@@ -20,8 +20,11 @@ const AUDIENCE: &str = "ironkeel-probe";
 /// A server that cannot be asked has findings of its own, and is passed over.
 pub async fn refused(servers: &BTreeMap<String, IpAddr>) -> Result<Vec<RefusedToken>> {
     let connect = |(name, address)| Ok((name, Api::at(address, TIMEOUT)?));
-    let servers: Vec<(&String, Api)> =
-        servers.iter().map(|(name, address)| (name, *address)).map(connect).collect::<Result<_>>()?;
+    let servers: Vec<(&String, Api)> = servers
+        .iter()
+        .map(|(name, address)| (name, *address))
+        .map(connect)
+        .collect::<Result<_>>()?;
     let of_issuer = async |(issuer, api): &(&String, Api)| {
         let request = json!({"spec": {"audiences": [AUDIENCE], "expirationSeconds": 600}});
         let accounts = api.within::<ServiceAccount>("default");

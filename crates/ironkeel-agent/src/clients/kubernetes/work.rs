@@ -23,9 +23,14 @@ use super::{Api, ApiError, KUBE_SYSTEM, Refusal, policies};
 /// For how long something may take before it counts as stuck.
 const NAMESPACE_SECONDS: i64 = 120;
 const ELECTION_SECONDS: i64 = 15;
+const KUBELET_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 
 impl Api {
-    pub async fn try_work(&self, servers: &BTreeMap<String, IpAddr>) -> Result<ApiWork> {
+    pub async fn try_work(
+        &self,
+        servers: &BTreeMap<String, IpAddr>,
+        kubelets: &[String],
+    ) -> Result<ApiWork> {
         let mut work = ApiWork::default();
         let service = |it: Value| {
             let available = items(&it["status"]["conditions"])
@@ -51,9 +56,16 @@ impl Api {
             });
             work.leaderless.extend(over.filter(|it| *it > ELECTION_SECONDS).map(|it| (unit, it)));
         }
-        (work.stalls, work.refused_duties, work.dns_policies, work.refused_tokens) =
-            tokio::try_join!(self.stalls(), self.refused_duties(), self.dns_policies(), super::tokens::refused(servers))?;
-        self.dry_runs(&mut work).await?;
+        (work.stalls, work.refused_duties, work.dns_policies, work.refused_tokens) = tokio::try_join!(
+            self.stalls(),
+            self.refused_duties(),
+            self.dns_policies(),
+            super::tokens::refused(servers)
+        )?;
+        let (tried, silent) =
+            tokio::join!(self.dry_runs(&mut work), self.silent_kubelets(kubelets));
+        tried?;
+        work.silent_kubelets = silent;
         Ok(work)
     }
 
@@ -107,6 +119,18 @@ impl Api {
             work.webhooks.extend(named);
         }
         Ok(())
+    }
+
+    async fn silent_kubelets(&self, nodes: &[String]) -> BTreeMap<String, String> {
+        let call = async |name: &String| {
+            let path = format!("/api/v1/nodes/{name}/proxy/healthz/ping");
+            let why = match tokio::time::timeout(KUBELET_TIME, self.text(&path)).await {
+                Ok(answer) => answer.err()?.to_string(),
+                Err(_) => "no answer in time".to_owned(),
+            };
+            Some((name.clone(), why))
+        };
+        join_all(nodes.iter().map(call)).await.into_iter().flatten().collect()
     }
 
     async fn refused_duties(&self) -> Result<BTreeSet<String>> {

@@ -94,6 +94,7 @@ pub async fn node(brief: Brief) -> Result<Exam> {
         barriers: barriers.await??.concat(),
         sysctls: sysctls()?,
         firewall,
+        lacks_loopback: network::lacks_loopback()?,
         conntrack: tracked("count").zip(tracked("max")).filter(|(_, limit)| *limit > 0),
         ..inside
     })

@@ -155,6 +155,16 @@ fn chains(listed: &Value, ipv6: bool) -> HostFirewall {
     HostFirewall::Nftables { input: on("input"), output: on("output"), forward: on("forward") }
 }
 
+/// Whether no interface that is up has 127.0.0.1.
+pub fn lacks_loopback() -> Result<bool> {
+    let mut up = nix::ifaddrs::getifaddrs()?
+        .filter(|it| it.flags.contains(nix::net::if_::InterfaceFlags::IFF_UP));
+    Ok(!up.any(|it| {
+        it.address.and_then(|it| Some(it.as_sockaddr_in()?.ip()))
+            == Some(std::net::Ipv4Addr::LOCALHOST)
+    }))
+}
+
 #[test]
 fn routes_are_read_in_the_kernels_byte_order() {
     let table = "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\n\

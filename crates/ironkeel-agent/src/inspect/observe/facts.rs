@@ -141,6 +141,18 @@ pub fn leftovers(units: &BTreeMap<Unit, UnitProperties>) -> Result<Vec<String>> 
             found.push(format!("the unit {}", unit.service()));
         }
     }
+    // systemd shows no drop-ins of a unit that it lacks. A system's own containerd may keep its own.
+    let folders = Unit::ALL.map(|unit| format!("{}/{}.d", layout::UNITS, unit.service()));
+    for folder in
+        folders.iter().map(String::as_str).chain(["/usr/lib/systemd/system/kubelet.service.d"])
+    {
+        let sets_command = |path: &&std::path::PathBuf| {
+            path.extension().is_some_and(|it| it == "conf")
+                && kernel::read(path).lines().any(|line| line.starts_with("ExecStart="))
+        };
+        let drop_ins = disk::children(folder)?;
+        found.extend(drop_ins.iter().filter(sets_command).map(|path| path.display().to_string()));
+    }
     for folder in [
         layout::ETCD_DATA,
         "/etc/kubernetes",

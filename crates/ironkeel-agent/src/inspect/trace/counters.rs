@@ -1,4 +1,4 @@
-//! The kernel's counts of packets that it dropped where no trace reaches.
+//! The kernel's counts of packets that it dropped or diverted where no trace reaches.
 
 use std::collections::BTreeMap;
 
@@ -87,7 +87,9 @@ fn dropping(program: &str, saved: &str) -> Vec<(Rule, u64)> {
         let (chain, text, counts) = match Vec::from_iter(line.splitn(4, ' '))[..] {
             [chain, "DROP", counts] => (chain.trim_start_matches(':'), None, counts),
             [counts, "-A", chain, text]
-                if ["-j DROP", "-j REJECT"].iter().any(|it| text.contains(it)) =>
+                if ["-j DROP", "-j REJECT", "-j DNAT", "-j REDIRECT"]
+                    .iter()
+                    .any(|it| text.contains(it)) =>
             {
                 (chain, Some(text.to_owned()), counts)
             }

@@ -1,6 +1,6 @@
 //! Starts a container as the runtime starts a pod's sandbox, and removes it.
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use ironkeel_core::render::spec::Image;
 use ironkeel_core::report::diagnosis::work::Attempt;
 use ironkeel_wire::https::TimedOut;
@@ -20,13 +20,26 @@ pub async fn attempt(runc: &str) -> Attempt {
     let (cgroup, image) = (format!("kubepods.slice:ironkeel:{id}"), Image::Sandbox.name());
     let options =
         ["--detach", "--null-io", "--read-only", "--runc-systemd-cgroup", "--runc-binary", runc];
-    let started =
-        ctr(&[&["run"], &options[..], &["--cgroup", &cgroup, &image, &id]].concat()).await;
-    match started.and(remove(&id).await) {
+    let run = [&["run"], &options[..], &["--cgroup", &cgroup, &image, &id]].concat();
+    let (served, started) = tokio::join!(serves_cri(), ctr(&run));
+    match served.and(started).and(remove(&id).await) {
         Ok(()) => Attempt::Worked,
         Err(error) if error.is::<TimedOut>() => Attempt::TimedOut(format!("{error:#}")),
         Err(error) => Attempt::Failed(format!("{error:#}")),
     }
+}
+
+/// containerd runs on without a plugin that is disabled or fails to load, and `ctr` needs none of CRI's.
+async fn serves_cri() -> Result<()> {
+    let listed =
+        ctr(&["plugins", "list", "--detailed", "type==io.containerd.cri.v1", "id==cri"]).await?;
+    let field =
+        |name| listed.lines().filter_map(move |line| Some(line.trim().strip_prefix(name)?.trim()));
+    if let Some(error) = field("Message:").next() {
+        bail!("containerd could not load its CRI plugin: {error}");
+    }
+    ensure!(field("ID:").any(|id| id == "cri"), "containerd's CRI plugin is disabled");
+    Ok(())
 }
 
 /// With those of agents that were killed.

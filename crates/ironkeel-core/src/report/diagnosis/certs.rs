@@ -55,6 +55,19 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     }
 }
 
+/// The part of [`judge`] that needs no spec: a certificate and a key that no program can load.
+pub fn judge_pairs<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    for host in case.members() {
+        let mut held = host.found.certs.iter();
+        if let Some((leaf, _)) =
+            held.find(|(_, it)| it.fault.as_deref() == Some(cert::KEY_MISMATCH))
+        {
+            let what = format!("does not match {}", leaf.key_path());
+            faults.add(describe(host, Id::KeyMismatch, &[(*leaf, what)]));
+        }
+    }
+}
+
 fn users(host: Subject, leaf: Leaf) -> Vec<Part> {
     match leaf {
         // The trust bundles went with the folder, and nearly every unit reads one.

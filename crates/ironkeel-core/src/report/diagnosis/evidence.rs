@@ -148,6 +148,7 @@ pub struct Exam {
     pub firewall: HostFirewall,
     /// Tracked connections, and their limit.
     pub conntrack: Option<(u64, u64)>,
+    pub lacks_loopback: bool,
     /// The certificates that running programs really present.
     pub served: BTreeMap<Leaf, CertInfo>,
     pub etcd: Option<EtcdStore>,

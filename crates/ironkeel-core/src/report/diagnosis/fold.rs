@@ -18,6 +18,8 @@ pub enum Part<'a> {
     FloatingAddress,
     Ready(&'a str),
     PodNetwork(&'a str),
+    /// The API servers' way to its kubelet.
+    KubeletPort(&'a str),
     /// The host's own.
     Firewall(&'a str),
     Dns,

@@ -32,7 +32,8 @@ use evidence::{Evidence, Exam};
 pub use files::compare;
 use fold::{Faults, Part};
 
-const TRAILING: [Id; 7] = [
+const TRAILING: [Id; 8] = [
+    Id::KubeletUnreachable,
     Id::DnsSilent,
     Id::PodUnreachable,
     Id::ServiceUnreachable,
@@ -107,7 +108,8 @@ impl<'a> Case<'a> {
                 survey.world.seen(&node.name).and_then(|found| plan::identity(survey, node, found));
             let stranger = stranger.filter(|_| survey.standing(node) != Standing::Maintenance);
             if let Some(finding) = stranger.or_else(|| plan::absence(survey, node)) {
-                faults.add(finding.on(&node.name)).breaks([Part::Host(&node.name)]);
+                let host = [Part::Host(&node.name)];
+                faults.add(finding.on(&node.name)).breaks(host).follows(host);
             }
         }
     }
@@ -181,6 +183,7 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
     let survey = Survey::new(Intent::of(cluster), &evidence.world);
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
     cluster.user_files.unreadable().for_each(|finding| _ = faults.add(finding));
+    network::usurped(&case, &mut faults);
     case.absences(&mut faults);
     if inside {
         case.moves(&mut faults);
@@ -249,6 +252,7 @@ pub fn fails_at_work(cluster: &Cluster, evidence: &Evidence) -> bool {
     let survey = Survey::new(Intent::of(cluster), &evidence.world);
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
     disks::judge(&case, &mut faults);
+    certs::judge_pairs(&case, &mut faults);
     network::lost_resolvers(&case, &mut faults);
     work::judge_hosts(&case, &mut faults);
     work::judge_access(&case, &mut faults);

@@ -18,6 +18,13 @@ const MOST_NAME_SERVERS: usize = 3;
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     claims(case, faults);
     for host in case.subjects() {
+        if host.exam.lacks_loopback {
+            let finding = host
+                .error(Id::LoopbackDown, format!("loopback does not work on {}", host.name))
+                .cause("`lo` is down or lacks 127.0.0.1, where a node's programs call each other")
+                .fix(host.run("ip address replace 127.0.0.1/8 dev lo && ip link set lo up"));
+            faults.add(finding).breaks([Part::Host(host.name)]);
+        }
         ports(case, host, faults);
         sources(case, host, faults);
         if host.node.has_kubelet() {
@@ -49,6 +56,20 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     }
     if case.cluster.network.backend == Backend::HostGw {
         one_link(case, faults);
+    }
+}
+
+/// A node that does not answer as itself, while another has its address.
+pub fn usurped<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
+    for node in case.cluster.nodes.iter().filter(|it| case.survey.world.seen(&it.name).is_none()) {
+        let (name, address) = (&node.name, node.address);
+        for host in case.members().filter(|it| it.found.facts.network_of(address).is_some()) {
+            let message = format!("{} also has {address}, the address of {name}", host.name);
+            let finding = host
+                .error(Id::AddressConflict, message)
+                .fix(format!("take it off {}, or correct the `address` of {name}", host.name));
+            faults.add(finding).breaks([Part::Host(name), Part::Host(host.name)]);
+        }
     }
 }
 

@@ -56,7 +56,8 @@ impl<'a> Group<'a> {
             Purpose::Api => {
                 vec![Part::Unit(&path.from, Unit::IronkeelBalancer), Part::Ready(&path.from)]
             }
-            Purpose::Kubelet | Purpose::Renewal => vec![],
+            Purpose::Kubelet => vec![Part::KubeletPort(&path.to)],
+            Purpose::Renewal => vec![],
             Purpose::Election => vec![Part::FloatingAddress],
             Purpose::Overlay => vec![Part::PodNetwork(&path.from), Part::PodNetwork(&path.to)],
         })

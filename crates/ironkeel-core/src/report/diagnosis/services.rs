@@ -126,12 +126,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                 .as_deref()
                 .and_then(|name| case.cluster.node(name))
                 .map(|node| Part::Host(&node.name));
-            faults
-                .add(with_fix(
-                    finding,
-                    "remove it with `etcdctl member remove`, unless it belongs in the file",
-                ))
-                .follows(host);
+            faults.add(finding).follows(host);
         }
     }
 }

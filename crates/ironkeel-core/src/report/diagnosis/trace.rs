@@ -21,7 +21,7 @@ pub struct Watched {
     pub is_traced: bool,
     /// By source port.
     pub flows: BTreeMap<u16, Trace>,
-    /// The rules of `iptables` that dropped packets meanwhile, where they cannot be traced.
+    /// The rules of `iptables` that dropped or diverted packets meanwhile, where they cannot be traced.
     pub busy_rules: Vec<Rule>,
     /// What else counted drops meanwhile, or can drop unseen.
     pub suspects: Vec<String>,
@@ -105,6 +105,7 @@ pub(super) fn follow<'a>(case: &Case<'a>, tried: &'a Tried) -> Option<Loss<'a>> 
         |look: &dyn Fn(Sighting<'a>) -> Option<Loss<'a>>| seen.iter().copied().find_map(look);
     first(&|(node, _, trace)| Some(by_rule(case, node, trace.dropped_by.as_ref()?)))
         .or_else(|| first(&|it| unforwarded(case, it)))
+        .or_else(|| first(&|it| diverted(flow, it)))
         .or_else(|| {
             first(&|(node, watched, trace)| {
                 trace.ways.iter().find_map(|way| by_route(case, node, watched, way))
@@ -117,7 +118,15 @@ pub(super) fn follow<'a>(case: &Case<'a>, tried: &'a Tried) -> Option<Loss<'a>> 
                 };
                 let may_be_here =
                     !watched.is_traced || is_inside(&trace.request) || is_inside(&trace.reply);
-                Some(by_rule(case, node, watched.busy_rules.first().filter(|_| may_be_here)?))
+                Some(by_rule(
+                    case,
+                    node,
+                    watched
+                        .busy_rules
+                        .iter()
+                        .find(|it| it.table != "nat")
+                        .filter(|_| may_be_here)?,
+                ))
             })
         })
         .or_else(|| {
@@ -142,6 +151,20 @@ fn by_rule<'a>(case: &Case, node: &'a str, rule: &Rule) -> Loss<'a> {
         is_meant: table == policy::TABLE || (is_new && is_dockers),
         ..on(node, cause, openings::fix(case, node, Some(rule)))
     }
+}
+
+/// Neither kube-proxy nor a host port has a rule that both names an address and rewrites it.
+fn diverted<'a>(flow: &Flow, (node, watched, _): Sighting<'a>) -> Option<Loss<'a>> {
+    let names_it = format!("-d {}/", flow.to.ip());
+    watched.busy_rules.iter().find_map(|Rule { family, table, chain, text }| {
+        let is_foreign = table == "nat" && !chain.starts_with("CNI-");
+        let text = text.as_ref().filter(|text| is_foreign && text.contains(&names_it))?;
+        let cause = format!(
+            "on {node}, the rule `{text}` of the chain {chain} in the table `{family} nat` sends the packets elsewhere"
+        );
+        let fix = format!("delete that rule on {node}, and mend what makes it");
+        Some(on(node, cause, Some(fix)))
+    })
 }
 
 fn unforwarded<'a>(case: &Case, (node, watched, trace): Sighting<'a>) -> Option<Loss<'a>> {

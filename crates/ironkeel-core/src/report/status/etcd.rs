@@ -70,10 +70,16 @@ pub(super) fn assess(survey: &Survey, findings: &mut Vec<Finding>) -> EtcdStatus
         .iter()
         .filter(|member| wanted.iter().all(|node| view.member(node) != Some(member)))
     {
-        findings.push(Finding::error(
-            Id::EtcdStrayMember,
-            format!("etcd has a member at {} that is no node of this cluster", member.peer_url),
-        ));
+        findings.push(
+            Finding::error(
+                Id::EtcdStrayMember,
+                format!("etcd has a member at {} that is no node of this cluster", member.peer_url),
+            )
+            .fix(format!(
+                "unless it belongs in the file, remove it with `etcdctl member remove {:x}`",
+                member.id
+            )),
+        );
     }
     let members = view.members.iter().filter(|member| !member.learner).count();
     let leader = view

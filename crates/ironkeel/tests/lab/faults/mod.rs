@@ -75,7 +75,7 @@ fn each_fault_is_named_first() {
 #[test]
 fn a_cause_is_found_from_evidence() {
     let lab = Lab::hosts("--controllers 1 --workers 2");
-    let (stride, _name_server) = (if is_thorough() { 1 } else { 10 }, lab.name_server(BRIDGE));
+    let (stride, _name_server) = (if is_thorough() { 1 } else { 15 }, lab.name_server(BRIDGE));
     chosen(unlisted::BEFORE, 1).for_each(|fault| stage(&lab, "check", fault));
     lab.install();
     chosen(unlisted::AFTER, stride).for_each(|fault| stage(&lab, "doctor", fault));

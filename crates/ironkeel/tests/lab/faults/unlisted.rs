@@ -48,6 +48,16 @@ pub const BEFORE: &[Fault] = &[
         cure: Sh("rm /var/lib/containerd"),
         ..PLAIN
     },
+    Fault {
+        what: "a drop-in that kubeadm has left",
+        host: "w1",
+        cause: Sh(
+            "cd /etc/systemd/system; mkdir kubelet.service.d; printf '[Service]\\nExecStart=\\nExecStart=/usr/bin/kubelet\\n' >kubelet.service.d/10-kubeadm.conf",
+        ),
+        finding: ("leftovers", "w1", "10-kubeadm.conf"),
+        cure: Sh("rm -r /etc/systemd/system/kubelet.service.d"),
+        ..PLAIN
+    },
 ];
 
 pub const AFTER: &[Fault] = &[
@@ -205,7 +215,10 @@ pub const AFTER: &[Fault] = &[
     Fault {
         what: "a damaged checkpoint of the kubelet",
         host: "w1",
-        cause: Sh("echo '{\"policyN' >/var/lib/kubelet/cpu_manager_state; systemctl restart kubelet"),
+        cause: Sh(
+            "echo '{\"policyN' >/var/lib/kubelet/cpu_manager_state; systemctl restart kubelet
+            until systemctl show -p NRestarts kubelet | grep -qv =0; do sleep 0.2; done",
+        ),
         finding: ("crashing", "w1", "rm /var/lib/kubelet/cpu_manager_state"),
         ..PLAIN
     },
@@ -213,10 +226,69 @@ pub const AFTER: &[Fault] = &[
         what: "a damaged database of containerd",
         host: "w2",
         cause: Sh(
-            "systemctl stop containerd; dd if=/dev/urandom of=/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db bs=4096 count=8 conv=notrunc; systemctl start --no-block containerd",
+            "systemctl stop containerd; dd if=/dev/urandom of=/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db bs=4096 count=8 conv=notrunc; systemctl start containerd",
         ),
-        finding: ("crashing", "w2", "its database in /var/lib/containerd is damaged"),
+        finding: ("unit-down", "w2", "its database in /var/lib/containerd is damaged"),
         cure: Call(empty_containerds_folder),
+        ..PLAIN
+    },
+    Fault {
+        what: "a containerd without CRI",
+        host: "w1",
+        cause: Sh(
+            "sed -i '1i disabled_plugins = [\"io.containerd.grpc.v1.cri\"]' /etc/ironkeel/containerd.toml; systemctl restart containerd",
+        ),
+        finding: ("file-differs", "w1", "disabled_plugins"),
+        consequence: Some("container-fails"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a kubelet's key that does not fit",
+        host: "w2",
+        cause: Sh("cd /etc/kubernetes/pki; cat kube-proxy-client.key >kubelet-client.key"),
+        finding: ("key-mismatch", "w2", "kubelet-client.key"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a legacy rule that diverts DNS",
+        host: "w1",
+        cause: Sh(
+            "iptables-legacy -t nat -A OUTPUT -d 10.96.0.10 -j DNAT --to-destination 10.244.0.250",
+        ),
+        finding: ("service-unreachable", "w1", "--to-destination 10.244.0.250"),
+        cure: Sh("iptables-legacy -t nat -F"),
+        ..AT_WORK
+    },
+    Fault {
+        what: "a kubelet's port that refuses the API server",
+        host: "w2",
+        cause: Sh(
+            "iptables -I INPUT ! -i lo -p tcp --dport 10250 -j REJECT --reject-with tcp-reset",
+        ),
+        finding: ("path-refused", "w2", "10250"),
+        consequence: Some("kubelet-unreachable"),
+        tidy: "iptables -F INPUT",
+        ..AT_WORK
+    },
+    Fault {
+        what: "a loopback that is down",
+        host: "w2",
+        cause: Sh("ip link set lo down"),
+        finding: ("loopback-down", "w2", "`lo` is down"),
+        ..PLAIN
+    },
+    Fault {
+        what: "one node with another's address",
+        host: "w2",
+        cause: Call(|lab| {
+            lab.control("cut w1").ok();
+            lab.sh("w2", "ip address add 198.51.100.21/32 dev eth0").ok();
+        }),
+        finding: ("address-conflict", "w2", "the address of w1"),
+        cure: Call(|lab| {
+            lab.sh("w2", "ip address del 198.51.100.21/32 dev eth0").ok();
+            lab.control("mend w1").ok();
+        }),
         ..PLAIN
     },
 ];

@@ -72,6 +72,12 @@ fn strangers_reach_only_what_is_published(lab: &Lab) {
         eventually("the pod answers", PATIENCE, || fetch(host, port).attempt());
     }
     fetch(FIREWALLD, 8444).fails();
+    let call_the_api = || lab.sh("spare1", "busybox nc -w 2 198.51.100.11 6443 </dev/null");
+    let ban = "rich-rule='rule family=ipv4 source address=198.51.100.101 reject'";
+    call_the_api().ok();
+    lab.sh(FIREWALLD, &format!("firewall-cmd --add-{ban}")).ok();
+    call_the_api().fails();
+    lab.sh(FIREWALLD, &format!("firewall-cmd --remove-{ban}")).ok();
     lab.ironkeel("status").ok();
 }
 

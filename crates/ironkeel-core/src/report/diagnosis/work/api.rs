@@ -29,6 +29,8 @@ pub struct ApiWork {
     pub stalls: Vec<Stall>,
     /// The ClusterRoles of the [`super::DUTIES`] that the API refuses.
     pub refused_duties: BTreeSet<String>,
+    /// By node, why the API server got no answer from a kubelet that is healthy.
+    pub silent_kubelets: BTreeMap<String, String>,
     pub refused_tokens: Vec<super::RefusedToken>,
     /// The NetworkPolicies that shut CoreDNS off.
     pub dns_policies: BTreeMap<Direction, Vec<String>>,
@@ -67,6 +69,21 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                 controllers.flat_map(|it| [Part::Unit(&it.name, *unit), Part::Host(&it.name)]),
             );
         }
+    }
+    for (name, why) in &work.silent_kubelets {
+        let message = format!(
+            "the API server cannot call the kubelet on {name}, so `kubectl logs` and `exec` fail"
+        );
+        let servers = case.survey.with_departing.with_role(Role::Controller);
+        faults
+            .add(Finding::error(Id::KubeletUnreachable, message).on(name).cause(why))
+            .follows([Part::KubeletPort(name), Part::Trust(name), Part::Firewall(name)])
+            .follows(super::super::services::under_pods(name))
+            .follows(
+                servers.flat_map(|it| {
+                    [Part::Trust(&it.name), Part::Unit(&it.name, Unit::KubeApiserver)]
+                }),
+            );
     }
     workloads::judge(case, &work.stalls, faults);
     // The backends of both are pods.

@@ -131,6 +131,14 @@ pub fn briefs(survey: &Survey, inside: bool, now: i64) -> BTreeMap<String, WorkB
     chosen.map(|(node, found)| (node.name.clone(), brief(node, found))).collect()
 }
 
+pub fn kubelets_to_call(survey: &Survey) -> Vec<String> {
+    let healthy = survey.active().filter(|(node, found)| {
+        found.health(Unit::Kubelet).is_ok()
+            && survey.view(&node.name).is_some_and(|it| it.error.is_none())
+    });
+    healthy.map(|(node, _)| node.name.clone()).take(brief::ALL_PAIRS).collect()
+}
+
 /// The one that containerd's config names now, which the file may not.
 fn runc(found: &Observation) -> Option<String> {
     let config = found.files.get(layout::CONTAINERD_CONFIG)?.text.as_ref()?;
