@@ -11,6 +11,8 @@ use ironkeel_core::plan::{self, Intent, Survey};
 use ironkeel_core::report::diagnosis;
 use ironkeel_core::report::diagnosis::evidence::{Evidence, Exam, Listener, Port, Purpose, Reach};
 use ironkeel_core::services::host_firewall::{ManagedFirewall, Manager};
+use ironkeel_core::services::network::policy;
+use serde_json::json;
 
 const FILE: &str = include_str!("recorded/cluster.yaml");
 
@@ -184,6 +186,26 @@ fn a_unit_that_answers_between_its_exits_is_not_healthy() {
     };
     assert_outline(after(0), &["crashing cp2 Error"]);
     assert_outline(after(60), &[]);
+}
+
+#[test]
+fn a_silence_that_a_policy_explains_for_one_stand_in_is_no_fault_for_another() {
+    let dropped_in = |table: &'static str| {
+        move |scene: &mut Scene| {
+            let lost = |from: &str, pod: &str, port: u16| {
+                let flow = json!({"from": from, "fromPod": pod, "to": "10.244.0.2:53", "home": "cp1", "target": {"dnsPod": "dns"}, "knock": "connect"});
+                json!({"flow": flow, "outcome": {"lost": "no answer"}, "port": port})
+            };
+            let rule = json!({"family": "inet", "table": table, "chain": "forward", "text": null});
+            let work = json!({
+                "flows": [lost("cp2", "10.244.1.9", 61000), lost("cp3", "10.244.2.9", 61001)],
+                "watches": {"cp1": {"isTraced": true, "flows": {"61000": {"droppedBy": rule}}}},
+            });
+            scene.evidence.work = serde_json::from_value(work).unwrap();
+        }
+    };
+    assert_outline(dropped_in(policy::TABLE), &[]);
+    assert_outline(dropped_in("site"), &["pod-unreachable cp1 Error"]);
 }
 
 #[test]

@@ -34,7 +34,15 @@ fn failures<'a>(case: &Case<'a>, is_chosen: impl Fn(&Flow) -> bool) -> Vec<Failu
         outcome,
         loss: trace::follow(case, tried),
     });
-    explained.filter(|it| !it.loss.as_ref().is_some_and(|loss| loss.is_meant)).collect()
+    let (meant, mut rest): (Vec<_>, Vec<_>) =
+        explained.partition(|it| it.loss.as_ref().is_some_and(|loss| loss.is_meant));
+    // A policy treats all stand-ins alike, so the silence of one whose trace shows nothing is no news.
+    let is_shut = |flow: &Flow| {
+        flow.from_pod.is_some()
+            && meant.iter().any(|it| it.flow.from_pod.is_some() && it.flow.to == flow.to)
+    };
+    rest.retain(|it| it.loss.as_ref().is_some_and(|loss| loss.node.is_some()) || !is_shut(it.flow));
+    rest
 }
 
 /// By the node that lost them. The rest are put on as few nodes as will account for them all.
