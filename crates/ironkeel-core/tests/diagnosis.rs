@@ -278,7 +278,14 @@ fn a_fix_comes_from_the_units_own_words_or_there_is_none() {
             .is_some_and(|it| it.contains("\n  rm /var/lib/kubelet/cpu_"))
     );
     assert_eq!(checkpoint("pods/1/volumes"), None);
-    assert_eq!(said(Unit::Etcd, "panic: something new"), None);
+    for line in [
+        "panic: something new",
+        "flag provided but not defined: -experimental-corrupt-check-time",
+        r#"invalid value "9e99" for flag -snapshot-count: value out of range"#,
+        r#"{"level":"fatal","error":"lease-checkpoint-persist needs lease checkpoints"}"#,
+    ] {
+        assert_eq!(said(Unit::Etcd, line), None, "{line}");
+    }
     assert_eq!(said(Unit::KubeScheduler, "panic: index out of range"), None);
 }
 
@@ -414,4 +421,26 @@ fn a_space_alarm_is_read_from_an_earlier_format() {
     scene.evidence = Evidence::read(&serde_json::to_string(&scene.evidence).unwrap()).unwrap();
     assert!(scene.found("cp1").is_out_of_space(Unit::Etcd));
     assert!(!scene.found("cp2").is_out_of_space(Unit::Etcd));
+}
+
+#[test]
+fn a_node_whose_disks_are_unknown_is_not_healthy() {
+    let mut scene = Scene::healthy();
+    assert!(!diagnosis::fails_at_work(&scene.cluster, &scene.evidence));
+    scene.evidence.exams.insert("w1".to_owned(), Err("no answer".to_owned()));
+    assert!(diagnosis::fails_at_work(&scene.cluster, &scene.evidence));
+}
+
+#[test]
+fn a_resolver_file_of_the_users_own_is_refused_once_it_is_lost_and_until_it_is_replaced() {
+    for (written, is_refused) in [("/etc/pods.conf", true), ("/etc/new.conf", false)] {
+        let mut scene = Scene::healthy();
+        scene.cluster.kubelet_config.insert("resolvConf".to_owned(), written.into());
+        let facts = &mut scene.found("w1").facts;
+        facts.resolver_given = "/etc/pods.conf".to_owned();
+        facts.resolver_lost = Some("/etc/pods.conf names no server".to_owned());
+        let plan = plan::plan(Intent::of(&scene.cluster), &scene.evidence.world);
+        let ids = Vec::from_iter(plan.refusals.iter().map(|it| it.id.to_string()));
+        assert_eq!(ids == ["no-resolver"], is_refused, "{ids:?}");
+    }
 }

@@ -90,10 +90,9 @@ pub fn for_pods() -> Result<Resolver> {
 }
 
 /// Why the file that the kubelet was given no longer suits pods.
-pub fn loss() -> Result<Option<String>> {
-    let given = for_pods()?;
+pub fn loss(given: &Resolver) -> Option<String> {
     if given.path.is_empty() || given.suits_pods() {
-        return Ok(None);
+        return None;
     }
     let path = Path::new(&given.path);
     let state = match (path.read_link(), given.servers.iter().find(|it| it.is_loopback())) {
@@ -102,15 +101,14 @@ pub fn loss() -> Result<Option<String>> {
         (Ok(target), _) => format!("is a link to {}, which is not there", target.display()),
         (Err(_), _) => "is not there".to_owned(),
     };
-    Ok(Some(format!("{} {state}", given.path)))
+    Some(format!("{} {state}", given.path))
 }
 
 /// A pod keeps the name servers that its node had when it was made.
-pub fn stale_dns_pods() -> Result<Vec<String>> {
+pub fn stale_dns_pods(host: &Resolver) -> Result<Vec<String>> {
     if !Path::new(layout::KUBELET_CONFIG).exists() {
         return Ok(Vec::new());
     }
-    let host = for_pods()?;
     let written = |path: &str| Path::new(path).metadata().and_then(|it| it.modified()).ok();
     let changed = written(&host.path).max(written(layout::KUBELET_CONFIG));
     let stale = |process: &Path| {

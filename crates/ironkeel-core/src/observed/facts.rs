@@ -61,7 +61,9 @@ pub struct Facts {
     pub can_lower_oom_scores: bool,
     /// A resolver file that names a server which pods can reach, which a loopback stub is not.
     pub resolver_file: Option<String>,
-    /// What has become of the file that the kubelet gives to pods, if that no longer suits them.
+    /// The file that the kubelet gives to pods now.
+    pub resolver_given: String,
+    /// What has become of that file, if it no longer suits pods.
     pub resolver_lost: Option<String>,
     /// Signs of another installer, looked for only on a host that has not joined.
     pub leftovers: Vec<String>,

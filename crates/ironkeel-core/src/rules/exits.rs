@@ -38,9 +38,13 @@ static DAMAGED: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i)bbolt|invalid database|checksum error|freepages|freelist|page \d+|crc mismatch|walpb|\bwal: |\bsnap: ",
         r"|unexpected EOF|failed to (recover|find database snapshot|load backend|purge wal)|corrupt|out of range|proto: |file size too small",
-        r"|checkpoint|unexpected end of JSON|invalid character",
     ))
 });
+static BAD_CHECKPOINT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"checkpoint|unexpected end of JSON|invalid character"));
+/// A program that refuses its flags has not opened its data, whatever the flags are called.
+static BAD_FLAG: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"for flag -|failed to verify flags|(^|[\s\x22])--[a-z]+-[a-z]"));
 static BOLT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"bolt|invalid database|checksum error|freepages|\.db\b"));
 static CHECKPOINT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(_state|_checkpoint)$"));
@@ -211,14 +215,14 @@ impl Barrier {
 /// The cause and the fix, where a unit can make again what it found damaged.
 fn disposable_state(unit: Unit, log: &str, node: &str) -> Option<(String, String)> {
     match unit {
-        Unit::Kubelet => {
+        Unit::Kubelet if DAMAGED.is_match(log) || BAD_CHECKPOINT.is_match(log) => {
             // Its managers' checkpoints. The folders beside them hold pods' volumes.
             let path = paths_in(log)
                 .find(|path| path.starts_with(layout::KUBELET_DATA) && CHECKPOINT.is_match(path))?;
             let fix = format!("it makes that again; on {node}, run:\n  rm {}", quoted(path));
             Some((format!("its checkpoint {path} is damaged, or does not fit its config"), fix))
         }
-        Unit::Containerd if BOLT.is_match(log) => {
+        Unit::Containerd if DAMAGED.is_match(log) && BOLT.is_match(log) => {
             let data = layout::CONTAINERD_DATA;
             let fix = format!(
                 "it holds only images and containers, which are made again. On {node}, empty that folder with containerd and the kubelet stopped; then run `ironkeel apply` and `ironkeel node reboot {node}`"
@@ -259,15 +263,14 @@ pub fn explain(
         .iter()
         .find(|(words, _)| lower.contains(words))
         .map(|(_, fix)| format!("on {node}, {fix}"));
+    let is_of_flags = flag.is_some() || unknown.is_some() || BAD_FLAG.is_match(&log);
     let (cause, fix) = match barrier {
         Some(barrier) => (Some(barrier.to_string()), barrier.fix(&node).or(flag)),
-        None if kernel.is_none() && unit == Unit::Etcd && is_fatal && DAMAGED.is_match(&log) => {
+        None if kernel.is_some() || is_of_flags || !is_fatal => (None, kernel.or(flag)),
+        None if unit == Unit::Etcd && DAMAGED.is_match(&log) => {
             (Some(format!("its data in {} is damaged", layout::ETCD_DATA)), replacement())
         }
-        None if kernel.is_none() && flag.is_none() && is_fatal && DAMAGED.is_match(&log) => {
-            disposable_state(unit, &log, &node).unzip()
-        }
-        None => (None, kernel.or(flag)),
+        None => disposable_state(unit, &log, &node).unzip(),
     };
     finding.cause = [cause, finding.cause]
         .into_iter()

@@ -31,6 +31,7 @@ pub async fn gather() -> Result<Facts> {
     let (nft, lacks_xtables) = (nft_version().await, kernel::lacks_xtables());
     let (is_old, iptables) =
         (nft.as_ref().is_some_and(|it| *it < OLDEST_NFT), process::find("iptables"));
+    let for_pods = resolver::for_pods()?;
     Ok(Facts {
         arch: Arch::from_machine(std::env::consts::ARCH).unwrap_or_default(),
         now: ironkeel_wire::system::now(),
@@ -48,7 +49,7 @@ pub async fn gather() -> Result<Facts> {
             == "1"
             && Path::new("/etc/apparmor.d/abstractions/base").exists()
             && Path::new("/sys/kernel/security/apparmor").exists(),
-        stale_dns_pods: resolver::stale_dns_pods()?,
+        stale_dns_pods: resolver::stale_dns_pods(&for_pods)?,
         is_flatcar: Path::new("/usr/share/flatcar").exists(),
         kernel_predates_nftables: ironkeel_core::rules::kernel::version(&kernel::release())
             .is_some_and(|version| version < (5, 13)),
@@ -64,7 +65,8 @@ pub async fn gather() -> Result<Facts> {
         cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
         can_lower_oom_scores: capabilities.is_none_or(|bits| bits >> CAP_SYS_RESOURCE & 1 == 1),
         resolver_file: resolver::host_file()?,
-        resolver_lost: resolver::loss()?,
+        resolver_lost: resolver::loss(&for_pods),
+        resolver_given: for_pods.path,
         leftovers: Vec::new(),
         state_lost: false,
     })

@@ -30,9 +30,10 @@ impl Counters {
             let has_legacy = !kernel::read(format!("/proc/net/{names}")).is_empty();
             let legacy = has_legacy.then(|| format!("{program}-legacy"));
             for program in legacy.into_iter().chain((!is_traced).then(|| program.to_owned())) {
-                counters
-                    .rules
-                    .extend(dropping(&program, &output(&format!("{program}-save"), &["-c"]).await));
+                counters.rules.extend(counted_rules(
+                    &program,
+                    &output(&format!("{program}-save"), &["-c"]).await,
+                ));
             }
         }
         let json = async |program, args: &[&str]| {
@@ -80,7 +81,7 @@ impl Counters {
 }
 
 /// From the output of `iptables-save -c`.
-fn dropping(program: &str, saved: &str) -> Vec<(Rule, u64)> {
+fn counted_rules(program: &str, saved: &str) -> Vec<(Rule, u64)> {
     let (mut table, mut rules) = ("", Vec::new());
     for line in saved.lines() {
         table = line.strip_prefix('*').unwrap_or(table);
@@ -114,7 +115,7 @@ fn the_rule_whose_count_rose_is_named() {
             "*filter\n:INPUT DROP [{policy}:0]\n[{rule}:0] -A INPUT -p tcp -j REJECT\n[9{rule}:0] -A INPUT -j ACCEPT\n"
         );
         Counters {
-            rules: dropping("iptables-legacy", &saved).into_iter().collect(),
+            rules: counted_rules("iptables-legacy", &saved).into_iter().collect(),
             ..Counters::default()
         }
     };

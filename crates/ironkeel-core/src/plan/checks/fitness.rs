@@ -123,7 +123,10 @@ fn pool_off_link(cluster: &Cluster, node: &Node, found: &Observation) -> Option<
 /// Whether pods on a node get name servers that they can reach.
 pub fn has_resolver(cluster: &Cluster, node: &Node, found: &Observation) -> bool {
     match crate::model::kubelet::written(cluster, node, "resolvConf") {
-        Some(path) => path != "",
+        Some(path) => {
+            let facts = &found.facts;
+            path != "" && !(facts.resolver_lost.is_some() && *path == facts.resolver_given)
+        }
         None => found.facts.resolver_file.is_some(),
     }
 }

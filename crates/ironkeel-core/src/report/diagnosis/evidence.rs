@@ -380,9 +380,7 @@ impl Evidence {
             }
         }
         for api in self.work.api.iter_mut().flatten() {
-            let texts = [&mut api.breakdowns, &mut api.unavailable, &mut api.terminating];
-            let stalls = api.stalls.iter_mut().map(|stall| &mut stall.error);
-            texts.into_iter().flat_map(BTreeMap::values_mut).chain(stalls).for_each(clean);
+            api.texts().for_each(clean);
         }
         self.objects.values_mut().flatten().for_each(clean);
         self.visits.iter_mut().flat_map(|visit| &mut visit.failure).for_each(|(_, why)| clean(why));

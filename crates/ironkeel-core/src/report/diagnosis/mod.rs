@@ -131,8 +131,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// All that only an examination shows of the hosts and their network.
-    fn judge_hosts_and_network(&self, faults: &mut Faults<'a>) {
+    fn unexamined(&self, faults: &mut Faults<'a>) {
         for (name, error) in
             self.evidence.exams.iter().filter_map(|(name, exam)| Some((name, exam.as_ref().err()?)))
         {
@@ -140,6 +139,11 @@ impl<'a> Case<'a> {
                 Finding::error(Id::Unobservable, format!("cannot examine {name}")).on(name);
             faults.add(finding.cause(error).fix("mend that, then run this again"));
         }
+    }
+
+    /// All that only an examination shows of the hosts and their network.
+    fn judge_hosts_and_network(&self, faults: &mut Faults<'a>) {
+        self.unexamined(faults);
         host::judge(self, faults);
         disks::judge(self, faults);
         network::judge(self, faults);
@@ -251,6 +255,7 @@ pub fn may_be_passing(findings: &[Finding]) -> bool {
 pub fn fails_at_work(cluster: &Cluster, evidence: &Evidence) -> bool {
     let survey = Survey::new(Intent::of(cluster), &evidence.world);
     let (case, mut faults) = (Case::new(&survey, evidence), Faults::default());
+    case.unexamined(&mut faults);
     disks::judge(&case, &mut faults);
     certs::judge_pairs(&case, &mut faults);
     network::lost_resolvers(&case, &mut faults);

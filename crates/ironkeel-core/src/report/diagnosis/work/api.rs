@@ -36,6 +36,28 @@ pub struct ApiWork {
     pub dns_policies: BTreeMap<Direction, Vec<String>>,
 }
 
+impl ApiWork {
+    /// What other programs said. Every field is named, so that a new one cannot escape redaction.
+    pub fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        let Self {
+            breakdowns,
+            unavailable,
+            terminating,
+            silent_kubelets,
+            stalls,
+            refused_tokens,
+            webhooks: _,
+            leaderless: _,
+            refused_duties: _,
+            dns_policies: _,
+        } = self;
+        let maps = [breakdowns, unavailable, terminating, silent_kubelets];
+        (maps.into_iter().flat_map(BTreeMap::values_mut))
+            .chain(stalls.iter_mut().map(|it| &mut it.error))
+            .chain(refused_tokens.iter_mut().map(|it| &mut it.error))
+    }
+}
+
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     let all = || case.survey.with_departing.nodes.iter().map(|node| node.name.as_str());
     let work = match &case.evidence.work.api {
