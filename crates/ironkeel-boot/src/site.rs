@@ -39,6 +39,12 @@ pub struct Known {
     pub payload: Option<Payload>,
 }
 
+impl Known {
+    pub(crate) fn is_signed(&self) -> bool {
+        self.payload.as_ref().is_some_and(|payload| payload.is_signed)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub net: Ipv4Net,
@@ -48,6 +54,8 @@ pub struct Lease {
 
 pub struct Payload {
     pub arch: Arch,
+    /// UEFI firmware gets shim and GRUB for it, in place of iPXE.
+    pub is_signed: bool,
     pub kernel: PathBuf,
     pub initrds: Vec<PathBuf>,
     pub rootfs: Option<PathBuf>,
@@ -74,12 +82,5 @@ impl Site {
 
     pub fn url(&self, path: &str) -> String {
         format!("http://{}:{}/{path}", self.net.addr(), self.http_port)
-    }
-
-    /// A loader's path, which starts with the client's MAC address if the server chose it.
-    pub(crate) fn loader_at(&self, path: &str) -> Option<(Option<&Known>, &Bytes)> {
-        let path = path.trim_start_matches('/');
-        let (folder, name) = path.split_once('/').unwrap_or(("", path));
-        Some((self.machine(&folder.replace('-', ":")), self.loaders.get(&Loader::named(name)?)?))
     }
 }

@@ -1,4 +1,4 @@
-//! TFTP: the loaders, from memory, and nothing else.
+//! TFTP: the loaders and GRUB's first script, from memory, and nothing else.
 
 use std::net::{SocketAddr, UdpSocket};
 use std::path::Path;
@@ -53,10 +53,9 @@ impl Handler for Loaders {
         // Some cards leave a stray byte at the end of the name.
         let path = path.to_string_lossy();
         let path = path.trim_end_matches(|c: char| !c.is_ascii_graphic());
-        let (machine, content) = self.shared.site.loader_at(path).ok_or(Error::FileNotFound)?;
+        let content = self.shared.loader(path, client.ip()).ok_or(Error::FileNotFound)?;
         let busy = |_| Error::Msg("too many transfers".to_owned());
         let place = self.places.clone().try_acquire_owned().map_err(busy)?;
-        machine.inspect(|it| self.shared.watch.loaded(&self.shared.site, it, client.ip()));
         Ok((
             Transfer { content: Cursor::new(content.clone()), _place: place },
             Some(content.len() as u64),

@@ -41,6 +41,8 @@ pub struct UnknownMachine {
 pub struct Watch {
     seen: Mutex<Seen>,
     holds: Mutex<BTreeMap<String, Hold>>,
+    /// By node, the MAC address of the one port that is answered.
+    ports: Mutex<BTreeMap<String, String>>,
 }
 
 /// The one address from which a node may fetch its install.
@@ -57,6 +59,15 @@ impl Watch {
 
     fn holds(&self) -> MutexGuard<'_, BTreeMap<String, Hold>> {
         self.holds.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether this is the port from which the node last booted, or else the first that asked.
+    pub(crate) fn is_boot_port(&self, node: &str, mac: &str, boots: bool) -> bool {
+        let mut ports = self.ports.lock().unwrap_or_else(PoisonError::into_inner);
+        if boots {
+            ports.remove(node);
+        }
+        ports.entry(node.to_owned()).or_insert_with(|| mac.to_owned()) == mac
     }
 
     /// Notes the address that a node has asked the site's DHCP server for.

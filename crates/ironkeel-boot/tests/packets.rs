@@ -27,7 +27,7 @@ fn site(dhcp: Dhcp) -> Site {
         net: "203.0.113.2/24".parse().expect("an address"),
         dhcp,
         http_port: 8480,
-        loaders: Loader::ALL.map(|loader| (loader, "iPXE".into())).into(),
+        loaders: Loader::IPXE.map(|loader| (loader, "iPXE".into())).into(),
         machines: vec![Known { name: "w1".to_owned(), macs, lease, payload: None }],
         discovery: Discovery::Off,
     }
@@ -85,6 +85,18 @@ fn a_request_is_granted_refused_or_left_to_its_own_server() {
     assert_eq!(ask(&site, &request).unwrap().get(option::KIND), [kind::NAK]);
     request.set(option::SERVER, [203, 0, 113, 1]);
     assert_eq!(ask(&site, &request), None);
+}
+
+#[test]
+fn only_the_port_that_booted_gets_the_address() {
+    let (site, watch, second) = (site(Dhcp::Server), Watch::default(), [2, 0, 0x5e, 0, 0x53, 2]);
+    let gets =
+        |request: Packet| answer(&site, &watch, &request.encode(), peer(), SERVER_PORT).is_some();
+    for (booted, other) in [(OURS, second), (second, OURS)] {
+        assert!(gets(firmware(booted, kind::DISCOVER, 7)));
+        assert!(!gets(Packet::new(other, kind::DISCOVER)));
+        assert!(gets(Packet::new(booted, kind::DISCOVER)));
+    }
 }
 
 #[test]

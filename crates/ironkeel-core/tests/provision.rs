@@ -4,7 +4,7 @@ use ironkeel_core::config;
 use ironkeel_core::model::Cluster;
 use ironkeel_core::model::boot::vendor::Part;
 use ironkeel_core::model::boot::{BootFile, Dhcp, Os, placeholders};
-use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware};
+use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware, Uplink, Volume};
 use ironkeel_core::plan::install::stage::{BootProgress, BootStage};
 use ironkeel_core::plan::install::{self, Contact, Task};
 use ironkeel_core::render::first_boot;
@@ -29,6 +29,8 @@ nodes:
   - {name: cp1, address: 203.0.113.11, roles: [controller, worker]}
   - {name: w1, address: 203.0.113.21, roles: worker, mac: '02:00:5e:00:53:01', disk: {serial: S1}}
 ";
+
+const OVH: &str = "applicationKey: k, applicationSecret: {env: S}, consumerKey: {env: C}";
 
 #[track_caller]
 fn cluster(old: &str, new: &str) -> Cluster {
@@ -78,6 +80,15 @@ fn each_mistake_is_one_error() {
         ("args: quiet", "args: 'a=${net0/mac}'", "iPXE would take"),
         ("args: quiet", "args: hostname=@nmae@", "@nmae@ cannot stand"),
         ("args: quiet", "args: url=@answers@", "answers` is missing"),
+        ("os: flatcar", "os: debian", "`version` means nothing for `os: debian`"),
+        ("S1}", "S1}, bmc: {command: x, cipherSuite: 3}", "means nothing for `command`"),
+        (
+            "S1}",
+            "S1}, profile: own, bmc: {hetzner: 7, user: a, password: {env: P}}",
+            "cannot boot your own",
+        ),
+        ("S1}", &format!("S1}}, bmc: {{ovh: ../me, {OVH}}}"), "is not a service name"),
+        ("S1}", &format!("S1}}, bmc: {{ovh: ns1.test, endpoint: eu, {OVH}}}"), "is not a region"),
         ("args: quiet", "merge: extra.ign", "means nothing for `os: custom`"),
     ] {
         assert!(FILE.contains(old), "{old}");
@@ -129,7 +140,8 @@ fn a_disk_is_written_only_if_it_alone_matches_and_may_go() {
         ("{serial: S1, size: 960GB}", "disk-not-found"),
         ("{serial: D1}", "disk-not-empty"),
         ("{serial: D1, erase: true}", "/dev/sda"),
-        ("{serial: D2, erase: true}", "disk-in-use"),
+        ("{serial: D2}", "disk-not-empty"),
+        ("{serial: D2, erase: true}", "/dev/sdd"),
     ] {
         let (machine, found) = (&cluster("{serial: S1}", selector).boot.machines["w1"], hardware());
         match found
@@ -164,6 +176,10 @@ fn only_a_silent_newcomer_is_armed_without_an_order() {
         (&image, entry(InstallPhase::Done, false), Contact::Silent, None),
         (&cluster("  interface: eth1\n", ""), None, Contact::Silent, None),
         (&own, None, Contact::Silent, None),
+        (&hosted(), None, Contact::Refusing, Some(Task::Boot)),
+        (&hosted(), None, Contact::Running, None),
+        (&hosted(), entry(InstallPhase::Armed, false), Contact::Live, Some(Task::Boot)),
+        (&hosted(), entry(InstallPhase::Done, false), Contact::Silent, None),
         (&own, entry(InstallPhase::Armed, true), Contact::Silent, Some(Task::Boot)),
     ] {
         assert_eq!(
@@ -267,11 +283,9 @@ fn a_loop_is_told_from_a_stall() {
             loads,
             trouble: None,
         };
-        BootStage::Loader.stall(Dhcp::Off, Some(&sighting)).0
+        BootStage::Loader.stall(Dhcp::Off, false, Some(&sighting)).0
     };
-    assert!(
-        cause(2).contains("has not asked for its script") && cause(9).contains("again and again")
-    );
+    assert!(cause(2).contains("most likely Secure Boot") && cause(9).contains("again and again"));
 }
 
 #[test]
@@ -279,4 +293,79 @@ fn a_cloud_config_means_what_cloud_init_would_take_it_for() {
     let own =
         first_boot::read_own(Os::CloudInit, "#cloud-config\na: [0644, '0644', yes, 'yes', 10]\n");
     assert_eq!(own.unwrap()["a"], json!([420, "0644", true, "yes", 10]));
+}
+
+fn hosted() -> Cluster {
+    cluster("mac: '02:00:5e:00:53:01'", &format!("bmc: {{ovh: ns1.test, {OVH}}}"))
+}
+
+#[test]
+fn a_hosted_server_gets_a_routed_address_and_the_rest_from_its_rescue_system() {
+    let (boot, mut found) = (hosted().boot, hardware());
+    assert!(!boot.serves("w1") && boot.live_user("w1") == Some("root"));
+    assert!(found.complete("w1", &boot.machines["w1"].link).is_err());
+    let (gateway, mac) = ([100, 64, 0, 1].into(), "02:00:5e:00:53:07".to_owned());
+    found.uplink = Some(Uplink { mac: mac.clone(), gateway, resolvers: vec![gateway] });
+    let link = found.complete("w1", &boot.machines["w1"].link).unwrap();
+    assert_eq!(
+        (link.prefix, link.gateway, link.macs, link.resolvers),
+        (32, Some(gateway), vec![mac], vec![gateway])
+    );
+    let own = &cluster("eth1", "eth1").boot.machines["w1"].link;
+    assert_eq!(found.complete("w1", own).unwrap(), *own);
+}
+
+#[test]
+fn another_disk_is_named_if_it_shares_an_array_or_has_a_label_to_boot_by() {
+    let volume = |disk: &str, label: &str, id: &str| Volume {
+        disk: disk.to_owned(),
+        label: label.to_owned(),
+        whole: Some(("the array md0".to_owned(), id.to_owned())),
+    };
+    let volumes = vec![
+        volume("/dev/sda", "boot", "a"),
+        volume("/dev/sdb", "", "a"),
+        volume("/dev/sdc", "BOOT", "b"),
+        volume("/dev/sdd", "data", "c"),
+    ];
+    let (found, machine) =
+        (Hardware { volumes, ..hardware() }, &cluster("eth1", "eth1").boot.machines["w1"]);
+    let said =
+        Vec::from_iter(found.neighbours("w1", &found.disks[0]).into_iter().map(|it| it.message));
+    assert!(
+        matches!(&said[..], [array, label] if array.starts_with("/dev/sdb of w1 shares the array md0") && label.contains("`BOOT`")),
+        "{said:?}"
+    );
+    let refusal = found.permit("w1", machine, &found.disks[0], false).unwrap_err();
+    assert!(
+        refusal.cause.unwrap().contains(&said[0]),
+        "that is said before `erase: true` is given"
+    );
+}
+
+#[test]
+fn a_disk_with_large_sectors_gets_its_own_image_or_the_ways_out() {
+    let disk = Disk { sector: 4096, ..Disk::default() };
+    let profiles =
+        cluster("os: custom, kernel: {file: linux}, initrd: {file: initrd}", "os: debian")
+            .boot
+            .profiles;
+    for name in ["fcos", "own"] {
+        assert!(hardware().suit("w1", &profiles[name], &disk).is_ok());
+        assert_ne!(profiles[name].image_for(4096), profiles[name].image_for(512));
+    }
+    let refusal = hardware().suit("w1", &profiles["flatcar"], &disk).unwrap_err();
+    assert!(refusal.fix.unwrap().contains("nvme format"));
+}
+
+#[test]
+fn a_profile_with_no_way_to_boot_opens_and_is_refused_by_validate() {
+    for (keys, refusals) in [("", 1), (", live: rescue", 0), (", live: debian", 0)] {
+        let cluster = cluster(
+            "os: flatcar, version: 4593.2.5",
+            &format!("os: cloud-init, image: {{file: a}}{keys}"),
+        );
+        assert_eq!(install::unbootable(&cluster).len(), refusals, "{keys}");
+        assert_eq!(cluster.boot.serves("w1"), keys.contains("debian"));
+    }
 }

@@ -90,6 +90,12 @@ pub(crate) struct Up {
     /// How many workers that are virtual machines with empty disks, named pxe1, pxe2, ... [default: 0]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(0..=9))]
     pub pxe: Option<u8>,
+    /// Those machines enforce Secure Boot, and try their disk before the network
+    #[arg(long, requires = "pxe")]
+    pub secure_boot: bool,
+    /// Their disks hold an LVM volume group, which the live system activates
+    #[arg(long, requires = "pxe")]
+    pub used_disks: bool,
     /// The Kubernetes version [default: the newest in the lab's mirror]
     #[arg(long, value_name = "VERSION", value_parser = parse_version)]
     pub kubernetes: Option<String>,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::cache::{Guest, Mirror};
+use crate::cache::Mirror;
 use crate::host::ssh;
 use crate::lab::Lab;
 use crate::network::BRIDGE;
@@ -28,28 +28,20 @@ pub struct Boot {
 }
 
 impl Boot {
-    pub fn new(lab: &Lab, guest: Guest) -> anyhow::Result<Self> {
+    pub fn new(lab: &Lab, plan: &Plan) -> anyhow::Result<Self> {
+        // The live system then activates the old volumes, as most others would.
+        let assemble = if plan.used_disks { " rd.auto" } else { "" };
         let section = format!(
             "\
 boot:
   interface: {BRIDGE}
   dhcp: server
-  loaders: {loaders}
   keys: [{key}]
   link: {{gateway: {GATEWAY}, resolvers: [{GATEWAY}]}}
   profiles:
-    - name: debian
-      os: cloud-init
-      image: {{file: {image}}}
-      kernel: {{file: {kernel}}}
-      initrd: {{file: {initrd}}}
-      args: console=ttyS0 loglevel=4 mitigations=off
+    - {{name: debian, os: debian, args: console=ttyS0 loglevel=4{assemble}}}
 ",
-            loaders = scalar(&guest.tools.join("root/usr/lib/ipxe")),
             key = scalar(&ssh::client_key(lab).with_extension("pub")),
-            image = scalar(&guest.image),
-            kernel = scalar(&guest.live.join("kernel")),
-            initrd = scalar(&guest.live.join("initrd")),
         );
         Ok(Self {
             section,
@@ -89,8 +81,9 @@ pub fn render(plan: &Plan, mirror: Option<&Mirror>, image: &Path, boot: Option<&
         };
         let (name, address) = (machine.name, machine.address);
         let blank = boot.filter(|_| machine.kind == Kind::Blank).map(|Boot { bmc, .. }| {
+            let erase = if plan.used_disks { ", erase: true" } else { "" };
             format!(
-                ", mac: \"{}\", disk: {{serial: {name}-os}}, bmc: {{command: [{bmc}, {name}]}}",
+                ", mac: \"{}\", disk: {{serial: {name}-os{erase}}}, bmc: {{command: [{bmc}, {name}]}}",
                 mac(address)
             )
         });

@@ -57,6 +57,10 @@ pub struct Plan {
     pub spare: u8,
     #[serde(default)]
     pub pxe: u8,
+    #[serde(default)]
+    pub secure_boot: bool,
+    #[serde(default)]
+    pub used_disks: bool,
     pub kubernetes: String,
     #[serde(default)]
     pub debian_12: Vec<String>,
@@ -73,6 +77,8 @@ impl Default for Plan {
             workers: 2,
             spare: 0,
             pxe: 0,
+            secure_boot: false,
+            used_disks: false,
             kubernetes: DEFAULT_KUBERNETES.to_owned(),
             debian_12: Vec::new(),
             vm: Vec::new(),
@@ -89,6 +95,8 @@ impl Plan {
             workers: options.workers.unwrap_or(self.workers),
             spare: options.spare.unwrap_or(self.spare),
             pxe: options.pxe.unwrap_or(self.pxe),
+            secure_boot: options.secure_boot || self.secure_boot,
+            used_disks: options.used_disks || self.used_disks,
             kubernetes: options.kubernetes.as_ref().unwrap_or(&self.kubernetes).clone(),
             debian_12: options.debian_12.as_ref().unwrap_or(&self.debian_12).clone(),
             vm: options.vm.as_ref().unwrap_or(&self.vm).clone(),
@@ -124,9 +132,12 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { controllers, workers, spare, pxe, kubernetes, debian_12, vm, profile } = self;
+        let Self { controllers, workers, spare, pxe, kubernetes, debian_12, vm, profile, .. } =
+            self;
         write!(f, "--controllers {controllers} --workers {workers} ")?;
         write!(f, "--spare {spare} --pxe {pxe} --kubernetes {kubernetes}")?;
+        let flags = [(self.secure_boot, " --secure-boot"), (self.used_disks, " --used-disks")];
+        flags.iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, flag)| f.write_str(flag))?;
         debian_12.iter().try_for_each(|host| write!(f, " --debian-12 {host}"))?;
         vm.iter().try_for_each(|it| write!(f, " --vm {}={}", it.host, it.profile))?;
         profile.iter().try_for_each(|it| write!(f, " --profile {}={}", it.host, it.profile))

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
-use crate::cache::{self, Cache, Guest};
+use crate::cache::{self, Cache};
 use crate::cli::Up;
 use crate::host::{Host, ssh};
 use crate::lab::{Lab, Record};
@@ -20,6 +20,13 @@ pub fn up(lab: &Lab, options: &Up, json: bool) -> Result<ExitCode> {
     preflight::require_plain_path(&system::own_executable()?)?;
     system::use_standard_umask();
     boot_hosts(lab, options)?;
+    // Now, since Debian's archive cannot be reached from the lab's network.
+    if lab.record()?.plan.pxe > 0 && system::read(&lab.cluster_file())?.contains("os: debian") {
+        let built = lab.product()?.args(["boot", "build"]).stdout(std::io::stderr()).status()?;
+        if !built.success() {
+            return Ok(system::exit_code(built));
+        }
+    }
 
     if options.hosts_only {
         crate::listing::print_hosts(lab, json)?;
@@ -50,12 +57,12 @@ fn boot_hosts(lab: &Lab, options: &Up) -> Result<()> {
     // Once before the long build, to refuse early, and again under the lock.
     let has_vms = choose_plan(lab, options, with_mirror)?.pxe > 0;
     let cache = Cache::prepare(with_mirror)?;
-    let guest = has_vms.then(Guest::prepare).transpose()?;
+    has_vms.then(cache::tools).transpose()?;
     system::create_dir(&lab.dir)?;
     let _lock = system::lock(&lab.dir)?;
     let plan = choose_plan(lab, options, with_mirror)?;
 
-    let boot = guest.map(|guest| cluster_file::Boot::new(lab, guest)).transpose()?;
+    let boot = has_vms.then(|| cluster_file::Boot::new(lab, &plan)).transpose()?;
     let cluster = cluster_file::render(&plan, cache.mirror.as_ref(), &cache.image, boot.as_ref());
     if !lab.exists() {
         let older_base = (!plan.debian_12.is_empty()).then(cache::older_base).transpose()?;

@@ -130,7 +130,7 @@ function system(f) {
       f.choice(
         "System",
         [...profile, "os"],
-        { "": "None", ...vendors, "cloud-init": "My own cloud-init image" },
+        { "": "None", debian: "Debian", ...vendors, "cloud-init": "My own cloud-init image" },
         { with: named },
       ),
       f.text("Release", [...profile, "version"], { with: named, hint: "Of Flatcar or Fedora CoreOS." }),
@@ -138,7 +138,7 @@ function system(f) {
       f.choice(
         "Live system",
         [...profile, "live"],
-        { "": "None", ...vendors },
+        { "": "None", debian: "Debian", ...vendors, rescue: "A rescue system that I start" },
         { with: named, hint: "For cloud-init: what writes it." },
       ),
     ),

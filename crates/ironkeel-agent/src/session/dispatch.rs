@@ -111,6 +111,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             spawn_blocking(move || sharing::fetch(&artifact, &manifest, &from)).await?
         },
         ListHardware => spawn_blocking(install::hardware).await?,
+        BootFromNetwork(macs) => spawn_blocking(move || install::boot_from_network(&macs)).await?,
         ReadMarker(disk) => {
             spawn_blocking(move || install::marker_on(&disk)).await?
         },

@@ -8,7 +8,7 @@ use ironkeel_core::model::boot::Dhcp;
 use ironkeel_core::plan::install::stage::BootStage;
 
 use crate::loader::Loader;
-use crate::site::{Discovery, Lease, Site};
+use crate::site::{Discovery, Known, Lease, Site};
 use crate::watch::{UnknownMachine, Watch};
 use packet::{Packet, kind, option};
 
@@ -49,6 +49,10 @@ impl Booting {
         let loader = Loader::for_firmware(self.code).ok_or_else(|| {
             format!("there is no loader for its firmware, which is of type {}", self.code)
         })?;
+        let signed =
+            Some(loader.signed()).filter(|_| site.machine(mac).is_some_and(Known::is_signed));
+        // Without shim for its architecture, iPXE gets far enough to tell that the profile is another's.
+        let loader = signed.filter(|it| site.loaders.contains_key(it)).unwrap_or(loader);
         if !site.loaders.contains_key(&loader) {
             return Err(format!(
                 "it is {}, and `boot.loaders` has no {}",
@@ -77,6 +81,10 @@ pub fn answer(
         Some(known) => Some(known.lease.clone()),
         None => stranger(site, watch, &request, &mac, booting.as_ref()?)?,
     };
+    // Two ports with one address would answer for each other.
+    if known.is_some_and(|known| !watch.is_boot_port(&known.name, &mac, booting.is_some())) {
+        return None;
+    }
     let file = booting.as_ref().map(|booting| booting.file(site, &mac));
     match (known, &file) {
         (Some(known), Some(Err(trouble))) => watch.trouble(&known.name, trouble.clone()),

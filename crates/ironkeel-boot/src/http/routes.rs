@@ -9,7 +9,7 @@ use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::state::boot::InstallPhase;
 
-use crate::script;
+use crate::script::{self, Dialect};
 use crate::shared::Shared;
 use crate::site::{Known, Served};
 use crate::watch::UnknownMachine;
@@ -27,38 +27,44 @@ pub fn route<'a>(shared: &'a Shared, peer: IpAddr, path: &str, query: &str) -> R
     let Shared { site, watch, .. } = shared;
     match Vec::from_iter(path.split('/').skip(1))[..] {
         [script::ENTRY] => Ok(Some(Content::Text(script::entry(site)))),
-        ["script"] => Ok(Some(Content::Text(choose_script(shared, peer, query)?))),
+        ["script"] => {
+            let query: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
+            let field =
+                |name: &str| query.get(name).map(|text| text.to_string()).unwrap_or_default();
+            let [mac, architecture, vendor, serial] =
+                ["mac", "arch", "vendor", "serial"].map(field);
+            let caller = UnknownMachine { mac, architecture, vendor, serial, uuid: String::new() };
+            Ok(Some(Content::Text(choose_script(shared, peer, Dialect::Ipxe, caller)?)))
+        }
+        ["grub", mac, cpu] if !path.ends_with(".cfg") => {
+            let (mac, architecture) = (mac.to_owned(), cpu.to_owned());
+            let caller = UnknownMachine { mac, architecture, ..UnknownMachine::default() };
+            Ok(Some(Content::Text(choose_script(shared, peer, Dialect::Grub, caller)?)))
+        }
         ["install", ticket, name] => part(shared, peer, ticket, name),
         ["status"] if peer == site.net.addr() => {
             Ok(Some(Content::Text(serde_json::to_string(&*watch.seen())?)))
         }
-        _ => Ok(site.loader_at(path).map(|(machine, content)| {
-            machine.inspect(|it| watch.loaded(site, it, peer));
-            Content::Loader(content.clone())
-        })),
+        _ => Ok(shared.loader(path, peer).map(Content::Loader)),
     }
 }
 
-fn choose_script(shared: &Shared, peer: IpAddr, query: &str) -> anyhow::Result<String> {
+fn choose_script(
+    shared: &Shared,
+    peer: IpAddr,
+    dialect: Dialect,
+    caller: UnknownMachine,
+) -> anyhow::Result<String> {
     let Shared { site, watch, store } = shared;
-    let query: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
-    let field = |name: &str| query.get(name).map(|text| text.to_string()).unwrap_or_default();
-    let mac = field("mac").to_ascii_lowercase();
+    let mac = caller.mac.to_ascii_lowercase();
     // The BIOS loader is a 32-bit program, whatever the machine is.
-    let arch = if field("arch") == "arm64" { Arch::Arm64 } else { Arch::Amd64 };
+    let arch = if caller.architecture == "arm64" { Arch::Arm64 } else { Arch::Amd64 };
     let Some(known @ Known { name, payload, .. }) = site.machine(&mac) else {
         if mac.len() == 17 && hex::decode(mac.replace(':', "")).is_ok_and(|bytes| bytes.len() == 6)
         {
-            let (vendor, serial) = (field("vendor"), field("serial"));
-            watch.discover(UnknownMachine {
-                mac,
-                architecture: arch.to_string(),
-                vendor,
-                serial,
-                ..UnknownMachine::default()
-            });
+            watch.discover(UnknownMachine { mac, architecture: arch.to_string(), ..caller });
         }
-        return Ok(script::FALL_THROUGH.to_owned());
+        return Ok(dialect.fall_through());
     };
     let state = store.read().inspect_err(|error| watch.trouble(name, format!("{error:#}")))?;
     match (payload, state.machines.get(name).filter(|entry| entry.phase == InstallPhase::Armed)) {
@@ -68,11 +74,11 @@ fn choose_script(shared: &Shared, peer: IpAddr, query: &str) -> anyhow::Result<S
         }
         (Some(payload), Some(entry)) => {
             watch.reached(name, BootStage::Kernel, Some(peer));
-            return Ok(script::install(site, payload, &entry.ticket));
+            return Ok(script::install(site, dialect, payload, &entry.ticket, &mac));
         }
         _ => watch.reached(name, BootStage::Rebooting, None),
     }
-    Ok(script::FALL_THROUGH.to_owned())
+    Ok(dialect.fall_through())
 }
 
 /// Whether `peer` is the address that was leased to the machine, or else first seen for this install.
@@ -149,10 +155,11 @@ mod tests {
             store.update(|state| state.arm(name, name.to_owned(), false)).unwrap();
             let payload = Payload {
                 arch: Arch::Amd64,
+                is_signed: false,
                 kernel: format!("{name}/kernel").into(),
                 initrds: vec![format!("{name}/initrd0").into()],
                 rootfs: None,
-                args: Vec::new(),
+                args: vec![r"a=';reboot;$x".to_owned()],
                 config: Served::Ignition(String::new()),
             };
             let net = ipnet::Ipv4Net::new(LEASED.into(), 24).unwrap();
@@ -167,7 +174,7 @@ mod tests {
             net: "203.0.113.2/24".parse().unwrap(),
             dhcp,
             http_port: 80,
-            loaders: [(Loader::named("snponly.efi").unwrap(), Bytes::new())].into(),
+            loaders: [Loader::Amd64, Loader::ShimAmd64].map(|it| (it, Bytes::new())).into(),
             machines,
             discovery: Discovery::Off,
         };
@@ -211,6 +218,29 @@ mod tests {
             assert_eq!(seen.turned_away["open"], other);
             assert_eq!(gets(other, "/install/open/ignition"), dhcp != Dhcp::Server);
         }
+    }
+
+    #[test]
+    fn grub_is_led_like_ipxe_and_an_argument_stays_one_word() {
+        let folder = tempfile::tempdir().unwrap();
+        let shared = shared(folder.path(), Dhcp::Server);
+        let get = |peer: [u8; 4], path: &str| match route(&shared, peer.into(), path, "") {
+            Ok(Some(Content::Text(text))) => text,
+            Ok(Some(Content::Loader(bytes))) => String::from_utf8_lossy(&bytes).into_owned(),
+            _ => "nothing".to_owned(),
+        };
+        assert!(
+            get(LEASED, "/grub/x86_64-efi/grub.cfg")
+                .starts_with("source (http,203.0.113.2:80)/grub/")
+        );
+        let path = format!("/grub/{MAC}/x86_64");
+        let script = get(LEASED, &path);
+        assert!(script.contains(r" 'a='\'';reboot;$x'; then if initrd (http"), "{script}");
+        assert!(get([203, 0, 113, 66], &path).ends_with("no install for this machine\n"));
+        let shim = "/02-00-5e-00-53-01/shimx64.efi";
+        assert_eq!(get(LEASED, shim), "");
+        shared.store.update(|state| state.advance("open", InstallPhase::Written, None)).unwrap();
+        assert_eq!(get(LEASED, shim), "nothing", "its firmware must go on to the disk");
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::boot::{Ipmi, Privilege};
 use tokio::process::Command;
 
 use super::PowerAction;
@@ -21,13 +22,27 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn ipmi(host: &str, port: u16, legacy_boot: bool, user: &str, password: Secret) -> Self {
-        let port = port.to_string();
-        let words =
-            ["ipmitool", "-I", "lanplus", "-H", host, "-p", &port, "-U", user, "-E", "chassis"];
-        let netboot = if legacy_boot { "bootdev pxe" } else { "bootdev pxe options=efiboot" };
+    pub fn ipmi(ipmi: &Ipmi, password: Secret) -> Self {
+        let level = |it| if it == Privilege::Operator { "OPERATOR" } else { "ADMINISTRATOR" };
+        let options = [
+            ("-I", Some("lanplus".to_owned())),
+            ("-H", Some(ipmi.host.clone())),
+            ("-p", Some(ipmi.port.to_string())),
+            ("-U", Some(ipmi.login.user.clone())),
+            ("-C", ipmi.cipher_suite.map(|it| it.to_string())),
+            ("-L", ipmi.privilege.map(|it| level(it).to_owned())),
+        ];
+        let mut words = vec!["ipmitool".to_owned(), "-E".to_owned()];
+        words.extend(
+            options
+                .into_iter()
+                .filter_map(|(flag, value)| Some([flag.to_owned(), value?]))
+                .flatten(),
+        );
+        words.push("chassis".to_owned());
+        let netboot = if ipmi.legacy_boot { "bootdev pxe" } else { "bootdev pxe options=efiboot" };
         Self {
-            words: words.map(str::to_owned).into(),
+            words,
             orders: ["power on", "power off", "power status", netboot],
             variable: ("IPMITOOL_PASSWORD", password),
             folder: ".".into(),

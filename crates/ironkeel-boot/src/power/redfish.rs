@@ -1,72 +1,59 @@
 //! Power through Redfish. It uses basic authentication, since BMCs have few sessions to give.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use ironkeel_core::base::json::items;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::base::text::list;
-use reqwest::header::{ETAG, HeaderValue, IF_MATCH};
-use reqwest::{Client, ClientBuilder, Method, StatusCode, Url};
-use serde_json::{Value, json};
+use ironkeel_core::model::boot::Endpoint;
+use reqwest::header::{ACCEPT, ETAG, IF_MATCH, LOCATION};
+use reqwest::{Method, StatusCode, Url};
+use serde_json::{Map, Value, json};
 
 use super::PowerAction;
-use super::pin::Pin;
+use super::api::{Answer, Api, Repeat, while_busy};
 
-const LARGEST_ANSWER: usize = 1 << 20;
+/// The reset types for each way, the best first.
+const ON: [&str; 3] = ["On", "ForceOn", BUTTON];
+const OFF: [&str; 3] = ["ForceOff", "GracefulShutdown", BUTTON];
+const BUTTON: &str = "PushPowerButton";
+/// In the message ids with which iDRAC and iLO say "not now", under any status.
+const NOT_NOW: [&str; 3] =
+    ["SYS518", "InvalidOperationForSystemState", "UnableToModifyDuringSystemPOST"];
+const RESET: &str = "#ComputerSystem.Reset";
+const MODE: &str = "BootSourceOverrideMode";
 
 pub struct Redfish {
-    client: Client,
-    pin: Option<Arc<Pin>>,
-    system: Url,
+    api: Api,
+    system: String,
     user: String,
     password: Secret,
 }
 
-fn builder() -> ClientBuilder {
-    Client::builder()
-        .no_proxy()
-        .https_only(true)
-        .connect_timeout(Duration::from_secs(10))
-        .timeout(Duration::from_secs(40))
-}
-
 impl Redfish {
-    pub async fn open(
-        url: &str,
-        fingerprint: Option<String>,
-        user: &str,
-        password: Secret,
-    ) -> Result<Self> {
-        let pin = fingerprint.map(|wanted| Pin::new(Some(wanted)));
-        let client = match &pin {
-            Some(pin) => builder().tls_backend_preconfigured(pin.config()?),
-            None => builder(),
-        };
-        let system = Url::parse(url).with_context(|| format!("{url} is not a URL"))?;
+    pub async fn open(endpoint: &Endpoint, user: &str, password: Secret) -> Result<Self> {
+        let api = Api::new(endpoint)?;
         let mut redfish =
-            Self { client: client.build()?, pin, system, user: user.to_owned(), password };
-        if !redfish.system.path().contains("/Systems/") {
-            let (systems, _) = redfish.call(Method::GET, "/redfish/v1/Systems", None, None).await?;
-            let members = systems["Members"].as_array().into_iter().flatten();
-            redfish.system =
-                match Vec::from_iter(members.filter_map(|it| it["@odata.id"].as_str()))[..] {
-                    [path] => redfish.url(path)?,
-                    ref paths => bail!(
-                        "it has {} systems; end the URL with one of: {}",
-                        paths.len(),
-                        list(paths)
-                    ),
-                };
+            Self { system: api.base.path().to_owned(), api, user: user.to_owned(), password };
+        if !redfish.system.contains("/Systems/") {
+            let systems = redfish.get("/redfish/v1/Systems").await?.body;
+            let paths = items(&systems["Members"]).filter_map(|it| it["@odata.id"].as_str());
+            redfish.system = match Vec::from_iter(paths)[..] {
+                [path] => path.to_owned(),
+                ref paths => bail!(
+                    "it has {} systems; end the URL with one of: {}",
+                    paths.len(),
+                    list(paths)
+                ),
+            };
         }
         Ok(redfish)
     }
 
     /// The password goes to this BMC alone, whatever it links to.
     fn url(&self, path: &str) -> Result<Url> {
-        let url = self.system.join(path)?;
+        let url = self.api.base.join(path)?;
         ensure!(
-            url.origin() == self.system.origin(),
+            url.origin() == self.api.base.origin(),
             "it refers to another host, {}",
             url.origin().ascii_serialization()
         );
@@ -74,91 +61,162 @@ impl Redfish {
     }
 
     pub(super) async fn order(&self, order: PowerAction) -> Result<Option<bool>> {
-        let path = self.system.path();
-        let (system, tag) = self.call(Method::GET, path, None, None).await?;
-        let usual = format!("{}/Actions/ComputerSystem.Reset", path.trim_end_matches('/'));
-        let reset = system["Actions"]["#ComputerSystem.Reset"]["target"].as_str().unwrap_or(&usual);
+        let system = self.get(&self.system).await?;
         match order {
             PowerAction::Status => {
                 let state =
-                    system["PowerState"].as_str().context("the system has no PowerState")?;
+                    system.body["PowerState"].as_str().context("the system has no PowerState")?;
                 return Ok(["On", "Off"].contains(&state).then_some(state == "On"));
             }
-            PowerAction::On => {
-                self.call(Method::POST, reset, Some(json!({"ResetType": "On"})), None).await?
+            PowerAction::On | PowerAction::Off => {
+                self.reset(&system.body, order == PowerAction::On).await?
             }
-            PowerAction::Off => {
-                self.call(Method::POST, reset, Some(json!({"ResetType": "ForceOff"})), None).await?
-            }
-            PowerAction::Netboot => {
-                let boot =
-                    json!({"BootSourceOverrideEnabled": "Once", "BootSourceOverrideTarget": "Pxe"});
-                self.call(Method::PATCH, path, Some(json!({"Boot": boot})), tag).await?
-            }
-        };
+            PowerAction::Netboot => self.boot_from_network(&system).await?,
+        }
         Ok(None)
     }
 
-    /// Gives the answer and its ETag, without which some BMCs refuse a change.
-    async fn call(
+    /// Fails if it could be switched off, and not on again.
+    pub(super) async fn require_way_on(&self) -> Result<()> {
+        self.reset_type(&self.get(&self.system).await?.body["Actions"][RESET], true).await.map(drop)
+    }
+
+    async fn reset_type(&self, action: &Value, on: bool) -> Result<&'static str> {
+        let mut allowed = action["ResetType@Redfish.AllowableValues"].clone();
+        if let Some(path) = action["@Redfish.ActionInfo"].as_str().filter(|_| allowed.is_null()) {
+            let info = self.get(path).await?.body;
+            let parameter = items(&info["Parameters"]).find(|it| it["Name"] == "ResetType");
+            allowed = parameter.map(|it| it["AllowableValues"].clone()).unwrap_or_default();
+        }
+        let allowed = Vec::from_iter(items(&allowed).filter_map(Value::as_str));
+        let (kinds, way) = if on { (ON, "on") } else { (OFF, "off") };
+        let kind = kinds.into_iter().find(|kind| allowed.is_empty() || allowed.contains(kind));
+        kind.with_context(|| {
+            format!("none of its reset types switches it {way}: {}", list(&allowed))
+        })
+    }
+
+    async fn reset(&self, system: &Value, on: bool) -> Result<()> {
+        let action = &system["Actions"][RESET];
+        let kind = self.reset_type(action, on).await?;
+        let usual = format!("{}/Actions/ComputerSystem.Reset", self.system.trim_end_matches('/'));
+        let (path, body) =
+            (action["target"].as_str().unwrap_or(&usual), json!({"ResetType": kind}));
+        self.accept(path, self.call(Method::POST, path, Some(&body), None).await?).map(drop)
+    }
+
+    /// Some systems take changes only in an object of pending settings, and only those that it has.
+    async fn boot_from_network(&self, system: &Answer) -> Result<()> {
+        let mut wanted = Map::new();
+        wanted.insert("BootSourceOverrideEnabled".to_owned(), json!("Once"));
+        wanted.insert("BootSourceOverrideTarget".to_owned(), json!("Pxe"));
+        // Left out, Supermicro sets it to Legacy.
+        let mode = &system.body["Boot"][MODE];
+        wanted.extend(mode.is_string().then(|| (MODE.to_owned(), mode.clone())));
+        if let Some(path) = system.body["@Redfish.Settings"]["SettingsObject"]["@odata.id"].as_str()
+        {
+            let settings = self.get(path).await?;
+            let pending;
+            (pending, wanted) =
+                wanted.into_iter().partition(|(name, _)| settings.body["Boot"].get(name).is_some());
+            self.change_boot(path, &settings, pending).await?;
+        }
+        self.change_boot(&self.system, system, wanted).await
+    }
+
+    async fn change_boot(
         &self,
-        method: Method,
         path: &str,
-        body: Option<Value>,
-        tag: Option<HeaderValue>,
-    ) -> Result<(Value, Option<HeaderValue>)> {
-        let mut request = self
-            .client
-            .request(method, self.url(path)?)
-            .basic_auth(&self.user, Some(self.password.expose()));
-        if let Some(body) = body {
-            request = request.json(&body);
+        before: &Answer,
+        mut boot: Map<String, Value>,
+    ) -> Result<()> {
+        while !boot.is_empty() {
+            let answer = self.patch(path, before, &json!({"Boot": boot})).await?;
+            // To others the mode is read-only.
+            if answer.status != StatusCode::BAD_REQUEST || boot.remove(MODE).is_none() {
+                return self.accept(path, self.finished(answer).await?).map(drop);
+            }
         }
-        if let Some(tag) = tag {
-            request = request.header(IF_MATCH, tag);
+        Ok(())
+    }
+
+    /// BMCs want the ETag as they gave it, or without its mark of weakness, or none, or any.
+    async fn patch(&self, path: &str, before: &Answer, body: &Value) -> Result<Answer> {
+        let given = before.headers.get(ETAG).and_then(|it| it.to_str().ok());
+        let given = given.or(before.body["@odata.etag"].as_str()).filter(|it| !it.is_empty());
+        let mut tags = vec![given, given.map(|it| it.trim_start_matches("W/")), None];
+        tags.dedup();
+        for tag in tags {
+            let answer = self.call(Method::PATCH, path, Some(body), tag).await?;
+            if ![StatusCode::PRECONDITION_FAILED, StatusCode::PRECONDITION_REQUIRED]
+                .contains(&answer.status)
+            {
+                return Ok(answer);
+            }
         }
-        let mut response = match request.send().await {
-            Ok(response) => response,
-            Err(error) => return Err(self.explain(error).await),
-        };
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            bytes.extend(chunk);
-            ensure!(bytes.len() <= LARGEST_ANSWER, "its answer for {path} is too large");
+        self.call(Method::PATCH, path, Some(body), Some("*")).await
+    }
+
+    /// Waits for the task, if the change became one.
+    async fn finished(&self, answer: Answer) -> Result<Answer> {
+        let is_open = |answer: &Answer| answer.status == StatusCode::ACCEPTED;
+        match answer.headers.get(LOCATION).and_then(|it| it.to_str().ok()) {
+            Some(task) if is_open(&answer) => {
+                let end =
+                    while_busy(async || self.call(Method::GET, task, None, None).await, is_open)
+                        .await?;
+                ensure!(!is_open(&end), "it has not finished its task {task}");
+                // A task that has ended may be gone.
+                Ok(if end.status == StatusCode::NOT_FOUND { answer } else { end })
+            }
+            _ => Ok(answer),
         }
-        let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        let error = &answer["error"];
+    }
+
+    async fn get(&self, path: &str) -> Result<Answer> {
+        self.accept(path, self.call(Method::GET, path, None, None).await?)
+    }
+
+    fn accept(&self, path: &str, answer: Answer) -> Result<Answer> {
+        let error = &answer.body["error"];
         let said =
             error["@Message.ExtendedInfo"][0]["Message"].as_str().or(error["message"].as_str());
-        match response.status() {
-            status if status.is_success() => Ok((answer, response.headers().get(ETAG).cloned())),
+        match answer.status {
+            status if status.is_success() => Ok(answer),
             StatusCode::UNAUTHORIZED => bail!("it refuses the user {} or the password", self.user),
             status => bail!("it answered {status} for {path}. {:.300}", said.unwrap_or_default()),
         }
     }
 
-    async fn explain(&self, error: reqwest::Error) -> anyhow::Error {
-        let tls = ironkeel_wire::https::tls_error(&error);
-        let is_untrusted = matches!(tls, Some(rustls::Error::InvalidCertificate(_)));
-        let error = anyhow::Error::from(error);
-        let cause = error.root_cause().to_string();
-        let pin = self.pin.clone().unwrap_or_else(|| Pin::new(None));
-        if self.pin.is_none()
-            && is_untrusted
-            && let Ok(Ok(client)) =
-                pin.config().map(|it| builder().tls_backend_preconfigured(it).build())
-        {
-            // It fails in the handshake, which is all that is wanted.
-            let _ = client.get(self.system.clone()).send().await;
-        }
-        match (pin.refused.get(), &self.pin) {
-            (Some(shown), Some(_)) => {
-                anyhow!("its certificate is not the pinned one: it has the fingerprint {shown}")
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        tag: Option<&str>,
+    ) -> Result<Answer> {
+        let is_toggle = body.is_some_and(|it| it["ResetType"] == BUTTON);
+        let repeat = if is_toggle { Repeat::Harmful } else { Repeat::Harmless };
+        let send = async || {
+            let mut request = (self.api.client.request(method.clone(), self.url(path)?))
+                .basic_auth(&self.user, Some(self.password.expose()))
+                .header(ACCEPT, "application/json")
+                .header("OData-Version", "4.0");
+            if let Some(body) = body {
+                request = request.json(body);
             }
-            (Some(shown), None) => anyhow!(
-                "its certificate is not trusted; if its console shows the same, add `fingerprint: {shown}`"
-            ),
-            _ => anyhow!("cannot reach {}: {cause}", self.system.authority()),
-        }
+            if let Some(tag) = tag {
+                request = request.header(IF_MATCH, tag);
+            }
+            self.api.send(request, repeat).await
+        };
+        let is_busy = |answer: &Answer| {
+            let error = answer.body["error"].to_string();
+            [StatusCode::SERVICE_UNAVAILABLE, StatusCode::TOO_MANY_REQUESTS]
+                .contains(&answer.status)
+                || (answer.status.is_server_error() && method == Method::GET)
+                || NOT_NOW.iter().any(|id| error.contains(id))
+        };
+        while_busy(send, is_busy).await
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::types::{Secret, sections};
-use crate::model::boot::{Bond, Dhcp, Os, Vendor};
+use crate::model::boot::{Bond, Dhcp, Live, Os, Privilege};
 
 sections! {
     pub struct Boot {
@@ -54,16 +54,18 @@ sections! {
     pub struct Profile {
         /// What nodes call it. Required.
         pub name: Option<String>,
-        /// `flatcar`, `fcos`, `cloud-init` or `custom`: see [profiles](boot.md#profiles). Required.
+        /// `debian`, `flatcar`, `fcos`, `cloud-init` or `custom`: see [profiles](boot.md#profiles). Required.
         pub os: Option<Os>,
         /// `amd64` or `arm64`. Default: amd64
         pub arch: Option<String>,
-        /// Whose live system installs a `cloud-init` image: `flatcar` or `fcos`.
-        pub live: Option<Vendor>,
+        /// Whose live system installs a `cloud-init` image: `debian`, `flatcar` or `fcos`; or `rescue`, for one that you start.
+        pub live: Option<Live>,
         /// The release of Flatcar or Fedora CoreOS.
         pub version: Option<String>,
         /// Its channel or stream. Default: stable
         pub channel: Option<String>,
+        /// A file with the OpenPGP keys that may sign that release. Default: the vendor's
+        pub signing_key: Option<String>,
         pub image: Source,
         pub kernel: Source,
         pub initrd: Vec<Source>,
@@ -110,9 +112,25 @@ sections! {
         pub ipmi: Option<String>,
         /// Whether IPMI should ask for a BIOS boot instead of UEFI. Default: false
         pub legacy_boot: bool,
+        /// IPMI's cipher suite, such as 3 or 17. Default: the choice of `ipmitool`
+        #[schemars(range(min = 1, max = 17))]
+        pub cipher_suite: Option<u8>,
+        /// IPMI's privilege level: `operator` or `administrator`. Default: administrator
+        pub privilege: Option<Privilege>,
+        /// The number of a server at Hetzner: see [hosted servers](boot.md#hosted-servers).
+        #[schemars(range(min = 1))]
+        pub hetzner: Option<u32>,
+        /// The service name of a dedicated server at OVHcloud.
+        pub ovh: Option<String>,
+        /// The https URL of the provider's API; or `ovh-eu`, `ovh-ca` or `ovh-us`. Default: Hetzner's, or ovh-eu
+        pub endpoint: Option<String>,
+        /// The application key of OVHcloud's API.
+        pub application_key: Option<String>,
+        pub application_secret: Secret,
+        pub consumer_key: Secret,
         /// Your own program and its arguments. It is also given `on`, `off`, `status` or `netboot`.
         pub command: Vec<String>,
-        /// The account on the BMC.
+        /// The account on the BMC, or of Hetzner's web service.
         pub user: Option<String>,
         pub password: Secret,
     }

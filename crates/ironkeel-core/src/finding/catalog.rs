@@ -264,9 +264,12 @@ catalog! {
         DiskAmbiguous = "disk-ambiguous", "Several disks match", "Add a `serial`";
         DiskNotEmpty = "disk-not-empty", "The disk holds data", "Choose another, or add `erase: true`";
         DiskUnknown = "disk-unknown", "The disk cannot be searched for the marker of an earlier install", "Mend it, or use `node reinstall`";
-        DiskInUse = "disk-in-use", "The live system uses the disk, or cannot read it", "Unmount it, or stop its array";
+        DiskInUse = "disk-in-use", "The live system cannot read the disk", "See its `dmesg`";
+        DiskSectors = "disk-sectors", "The OS has no image for the size of the disk's sectors", "Choose another OS or disk, or reformat it";
+        DiskShared = "disk-shared", "Another disk shares an array with the one for the OS, or has a label that an OS boots by", "Wipe it, or change the label";
+        Unbootable = "unbootable", "A profile has an image, and nothing that boots to write it", "Add `live: debian`";
         InstallFailed = "install-failed", "The image could not be written", "Mend the cause; the next run installs again";
-        PoweredOn = "powered-on", "A machine that would be installed has power, and does not answer", "Mend its SSH, or switch it off";
+        PoweredOn = "powered-on", "A machine that would be installed has power, and does not answer", "Mend its SSH, switch it off, or allow its rescue system";
         NoBmc = "no-bmc", "The node has no `bmc`", "Add one, or use its button";
         PowerFailed = "power-failed", "The BMC cannot be reached, or refused", "Mend what the cause names";
     }

@@ -54,6 +54,7 @@ pub struct Allow {
     pub addon_data_loss: bool,
     pub local_volume_loss: bool,
     pub unreplaced_pods: bool,
+    pub rescue: bool,
 }
 
 impl Options {
@@ -71,6 +72,7 @@ impl Options {
                 addon_data_loss: false,
                 local_volume_loss: false,
                 unreplaced_pods: false,
+                rescue: false,
             },
             replace: BTreeMap::new(),
             dismiss: BTreeSet::new(),

@@ -27,9 +27,7 @@ const BASE: &str = "base-3";
 const OLDER_BASE: &str = "base-12-1";
 const IMAGE: &str = "image-1";
 const MIRROR: &str = "mirror-4";
-const TOOLS: &str = "tools-1";
-const LIVE: &str = "live-1";
-const DISK: &str = "disk-1";
+const TOOLS: &str = "tools-2";
 const VM_HOST: &str = "vm-host-2";
 
 pub struct Cache {
@@ -70,29 +68,6 @@ pub fn base_of(profile: Profile) -> Result<PathBuf> {
 pub fn older_base() -> Result<PathBuf> {
     let build = |out: &Path| base::build(debian::OLDER, Profile::Plain, out);
     Ok(entry(&folder()?, OLDER_BASE, "Debian 12", build)?.join(base::ROOT))
-}
-
-/// What a blank virtual machine is booted and installed with.
-pub struct Guest {
-    pub tools: PathBuf,
-    /// With `kernel` and `initrd`.
-    pub live: PathBuf,
-    pub image: PathBuf,
-}
-
-impl Guest {
-    /// Builds the entries that are missing.
-    pub fn prepare() -> Result<Self> {
-        let (dir, tools) = (folder()?, tools()?);
-        let (live, disk) = thread::scope(|scope| {
-            let live = scope.spawn(|| {
-                entry(&dir, LIVE, "the live system", |out| guest::build_live(&tools, out))
-            });
-            let disk = entry(&dir, DISK, "the disk image", |out| guest::build_disk(&tools, out));
-            (system::join(live), disk)
-        });
-        Ok(Self { live: live?, image: disk?.join("disk.raw.gz"), tools })
-    }
 }
 
 /// A folder with a `kernel`, its `initrd`, and in [`ROOT`] the OS of a host that is a virtual machine.

@@ -127,6 +127,7 @@ impl<'a> Vm<'a> {
         // Westmere is the oldest with instructions for AES, without which emulated TLS crawls.
         qemu.args("-machine q35 -accel tcg -cpu Westmere -smp 2 -m 2560 -nodefaults -display none -daemonize".split(' '));
         qemu.arg("-L").arg(share.join("qemu")).arg("-pidfile").arg(self.dir.join("qemu.pid"));
+        let network_index = if !self.is_blank || blank::boots_network_first(self)? { 1 } else { 9 };
         let first = [
             ("-chardev", format!("file,id=console,append=on,path={}", own("console.log"))),
             ("-serial", "chardev:console".to_owned()),
@@ -137,7 +138,10 @@ impl<'a> Vm<'a> {
             // With no ROM of QEMU's own, the firmware fetches its loader as a real one does.
             (
                 "-device",
-                format!("virtio-net-pci,netdev=net,mac={},romfile=,bootindex=1", mac(self.address)),
+                format!(
+                    "virtio-net-pci,netdev=net,mac={},romfile=,bootindex={network_index}",
+                    mac(self.address)
+                ),
             ),
         ];
         let kind = if self.is_blank { blank::options(self)? } else { installed::options(self)? };
@@ -150,6 +154,8 @@ impl<'a> Vm<'a> {
         }
         // For the BIOS, which is kept apart from QEMU's own files.
         qemu.arg("-L").arg(share.join("seabios"));
+        // Other hardware, at the user's wish.
+        qemu.args(fs::read_to_string(self.dir.join("qemu-arguments")).unwrap_or_default().lines());
         Ok(qemu)
     }
 }
@@ -170,7 +176,7 @@ pub fn obey(lab: &Lab, command: &crate::cli::Command) -> Result<bool> {
     let Some(vm) = Vm::find(lab, host)? else { return Ok(false) };
     match command {
         Bmc { order: Order::Status, .. } => println!("{}", if vm.is_on() { "on" } else { "off" }),
-        Bmc { order: Order::Netboot, .. } => {}
+        Bmc { order: Order::Netboot, .. } => blank::order_netboot(&vm)?,
         Bmc { order: Order::On, .. } | Power { action: Action::On, .. } => vm.power_on()?,
         Bmc { .. } | Power { action: Action::Off, .. } => vm.power_off()?,
         Power { .. } => vm.power_off().and_then(|()| vm.power_on())?,

@@ -146,7 +146,9 @@ requests! {
     Share(SocketAddr) -> ArtifactServer;
     Fetch { artifact: Artifact, manifest: Manifest, from: ArtifactServer } -> ();
     ListHardware -> Hardware;
-    /// What Ironkeel has installed on a disk that is not in use.
+    /// Whether the firmware will start its next boot from one of the ports with these MAC addresses.
+    BootFromNetwork(Vec<String>) -> bool;
+    /// What Ironkeel has installed on a disk.
     ReadMarker(Disk) -> Option<InstallMarker>;
     /// Followed by the image's chunks, and then an empty one.
     WriteImage(Box<ImageWrite>) -> ();

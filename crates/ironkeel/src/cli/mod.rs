@@ -199,6 +199,15 @@ pub enum ClusterCommand {
 
 #[derive(Subcommand)]
 pub enum BootCommand {
+    /// Build the Debian live system and disk image from Debian's packages, unless the cache has them
+    Build {
+        /// Build them again, with today's packages
+        #[arg(long)]
+        refresh: bool,
+        /// A mirror of Debian's archive to take the packages from
+        #[arg(long, value_name = "URL")]
+        from: Option<String>,
+    },
     /// Serve network boots until stopped, and list the machines that are not in the file
     Serve {
         /// Send those iPXE, to learn their vendor and serial; with `dhcp: server`, name a free range to lend them
@@ -365,6 +374,9 @@ pub struct Scope {
     /// Let pruning delete an add-on's namespaces, definitions and volumes, with all that they hold
     #[arg(long)]
     pub allow_addon_data_loss: bool,
+    /// Restart a hosted server that does not let you in into its rescue system, to install it
+    #[arg(long)]
+    pub allow_rescue: bool,
     /// Change only these nodes, and no add-on
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME")]
     pub only: Vec<String>,

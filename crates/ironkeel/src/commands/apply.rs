@@ -14,6 +14,7 @@ pub fn options(scope: Scope, risks: Risks) -> Options {
     (options.prune, options.only, options.allow) =
         (scope.prune, scope.only.into_iter().collect(), risks.into());
     options.allow.addon_data_loss = scope.allow_addon_data_loss;
+    options.allow.rescue = scope.allow_rescue;
     options.addons = options.only.is_empty();
     options
 }

@@ -1,5 +1,6 @@
-//! `boot serve`: the boot server by itself, until it is stopped.
+//! `boot build`, and `boot serve`: the boot server by itself, until it is stopped.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,14 +10,56 @@ use ironkeel_boot::site::Discovery;
 use ironkeel_boot::watch::Seen;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::boot::Dhcp;
+use ironkeel_core::model::values;
 use ironkeel_core::plan::install::stage::BootStage;
 use serde_json::json;
 
-use crate::downloads::Downloads;
+use crate::downloads::{Downloads, debian};
 use crate::engine::provision::{Assets, serving};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::project::Project;
+
+pub async fn build(
+    project: &Project,
+    output: &Output,
+    refresh: bool,
+    from: Option<String>,
+) -> Outcome {
+    let from = from.map(|text| values::url(&text)).transpose().map_err(|(message, hint)| {
+        Failure::usage(Finding::error(Id::Failed, message).fix(hint.text))
+    })?;
+    let signed = project.cluster.boot.profiles.values().filter(|it| it.is_signed());
+    let architectures = BTreeSet::from_iter(signed.map(|it| it.arch));
+    if architectures.is_empty() {
+        let finding = Finding::error(Id::BootFile, "no profile of the file uses Debian");
+        return Err(Failure::usage(
+            finding.fix("add `{name: debian, os: debian}` to `boot.profiles`"),
+        ));
+    }
+    let (mut built, mut text) = (Vec::new(), String::new());
+    for arch in architectures {
+        let is_new = refresh || !debian::folder(arch)?.exists();
+        if is_new {
+            output.note(&debian::announcement(arch));
+        }
+        let folder = debian::build(arch, refresh, from.as_deref()).await.map_err(|error| {
+            Finding::error(Id::BootFile, format!("cannot build Debian for {arch}"))
+                .cause(format!("{error:#}"))
+        })?;
+        text += &if is_new {
+            format!("Built Debian for {arch} in {}.\n", folder.display())
+        } else {
+            format!(
+                "{} has Debian for {arch} already; `--refresh` builds it again.\n",
+                folder.display()
+            )
+        };
+        built.push(json!({"architecture": arch, "folder": folder, "built": is_new}));
+    }
+    output.result(&json!({"systems": built}), || text);
+    Ok(ExitCode::SUCCESS)
+}
 
 pub async fn serve(
     project: &Project,

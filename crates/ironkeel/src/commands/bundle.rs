@@ -152,13 +152,7 @@ async fn gather(project: &Project, downloads: &Downloads, haul: &mut Collector<'
         }
     }
     for (name, profile) in &cluster.boot.profiles {
-        for source in profile
-            .image
-            .iter()
-            .chain(&profile.kernel)
-            .chain(&profile.initrds)
-            .chain(&profile.rootfs)
-        {
+        for source in &profile.files() {
             haul.add(
                 air_gap::source_name(source),
                 &format!("a file of the profile {name}"),

@@ -50,6 +50,9 @@ pub async fn run(command: ClusterCommand, project: &Project, output: &Output) ->
         ClusterCommand::Node(NodeCommand::Reinstall { name, consent, risks }) => {
             reinstall::run(project, output, &name, risks.into(), consent).await
         }
+        ClusterCommand::Boot(BootCommand::Build { refresh, from }) => {
+            boot::build(project, output, refresh, from).await
+        }
         ClusterCommand::Boot(BootCommand::Serve { discover }) => {
             boot::serve(project, output, discover).await
         }

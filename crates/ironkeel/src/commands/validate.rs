@@ -9,11 +9,15 @@ use ironkeel_core::rules::quorum;
 use serde_json::json;
 
 use crate::engine::provision::Assets;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome, USAGE};
 use crate::output::Output;
 use crate::project::Project;
 
 pub fn run(project: &Project, output: &Output) -> Outcome {
+    let unbootable = ironkeel_core::plan::install::unbootable(&project.cluster);
+    if !unbootable.is_empty() {
+        return Err(Failure { status: USAGE, ..Failure::from(unbootable) });
+    }
     // A warning, since the file may be checked where its keys are not.
     let unusable = Assets::read(project)
         .err()

@@ -10,7 +10,9 @@ use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
 use ironkeel_core::plan::downloads::{self, NeededDownload};
 
-use super::{AT_ONCE, Downloads, Origin, noted_digest};
+use ironkeel_core::model::boot::BootFile;
+
+use super::{AT_ONCE, Downloads, Origin, debian, noted_digest};
 use crate::files::SHA256_DIGITS;
 
 const SHOWN_CAUSES: usize = 3;
@@ -36,6 +38,11 @@ impl Downloads {
     async fn look(&self, supply: &NeededDownload<'_>) -> Result<()> {
         let origin = match supply {
             NeededDownload::Program(release, arch) => self.locate(&release.download(*arch)).await?,
+            NeededDownload::Os { source: BootFile::Debian(arch, _), .. }
+                if self.project.bundle()?.is_none() && !debian::folder(*arch)?.exists() =>
+            {
+                return debian::require_tools();
+            }
             NeededDownload::Os { source, .. } => self.locate_source(source).await?,
         };
         let Origin::Remote { path, url, digest, .. } = origin else { return Ok(()) };

@@ -2,9 +2,11 @@
 
 mod availability;
 mod charts;
+pub mod debian;
 mod http;
 mod os;
 mod registry;
+mod signature;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -272,9 +274,9 @@ impl Downloads {
         Ok(local)
     }
 
-    /// The text of a mirror's or upstream's list of checksums, and where it was read.
-    async fn read_list(&self, name: &str) -> Result<(String, String)> {
-        let (bytes, place) = match self.root() {
+    /// A small file of a mirror or of upstream, and where it was read.
+    async fn read_small(&self, name: &str) -> Result<(Vec<u8>, String)> {
+        Ok(match self.root() {
             Root::Folder(folder) => {
                 let place = folder.join(name).display().to_string();
                 (std::fs::read(&place).with_context(|| format!("cannot read {place}"))?, place)
@@ -293,7 +295,12 @@ impl Downloads {
                 };
                 (persist(fetch).await?, url)
             }
-        };
+        })
+    }
+
+    /// The text of a list of checksums, and where it was read.
+    async fn read_list(&self, name: &str) -> Result<(String, String)> {
+        let (bytes, place) = self.read_small(name).await?;
         // A list that came over plain HTTP counts only if its own checksum is known.
         if let Some(TrustedChecksum { digest, witness }) = self.known(name)? {
             let mut hasher = Hasher::default();

@@ -56,6 +56,7 @@ pub fn source_name(source: &BootFile) -> String {
         BootFile::File { path, .. } => local_name(path),
         BootFile::Url { sha256, .. } => format!("os/{sha256}"),
         BootFile::Vendor(release, part) => format!("os/{}.{}", release.index(*part), part.name()),
+        BootFile::Debian(arch, part) => format!("os/debian/{arch}/{}", part.file()),
     }
 }
 

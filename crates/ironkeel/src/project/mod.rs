@@ -170,7 +170,7 @@ impl Project {
     pub fn redacted(&self) -> (Value, Redactor) {
         let (config, mut redactor) = self.redacted_config();
         let sudo = self.cluster.nodes.iter().filter_map(|node| node.ssh.sudo_password.as_ref());
-        let bmcs = self.cluster.boot.bmcs.values().filter_map(Bmc::password);
+        let bmcs = self.cluster.boot.bmcs.values().flat_map(Bmc::secrets);
         let cluster = &self.cluster;
         let logins = cluster
             .outbound

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ironkeel_core::model::artifact::Arch;
-use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware};
+use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware, Uplink};
 use ironkeel_core::state::boot::MARKER;
 use nix::libc::{EBUSY, O_EXCL};
 use serde_json::Value;
 
 use super::write::{EDGE, UNFINISHED};
-use super::{marker, run};
-use crate::os::disk;
+use super::{firmware, marker, run, volumes};
 use crate::os::mount_table::{self, Mount};
+use crate::os::{disk, kernel, resolver};
 
 const IN_MEMORY: [&str; 9] =
     ["rootfs", "tmpfs", "ramfs", "overlay", "aufs", "squashfs", "erofs", "nfs", "nfs4"];
@@ -51,7 +51,30 @@ pub fn hardware() -> Result<Hardware> {
             .filter_map(describe)
             .collect(),
         marker: marker.map(marker::parse).transpose()?,
+        secure_boot: firmware::has_secure_boot(),
+        volumes: volumes::list()?,
+        uplink: uplink()?,
     })
+}
+
+fn uplink() -> Result<Option<Uplink>> {
+    let routes = kernel::read("/proc/net/route");
+    let defaults =
+        routes.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
+            [port, "00000000", gateway, _, _, _, metric, "00000000", ..] => {
+                Some((metric.parse::<u32>().ok()?, port, u32::from_str_radix(gateway, 16).ok()?))
+            }
+            _ => None,
+        });
+    let Some((_, port, gateway)) = defaults.filter(|(.., gateway)| *gateway != 0).min() else {
+        return Ok(None);
+    };
+    let resolvers = resolver::for_pods()?.servers.into_iter().filter(|it| it.is_ipv4());
+    Ok(Some(Uplink {
+        mac: kernel::read(format!("/sys/class/net/{port}/address")),
+        gateway: gateway.to_ne_bytes().into(),
+        resolvers: resolvers.collect(),
+    }))
 }
 
 /// An installed Fedora CoreOS has an overlay for its root too, so what lies under it is looked at.

@@ -6,6 +6,7 @@ mod marker;
 mod mounted;
 mod table;
 mod unpack;
+mod volumes;
 mod write;
 
 use std::sync::mpsc::Receiver;
@@ -14,6 +15,7 @@ use anyhow::{Result, ensure};
 use ironkeel_wire::protocol::ImageWrite;
 
 use crate::os::process;
+pub use firmware::boot_from_network;
 pub use hardware::{content, hardware};
 pub use marker::marker_on;
 pub use write::write;

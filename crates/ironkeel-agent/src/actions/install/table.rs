@@ -4,6 +4,7 @@ use std::io::Cursor;
 
 use anyhow::{Result, bail};
 use gptman::GPT;
+use ironkeel_core::plan::install::disk::OTHER_SECTORS;
 
 /// The type of an EFI system partition, in the byte order of the table.
 const ESP: [u8; 16] = *b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
@@ -28,7 +29,7 @@ pub fn read(head: &[u8], sector: u64) -> Result<Vec<Partition>> {
     match GPT::find_from(&mut Cursor::new(head)) {
         Ok(table) if table.sector_size != sector => {
             bail!(
-                "the image is for sectors of {} bytes, and this disk has {sector}",
+                "the image is for sectors of {} bytes, and this disk has {sector}; {OTHER_SECTORS}",
                 table.sector_size
             )
         }

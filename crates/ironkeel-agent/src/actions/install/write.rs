@@ -7,11 +7,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result, ensure};
-use ironkeel_core::plan::install::disk::Disk;
+use ironkeel_core::plan::install::disk::{Disk, DiskContent};
 use ironkeel_wire::protocol::ImageWrite;
 
 use super::table::{self, Partition};
-use super::{hardware, mounted, unpack};
+use super::{hardware, mounted, unpack, volumes};
 use crate::actions::incoming::Incoming;
 
 pub const EDGE: usize = 1 << 20;
@@ -21,10 +21,18 @@ pub const UNFINISHED: &[u8] =
 /// Returns the partitions that the disk has now.
 pub fn write(order: &ImageWrite, chunks: Receiver<Vec<u8>>) -> Result<Vec<Partition>> {
     let disk = &order.disk;
-    let file = hardware::claim(&disk.path, true);
+    let was_in_use = disk.content == DiskContent::InUse;
+    let claim = || {
+        if was_in_use {
+            volumes::release(&disk.path)?;
+        }
+        anyhow::Ok(hardware::claim(&disk.path, true)?)
+    };
+    // udev may start an array again, once it sees its members come free.
+    let file = claim().or_else(|error| if was_in_use { claim() } else { Err(error) });
     let file = file.with_context(|| format!("cannot have {} to itself", disk.path))?;
     ensure!(
-        hardware::edges(&file)? == disk.content,
+        was_in_use || hardware::edges(&file)? == disk.content,
         "{} has changed since it was chosen",
         disk.path
     );
@@ -74,11 +82,21 @@ fn stream(incoming: &mut Incoming, disk: &Disk, file: &File) -> Result<(Vec<u8>,
     let put = |bytes: &[u8], at| {
         file.write_all_at(bytes, at).with_context(|| format!("cannot write at byte {at}"))
     };
-    let zeros = vec![0; EDGE];
+    let (zeros, mut old) = (vec![0; EDGE], vec![0; EDGE]);
+    file.read_exact_at(&mut old, 0)?;
     put(&[UNFINISHED, &zeros[UNFINISHED.len()..]].concat(), 0)?;
     file.sync_all()?;
     // Firmware would restore an old partition table from its copy at the end.
     put(&zeros, disk.bytes - EDGE as u64)?;
+    // The marks of an old array or volume would show again, once a new partition ends where it did.
+    for partition in table::read(&old, disk.sector).unwrap_or_default() {
+        let end = partition.offset.saturating_add(partition.bytes).min(disk.bytes);
+        for at in [partition.offset, end.saturating_sub(EDGE as u64)] {
+            if (EDGE as u64..=disk.bytes - EDGE as u64).contains(&at) {
+                put(&zeros, at)?;
+            }
+        }
+    }
     let mut end = head.len() as u64;
     while let block @ [_, ..] = &next()?[..] {
         fits(end + block.len() as u64)?;

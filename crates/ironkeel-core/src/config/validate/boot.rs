@@ -110,9 +110,7 @@ fn machine(
                     format!("choose from {names}"),
                 );
             }
-            _ => {
-                report.missing("boot.profiles", "[{name: flatcar, os: flatcar, version: 4593.2.5}]")
-            }
+            _ => report.missing("boot.profiles", "[{name: debian, os: debian}]"),
         }
         return None;
     };
@@ -126,8 +124,14 @@ fn machine(
             "give its `disk` a `serial`, `wwn`, `id`, `size` or `model`",
         );
     }
-    if written.mac.is_empty() {
+    // Its rescue system tells its port, its gateway and its name servers.
+    let is_hosted = ["bmc.hetzner", "bmc.ovh"].iter().any(|name| report.is_written(&key(name)));
+    if written.mac.is_empty() && !is_hosted {
         report.missing(&key("mac"), "02:00:5e:00:53:01");
+    }
+    if is_hosted && is_custom {
+        let message = "a hosted server cannot boot your own installer from the network";
+        report.error(&key("bmc"), message, "give it a `profile` with an image");
     }
     if is_custom && config.boot.interface.is_none() {
         report.missing("boot.interface", "eth1");
@@ -143,12 +147,14 @@ fn machine(
             None
         }
     };
-    let mut link = link(&key("link"), &written.link, shared, report);
+    let routed = Link { prefix: 32, resolvers: shared.resolvers.clone(), ..Link::default() };
+    let mut link =
+        link(&key("link"), &written.link, if is_hosted { &routed } else { shared }, report);
     if link.macs.is_empty() {
         let ports = if link.bond.is_some() { usize::MAX } else { 1 };
         link.macs = node.macs.iter().take(ports).cloned().collect();
     }
-    judge_link(&key("link"), &link, node, is_custom, report);
+    judge_link(&key("link"), &link, node, !is_custom && !is_hosted, report);
     Some(Machine {
         profile: profile.name.clone()?,
         user: user?,
@@ -179,7 +185,7 @@ fn link(path: &str, written: &machines::Link, base: &Link, report: &mut Report) 
     }
 }
 
-fn judge_link(path: &str, link: &Link, node: &Node, is_custom: bool, report: &mut Report) {
+fn judge_link(path: &str, link: &Link, node: &Node, needs_gateway: bool, report: &mut Report) {
     let name = &node.name;
     if let Some(mac) = link.macs.iter().find(|mac| !node.macs.contains(mac)) {
         report.error(
@@ -205,7 +211,7 @@ fn judge_link(path: &str, link: &Link, node: &Node, is_custom: bool, report: &mu
     let own = format!("{path}.gateway");
     let place = if report.is_written(&own) { &own } else { "boot.link.gateway" };
     match link.gateway {
-        None if !is_custom && !report.is_written(place) => report.missing(place, "203.0.113.1"),
+        None if needs_gateway && !report.is_written(place) => report.missing(place, "203.0.113.1"),
         // A hosting provider gives out single addresses, whose gateway is reached on the link.
         Some(gateway)
             if gateway == node.address || (link.prefix < 32 && !net.contains(&gateway)) =>

@@ -6,7 +6,7 @@ use crate::config::machines;
 use crate::config::report::Report;
 use crate::model::artifact::Arch;
 use crate::model::boot::vendor::{OsRelease, Part};
-use crate::model::boot::{BootFile, Os, Profile, Vendor, placeholders};
+use crate::model::boot::{BootFile, Live, Os, Profile, Vendor, debian, placeholders};
 use crate::model::values::{self, Parsed, wrong};
 
 pub fn profiles(written: &[machines::Profile], report: &mut Report) -> BTreeMap<String, Profile> {
@@ -30,11 +30,14 @@ pub fn profiles(written: &[machines::Profile], report: &mut Report) -> BTreeMap<
 fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Option<Profile> {
     let key = |key: &str| format!("{path}.{key}");
     let Some(os) = written.os else {
-        report.missing(&key("os"), "flatcar");
+        report.missing(&key("os"), "debian");
         return None;
     };
     let unused: &[&str] = match os {
-        Os::Custom => &["live", "version", "channel", "image", "liveUser", "merge"],
+        Os::Debian => {
+            &["live", "version", "channel", "signingKey", "image", "kernel", "initrd", "answers"]
+        }
+        Os::Custom => &["live", "version", "channel", "signingKey", "image", "liveUser", "merge"],
         Os::CloudInit => &["answers"],
         Os::Flatcar | Os::Fcos => &["answers", "live"],
     };
@@ -68,8 +71,13 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
         Os::Fcos => Some(Vendor::Fcos),
         _ => None,
     };
-    let vendor =
-        own.filter(|_| !(has_image && has_kernel)).or(written.live.filter(|_| !has_kernel));
+    let live =
+        if os == Os::Debian { Some(Live::Debian) } else { written.live.filter(|_| !has_kernel) };
+    let vendor = own.filter(|_| !(has_image && has_kernel)).or(match live {
+        Some(Live::Flatcar) => Some(Vendor::Flatcar),
+        Some(Live::Fcos) => Some(Vendor::Fcos),
+        _ => None,
+    });
     let release = vendor.and_then(|vendor| {
         let channel =
             report.optional(&key("channel"), &written.channel, |text| channel(vendor, text));
@@ -77,21 +85,41 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
             report.required(&key("version"), &written.version, vendor.example(), |text| {
                 version(vendor, text)
             })?;
-        Some(OsRelease { vendor, channel: channel.unwrap_or("stable".to_owned()), version, arch })
+        let signing_key =
+            report.optional(&key("signingKey"), &written.signing_key, values::local_path);
+        Some(OsRelease {
+            vendor,
+            channel: channel.unwrap_or("stable".to_owned()),
+            version,
+            arch,
+            signing_key,
+        })
     });
     let part = |part| release.clone().map(|release| BootFile::Vendor(release, part));
+    let built = |part| (live == Some(Live::Debian)).then_some(BootFile::Debian(arch, part));
     let is_vendors = kernel.is_none();
     let args = report.each(&key("args"), &written.args, argument).concat();
     if written.answers.is_none() && args.iter().any(|arg| arg.contains(placeholders::ANSWERS)) {
         report.missing(&key("answers"), "preseed.cfg");
     }
-    let usual_user = if has_kernel || vendor.is_some() { "core" } else { "root" };
+    let usual_user =
+        if has_kernel || vendor.is_some() || live == Some(Live::Debian) { "core" } else { "root" };
     Some(Profile {
         os,
         arch,
-        image: image.or(part(Part::Image)),
-        kernel: kernel.or(part(Part::Kernel)),
-        initrds: if is_vendors { Vec::from_iter(part(Part::Initrd)) } else { initrds },
+        image_4k: match os {
+            Os::Debian => built(debian::Part::Image4k),
+            Os::Fcos if !has_image => part(Part::Image4k),
+            _ => None,
+        },
+        image: image.or(part(Part::Image)).or(built(debian::Part::Image)),
+        uses_rescue: live == Some(Live::Rescue),
+        kernel: kernel.or(part(Part::Kernel)).or(built(debian::Part::Kernel)),
+        initrds: if is_vendors {
+            Vec::from_iter(part(Part::Initrd).or(built(debian::Part::Initrd)))
+        } else {
+            initrds
+        },
         rootfs: part(Part::Rootfs).filter(|_| is_vendors && vendor == Some(Vendor::Fcos)),
         args,
         live_user: report

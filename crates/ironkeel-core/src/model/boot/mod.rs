@@ -1,5 +1,7 @@
 //! Blank machines as the file describes them: which OS each gets, on which disk, and how it is powered.
 
+mod bmc;
+pub mod debian;
 pub mod placeholders;
 pub mod selector;
 pub mod vendor;
@@ -11,8 +13,8 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::SecretSource;
 use super::artifact::Arch;
+pub use bmc::{Bmc, Endpoint, Ipmi, Login, Ovh, Privilege};
 
 /// The `boot` section, with each node's OS and BMC. Paths are as written.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +38,30 @@ impl Boot {
     /// Whether the node can be booted from the network. Any other needs a rescue system.
     pub fn serves(&self, name: &str) -> bool {
         self.interface.is_some()
+            && !self.is_hosted(name)
             && self.machine(name).is_some_and(|(_, profile)| profile.kernel.is_some())
+    }
+
+    /// Whether a provider starts the node's rescue system on request.
+    pub fn is_hosted(&self, name: &str) -> bool {
+        self.bmcs.get(name).is_some_and(Bmc::is_provider)
+    }
+
+    /// The account of the node's live or rescue system.
+    pub fn live_user(&self, name: &str) -> Option<&str> {
+        let (_, profile) = self.machine(name)?;
+        Some(if self.is_hosted(name) { "root" } else { &profile.live_user })
+    }
+
+    /// The nodes that have a boot server, and a profile that neither boots from it nor says that a
+    /// rescue system is meant.
+    pub fn unbootable(&self) -> impl Iterator<Item = (&String, &Machine)> {
+        self.machines.iter().filter(|(name, _)| {
+            let lacks = |(_, it): (_, &Profile)| it.kernel.is_none() && !it.uses_rescue;
+            self.interface.is_some()
+                && !self.is_hosted(name)
+                && self.machine(name).is_some_and(lacks)
+        })
     }
 
     pub fn machine(&self, name: &str) -> Option<(&Machine, &Profile)> {
@@ -60,6 +85,7 @@ pub enum Dhcp {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Os {
+    Debian,
     Flatcar,
     Fcos,
     CloudInit,
@@ -69,6 +95,7 @@ pub enum Os {
 impl fmt::Display for Os {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Debian => "debian",
             Self::Flatcar => "flatcar",
             Self::Fcos => "fcos",
             Self::CloudInit => "cloud-init",
@@ -79,6 +106,14 @@ impl fmt::Display for Os {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+pub enum Live {
+    Debian,
+    Flatcar,
+    Fcos,
+    Rescue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Vendor {
     Flatcar,
     Fcos,
@@ -91,6 +126,10 @@ pub struct Profile {
     pub arch: Arch,
     /// Absent for [`Os::Custom`].
     pub image: Option<BootFile>,
+    /// The same for disks with sectors of 4096 bytes, where the OS has one.
+    pub image_4k: Option<BootFile>,
+    /// The file says that a rescue system writes the image.
+    pub uses_rescue: bool,
     /// Absent if the image is only ever written from a rescue system.
     pub kernel: Option<BootFile>,
     pub initrds: Vec<BootFile>,
@@ -103,12 +142,33 @@ pub struct Profile {
     pub answers: Option<String>,
 }
 
+impl Profile {
+    /// Whether its live system boots through shim and GRUB, and so with Secure Boot on.
+    pub fn is_signed(&self) -> bool {
+        matches!(self.kernel, Some(BootFile::Debian(..)))
+    }
+
+    pub fn image_for(&self, sector: u64) -> Option<&BootFile> {
+        self.image_4k.as_ref().filter(|_| sector == 4096).or(self.image.as_ref())
+    }
+
+    /// All that it may need.
+    pub fn files(&self) -> Vec<BootFile> {
+        let loaders = debian::Part::LOADERS.iter().filter(|_| self.is_signed());
+        let own = [&self.image, &self.image_4k, &self.kernel, &self.rootfs].into_iter().flatten();
+        (own.chain(&self.initrds).cloned())
+            .chain(loaders.map(|part| BootFile::Debian(self.arch, *part)))
+            .collect()
+    }
+}
+
 /// Where a kernel, an initrd or a disk image comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BootFile {
     File { path: String, sha256: Option<String> },
     Url { url: String, sha256: String },
     Vendor(vendor::OsRelease, vendor::Part),
+    Debian(Arch, debian::Part),
 }
 
 /// A node whose OS Ironkeel installs.
@@ -140,27 +200,4 @@ pub enum Bond {
     Lacp,
     #[serde(rename = "active-backup")]
     ActiveBackup,
-}
-
-/// How a machine's power is switched.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Bmc {
-    Redfish { url: String, fingerprint: Option<String>, login: Login },
-    Ipmi { host: String, port: u16, legacy_boot: bool, login: Login },
-    Command(Vec<String>),
-}
-
-impl Bmc {
-    pub fn password(&self) -> Option<&SecretSource> {
-        match self {
-            Self::Redfish { login, .. } | Self::Ipmi { login, .. } => Some(&login.password),
-            Self::Command(_) => None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Login {
-    pub user: String,
-    pub password: SecretSource,
 }

@@ -1,4 +1,4 @@
-//! Where Flatcar and Fedora CoreOS publish their files, and how they list their digests.
+//! Where Flatcar and Fedora CoreOS publish their files, how they list their digests, and who signs them.
 
 use serde_json::Value;
 
@@ -11,6 +11,8 @@ pub struct OsRelease {
     pub channel: String,
     pub version: String,
     pub arch: Arch,
+    /// A file with the keys to trust in place of the vendor's known ones.
+    pub signing_key: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +21,7 @@ pub enum Part {
     Initrd,
     Rootfs,
     Image,
+    Image4k,
 }
 
 impl Part {
@@ -28,6 +31,7 @@ impl Part {
             Self::Initrd => "initrd",
             Self::Rootfs => "rootfs",
             Self::Image => "image",
+            Self::Image4k => "image-4k",
         }
     }
 }
@@ -49,6 +53,29 @@ impl Vendor {
 }
 
 impl OsRelease {
+    /// Where the vendor publishes its keys, as a [`Download`] names a file.
+    pub fn keyring(&self) -> &'static str {
+        match self.vendor {
+            Vendor::Flatcar => {
+                "www.flatcar.org/security/image-signing-key/Flatcar_Image_Signing_Key.asc"
+            }
+            Vendor::Fcos => "fedoraproject.org/fedora.gpg",
+        }
+    }
+
+    /// The fingerprint of the primary key that signs it. Fedora makes one for each release.
+    pub fn signer(&self) -> Option<&'static str> {
+        Some(match (self.vendor, self.version.split('.').next()?) {
+            (Vendor::Flatcar, _) => "F88CFEDEFF29A5B4D9523864E25D9AED0593B34A",
+            (_, "41") => "466CF2D8B60BC3057AA9453ED0622462E99D6AD1",
+            (_, "42") => "B0F4950458F69E1150C6C5EDC8AC4916105EF944",
+            (_, "43") => "C6E7F081CF80E13146676E88829B606631645531",
+            (_, "44") => "36F612DCF27F7D1A48A835E4DBFCF71C6D9F90A6",
+            (_, "45") => "4F50A6114CD5C6976A7F1179655A4B02F577861E",
+            _ => return None,
+        })
+    }
+
     fn folder(&self) -> String {
         let Self { channel, version, arch, .. } = self;
         match self.vendor {
@@ -87,6 +114,7 @@ impl OsRelease {
                     Part::Initrd => "live-initramfs",
                     Part::Rootfs => "live-rootfs",
                     Part::Image => "metal",
+                    Part::Image4k => "metal4k",
                 };
                 let index: Value = serde_json::from_str(index).ok()?;
                 let field = |name| Some(index["images"][key][name].as_str()?.to_owned());
@@ -105,6 +133,6 @@ fn flatcar_name(part: Part) -> &'static str {
     match part {
         Part::Kernel => "flatcar_production_pxe.vmlinuz",
         Part::Initrd | Part::Rootfs => "flatcar_production_pxe_image.cpio.gz",
-        Part::Image => "flatcar_production_image.bin.bz2",
+        Part::Image | Part::Image4k => "flatcar_production_image.bin.bz2",
     }
 }

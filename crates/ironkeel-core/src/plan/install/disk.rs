@@ -1,13 +1,14 @@
 //! A machine's disks, and the choice of the one that may be written.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::finding::{Finding, Id};
 use crate::model::artifact::Arch;
-use crate::model::boot::Machine;
 use crate::model::boot::selector::DiskSelector;
+use crate::model::boot::{BootFile, Link, Machine, Profile};
 use crate::state::boot::InstallMarker;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +21,34 @@ pub struct Hardware {
     pub disks: Vec<Disk>,
     /// That of the running system, if Ironkeel installed it.
     pub marker: Option<InstallMarker>,
+    pub secure_boot: bool,
+    pub volumes: Vec<Volume>,
+    pub uplink: Option<Uplink>,
 }
+
+/// A filesystem, or a member of an array, a volume group or a pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Volume {
+    /// The path of the [`Disk`] that it is on.
+    pub disk: String,
+    pub label: String,
+    /// What it is part of, such as `the volume group data`, and an id that all its parts share.
+    pub whole: Option<(String, String)>,
+}
+
+/// The way by which the running system reaches other networks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Uplink {
+    pub mac: String,
+    pub gateway: IpAddr,
+    pub resolvers: Vec<IpAddr>,
+}
+
+pub const OTHER_SECTORS: &str = "use `os: debian` or `os: fcos`, which have images for 512 and for 4096; choose another disk; or change its sectors, as `nvme format --lbaf` does";
+
+/// By these, the images' loaders and initrds look for their own filesystems, on any disk.
+const BOOT_LABELS: [&str; 6] =
+    ["boot", "root", "oem", "efi-system", "cloudimg-rootfs", "ironkeel-root"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -116,6 +144,66 @@ impl Hardware {
         }
     }
 
+    /// How an install on `disk` bears on the others, which are never written.
+    pub fn neighbours(&self, node: &str, disk: &Disk) -> Vec<Finding> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.volumes.iter().partition(|it| it.disk == disk.path);
+        let warn = |message, fix: &str| Finding::warning(Id::DiskShared, message).on(node).fix(fix);
+        let mut found = Vec::new();
+        for Volume { disk: other, label, whole } in others {
+            if let Some((name, _)) =
+                whole.as_ref().filter(|_| own.iter().any(|it| it.whole == *whole))
+            {
+                found.push(warn(
+                    format!("{other} of {node} shares {name} with {}, and is left as it is", disk.path),
+                    "what spans both loses a member. If that was an OS, wipe the other disk, or the firmware may boot it",
+                ));
+            } else if BOOT_LABELS.contains(&label.to_lowercase().as_str()) {
+                found.push(warn(
+                    format!("{other} of {node} has a filesystem with the label `{label}`, and is left as it is"),
+                    "the new system may take it for its own; change that label, or wipe that disk",
+                ));
+            }
+        }
+        found.dedup();
+        found
+    }
+
+    /// Fails if the profile is known to have no image for the disk's sectors. One of the user's
+    /// own says so only when it is written.
+    pub fn suit(&self, node: &str, profile: &Profile, disk: &Disk) -> Result<(), Finding> {
+        let is_known = !matches!(profile.image, Some(BootFile::File { .. } | BootFile::Url { .. }));
+        if disk.sector == 512 || !is_known || (disk.sector == 4096 && profile.image_4k.is_some()) {
+            return Ok(());
+        }
+        let message = format!(
+            "{} of {node} has sectors of {} bytes, and `os: {}` has no image for those",
+            disk.path, disk.sector, profile.os
+        );
+        Err(self.refusal(node, Id::DiskSectors, message).fix(OTHER_SECTORS))
+    }
+
+    /// The link for the installed system: as in the file, and else as the rescue system has it.
+    pub fn complete(&self, node: &str, link: &Link) -> Result<Link, Finding> {
+        let (mut link, unknown) = (link.clone(), || {
+            Finding::error(
+                Id::InstallFailed,
+                format!("the rescue system of {node} has no default route to go by"),
+            )
+            .on(node)
+            .fix("give the node its `mac` and `link.gateway`")
+        });
+        if link.macs.is_empty() || link.gateway.is_none() {
+            let uplink = self.uplink.as_ref().ok_or_else(unknown)?;
+            link.macs.extend(link.macs.is_empty().then(|| uplink.mac.clone()));
+            link.gateway.get_or_insert(uplink.gateway);
+            if link.resolvers.is_empty() {
+                link.resolvers.clone_from(&uplink.resolvers);
+            }
+        }
+        Ok(link)
+    }
+
     /// Fails unless `disk` may be written. `ordered` says that it holds what is to be reinstalled.
     pub fn permit(
         &self,
@@ -125,15 +213,16 @@ impl Hardware {
         ordered: bool,
     ) -> Result<(), Finding> {
         let refuse = |id, what: &str| {
-            self.refusal(node, id, format!("the disk {} of {node} {what}", disk.path))
+            let mut finding =
+                self.refusal(node, id, format!("the disk {} of {node} {what}", disk.path));
+            let shared = self.neighbours(node, disk).into_iter().map(|it| it.message);
+            finding.cause =
+                finding.cause.into_iter().chain(shared).reduce(|all, it| all + "\n" + &it);
+            finding
         };
         match disk.content {
             DiskContent::Empty | DiskContent::Unfinished => Ok(()),
-            DiskContent::Data if machine.erase || ordered => Ok(()),
-            // The system that uses it is the one that makes way.
-            DiskContent::InUse if !self.live && (machine.erase || ordered) => Ok(()),
-            DiskContent::InUse if self.live => Err(refuse(Id::DiskInUse, "is in use")
-                .fix("unmount it, or stop the array or volume group on it, with `mdadm --stop` or `vgchange -an`")),
+            DiskContent::Data | DiskContent::InUse if machine.erase || ordered => Ok(()),
             DiskContent::Unreadable => Err(refuse(Id::DiskInUse, "cannot be read").fix("see the machine's `dmesg`")),
             DiskContent::Data | DiskContent::InUse => Err(refuse(Id::DiskNotEmpty, "holds data")
                 .fix("choose another; or, if all that is on it may go, add `erase: true` to its `disk`")),

@@ -3,6 +3,8 @@
 pub mod disk;
 pub mod stage;
 
+use std::collections::BTreeSet;
+
 use crate::finding::{Finding, Id};
 use crate::model::Cluster;
 use crate::model::boot::Os;
@@ -39,12 +41,16 @@ pub fn task(
     let (_, profile) = cluster.boot.machine(name).filter(|_| !is_member)?;
     // Another's installer asks nothing before it erases a disk, so only an order arms it.
     let is_custom = profile.os == Os::Custom;
+    let is_hosted = cluster.boot.is_hosted(name);
 
     match (entry.map(|entry| (entry.phase, entry.reinstall)), contact) {
+        // That way it is held to the host key that its provider gives.
+        (Some((InstallPhase::Armed, _)), Contact::Live) if is_hosted => Some(Task::Boot),
         (_, Contact::Live) if !is_custom => Some(Task::Write),
         (Some((InstallPhase::Armed, false)), Contact::Running) => None,
         (Some((InstallPhase::Armed, _)), _) => Some(Task::Boot),
         (Some((InstallPhase::Written, _)), _) => Some(Task::Await),
+        (None, Contact::Silent | Contact::Refusing) if is_hosted => Some(Task::Boot),
         (None, Contact::Silent) => (cluster.boot.serves(name) && !is_custom).then_some(Task::Boot),
         _ => None,
     }
@@ -59,4 +65,28 @@ pub fn powered_on(name: &str) -> Finding {
         .fix(format!(
             "if it runs one, mend its SSH. If it is blank, or stuck in an install, run:\n  ironkeel power off {name} && ironkeel apply"
         ))
+}
+
+/// The same for a hosted server, which always has power.
+pub fn may_be_at_work(name: &str) -> Finding {
+    Finding::error(
+        Id::PoweredOn,
+        format!("{name} may be at work, and does not let you in over SSH"),
+    )
+    .on(name)
+    .cause("it is not restarted into its provider's rescue system unless you allow that")
+    .fix("if it runs a system that you need, mend its SSH. If it is new, add `--allow-rescue`")
+}
+
+/// What `validate` refuses. Other commands go on, since a rescue system may do the work.
+pub fn unbootable(cluster: &Cluster) -> Vec<Finding> {
+    let profiles = BTreeSet::from_iter(cluster.boot.unbootable().map(|(_, it)| &it.profile));
+    let refusal = |name| {
+        Finding::error(
+            Id::Unbootable,
+            format!("the profile {name} has an image, and no way to boot"),
+        )
+        .fix("add `live: debian` to it; or `live: rescue`, if you start a rescue system yourself")
+    };
+    profiles.into_iter().map(refusal).collect()
 }

@@ -66,16 +66,26 @@ impl BootStage {
         }
     }
 
-    /// The likely cause of a stall here, and its fix.
-    pub fn stall(self, dhcp: Dhcp, sighting: Option<&BootProgress>) -> (String, &'static str) {
+    /// The likely cause of a stall here, and its fix. `is_signed` is false if Secure Boot may
+    /// refuse what is to run next.
+    pub fn stall(
+        self,
+        dhcp: Dhcp,
+        is_signed: bool,
+        sighting: Option<&BootProgress>,
+    ) -> (String, &'static str) {
         if let Some(trouble) = sighting.and_then(|it| it.trouble.clone()) {
             return (trouble, "mend that, and restart the machine");
         }
         let (cause, fix) = match (self, dhcp) {
-            (Self::Dhcp | Self::Loader, _) if sighting.is_some_and(|it| it.loads >= LOOP) => (
-                "iPXE loads itself again and again",
-                "have the site's DHCP server give iPXE the script, as `boot serve` prints with `dhcp: off`, or no boot file",
-            ),
+            (Self::Dhcp | Self::Loader, _)
+                if !is_signed && sighting.is_some_and(|it| it.loads >= LOOP) =>
+            {
+                (
+                    "iPXE loads itself again and again",
+                    "have the site's DHCP server give iPXE the script, as `boot serve` prints with `dhcp: off`, or no boot file",
+                )
+            }
             (Self::Powered, Dhcp::Off) => (
                 "it has not asked for the loader",
                 "give the site's DHCP server the settings that `boot serve` prints, and have the machine boot from the network",
@@ -92,9 +102,13 @@ impl BootStage {
                 "it was offered its address, and has fetched nothing",
                 "look for another DHCP server on this network, and check that your firewall admits UDP 69 and `boot.httpPort`",
             ),
+            (Self::Loader, _) if is_signed => (
+                "its loader was sent, and has not asked for its script",
+                "check that your firewall admits `boot.httpPort`, and that its Secure Boot trusts Microsoft's third-party UEFI CA",
+            ),
             (Self::Loader, _) => (
-                "iPXE was sent, and has not asked for its script",
-                "turn off Secure Boot, and check that your firewall admits `boot.httpPort`",
+                "iPXE was sent, and has not asked for its script; most likely Secure Boot refused it",
+                "use `os: debian` or `live: debian`, or turn off Secure Boot; and check that your firewall admits `boot.httpPort`",
             ),
             (Self::Kernel, _) => (
                 "the kernel was sent, and has not asked for its config",
@@ -107,6 +121,10 @@ impl BootStage {
             (Self::Installing, _) => (
                 "the installed system does not answer",
                 "look at its console: the installer may have stopped at a question",
+            ),
+            _ if !is_signed => (
+                "the installed system does not answer; most likely Secure Boot refused it",
+                "look at its console; use an image with a signed loader, or turn off Secure Boot",
             ),
             _ => (
                 "the installed system does not answer",

@@ -50,7 +50,7 @@ pub fn seed(os: Os, settings: &Settings) -> FirstBootFiles {
     let (place, mut files) = match os {
         Os::Flatcar => (Place::Named("OEM".to_owned()), ignition("config.ign")),
         Os::Fcos => (Place::Named("boot".to_owned()), ignition("ignition/config.ign")),
-        Os::CloudInit | Os::Custom => {
+        Os::Debian | Os::CloudInit | Os::Custom => {
             (Place::Holding("etc/cloud".to_owned()), cloud_init::files(settings))
         }
     };
@@ -65,7 +65,7 @@ pub fn seed(os: Os, settings: &Settings) -> FirstBootFiles {
 pub fn read_own(os: Os, text: &str) -> Result<Value, String> {
     match os {
         Os::Flatcar | Os::Fcos => ignition::read_own(text),
-        Os::CloudInit | Os::Custom => cloud_init::read_own(text),
+        Os::Debian | Os::CloudInit | Os::Custom => cloud_init::read_own(text),
     }
 }
 

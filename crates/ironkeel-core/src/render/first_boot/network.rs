@@ -96,6 +96,9 @@ pub fn networkd(address: IpAddr, link: &Link) -> Vec<(String, String)> {
         }
         files.push((path("network"), text));
     }
+    // Flatcar would run DHCP on every other port, and take routes from it.
+    let others = "/etc/systemd/network/zz-default.network.d/ironkeel.conf";
+    files.push((others.to_owned(), "[Network]\nDHCP=no\nIPv6AcceptRA=no\n".to_owned()));
     files
 }
 
@@ -141,5 +144,7 @@ pub fn network_manager(address: IpAddr, link: &Link) -> Vec<(String, String)> {
         }
         (format!("/etc/NetworkManager/system-connections/{name}.nmconnection"), text)
     };
-    layers.iter().enumerate().map(file).collect()
+    // It would run DHCP on every other port, and take routes from it.
+    let others = ["/etc/NetworkManager/conf.d/ironkeel.conf", "[main]\nno-auto-default=*\n"];
+    layers.iter().enumerate().map(file).chain([others.map(str::to_owned).into()]).collect()
 }

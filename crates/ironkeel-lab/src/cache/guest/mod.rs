@@ -1,4 +1,4 @@
-//! What virtual machines need: QEMU and other tools, a live system and a disk image, all from Debian.
+//! What virtual machines need: QEMU and other tools, and the OS of a host, all from Debian.
 
 use std::path::Path;
 use std::process::Command;
@@ -10,20 +10,16 @@ use super::{debian, profiles};
 use crate::profile::Profile;
 use crate::system;
 
-/// The emulator with its firmware, iPXE, the guests' kernel and loader, and what packs images.
+/// The emulator with its firmware, iPXE, the hosts' kernel, and what makes disks.
 /// The rest are witnesses for tests.
 const TOOL_PACKAGES: &str = "base-files,qemu-system-x86,ovmf,seabios,ipxe,ipxe-qemu,\
-    linux-image-cloud-amd64,systemd-boot-efi,ignition,cpio,zstd,fdisk,dosfstools,mtools,e2fsprogs,\
+    linux-image-cloud-amd64,ignition,cpio,zstd,fdisk,lvm2,e2fsprogs,sqop,\
     btrfs-progs,xz-utils,bzip2,cloud-init,dnsmasq-base,kea-dhcp4-server,openipmi";
-const TOOLS: &str = "qemu-system-x86_64 cpio zstd sfdisk mkfs.fat mcopy mke2fs mkfs.btrfs xz bzip2 \
+const TOOLS: &str = "qemu-system-x86_64 cpio zstd sfdisk lvm sqop mke2fs mkfs.btrfs xz bzip2 \
     ignition-validate cloud-init dnsmasq kea-dhcp4 ipmi_sim";
 
-const BOTH: &str = "systemd,systemd-sysv,udev,dbus,kmod,openssh-server,sudo";
-const LIVE_PACKAGES: &str = "efibootmgr,mount,passwd";
-const DISK_PACKAGES: &str = "cloud-init,cloud-guest-utils,fdisk,e2fsprogs,netplan.io,systemd-resolved,\
-    systemd-timesyncd,apparmor,ca-certificates,tiny-initramfs-core,iproute2,nftables,iptables,libseccomp2";
-const HOST_PACKAGES: &str =
-    "tiny-initramfs-core,mount,iproute2,nftables,iptables,procps,libseccomp2,busybox-static";
+const HOST_PACKAGES: &str = "systemd,systemd-sysv,udev,dbus,kmod,openssh-server,sudo,tiny-initramfs-core,mount,\
+    iproute2,nftables,iptables,procps,libseccomp2,busybox-static";
 
 pub fn build_tools(out: &Path) -> Result<()> {
     debian::bootstrap(debian::STABLE, &out.join("root"), |command| {
@@ -31,16 +27,6 @@ pub fn build_tools(out: &Path) -> Result<()> {
     })?;
     let wrap = |name| system::write(&out.join("bin").join(name), include_str!("tool.sh"), 0o755);
     TOOLS.split_whitespace().try_for_each(wrap)
-}
-
-pub fn build_live(tools: &Path, out: &Path) -> Result<()> {
-    build(LIVE_PACKAGES, include_str!("live.sh"), tools, out)?;
-    system::remove(&out.join("private"))
-}
-
-pub fn build_disk(tools: &Path, out: &Path) -> Result<()> {
-    build(DISK_PACKAGES, include_str!("disk.sh"), tools, out)?;
-    system::remove(&out.join("private"))
 }
 
 pub fn build_host(tools: &Path, profile: Profile, out: &Path) -> Result<()> {
@@ -58,7 +44,7 @@ fn build(packages: &str, recipe: &str, tools: &Path, out: &Path) -> Result<()> {
     system::create_private_dir(&private)?;
     let root = private.join("root");
     debian::bootstrap(debian::STABLE, &root, |command| {
-        command.args(["--variant=essential", &format!("--include={BOTH},{packages}")]);
+        command.args(["--variant=essential", &format!("--include={packages}")]);
         command.args(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")));
     })?;
     let script = private.join("recipe");

@@ -80,14 +80,17 @@ async fn rehearse<'a>(
             .fix("give it a `disk`: see docs/boot.md")
     })?;
     let assets = Assets::read(project)?;
-    assets.image(project, &fleet.downloads, name).await?;
+    provision::announce_builds(project, output, boot.machines.keys().filter(|it| *it == name));
+    assets.image(project, &fleet.downloads, name, 512).await?;
     if boot.serves(name) {
         provision::serving::BootMonitor::open(project, output, &assets, &fleet.downloads, &[name])
             .await?
             .close()
             .await;
     }
-    if boot.bmcs.contains_key(name) {
+    if let Some(node) = project.cluster.node(name).filter(|_| boot.is_hosted(name)) {
+        provision::identify(project, node).await?;
+    } else if boot.bmcs.contains_key(name) {
         provision::with_switch(project, name, async |switch| switch.is_on().await).await?;
     }
     if profile.os == Os::Custom {
@@ -99,6 +102,9 @@ async fn rehearse<'a>(
         let disk = found.choose(name, &machine.disk)?;
         let runs_from_it = disk.content == DiskContent::InUse;
         found.permit(name, machine, disk, found.live || (is_ours && runs_from_it))?;
+        found.suit(name, profile, disk)?;
+        assets.image(project, &fleet.downloads, name, disk.sector).await?;
+        output.findings(&found.neighbours(name, disk));
     }
     Ok((&machine.profile, format!("erasing the disk with {}", machine.disk)))
 }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+use ironkeel_boot::loader::Loader;
 use ironkeel_boot::site::{Payload, Served};
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Node;
+use ironkeel_core::model::boot::debian::Part;
 use ironkeel_core::model::boot::{BootFile, Os, placeholders};
 use ironkeel_core::render::first_boot::{self, ignition};
 use serde_json::Value;
@@ -84,16 +87,40 @@ impl Assets {
         Ok(assets)
     }
 
-    /// A node's disk image, unless its own installer fetches what it needs.
+    /// A node's image for a disk with sectors of this size, unless its own installer fetches what it needs.
     pub async fn image(
         &self,
         project: &Project,
         downloads: &Downloads,
         name: &str,
+        sector: u64,
     ) -> Result<Option<LocalFile>, Finding> {
         let Some((machine, profile)) = project.cluster.boot.machine(name) else { return Ok(None) };
-        let Some(image) = &profile.image else { return Ok(None) };
+        let Some(image) = profile.image_for(sector) else { return Ok(None) };
         fetch(downloads, "image", &machine.profile, image).await.map(Some)
+    }
+
+    /// The loaders that come with a node's live system.
+    pub async fn loaders(
+        &self,
+        project: &Project,
+        downloads: &Downloads,
+        name: &str,
+    ) -> Result<Vec<(Loader, Bytes)>, Finding> {
+        let signed = project.cluster.boot.machine(name).filter(|(_, it)| it.is_signed());
+        let Some((machine, profile)) = signed else { return Ok(Vec::new()) };
+        let ([shim, grub], mut all) = (Loader::signed_chain(profile.arch), Vec::new());
+        for (loader, part) in
+            [(shim, Part::Shim), (grub, Part::Grub), (Loader::Bios, Part::BiosLoader)]
+        {
+            let file =
+                fetch(downloads, "loader", &machine.profile, &BootFile::Debian(profile.arch, part))
+                    .await?;
+            let bytes = std::fs::read(&file.path)
+                .map_err(|error| unusable(part.file(), error.to_string()))?;
+            all.push((loader, bytes.into()));
+        }
+        Ok(all)
     }
 
     /// What a node is served, if it can boot from the network.
@@ -130,6 +157,14 @@ impl Assets {
             _ => Served::Ignition(ignition::live(&profile.live_user, &self.keys).to_string()),
         };
         let args = profile.args.iter().map(fill).collect::<Result<_, _>>()?;
-        Ok(Some(Payload { arch: profile.arch, kernel, initrds, rootfs, args, config }))
+        Ok(Some(Payload {
+            arch: profile.arch,
+            is_signed: profile.is_signed(),
+            kernel,
+            initrds,
+            rootfs,
+            args,
+            config,
+        }))
     }
 }

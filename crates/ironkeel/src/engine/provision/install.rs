@@ -2,6 +2,7 @@
 
 use ironkeel_core::base::text::list;
 use ironkeel_core::finding::{Finding, Id};
+use ironkeel_core::model::boot;
 use ironkeel_core::plan::install::disk::{Disk, DiskContent, Hardware};
 use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::step::Action;
@@ -20,15 +21,18 @@ impl Job<'_> {
         let (name, cluster) = (&self.node.name, &self.project.cluster.name);
         let found = hardware(name, link).await?;
         self.recognize(&found)?;
+        self.secure_boot.set(found.secure_boot);
         let disk = found.choose(name, &self.machine.disk)?;
         let entry = arm(self.project, name, false)?;
         let marker: Option<InstallMarker> = match disk.content {
-            DiskContent::Data => match link.call(request::ReadMarker(disk.clone())).await {
-                Ok(marker) => marker,
-                // With an order, `erase: true` decides, as for any disk with data.
-                Err(_) if entry.reinstall => None,
-                Err(error) => return Err(self.unknown(disk, &error)),
-            },
+            DiskContent::Data | DiskContent::InUse => {
+                match link.call(request::ReadMarker(disk.clone())).await {
+                    Ok(marker) => marker,
+                    // With an order, `erase: true` decides, as for any disk with data.
+                    Err(_) if entry.reinstall => None,
+                    Err(error) => return Err(self.unknown(disk, &error)),
+                }
+            }
             _ => None,
         };
         let host_key = match marker.filter(|marker| marker.is_of(cluster, name)) {
@@ -41,7 +45,10 @@ impl Job<'_> {
             }
             earlier => {
                 found.permit(name, self.machine, disk, earlier.is_some())?;
-                self.write(link, disk, &entry).await?
+                found.suit(name, self.profile, disk)?;
+                let network = found.complete(name, &self.machine.link)?;
+                self.output.findings(&found.neighbours(name, disk));
+                self.write(link, disk, &entry, &network).await?
             }
         };
         // In this order, so that no later boot or login depends on this run going on.
@@ -49,6 +56,9 @@ impl Job<'_> {
             state.advance(name, InstallPhase::Written, Some(host_key.clone()))
         })?;
         self.repin(Some(&host_key)).await?;
+        if self.is_hosted() {
+            self.ask_provider(async |provider| provider.boot_from_disk(true).await).await?;
+        }
         link.call(request::Perform(Box::new(Action::Reboot)))
             .await
             .map_err(|error| self.failed(disk, &error.context("cannot reboot")))
@@ -56,7 +66,8 @@ impl Job<'_> {
 
     fn recognize(&self, found: &Hardware) -> Result<(), Finding> {
         let name = &self.node.name;
-        let (cause, fix) = if !self.node.macs.iter().any(|mac| found.macs.contains(mac)) {
+        let macs = &self.node.macs;
+        let (cause, fix) = if !macs.is_empty() && !macs.iter().any(|mac| found.macs.contains(mac)) {
             (
                 format!("its MAC addresses are {}", list(&found.macs)),
                 "check the node's `mac` and `address`",
@@ -95,9 +106,15 @@ impl Job<'_> {
     }
 
     /// Returns the public host key of the new system.
-    async fn write(&self, link: &Link, disk: &Disk, entry: &Install) -> Result<String, Finding> {
+    async fn write(
+        &self,
+        link: &Link,
+        disk: &Disk,
+        entry: &Install,
+        network: &boot::Link,
+    ) -> Result<String, Finding> {
         let (name, cluster, assets) = (&self.node.name, &self.project.cluster, self.assets);
-        let image = assets.image(self.project, &self.fleet.downloads, name).await?;
+        let image = assets.image(self.project, &self.fleet.downloads, name, disk.sector).await?;
         let image =
             image.ok_or_else(|| self.failed(disk, &anyhow::anyhow!("its profile has no image")))?;
         let (private, host_key) =
@@ -111,7 +128,7 @@ impl Job<'_> {
         };
         let settings = Settings {
             node: self.node,
-            link: &self.machine.link,
+            link: network,
             user: &self.machine.user,
             keys: &assets.keys,
             ntp: &cluster.boot.ntp,

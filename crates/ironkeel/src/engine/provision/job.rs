@@ -14,7 +14,7 @@ use ironkeel_core::state::boot::InstallPhase;
 
 use super::serving::BootMonitor;
 use super::{Assets, hardware, state_error, store, update, with_switch};
-use crate::output::Progress;
+use crate::output::{Output, Progress};
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
 use crate::remote::ssh::{self, Link};
@@ -32,6 +32,9 @@ pub struct Job<'a> {
     pub profile: &'a Profile,
     /// The last that it has reached.
     pub stage: Cell<BootStage>,
+    /// Its live system has said that it is on.
+    pub secure_boot: Cell<bool>,
+    pub output: &'a Output,
 }
 
 /// The furthest stage so far. A machine that goes round in a loop is not making progress.
@@ -69,10 +72,11 @@ impl Job<'_> {
     async fn carry_out(&self, task: Task, link: Option<Arc<Link>>) -> Result<(), Finding> {
         let name = &self.node.name;
         let live = match task {
+            Task::Boot if self.is_hosted() => Some(self.start_rescue().await?),
             Task::Boot => self.boot(link).await?,
             Task::Write => link,
             Task::Await => {
-                if self.project.cluster.boot.bmcs.contains_key(name) {
+                if self.project.cluster.boot.bmcs.contains_key(name) && !self.is_hosted() {
                     with_switch(self.project, name, async |switch| switch.set(true).await).await?;
                 }
                 // A run may have ended between the write and the reboot.
@@ -136,6 +140,8 @@ impl Job<'_> {
         let state = store(self.project).read().map_err(state_error)?;
         let key = state.machines.get(name).and_then(|entry| entry.host_key.as_deref());
         self.repin(key).await?;
+        let is_signed =
+            !self.secure_boot.get() || [Os::Debian, Os::Fcos].contains(&self.profile.os);
         let mut clock =
             self.reach(if is_custom { BootStage::Installing } else { BootStage::Rebooting }, "");
         loop {
@@ -155,7 +161,7 @@ impl Job<'_> {
             if is_stale && key.is_none() {
                 self.repin(None).await?;
             }
-            let likely = clock.stage.stall(self.project.cluster.boot.dhcp, None);
+            let likely = clock.stage.stall(self.project.cluster.boot.dhcp, is_signed, None);
             self.check(&mut clock, likely, &last)?;
         }
         self.reach(BootStage::Ssh, "");

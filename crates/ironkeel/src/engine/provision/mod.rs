@@ -1,11 +1,13 @@
 //! Gives blank machines their OS, all at once, before the rounds of `apply` begin.
 
 mod assets;
+mod hosted;
 mod install;
 mod job;
 pub mod serving;
 mod start;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -22,12 +24,14 @@ use ironkeel_core::plan::{self, Options, Plan};
 use ironkeel_core::state::boot::{self, BootState, InstallPhase};
 use ironkeel_wire::protocol::request;
 
+use crate::downloads::debian;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, Progress};
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
 use crate::remote::ssh::Link;
 pub use assets::Assets;
+pub use hosted::identify;
 use job::Job;
 use serving::BootMonitor;
 
@@ -97,12 +101,12 @@ pub async fn with_switch<T>(
     };
     let bmc = project.cluster.boot.bmcs.get(name).ok_or_else(no_bmc)?;
     let attempt = async {
-        let password =
-            bmc.password().map(|it| project.secret(it)).transpose().map_err(anyhow::Error::msg)?;
-        work(&Switch::open(name, bmc, password, &project.path(".")).await?).await
+        let secret = |source: &_| project.secret(source).map_err(anyhow::Error::msg);
+        work(&Switch::open(name, bmc, secret, &project.path(".")).await?).await
     };
     attempt.await.map_err(|error| {
-        Finding::error(Id::PowerFailed, format!("cannot use the BMC of {name}"))
+        let what = if bmc.is_provider() { "provider's API for" } else { "BMC of" };
+        Finding::error(Id::PowerFailed, format!("cannot use the {what} {name}"))
             .on(name)
             .cause(format!("{error:#}"))
             .fix("check the node's `bmc`")
@@ -135,7 +139,14 @@ pub async fn survey(
             contact(project, fleet, node).await?
         };
         let task = plan::install::task(cluster, name, entry, contact, is_member);
-        if task == Some(Task::Boot) && entry.is_none() {
+        if task == Some(Task::Boot) && cluster.boot.is_hosted(name) {
+            let is_allowed = options.allow.rescue
+                || contact == Contact::Live
+                || entry.is_some_and(|it| it.reinstall);
+            if hosted::identify(project, node).await? != Some(false) && !is_allowed {
+                return Err(plan::install::may_be_at_work(name));
+            }
+        } else if task == Some(Task::Boot) && entry.is_none() {
             require_off(project, name).await?;
         }
         let is_settled = task.is_none()
@@ -188,7 +199,7 @@ async fn contact(
         }
         // A rescue system has an account of its own.
         Some(Err(finding)) if finding.id == Id::SshDenied => {
-            let user = project.cluster.boot.machine(&node.name).map(|(_, it)| it.live_user.clone());
+            let user = project.cluster.boot.live_user(&node.name).map(str::to_owned);
             match fleet.dialer.dial(&node.name, &Ssh { user, ..node.ssh.clone() }).await {
                 Ok(link) => Arc::new(link),
                 Err(_) => return Ok((Contact::Refusing, None)),
@@ -223,6 +234,9 @@ impl Jobs {
             let reason = match task {
                 Task::Await => "it has begun, and only its first boot is left".to_owned(),
                 Task::Write => format!("from the live system that answers, {disk}"),
+                Task::Boot if boot.is_hosted(name) => {
+                    format!("restarting it into its provider's rescue system, {disk}")
+                }
                 Task::Boot if boot.bmcs.contains_key(name) => {
                     let verb = if *is_ordered { "restarting" } else { "starting" };
                     format!("{verb} it from the network, {disk}")
@@ -230,6 +244,22 @@ impl Jobs {
                 Task::Boot => format!("once you start it, {disk}"),
             };
             plan.begin_with(name, &machine.profile, reason);
+        }
+    }
+}
+
+/// Says so if Debian must be built for any of these nodes.
+pub fn announce_builds<'a>(
+    project: &Project,
+    output: &Output,
+    names: impl Iterator<Item = &'a String>,
+) {
+    let profiles = names.filter_map(|name| Some(project.cluster.boot.machine(name)?.1));
+    for arch in BTreeSet::from_iter(profiles.filter(|it| it.is_signed()).map(|it| it.arch)) {
+        if project.bundle().is_ok_and(|it| it.is_none())
+            && debian::folder(arch).is_ok_and(|it| !it.exists())
+        {
+            output.note(&debian::announcement(arch));
         }
     }
 }
@@ -245,8 +275,13 @@ pub async fn run(
     let unchanged = |finding| Failure::from(finding).unchanged();
     let assets = Assets::read(project).map_err(unchanged)?;
     output.note("Fetching and verifying the OS");
+    announce_builds(
+        project,
+        output,
+        due.iter().filter(|it| it.task != Task::Await).map(|it| &it.node.name),
+    );
     for Due { node, .. } in due.iter().filter(|it| it.task != Task::Await) {
-        assets.image(project, &fleet.downloads, &node.name).await.map_err(unchanged)?;
+        assets.image(project, &fleet.downloads, &node.name, 512).await.map_err(unchanged)?;
     }
     let booting = due
         .iter()
@@ -271,6 +306,8 @@ pub async fn run(
             machine,
             profile,
             stage: BootStage::Powered.into(),
+            secure_boot: false.into(),
+            output,
         };
         Some(async move { job.run(due.task, due.link.clone()).await })
     });

@@ -1,6 +1,7 @@
 //! The boot server of a cluster's file: this process's own, or that of a `boot serve` beside it.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -69,17 +70,29 @@ pub async fn start(
         .loaders
         .as_ref()
         .map_or(loader::FOLDERS.map(PathBuf::from).into(), |it| vec![project.path(it)]);
-    let loaders = loader::read(&folders);
-    if loaders.is_empty() {
+    let mut loaders = loader::read(&folders);
+    let served = || boot.machines.keys().filter(|name| wanted(name) && boot.serves(name));
+    let is_signed = |name: &String| boot.machine(name).is_some_and(|(_, it)| it.is_signed());
+    let needs_ipxe = discovery != Discovery::Off || !served().all(is_signed);
+    if loaders.is_empty() && needs_ipxe {
         let places = ironkeel_core::base::text::list(folders.iter().map(|it| it.display()));
         return Err(failed(format!("there is no undionly.kpxe or snponly.efi in {places}"))
             .fix("install the package `ipxe`, or name a folder with them in `boot.loaders`"));
     }
+    super::announce_builds(project, output, served());
+    // A member that reboots meanwhile must get a loader that its firmware runs.
+    let profiles = BTreeSet::from_iter(served().map(|name| &boot.machines[name].profile));
+    let shares = |name: &String| is_signed(name) && profiles.contains(&boot.machines[name].profile);
     let mut machines = Vec::new();
     for node in project.cluster.nodes.iter().filter(|node| !node.macs.is_empty()) {
         let Some(lease) = lease(boot, node, net) else { continue };
-        let payload =
-            if wanted(&node.name) { assets.payload(project, downloads, node).await? } else { None };
+        let mut payload = None;
+        if boot.serves(&node.name) && (wanted(&node.name) || shares(&node.name)) {
+            payload = assets.payload(project, downloads, node).await?;
+            for (loader, bytes) in assets.loaders(project, downloads, &node.name).await? {
+                loaders.entry(loader).or_insert(bytes);
+            }
+        }
         if payload.is_some() && boot.dhcp == Dhcp::Server && !net.contains(&lease.net.addr()) {
             let message = format!(
                 "{} boots at {}, outside {} on {name}",

@@ -43,7 +43,11 @@ impl Job<'_> {
             };
             let sighting = seen.nodes.remove(name).filter(is_news);
             let stage = sighting.as_ref().map_or(BootStage::Powered, |it| it.stage);
-            let mut likely = stage.max(clock.stage).stall(boot.dhcp, sighting.as_ref());
+            let mut likely = stage.max(clock.stage).stall(
+                boot.dhcp,
+                self.profile.is_signed(),
+                sighting.as_ref(),
+            );
             if sighting.as_ref().is_some_and(|it| it.trouble.is_some()) {
                 return Err(self.stalled(stage, likely.0, likely.1));
             } else if stage == BootStage::Installing {
@@ -90,11 +94,15 @@ impl Job<'_> {
                 .await
                 .map(|()| String::new());
         } else if let Some(link) = running
+            && let is_set = link.call(request::BootFromNetwork(self.node.macs.clone())).await
             && link.call(request::Perform(Box::new(Action::Reboot))).await.is_ok()
         {
-            format!(
-                "{name} is restarting. Unless it tries the network first, choose that at its console."
-            )
+            match is_set {
+                Ok(true) => format!("{name} is restarting from the network."),
+                _ => format!(
+                    "{name} is restarting. Unless it tries the network first, choose that at its console."
+                ),
+            }
         } else {
             format!(
                 "Switch on {name} ({}) now, or restart it, so that it boots from the network.",
@@ -113,7 +121,11 @@ impl Job<'_> {
         if self.profile.os == Os::Custom {
             return Ok(Err(String::new()));
         }
-        let mut ssh = Ssh { user: Some(self.profile.live_user.clone()), ..self.node.ssh.clone() };
+        let user = self.project.cluster.boot.live_user(name).map(str::to_owned);
+        let mut ssh = Ssh { user, ..self.node.ssh.clone() };
+        if self.is_hosted() {
+            ssh.port = Some(22);
+        }
         if self.project.cluster.boot.serves(name) {
             (ssh.host, ssh.port) =
                 (seen_at.unwrap_or(self.machine.boot_address).to_string(), Some(22));
@@ -124,11 +136,11 @@ impl Job<'_> {
             ssh.jump.clear();
         }
         let found = async {
-            let link = self.fleet.dialer.dial_unpinned(name, &ssh).await?;
-            Ok::<_, Finding>((hardware(name, &link).await?.live, link))
+            let (link, key) = self.fleet.dialer.dial_unpinned(name, &ssh).await?;
+            Ok::<_, Finding>((hardware(name, &link).await?.live, link, key))
         };
         match found.await {
-            Ok((true, link)) => Ok(Ok(Arc::new(link))),
+            Ok((true, link, key)) => Ok(self.distrust(&key).await?.map_or(Ok(Arc::new(link)), Err)),
             Ok(_) => Ok(Err("a system that runs from a disk answers".to_owned())),
             Err(finding) if may_heal(&finding) => Ok(Err(finding.cause.unwrap_or(finding.message))),
             Err(finding) => Err(finding),

@@ -80,16 +80,28 @@ impl Dialer {
     }
 
     /// To a live system, whose key is new at every boot. Its key is neither checked nor kept, so it
-    /// is never sent a password.
-    pub async fn dial_unpinned(&self, node: &str, ssh: &Ssh) -> Result<Link, Finding> {
+    /// is never sent a password. Also gives the fingerprint of the key that this connection saw.
+    pub async fn dial_unpinned(&self, node: &str, ssh: &Ssh) -> Result<(Link, String), Finding> {
+        let seen = tempfile::NamedTempFile::new().map_err(|error| {
+            Finding::error(Id::Failed, format!("cannot make a scratch file: {error}"))
+        })?;
         let options = [
             "-oStrictHostKeyChecking=no",
-            "-oUserKnownHostsFile=/dev/null",
+            &format!("-oUserKnownHostsFile=\"{}\"", seen.path().display()),
             "-oGlobalKnownHostsFile=/dev/null",
+            "-oUpdateHostKeys=no",
             "-oControlPath=none",
             "-oLogLevel=ERROR",
         ];
-        self.dial_with(node, &Ssh { sudo_password: None, ..ssh.clone() }, &options).await
+        let link =
+            self.dial_with(node, &Ssh { sudo_password: None, ..ssh.clone() }, &options).await?;
+        let listed =
+            tokio::process::Command::new("ssh-keygen").arg("-lf").arg(seen.path()).output().await;
+        let listed = listed.map(|output| output.stdout).unwrap_or_default();
+        Ok((
+            link,
+            String::from_utf8_lossy(&listed).split(' ').nth(1).unwrap_or("unknown").to_owned(),
+        ))
     }
 
     async fn dial_with(&self, node: &str, ssh: &Ssh, options: &[&str]) -> Result<Link, Finding> {

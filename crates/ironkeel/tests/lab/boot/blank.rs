@@ -1,19 +1,19 @@
-//! A virtual machine with an empty disk, from its firmware to a pod.
+//! A virtual machine with Secure Boot and used disks, from its firmware to a pod.
 
 use std::fs;
-use std::time::Duration;
 
-use crate::harness::{Lab, Ran, Run, checks, eventually, require, text};
+use super::{LONG, a_pod_answers, of_machine, ssh};
+use crate::harness::{Lab, checks, eventually, require, text};
 
-/// Its processor is emulated.
-const LONG: Duration = Duration::from_secs(1800);
-const DISK: &str = "{serial: pxe1-os}";
+const DISK: &str = "{serial: pxe1-os, erase: true}";
+const SECURE: &str =
+    "od -An -tu1 -j4 /sys/firmware/efi/efivars/SecureBoot-*; cat /sys/kernel/security/lockdown";
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
-fn from_an_empty_disk_to_a_ready_node() {
-    let lab = Lab::hosts("--controllers 1 --workers 0 --pxe 1");
-    let decoy = || fs::read(lab.dir().join("state/hosts/pxe1/decoy.raw")).unwrap();
+fn from_used_disks_under_secure_boot_to_a_ready_node() {
+    let lab = Lab::hosts("--controllers 1 --workers 0 --pxe 1 --secure-boot --used-disks");
+    let decoy = || fs::read(of_machine(&lab, "decoy.raw")).unwrap();
     let before = decoy();
     checks!(
         lab,
@@ -21,44 +21,30 @@ fn from_an_empty_disk_to_a_ready_node() {
         nor_from_a_rescue_system_or_by_order,
         it_is_installed_and_runs_a_pod,
         a_network_boot_falls_through,
-        it_is_reinstalled_by_order
+        it_is_reinstalled_with_no_bmc_and_its_disk_first
     );
     assert!(decoy() == before, "the decoy has changed");
 }
 
-fn ssh(lab: &Lab, command: &str) -> Run {
-    Run::new("ssh")
-        .arg("-F")
-        .arg(lab.dir().join("ssh_config"))
-        .arg(lab.address("pxe1"))
-        .arg(command)
-}
-
-fn stages(ran: &Ran) -> Vec<String> {
-    let events = ran.events();
-    let mut stages = Vec::from_iter(
-        events.iter().filter(|it| it["event"] == "boot").map(|it| text(&it["stage"]).to_owned()),
-    );
-    stages.dedup();
-    stages
-}
-
 fn no_disk_is_guessed_or_erased(lab: &Lab) {
+    lab.edit(DISK, "{size: '>1MB'}");
     lab.served("plan")
         .ok()
         .says("install the OS `debian`")
         .says("if it is empty")
         .says("This plan is partial");
-    lab.edit(DISK, "{size: '>1MB'}");
     lab.served("apply --yes")
         .within(LONG)
         .exits(1)
         .says("2 disks of pxe1")
-        .says("serial pxe1-data")
-        .says("holds data")
-        .says("empty");
-    lab.edit("{size: '>1MB'}", "{serial: pxe1-data}");
-    lab.served("apply --yes").within(LONG).exits(1).says("holds data").says("erase: true");
+        .says("serial pxe1-data");
+    lab.edit("{size: '>1MB'}", "{serial: pxe1-os}");
+    lab.served("apply --yes")
+        .within(LONG)
+        .exits(1)
+        .says("serial pxe1-os, id virtio-pxe1-os, in use")
+        .says("shares the volume group old")
+        .says("erase: true");
 }
 
 /// The live system stands in for a provider's: its key is known, and only its own account logs in.
@@ -74,48 +60,64 @@ fn nor_from_a_rescue_system_or_by_order(lab: &Lab) {
     lab.ironkeel("plan").ok().says("as `node reinstall` ordered");
 
     fs::remove_file(&state).expect("the boot state");
-    lab.set_file(&file.replace("{serial: pxe1-data}", DISK));
+    lab.set_file(&file.replace("{serial: pxe1-os}", DISK));
     lab.control("power pxe1 off").ok();
 }
 
 fn it_is_installed_and_runs_a_pod(lab: &Lab) {
     let applied = lab.served("apply --yes -o json").within(LONG).ok();
-    let seen = stages(&applied);
+    applied.says("shares the volume group old").says("virtio-pxe1-os, in use");
+    let mut events =
+        Vec::from_iter(applied.events().into_iter().filter(|it| it["event"] == "boot"));
+    events.dedup_by_key(|it| it["stage"].clone());
+    events.iter().for_each(|it| eprintln!("    {:>7} s  {}", it["seconds"], text(&it["stage"])));
+    let seen = Vec::from_iter(events.iter().map(|it| text(&it["stage"])));
     assert!(
-        seen[0] == "powered"
-            && seen.ends_with(&["writing", "rebooting", "ssh", "joined"].map(str::to_owned)),
+        seen[0] == "powered" && seen.ends_with(&["writing", "rebooting", "ssh", "joined"]),
         "{seen:?}"
     );
-    lab.fetch_kubeconfig();
-    assert_eq!(lab.ready_nodes(), ["cp1", "pxe1"]);
-    let pod = lab.start_pod("first", Some("pxe1"));
-    assert_eq!(
-        lab.exec("cp1", &format!("busybox wget -q -O - http://{}:8080/", pod.address)).out(),
-        "first"
-    );
+    a_pod_answers(lab);
     assert_eq!(ssh(lab, "hostname; stat -f -c %T /sys/fs/cgroup").out(), "pxe1\ncgroup2fs");
-    lab.kubectl("delete pod first").ok();
+    assert_eq!(ssh(lab, SECURE).out().trim(), "1\nnone [integrity] confidentiality");
+    // The root has grown over where the old volumes were, and nothing of them shows.
+    assert_eq!(ssh(lab, "wipefs --noheadings -O TYPE $(findmnt -no SOURCE /)").out(), "ext4");
+    ssh(lab, "df -BG --output=size / | grep '2[0-9]G'; systemctl --failed --quiet | (! grep .)")
+        .ok();
     ssh(lab, "touch /root/kept; sync").ok();
 }
 
 fn a_network_boot_falls_through(lab: &Lab) {
     let server = lab.served("boot serve").within(LONG).spawn();
+    lab.control("bmc pxe1 netboot").ok();
     lab.served("power cycle pxe1 --yes").ok();
-    eventually("it has tried the network", LONG, || {
+    eventually("it has tried the network", LONG / 6, || {
         require(server.printed().contains("no install is armed"), server.printed())
     });
-    eventually("it is back", Duration::from_secs(600), || ssh(lab, "ls /root/kept").attempt());
+    eventually("it is back", LONG / 3, || ssh(lab, "ls /root/kept").attempt());
 }
 
-fn it_is_reinstalled_by_order(lab: &Lab) {
-    let key = || ssh(lab, "cat /etc/ssh/ssh_host_ed25519_key.pub").out();
-    let before = key();
+fn it_is_reinstalled_with_no_bmc_and_its_disk_first(lab: &Lab) {
+    lab.control("power pxe1 cycle").ok();
+    let key = || ssh(lab, "cat /etc/ssh/ssh_host_ed25519_key.pub").attempt();
+    let before = eventually("it is back", LONG / 3, key);
+    ssh(
+        lab,
+        "efibootmgr | grep \"^Boot$(efibootmgr | sed -n 's/^BootOrder: \\(....\\).*/\\1/p')\"",
+    )
+    .ok()
+    .never_says("MAC(");
+    let file = lab.file();
+    lab.set_file(&format!(
+        "{}}}\n",
+        file.split(", bmc: ").next().expect("a BMC").replace(", erase: true", "")
+    ));
     lab.served("node reinstall pxe1 --yes")
         .within(LONG)
         .ok()
         .says("delete the Node")
+        .says("restarting from the network")
         .says("writing");
-    assert_ne!(key(), before);
+    assert_ne!(key().expect("a key"), before);
     ssh(lab, "! test -e /root/kept").ok();
     assert_eq!(lab.ready_nodes(), ["cp1", "pxe1"]);
 }

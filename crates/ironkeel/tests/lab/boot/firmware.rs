@@ -1,4 +1,4 @@
-//! Real firmware and the real iPXE, as far as a kernel that has its initrd and its arguments.
+//! Real firmware with the real iPXE, or with shim and GRUB, as far as a kernel that has its initrd and its arguments.
 
 use std::fs;
 use std::time::Duration;
@@ -48,7 +48,7 @@ fn lab(firmwares: &[(&str, Firmware)]) -> Lab {
 
 fn start(lab: &Lab, name: &str, firmware: Firmware) -> Running {
     let mut qemu = lab.on_network("").arg(tool("qemu-system-x86_64"));
-    qemu = qemu.words("-machine q35 -accel tcg -cpu Nehalem -m 512 -nodefaults -display none -no-reboot -serial stdio");
+    qemu = qemu.words("-machine q35 -accel tcg -cpu Nehalem -m 1024 -nodefaults -display none -no-reboot -serial stdio");
     qemu = qemu.arg("-L").arg(debian("usr/share/qemu")).arg("-L").arg(debian("usr/share/seabios"));
     qemu = qemu.words(&format!(
         "-device virtio-rng-pci -netdev tap,id=net,ifname={name},script=no,downscript=no"
@@ -131,10 +131,32 @@ fn reach_the_kernel(lab: &Lab, firmwares: &[(&str, Firmware)]) {
     }
 }
 
+/// Gives it Debian's live system, which brings its own loaders.
+fn with_debian(lab: Lab) -> Lab {
+    let file = lab.file();
+    let is_kept =
+        |line: &&str| !line.starts_with("  loaders: ") && !line.starts_with("  profiles: ");
+    lab.set_file(&String::from_iter(file.lines().filter(is_kept).map(|line| format!("{line}\n"))));
+    lab.edit("boot:\n", "boot:\n  loaders: state\n  profiles: {name: os, os: debian, args: console=ttyS0 earlyprintk=serial who=@name@}\n");
+    lab.share_debian();
+    lab
+}
+
 #[test]
 #[ignore = "slow: scripts/test --all"]
-fn bios_and_uefi_reach_the_kernel_by_dhcp_and_by_proxy() {
-    let lab = lab(&ALL[..2]);
+fn through_ipxe() {
+    by_dhcp_and_by_proxy(lab(&ALL[..2]));
+    by_http_and_by_another_server(lab(&ALL));
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn through_debians_own_loaders() {
+    by_dhcp_and_by_proxy(with_debian(lab(&ALL[..2])));
+    by_http_and_by_another_server(with_debian(lab(&ALL)));
+}
+
+fn by_dhcp_and_by_proxy(lab: Lab) {
     reach_the_kernel(&lab, &ALL[..2]);
     lab.edit("dhcp: server", "dhcp: proxy");
     let site = dnsmasq(&lab, "");
@@ -144,10 +166,7 @@ fn bios_and_uefi_reach_the_kernel_by_dhcp_and_by_proxy() {
     }));
 }
 
-#[test]
-#[ignore = "slow: scripts/test --all"]
-fn http_boot_and_the_settings_for_another_server() {
-    let lab = lab(&ALL);
+fn by_http_and_by_another_server(lab: Lab) {
     let file = lab.file();
     ALL[..2].iter().for_each(|(name, _)| lab.remove_node(name));
     reach_the_kernel(&lab, &ALL[2..]);

@@ -289,3 +289,17 @@ fn a_claim_that_a_starting_child_inherited_is_waited_out() {
     assert_eq!(target.disk().content, DiskContent::Empty);
     child.wait().unwrap();
 }
+
+#[test]
+fn the_marks_of_old_partitions_are_wiped_beyond_the_image() {
+    let target = Loop::new(48);
+    let (mut old, offsets) =
+        image(target.folder.path(), "gpt", &[("a", 20, "", ""), ("b", 26, "", "")]);
+    for at in [offsets[1] - 8192, offsets[1] + 4096, offsets[2] - 8192] {
+        old[at as usize] = 1;
+    }
+    fs::write(&target.device, &old).unwrap();
+    let (raw, _) = image(target.folder.path(), "gpt", DEBIAN);
+    target.send(&target.order(Os::CloudInit, &raw), &raw, raw.len()).unwrap();
+    assert!(fs::read(&target.device).unwrap()[raw.len()..].iter().all(|byte| *byte == 0));
+}

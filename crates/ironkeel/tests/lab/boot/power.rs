@@ -11,55 +11,69 @@ use tempfile::TempDir;
 use super::tool;
 use crate::harness::{IRONKEEL, PATIENCE, Run, eventually};
 
-const PASSWORD: &str = "pass-word";
+pub const PASSWORD: &str = "pass-word";
 /// Of that password, by bcrypt.
 const HASH: &str = "$2b$04$chDmadEHFiIKL/mosj0r/uTYH90/6hiKH1cseolqg2AZoi8zALkpe";
 
-struct Site(TempDir);
+pub struct Site(TempDir);
 
 impl Site {
-    fn write(&self, name: &str, text: &str) {
+    pub fn new() -> Self {
+        Self(TempDir::new().expect("a folder"))
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
         fs::write(self.0.path().join(name), text).expect("room");
         fs::set_permissions(self.0.path().join(name), fs::Permissions::from_mode(0o700))
             .expect("a file");
     }
 
-    fn read(&self, name: &str) -> String {
+    pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.path().join(name)).expect("a file")
     }
 
-    fn set_bmc(&self, keys: &str) {
+    pub fn set_bmc(&self, keys: &str) {
         let node = format!(
             "{{name: w1, address: 203.0.113.21, roles: [controller, worker], bmc: {{{keys}}}}}"
         );
         self.write("cluster.yaml", &format!("apiVersion: ironkeel/v1\nname: prod\nkubernetes: {{version: 1.34.3}}\nnodes: {node}\n"));
     }
 
-    fn run(&self, program: impl AsRef<std::ffi::OsStr>) -> Run {
+    pub fn run(&self, program: impl AsRef<std::ffi::OsStr>) -> Run {
         Run::new(program).bare_env().env("BMC", PASSWORD).in_dir(self.0.path())
     }
 
-    fn power(&self, words: &str) -> Run {
+    pub fn power(&self, words: &str) -> Run {
         self.run(IRONKEEL).arg("power").words(words).arg("w1")
     }
 
-    /// What `apply` does to a blank machine.
-    fn boot_from_network(&self) {
+    pub fn with_switch<T>(
+        &self,
+        work: impl AsyncFnOnce(Switch) -> anyhow::Result<T>,
+    ) -> Result<T, String> {
         let cluster =
             ironkeel_core::config::parse(&self.read("cluster.yaml")).cluster.expect("a valid file");
-        let work = async {
-            Switch::open("w1", &cluster.boot.bmcs["w1"], Some(Secret::new(PASSWORD)), self.0.path())
-                .await?
-                .cycle(true)
-                .await
-        };
-        tokio::runtime::Runtime::new().expect("a runtime").block_on(work).expect("a power cycle");
+        let open = Switch::open(
+            "w1",
+            &cluster.boot.bmcs["w1"],
+            |_| Ok(Secret::new(PASSWORD)),
+            self.0.path(),
+        );
+        let ended = tokio::runtime::Runtime::new()
+            .expect("a runtime")
+            .block_on(async { work(open.await?).await });
+        ended.map_err(|error| format!("{error:#}"))
+    }
+
+    /// What `apply` does to a blank machine.
+    pub fn boot_from_network(&self) -> Result<(), String> {
+        self.with_switch(async |switch| switch.cycle(true).await)
     }
 }
 
 #[test]
 fn redfish_with_a_pinned_certificate() {
-    let site = Site(TempDir::new().unwrap());
+    let site = Site::new();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     site.run("openssl")
         .words("req -x509 -newkey rsa:2048 -nodes -subj /CN=bmc.test -keyout key -out cert")
@@ -100,7 +114,7 @@ fn redfish_with_a_pinned_certificate() {
         curl.arg(format!("https://127.0.0.1:{port}{path}")).ok().json()
     };
     let system = ask("/redfish/v1/Systems")["Members"][0]["@odata.id"].as_str().unwrap().to_owned();
-    site.boot_from_network();
+    site.boot_from_network().unwrap();
     assert_eq!(
         [&ask(&system)["PowerState"], &ask(&system)["Boot"]["BootSourceOverrideTarget"]],
         ["On", "Pxe"]
@@ -121,7 +135,7 @@ esac
 
 #[test]
 fn ipmi_through_ipmitool() {
-    let site = Site(TempDir::new().unwrap());
+    let site = Site::new();
     let (port, folder) = (
         UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
         site.0.path().display(),
@@ -129,7 +143,8 @@ fn ipmi_through_ipmitool() {
     let settings = format!(
         "name \"bmc\"\nset_working_mc 0x20\nstartlan 1\naddr 127.0.0.1 {port}\npriv_limit admin\n\
          allowed_auths_admin md5\nguid {}\nendlan\nchassis_control \"{folder}/chassis 0x20\"\n\
-         user 2 true \"admin\" \"{PASSWORD}\" admin 10 md5\n",
+         user 2 true \"admin\" \"{PASSWORD}\" admin 10 md5\n\
+         user 3 true \"watcher\" \"{PASSWORD}\" operator 10 md5\n",
         "a1".repeat(16)
     );
     site.write("lan.conf", &settings);
@@ -152,21 +167,31 @@ fn ipmi_through_ipmitool() {
     }
     assert_eq!(site.read("orders"), "power 1\npower 0\npower 1\n");
 
-    site.boot_from_network();
+    site.boot_from_network().unwrap();
     assert!(
         site.read("orders").ends_with("power 0\nboot pxe\npower 1\n"),
         "{}",
         site.read("orders")
     );
+
+    let with = |keys: &str| {
+        site.set_bmc(&format!(
+            "ipmi: '127.0.0.1:{port}', user: watcher, password: {{env: BMC}}, {keys}"
+        ));
+        site.power("status")
+    };
+    with("cipherSuite: 3").exits(1);
+    with("cipherSuite: 13, privilege: operator").exits(1).says("cipher");
+    assert_eq!(with("cipherSuite: 3, privilege: operator").out(), "w1  on");
 }
 
 #[test]
 fn a_command_of_ones_own() {
-    let site = Site(TempDir::new().unwrap());
+    let site = Site::new();
     site.write("switch", "#!/bin/sh\n[ \"$2\" = status ] && exec cat state\necho \"$IRONKEEL_NODE|$1|$2\" >>orders\n[ \"$2\" = netboot ] || echo \"$2\" >state\n");
     site.write("state", "on\n");
     site.set_bmc("command: [./switch, 'port 7; $(id)']");
-    site.boot_from_network();
+    site.boot_from_network().unwrap();
     assert_eq!(
         site.read("orders"),
         "w1|port 7; $(id)|off\nw1|port 7; $(id)|netboot\nw1|port 7; $(id)|on\n"

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
+use super::signatures::a_vendors_file_is_served_only_with_its_signature;
 use super::{debian, tool};
 use crate::harness::{BRIDGE, Lab, PATIENCE, Run, checks, eventually, require, text};
 
@@ -31,7 +32,8 @@ fn what_is_served_to_whom() {
         nothing_else_can_be_read,
         a_stranger_is_listed_as_text,
         the_settings_suit_their_servers,
-        an_installer_is_armed_by_order_and_once
+        an_installer_is_armed_by_order_and_once,
+        a_vendors_file_is_served_only_with_its_signature
     );
 }
 

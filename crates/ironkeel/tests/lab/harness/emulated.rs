@@ -26,13 +26,17 @@ pub fn patiently(command: impl Fn() -> Run) -> Ran {
 impl Lab {
     /// With upstream's deadlines, an emulated controller loses its leases while it starts, and each
     /// restart makes it slower still.
-    pub fn install_on_emulated_machines(&self) {
+    pub fn bear_with_emulation(&self) {
         let leases = "{extraArgs: {leader-elect-lease-duration: 10m, leader-elect-renew-deadline: 9m, leader-elect-retry-period: 20s}}";
         let checks = "{extraArgs: {etcd-healthcheck-timeout: 30s, etcd-readycheck-timeout: 30s}}";
         let patience = format!(
             "  apiServer: {checks}\n  controllerManager: {leases}\n  scheduler: {leases}\n"
         );
         self.edit("  kubeProxy:\n", &format!("{patience}  kubeProxy:\n"));
+    }
+
+    pub fn install_on_emulated_machines(&self) {
+        self.bear_with_emulation();
         patiently(|| self.apply());
         self.fetch_kubeconfig();
     }

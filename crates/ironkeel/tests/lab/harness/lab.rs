@@ -55,7 +55,22 @@ impl Lab {
             .iter()
             .map(|host| (text(&host["name"]).to_owned(), text(&host["address"]).to_owned()))
             .collect();
+        if options.contains("--pxe") {
+            lab.share_debian();
+        }
         lab
+    }
+
+    /// Gives the tests' own home folder what `boot build` has made in the caller's, and returns its folder.
+    pub fn share_debian(&self) -> PathBuf {
+        let build = Run::new(&self.product).words("boot build -o json -c").arg(self.cluster_file());
+        let built = build.within(Duration::from_secs(1800)).ok().json();
+        let folder = PathBuf::from(text(&built["systems"][0]["folder"]));
+        let cache = self.scratch("home/.cache/ironkeel");
+        fs::create_dir_all(&cache).expect("room");
+        let _ =
+            std::os::unix::fs::symlink(folder.parent().expect("its parent"), cache.join("debian"));
+        folder
     }
 
     /// Boots hosts, and installs the lab's own `cluster.yaml` on them.
