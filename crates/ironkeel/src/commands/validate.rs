@@ -9,14 +9,20 @@ use ironkeel_core::rules::quorum;
 use serde_json::json;
 
 use crate::engine::provision::Assets;
-use crate::failure::{Failure, Outcome, USAGE};
+use crate::failure::{Outcome, USAGE};
 use crate::output::Output;
 use crate::project::Project;
 
 pub fn run(project: &Project, output: &Output) -> Outcome {
     let unbootable = ironkeel_core::plan::install::unbootable(&project.cluster);
     if !unbootable.is_empty() {
-        return Err(Failure { status: USAGE, ..Failure::from(unbootable) });
+        output.findings(&unbootable);
+        if output.is_json() {
+            output.json(
+                &json!({"valid": false, "diagnostics": project.warnings, "findings": unbootable}),
+            );
+        }
+        return Ok(ExitCode::from(USAGE));
     }
     // A warning, since the file may be checked where its keys are not.
     let unusable = Assets::read(project)

@@ -139,8 +139,9 @@ pub async fn survey(
             contact(project, fleet, node).await?
         };
         let task = plan::install::task(cluster, name, entry, contact, is_member);
-        if task == Some(Task::Boot) && cluster.boot.is_hosted(name) {
-            let is_allowed = options.allow.rescue
+        if task.is_some() && cluster.boot.is_hosted(name) {
+            let is_allowed = task != Some(Task::Boot)
+                || options.allow.rescue
                 || contact == Contact::Live
                 || entry.is_some_and(|it| it.reinstall);
             if hosted::identify(project, node).await? != Some(false) && !is_allowed {

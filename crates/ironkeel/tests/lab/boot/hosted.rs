@@ -11,6 +11,15 @@ use super::stand_in::StandIn;
 use super::{LONG, a_pod_answers, of_machine, ssh, tool};
 use crate::harness::{BRIDGE, Lab, Run, eventually, items, require};
 
+/// Has the rescue system use the disk: an earlier install is mounted, and a blank disk gets an
+/// array, with volumes for swap and a mount on it.
+const HOLD: &str = "udevadm settle; disk=$(realpath /dev/disk/by-id/virtio-pxe1-os)
+    if [ -e ${disk}3 ]; then exec mount ${disk}3 /mnt; fi
+    (echo ,1G; echo ,1G) | sfdisk -q $disk; udevadm settle
+    mdadm --create /dev/md0 --run --assume-clean --level 1 --raid-devices 2 --metadata 1.0 ${disk}1 ${disk}2
+    vgcreate old /dev/md0; lvcreate -n swap -L 64m old; lvcreate -n home -L 64m old
+    mkswap /dev/old/swap; swapon /dev/old/swap; mke2fs -q /dev/old/home; mount /dev/old/home /mnt";
+
 /// Makes the live system a provider's: root has the key, and the address is routed and its own.
 /// Returns the fingerprint of its new host key.
 fn pack_rescue(lab: &Lab, debian: &Path, key: &str) -> String {
@@ -19,13 +28,19 @@ fn pack_rescue(lab: &Lab, debian: &Path, key: &str) -> String {
         cat >etc/ssh/keys; ssh-keygen -q -t ed25519 -N '' -f etc/ssh/host
         printf '%s\n' 'AuthorizedKeysFile /etc/ssh/keys' 'HostKey /etc/ssh/host' 'PerSourcePenalties no' >etc/ssh/sshd_config.d/live.conf
         printf '%s\n' '[Match]' Type=ether '[Network]' Address={}/32 '[Route]' Gateway={BRIDGE} GatewayOnLink=yes >etc/systemd/network/00.network
-        mkdir etc/systemd/system; printf '%s\n' '[Service]' Type=oneshot ExecStart=true >etc/systemd/system/ignition.service
+        mkdir etc/systemd/system; printf '%s\n' '[Unit]' Wants=systemd-networkd.service '[Service]' Type=oneshot 'ExecStart=sh -e /etc/hold' >etc/systemd/system/ignition.service
+        echo "$2" >etc/hold
         echo nameserver {BRIDGE} >etc/resolv.conf
         cp "$0" ../rescue.img; truncate -s %4 ../rescue.img; find etc -type f | "$1" --quiet -o -H newc >>../rescue.img
         ssh-keygen -lf etc/ssh/host | cut -d' ' -f2"#,
         lab.address("pxe1")
     );
-    let run = Run::new("sh").arg("-ec").arg(script).arg(debian.join("initrd")).arg(tool("cpio"));
+    let run = Run::new("sh")
+        .arg("-ec")
+        .arg(script)
+        .arg(debian.join("initrd"))
+        .arg(tool("cpio"))
+        .arg(HOLD);
     run.in_dir(lab.scratch("")).input(key).out()
 }
 
@@ -52,7 +67,7 @@ fn drive(lab: &Lab, kind: Kind, api: &StandIn<Account>, has_ended: &AtomicBool) 
                 Some(if resets == 1 { "SHA256:another".to_owned() } else { fingerprint });
             let (kernel, initrd) = (debian.join("kernel"), lab.scratch("rescue.img"));
             arguments += &format!(
-                "-kernel\n{}\n-initrd\n{}\n-append\nconsole=ttyS0 quiet\n",
+                "-kernel\n{}\n-initrd\n{}\n-append\nconsole=ttyS0 loglevel=4\n",
                 kernel.display(),
                 initrd.display()
             );
@@ -75,7 +90,7 @@ fn install_and_reinstall(lab: &Lab, kind: Kind, api: &StandIn<Account>) {
     api.state().limited = 3;
     let apply = run("apply --yes --allow-rescue").spawn();
     if kind == Kind::Hetzner {
-        eventually("it has asked twice", LONG / 3, || {
+        eventually("it has asked twice", LONG / 8, || {
             require(api.state().questions > 1, apply.printed())
         });
         assert!(!apply.printed().contains("writing"), "it trusted a key that was not named");
@@ -83,6 +98,7 @@ fn install_and_reinstall(lab: &Lab, kind: Kind, api: &StandIn<Account>) {
     }
     let applied = apply.finish();
     assert_eq!(applied.code, Some(0), "{applied}");
+    applied.says("virtio-pxe1-os, in use");
     a_pod_answers(lab);
     ssh(lab, "ip -o address; ip route")
         .ok()
@@ -91,7 +107,10 @@ fn install_and_reinstall(lab: &Lab, kind: Kind, api: &StandIn<Account>) {
     assert_eq!(api.state().loader.is_some(), kind == Kind::Ovh);
 
     ssh(lab, "touch /root/kept").ok();
-    run("node reinstall pxe1 --yes").ok().says("its provider restarts it").says("writing");
+    run("node reinstall pxe1 --yes")
+        .ok()
+        .says("its provider restarts it")
+        .says("virtio-pxe1-os, in use");
     ssh(lab, "! test -e /root/kept").ok();
     assert_eq!(lab.ready_nodes(), ["cp1", "pxe1"]);
     let account = api.state();
@@ -107,7 +126,7 @@ fn through(kind: Kind) {
     let file = file.replace(&format!("  link: {{gateway: {BRIDGE}, resolvers: [{BRIDGE}]}}\n"), "");
     let start = file.split(", mac: ").next().expect("the machine");
     lab.set_file(&format!(
-        "{start}, disk: {{serial: pxe1-os}}, bmc: {{{}}}}}\n",
+        "{start}, disk: {{serial: pxe1-os, erase: true}}, bmc: {{{}}}}}\n",
         kind.keys(&api, 1)
     ));
     std::thread::scope(|scope| {

@@ -174,15 +174,18 @@ fn ipmi_through_ipmitool() {
         site.read("orders")
     );
 
-    let with = |keys: &str| {
-        site.set_bmc(&format!(
-            "ipmi: '127.0.0.1:{port}', user: watcher, password: {{env: BMC}}, {keys}"
-        ));
-        site.power("status")
-    };
-    with("cipherSuite: 3").exits(1);
-    with("cipherSuite: 13, privilege: operator").exits(1).says("cipher");
-    assert_eq!(with("cipherSuite: 3, privilege: operator").out(), "w1  on");
+    // The simulator takes any suite and level, so the arguments are noted on their way.
+    site.write(
+        "ipmitool",
+        "#!/bin/sh\necho \"$@\" >arguments\nPATH=${PATH#*:} exec ipmitool \"$@\"\n",
+    );
+    let keys = "cipherSuite: 3, privilege: operator";
+    site.set_bmc(&format!(
+        "ipmi: '127.0.0.1:{port}', user: watcher, password: {{env: BMC}}, {keys}"
+    ));
+    let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
+    assert_eq!(site.power("status").env("PATH", path).out(), "w1  on");
+    assert!(site.read("arguments").contains("-U watcher -C 3 -L OPERATOR"));
 }
 
 #[test]

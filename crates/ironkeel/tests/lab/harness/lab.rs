@@ -201,6 +201,12 @@ impl Drop for Lab {
         if failing && !self.hosts.is_empty() && self.cluster_file().exists() {
             eprintln!("The cluster at the end:\n{}", self.ironkeel("status").run());
         }
+        if let (true, Ok(console)) =
+            (failing, fs::read(self.dir().join("state/hosts/pxe1/console.log")))
+        {
+            let end = String::from_utf8_lossy(&console[console.len().saturating_sub(3000)..]);
+            eprintln!("The console of pxe1 ends with:\n{}", end.replace('\x1b', ""));
+        }
         let down = self.control("down").run();
         if down.code != Some(0) {
             // Mounts may be left in it.

@@ -84,8 +84,10 @@ impl Run {
     }
 
     /// Expects success, and keeps standard output as it is.
-    #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn output_to(mut self, path: &std::path::Path) {
+        if let Some(input) = self.input_file.take() {
+            self.command.stdin(input);
+        }
         let ended =
             self.command.stdout(File::create(path).expect("a file")).output().expect("a start");
         assert!(
