@@ -26,7 +26,8 @@ impl Shared {
         }
         let path = path.trim_start_matches('/');
         let (folder, name) = path.split_once('/').unwrap_or(("", path));
-        let loader = Loader::named(name)?;
+        // Over HTTP, shim puts two slashes before GRUB's name.
+        let loader = Loader::named(name.trim_start_matches('/'))?;
         if let Some(known) = self.site.machine(&folder.replace('-', ":")) {
             // GRUB cannot end in a failure, after which alone firmware goes on to the disk.
             if !Loader::IPXE.contains(&loader) && !self.is_armed(known) {

@@ -77,14 +77,14 @@ async fn respond(
         Method::GET | Method::HEAD => {
             routes::route(shared, peer, uri.path(), uri.query().unwrap_or_default())
         }
-        _ => return Ok(empty(StatusCode::METHOD_NOT_ALLOWED)),
+        _ => return Ok(refusal(StatusCode::METHOD_NOT_ALLOWED)),
     };
     Ok(match routed {
         Ok(Some(content)) => {
-            deliver(content).await.unwrap_or_else(|_| empty(StatusCode::SERVICE_UNAVAILABLE))
+            deliver(content).await.unwrap_or_else(|_| refusal(StatusCode::SERVICE_UNAVAILABLE))
         }
-        Ok(None) => empty(StatusCode::NOT_FOUND),
-        Err(_) => empty(StatusCode::SERVICE_UNAVAILABLE),
+        Ok(None) => refusal(StatusCode::NOT_FOUND),
+        Err(_) => refusal(StatusCode::SERVICE_UNAVAILABLE),
     })
 }
 
@@ -92,8 +92,9 @@ fn whole(bytes: Bytes) -> Body {
     Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }
 
-fn empty(status: StatusCode) -> Response<Body> {
-    let mut response = Response::new(whole(Bytes::new()));
+/// With no body, shim would wait until the connection ends, for each file that it may do without.
+fn refusal(status: StatusCode) -> Response<Body> {
+    let mut response = Response::new(whole(format!("{status}\n").into()));
     *response.status_mut() = status;
     response
 }

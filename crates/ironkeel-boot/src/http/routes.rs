@@ -237,7 +237,7 @@ mod tests {
         let script = get(LEASED, &path);
         assert!(script.contains(r" 'a='\'';reboot;$x'; then if initrd (http"), "{script}");
         assert!(get([203, 0, 113, 66], &path).ends_with("no install for this machine\n"));
-        let shim = "/02-00-5e-00-53-01/shimx64.efi";
+        let shim = "/02-00-5e-00-53-01//shimx64.efi";
         assert_eq!(get(LEASED, shim), "");
         shared.store.update(|state| state.advance("open", InstallPhase::Written, None)).unwrap();
         assert_eq!(get(LEASED, shim), "nothing", "its firmware must go on to the disk");

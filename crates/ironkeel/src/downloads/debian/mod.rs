@@ -16,8 +16,6 @@ use crate::files::cache;
 const LIVE: &str = include_str!("live.sh");
 const DISK: &str = include_str!("disk.sh");
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-/// How this machine's own apt reaches its archive, which a proxy or a snapshot makes necessary.
-const INHERITED_SETTINGS: [&str; 2] = ["Acquire::http::Proxy", "Acquire::Check-Valid-Until"];
 const HOOKS: [&str; 4] = [
     // Installed, these two would bring a second initrd generator and entries in the boot menu.
     r#"mkdir "$1/build" && cd "$1/build" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -qq -o APT::Sandbox::User=root download ignition ipxe"#,
@@ -74,10 +72,15 @@ pub fn require_tools() -> Result<()> {
     Ok(())
 }
 
+async fn apt_setting(name: &str) -> Result<Option<String>> {
+    let output = Command::new("apt-config").args(["dump", "--format", "%v%n", name]).output().await;
+    let printed = output.context("cannot run apt-config")?.stdout;
+    let value = String::from_utf8_lossy(&printed).lines().next().map(str::to_owned);
+    Ok(value.filter(|it| !it.is_empty() && it != "DIRECT"))
+}
+
 async fn bootstrap(arch: Arch, mirror: Option<&str>, out: &Path, log: &Path) -> Result<()> {
     require_tools()?;
-    let settings = Command::new("apt-config").arg("dump").args(INHERITED_SETTINGS).output().await;
-    let settings = settings.context("cannot run apt-config")?.stdout;
     let Packages { both, live_only, disk_only } = debian::packages(arch);
     let mut command = Command::new("mmdebstrap");
     // In namespaces of its own it needs no root, and a build that is killed leaves no mounts.
@@ -89,10 +92,11 @@ async fn bootstrap(arch: Arch, mirror: Option<&str>, out: &Path, log: &Path) -> 
     ]);
     command.args([format!("--architectures={arch}"), format!("--keyring={KEYRING}")]);
     command.arg(format!("--include={both} {live_only} {disk_only}"));
-    let settings = String::from_utf8_lossy(&settings);
-    command.args(
-        settings.lines().chain(["Acquire::Retries \"3\""]).map(|it| format!("--aptopt={it}")),
-    );
+    // It reaches the archive as this machine's own apt does. A proxy's URL may hold a password.
+    command.envs(apt_setting("Acquire::http::Proxy").await?.map(|url| ("http_proxy", url)));
+    let checks_age = apt_setting("Acquire::Check-Valid-Until").await?;
+    command.args(checks_age.map(|it| format!("--aptopt=Acquire::Check-Valid-Until \"{it}\"")));
+    command.arg("--aptopt=Acquire::Retries \"3\"");
     let options =
         ["force-unsafe-io", "path-exclude=/usr/share/locale/*", "path-exclude=/usr/share/man/*"];
     command.args(options.map(|option| format!("--dpkgopt={option}")));

@@ -144,15 +144,25 @@ fn with_debian(lab: Lab) -> Lab {
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
-fn through_ipxe() {
+fn ipxe_by_dhcp_and_by_proxy() {
     by_dhcp_and_by_proxy(lab(&ALL[..2]));
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn ipxe_by_http_and_by_another_server() {
     by_http_and_by_another_server(lab(&ALL));
 }
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
-fn through_debians_own_loaders() {
+fn debian_by_dhcp_and_by_proxy() {
     by_dhcp_and_by_proxy(with_debian(lab(&ALL[..2])));
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn debian_by_http_and_by_another_server() {
     by_http_and_by_another_server(with_debian(lab(&ALL)));
 }
 
