@@ -80,6 +80,7 @@ fn each_mistake_is_one_error() {
         ("args: quiet", "args: 'a=${net0/mac}'", "iPXE would take"),
         ("args: quiet", "args: hostname=@nmae@", "@nmae@ cannot stand"),
         ("args: quiet", "args: url=@answers@", "answers` is missing"),
+        ("os: flatcar", "os: flatcar, live: fcos", "does not install `os: flatcar`"),
         ("os: flatcar", "os: debian", "`version` means nothing for `os: debian`"),
         ("S1}", "S1}, bmc: {command: x, cipherSuite: 3}", "means nothing for `command`"),
         (
@@ -368,4 +369,19 @@ fn a_profile_with_no_way_to_boot_opens_and_is_refused_by_validate() {
         assert_eq!(install::unbootable(&cluster).len(), refusals, "{keys}");
         assert_eq!(cluster.boot.serves("w1"), keys.contains("debian"));
     }
+}
+
+#[test]
+fn any_image_may_be_written_by_debians_live_system_or_a_rescue_system() {
+    for os in ["debian", "flatcar, version: 4593.2.5", "fcos, version: 44.20260802.3.1"] {
+        let profile = |live: &str| {
+            let boot = cluster("flatcar, version: 4593.2.5", &format!("{os}{live}")).boot;
+            boot.profiles["flatcar"].clone()
+        };
+        let [own, debian, rescue] = ["", ", live: debian", ", live: rescue"].map(profile);
+        assert!(own.image.is_some() && own.image == debian.image && own.image == rescue.image);
+        assert!(debian.is_signed() && debian.initrds.len() == 1 && debian.rootfs.is_none());
+        assert!(rescue.kernel.is_none() && rescue.initrds.is_empty() && rescue.live_user == "root");
+    }
+    assert!(first_boot::read_own(Os::Debian, r#"{"ignition": {"version": "3.3.0"}}"#).is_err());
 }

@@ -22,6 +22,8 @@ pub struct Api {
     pub client: Client,
     pub base: Url,
     pin: Option<Arc<Pin>>,
+    /// A provider's certificate is a public one, and no console shows it.
+    is_bmc: bool,
 }
 
 pub struct Answer {
@@ -77,7 +79,11 @@ impl Api {
             None => builder(),
         };
         let base = Url::parse(url).with_context(|| format!("{url} is not a URL"))?;
-        Ok(Self { client: client.build()?, base, pin })
+        Ok(Self { client: client.build()?, base, pin, is_bmc: true })
+    }
+
+    pub fn of_provider(endpoint: &Endpoint) -> Result<Self> {
+        Ok(Self { is_bmc: false, ..Self::new(endpoint)? })
     }
 
     /// The URL of a path below the base.
@@ -107,6 +113,7 @@ impl Api {
         let cause = anyhow::Error::from(error).root_cause().to_string();
         let pin = self.pin.clone().unwrap_or_else(|| Pin::new(None));
         if self.pin.is_none()
+            && self.is_bmc
             && matches!(tls, Some(Tls::InvalidCertificate(_)))
             && let Ok(Ok(client)) =
                 pin.config().map(|it| builder().tls_backend_preconfigured(it).build())
@@ -121,7 +128,7 @@ impl Api {
             (Some(shown), None) => anyhow!(
                 "its certificate is not trusted; if its console shows the same, add `fingerprint: {shown}`"
             ),
-            _ if tls.as_ref().is_some_and(is_outdated) => anyhow!(
+            _ if self.is_bmc && tls.as_ref().is_some_and(is_outdated) => anyhow!(
                 "its TLS is too old ({cause}); update the BMC's firmware, or use `ipmi` in place of `redfish`"
             ),
             _ => anyhow!("cannot reach {}: {cause}", self.base.authority()),

@@ -57,14 +57,14 @@ impl Switch {
             Bmc::Command(words) => Driver::Program(Program::own(node, words, folder)),
             Bmc::Hetzner { server, endpoint, login } => {
                 Driver::Provider(Provider(provider::Driver::Hetzner(Hetzner {
-                    api: Api::new(endpoint)?,
+                    api: Api::of_provider(endpoint)?,
                     server: *server,
                     user: login.user.clone(),
                     password: secret(&login.password)?,
                 })))
             }
             Bmc::Ovh(ovh) => Driver::Provider(Provider(provider::Driver::Ovh(Ovh {
-                api: Api::new(&ovh.endpoint)?,
+                api: Api::of_provider(&ovh.endpoint)?,
                 server: ovh.server.clone(),
                 application_key: ovh.application_key.clone(),
                 application_secret: secret(&ovh.application_secret)?,

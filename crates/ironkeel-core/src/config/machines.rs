@@ -58,7 +58,7 @@ sections! {
         pub os: Option<Os>,
         /// `amd64` or `arm64`. Default: amd64
         pub arch: Option<String>,
-        /// Whose live system installs a `cloud-init` image: `debian`, `flatcar` or `fcos`; or `rescue`, for one that you start.
+        /// Whose live system writes the image: `debian`, `flatcar` or `fcos`; or `rescue`, for one that you start. Default: the OS's own
         pub live: Option<Live>,
         /// The release of Flatcar or Fedora CoreOS.
         pub version: Option<String>,

@@ -204,7 +204,7 @@ pub enum BootCommand {
         /// Build them again, with today's packages
         #[arg(long)]
         refresh: bool,
-        /// A mirror of Debian's archive to take the packages from
+        /// Build them again, from this mirror of Debian's archive
         #[arg(long, value_name = "URL")]
         from: Option<String>,
     },

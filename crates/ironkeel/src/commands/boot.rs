@@ -29,8 +29,9 @@ pub async fn build(
     let from = from.map(|text| values::url(&text)).transpose().map_err(|(message, hint)| {
         Failure::usage(Finding::error(Id::Failed, message).fix(hint.text))
     })?;
-    let signed = project.cluster.boot.profiles.values().filter(|it| it.is_signed());
-    let architectures = BTreeSet::from_iter(signed.map(|it| it.arch));
+    let refresh = refresh || from.is_some();
+    let profiles = project.cluster.boot.profiles.values().filter(|it| it.needs_build());
+    let architectures = BTreeSet::from_iter(profiles.map(|it| it.arch));
     if architectures.is_empty() {
         let finding = Finding::error(Id::BootFile, "no profile of the file uses Debian");
         return Err(Failure::usage(

@@ -11,6 +11,7 @@ use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Mirror;
 use ironkeel_core::model::addons::{AddonSource, Chart};
 use ironkeel_core::model::artifact::{Artifact, Program, Release};
+use ironkeel_core::model::boot::BootFile;
 use ironkeel_core::model::outbound::ImageReference;
 use ironkeel_core::plan::addons::manifests;
 use serde_json::{Value, json};
@@ -153,9 +154,15 @@ async fn gather(project: &Project, downloads: &Downloads, haul: &mut Collector<'
     }
     for (name, profile) in &cluster.boot.profiles {
         for source in &profile.files() {
+            let what = match source {
+                BootFile::File { path, .. } => path,
+                BootFile::Url { url, .. } => url,
+                BootFile::Vendor(_, part) => part.name(),
+                BootFile::Debian(_, part) => part.file(),
+            };
             haul.add(
                 air_gap::source_name(source),
-                &format!("a file of the profile {name}"),
+                &format!("{what} of the profile {name}"),
                 downloads.source(source).await,
             );
         }

@@ -1,6 +1,7 @@
 //! `power`: the machines' switches, with no regard for the cluster.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use ironkeel_boot::power::Switch;
@@ -45,7 +46,15 @@ pub async fn run(
             switch.set(action == Power::On).await.map(|()| action == Power::On)
         }
     };
-    let results = join_all(names.iter().map(|name| with_switch(project, name, &work))).await;
+    let one = async |name: &&String| {
+        let mut work = std::pin::pin!(with_switch(project, name, &work));
+        match tokio::time::timeout(Duration::from_secs(3), &mut work).await {
+            Ok(result) => return result,
+            Err(_) => output.note(&format!("Waiting for the BMC or provider of {name}")),
+        }
+        work.await
+    };
+    let results = join_all(names.iter().map(one)).await;
     let findings = Vec::from_iter(results.iter().filter_map(|result| result.clone().err()));
     let state = |result: &Result<bool, Finding>| {
         result.as_ref().map_or("unknown", |on| if *on { "on" } else { "off" })

@@ -28,6 +28,7 @@ pub fn run(project: &Project, output: &Output) -> Outcome {
     let unusable = Assets::read(project)
         .err()
         .into_iter()
+        .chain(crate::engine::provision::absent(project))
         .chain(crate::project::own_keys::problems(project))
         .chain(crate::engine::addons::unreadable(project));
     output.findings(&Vec::from_iter(

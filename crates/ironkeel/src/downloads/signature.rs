@@ -57,6 +57,11 @@ impl Downloads {
                 signer.is_none_or(|known| known == key),
                 "{place} is by the key {key}, which is not the vendor's"
             ),
+            None if status.contains("NO_PUBKEY")
+                && let Some(file) = &release.signing_key =>
+            {
+                bail!("{place} is by a key that is not in {file}")
+            }
             None if status.contains("NO_PUBKEY") => {
                 bail!("{place} is by an unknown key; if it is the vendor's, {OWN}")
             }

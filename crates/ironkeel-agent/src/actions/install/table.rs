@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use anyhow::{Result, bail};
 use gptman::GPT;
-use ironkeel_core::plan::install::disk::OTHER_SECTORS;
+use ironkeel_core::plan::install::disk::{OTHER_SECTORS, require_raw};
 
 /// The type of an EFI system partition, in the byte order of the table.
 const ESP: [u8; 16] = *b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
@@ -21,9 +21,7 @@ pub struct Partition {
 
 /// `sector` is the disk's, which the image must have been made for.
 pub fn read(head: &[u8], sector: u64) -> Result<Vec<Partition>> {
-    if head.starts_with(b"QFI\xfb") {
-        bail!("the image is a qcow2 file; make it raw with `qemu-img convert -O raw`");
-    }
+    require_raw(head).map_err(anyhow::Error::msg)?;
     let place =
         |first: u64, count: u64| (first.saturating_mul(sector), count.saturating_mul(sector));
     match GPT::find_from(&mut Cursor::new(head)) {

@@ -103,14 +103,16 @@ fn cni_config() -> Result<Value> {
 
 /// Fails unless the runtime could run each plugin, and the node service would answer.
 async fn plugins_run() -> Result<()> {
-    let settings: NodeSettings = read_settings(layout::NODE_SETTINGS.as_ref())?;
-    let folder = settings.network.context("the node service has no pod network")?.plugin_folder;
+    let settings: Value = read_settings(layout::NODE_SETTINGS.as_ref())?;
+    let network = settings["network"].as_object().context("the node service has no pod network")?;
+    // A node of the last release names none, and its pods' addresses do not come from the service.
+    let Some(folder) = network.get("pluginFolder").and_then(Value::as_str) else { return Ok(()) };
     let config = cni_config()?;
     for name in items(&config["plugins"]).filter_map(|it| it["type"].as_str()).chain(["loopback"]) {
         // With no command, a plugin prints its version.
         process::run(&format!("{folder}/{name}"), &[], 60).await?;
     }
-    ensure!(Path::new(&folder).join(IPAM_PLUGIN).exists(), "{folder}/{IPAM_PLUGIN} is missing");
+    ensure!(Path::new(folder).join(IPAM_PLUGIN).exists(), "{folder}/{IPAM_PLUGIN} is missing");
     UnixStream::connect(layout::IPAM_SOCKET).await.map(drop).context(layout::IPAM_SOCKET)
 }
 

@@ -153,6 +153,9 @@ fn accept(path: &str, Answer { status, body, .. }: Answer) -> Result<Value> {
     let error = &body["error"];
     let text = |name: &str| error[name].as_str().unwrap_or_default();
     match text("code") {
+        _ if status.is_success() && body.is_null() => {
+            bail!("Hetzner's answer for {path} is not JSON")
+        }
         _ if status.is_success() => Ok(body),
         RATE_LIMIT => bail!(
             "Hetzner allows {} such requests in {} s, and those are used up; try again later",

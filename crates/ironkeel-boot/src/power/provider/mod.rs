@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use ironkeel_core::base::text::list;
 use tokio::sync::Mutex;
 
 use super::api::Answer;
@@ -56,13 +57,14 @@ impl Provider {
         }
     }
 
-    /// Fails unless the server is the one at `address`, so that a typo restarts no other.
-    pub async fn identify(&self, address: IpAddr) -> Result<Server> {
+    /// Fails unless the server is at one of the node's `addresses`, so that a typo restarts no other.
+    pub async fn identify(&self, addresses: &[IpAddr]) -> Result<Server> {
         let server = self.server().await?;
         let main = server.address.map_or("none".to_owned(), |it| it.to_string());
         ensure!(
-            server.address == Some(address),
-            "that server's main address is {main}, and the node's is {address}"
+            server.address.is_some_and(|it| addresses.contains(&it)),
+            "that server's main address is {main}, and the node has {}",
+            list(BTreeSet::from_iter(addresses))
         );
         Ok(server)
     }
@@ -84,7 +86,7 @@ impl Provider {
 
     /// Restarts it into a rescue system that takes these keys. After a failure it boots from its disk.
     pub async fn start_rescue(&self, address: IpAddr, keys: &[String]) -> Result<()> {
-        self.identify(address).await?;
+        self.identify(&[address]).await?;
         let start = async {
             match &self.0 {
                 Driver::Hetzner(hetzner) => hetzner.choose_rescue(keys).await,

@@ -99,7 +99,9 @@ impl Ovh {
     }
 
     async fn get(&self, path: &str) -> Result<Value> {
-        self.call(Method::GET, path, None).await
+        Some(self.call(Method::GET, path, None).await?)
+            .filter(|it| !it.is_null())
+            .context("OVHcloud's answer is not JSON")
     }
 
     /// `path` is below the server's own.

@@ -34,20 +34,20 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
         return None;
     };
     let unused: &[&str] = match os {
-        Os::Debian => {
-            &["live", "version", "channel", "signingKey", "image", "kernel", "initrd", "answers"]
-        }
+        Os::Debian => &["version", "channel", "signingKey", "image", "kernel", "initrd", "answers"],
         Os::Custom => &["live", "version", "channel", "signingKey", "image", "liveUser", "merge"],
         Os::CloudInit => &["answers"],
-        Os::Flatcar | Os::Fcos => &["answers", "live"],
+        Os::Flatcar | Os::Fcos => &["answers"],
     };
     for name in unused {
         if report.is_written(&key(name)) {
-            report.key_error(
-                &key(name),
-                format!("`{name}` means nothing for `os: {os}`"),
-                "remove it",
-            );
+            let hint = match (os, *name) {
+                (Os::Debian, "image" | "kernel" | "initrd") => {
+                    "remove it; or for files of your own, use `os: cloud-init`"
+                }
+                _ => "remove it",
+            };
+            report.key_error(&key(name), format!("`{name}` means nothing for `os: {os}`"), hint);
         }
     }
     let arch = report.optional(&key("arch"), &written.arch, arch).unwrap_or_default();
@@ -59,7 +59,9 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
         .collect();
     let (has_image, has_kernel) =
         (report.is_written(&key("image")), report.is_written(&key("kernel")));
-    if has_kernel == written.initrd.is_empty() || (os == Os::Custom && !has_kernel) {
+    if (has_kernel == written.initrd.is_empty() && os != Os::Debian)
+        || (os == Os::Custom && !has_kernel)
+    {
         report.missing(&key(if has_kernel { "initrd" } else { "kernel" }), "{file: PATH}");
     }
     if os == Os::CloudInit && !has_image {
@@ -67,17 +69,23 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
     }
 
     let own = match os {
-        Os::Flatcar => Some(Vendor::Flatcar),
-        Os::Fcos => Some(Vendor::Fcos),
-        _ => None,
+        Os::Debian => Some(Live::Debian),
+        Os::Flatcar => Some(Live::Flatcar),
+        Os::Fcos => Some(Live::Fcos),
+        Os::CloudInit | Os::Custom => None,
     };
-    let live =
-        if os == Os::Debian { Some(Live::Debian) } else { written.live.filter(|_| !has_kernel) };
-    let vendor = own.filter(|_| !(has_image && has_kernel)).or(match live {
+    let vendor_of = |live| match live {
         Some(Live::Flatcar) => Some(Vendor::Flatcar),
         Some(Live::Fcos) => Some(Vendor::Fcos),
         _ => None,
-    });
+    };
+    let live = written.live.or(own).filter(|_| !has_kernel);
+    if own.is_some() && live != own && vendor_of(live).is_some() {
+        let message = format!("that live system does not install `os: {os}`");
+        report.error(&key("live"), message, "write debian or rescue, or remove it");
+        return None;
+    }
+    let vendor = vendor_of(live).or(vendor_of(own).filter(|_| !has_image));
     let release = vendor.and_then(|vendor| {
         let channel =
             report.optional(&key("channel"), &written.channel, |text| channel(vendor, text));
@@ -96,31 +104,32 @@ fn profile(path: &str, written: &machines::Profile, report: &mut Report) -> Opti
         })
     });
     let part = |part| release.clone().map(|release| BootFile::Vendor(release, part));
-    let built = |part| (live == Some(Live::Debian)).then_some(BootFile::Debian(arch, part));
-    let is_vendors = kernel.is_none();
+    let built = |part| BootFile::Debian(arch, part);
+    let of_live = |vendors, debians| match live? {
+        Live::Debian => Some(built(debians)),
+        Live::Flatcar | Live::Fcos => part(vendors),
+        Live::Rescue => None,
+    };
     let args = report.each(&key("args"), &written.args, argument).concat();
     if written.answers.is_none() && args.iter().any(|arg| arg.contains(placeholders::ANSWERS)) {
         report.missing(&key("answers"), "preseed.cfg");
     }
-    let usual_user =
-        if has_kernel || vendor.is_some() || live == Some(Live::Debian) { "core" } else { "root" };
+    let kernel = kernel.or(of_live(Part::Kernel, debian::Part::Kernel));
+    let usual_user = if kernel.is_some() { "core" } else { "root" };
+    let (image, image_4k) = match os {
+        Os::Debian => (Some(built(debian::Part::Image)), Some(built(debian::Part::Image4k))),
+        _ if has_image => (image, None),
+        _ => (part(Part::Image), part(Part::Image4k).filter(|_| os == Os::Fcos)),
+    };
     Some(Profile {
         os,
         arch,
-        image_4k: match os {
-            Os::Debian => built(debian::Part::Image4k),
-            Os::Fcos if !has_image => part(Part::Image4k),
-            _ => None,
-        },
-        image: image.or(part(Part::Image)).or(built(debian::Part::Image)),
+        image,
+        image_4k,
         uses_rescue: live == Some(Live::Rescue),
-        kernel: kernel.or(part(Part::Kernel)).or(built(debian::Part::Kernel)),
-        initrds: if is_vendors {
-            Vec::from_iter(part(Part::Initrd).or(built(debian::Part::Initrd)))
-        } else {
-            initrds
-        },
-        rootfs: part(Part::Rootfs).filter(|_| is_vendors && vendor == Some(Vendor::Fcos)),
+        kernel,
+        initrds: of_live(Part::Initrd, debian::Part::Initrd).into_iter().chain(initrds).collect(),
+        rootfs: part(Part::Rootfs).filter(|_| live == Some(Live::Fcos)),
         args,
         live_user: report
             .optional(&key("liveUser"), &written.live_user, values::account)

@@ -148,6 +148,11 @@ impl Profile {
         matches!(self.kernel, Some(BootFile::Debian(..)))
     }
 
+    /// Whether any of its files comes from `boot build`.
+    pub fn needs_build(&self) -> bool {
+        self.os == Os::Debian || self.is_signed()
+    }
+
     pub fn image_for(&self, sector: u64) -> Option<&BootFile> {
         self.image_4k.as_ref().filter(|_| sector == 4096).or(self.image.as_ref())
     }

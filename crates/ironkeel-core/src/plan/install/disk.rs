@@ -229,3 +229,11 @@ impl Hardware {
         }
     }
 }
+
+/// Judges an image by its first bytes.
+pub fn require_raw(start: &[u8]) -> Result<(), &'static str> {
+    if start.starts_with(b"QFI\xfb") {
+        return Err("the image is a qcow2 file; make it raw with `qemu-img convert -O raw`");
+    }
+    Ok(())
+}

@@ -60,6 +60,9 @@ pub(super) fn read_own(text: &str) -> Result<Value, String> {
         text,
         serde_saphyr::options! { legacy_octal_numbers: true },
     ) {
+        Ok(Value::Object(keys)) if keys.contains_key("ignition") => {
+            Err("it is an Ignition config, and this OS takes a cloud-config".to_owned())
+        }
         Ok(config @ Value::Object(_)) => Ok(config),
         Ok(_) => Err("it is not a cloud-config, which is a map of keys".to_owned()),
         Err(error) => {

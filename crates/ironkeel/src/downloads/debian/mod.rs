@@ -64,9 +64,13 @@ pub async fn build(arch: Arch, refresh: bool, mirror: Option<&str>) -> Result<Pa
 
 pub fn require_tools() -> Result<()> {
     let path = std::env::var_os("PATH").unwrap_or_default();
+    let has = |program| std::env::split_paths(&path).any(|it| it.join(program).exists());
     ensure!(
-        Path::new(KEYRING).exists()
-            && std::env::split_paths(&path).any(|it| it.join("mmdebstrap").exists()),
+        nix::unistd::geteuid().is_root() || has("newuidmap"),
+        "to build Debian without root, install the package uidmap, and have ranges in /etc/subuid and /etc/subgid"
+    );
+    ensure!(
+        Path::new(KEYRING).exists() && has("mmdebstrap"),
         "to build Debian, install the packages mmdebstrap and debian-archive-keyring; or run `bundle create` on a machine that has them"
     );
     Ok(())

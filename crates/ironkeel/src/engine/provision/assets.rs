@@ -1,6 +1,8 @@
 //! The files that `boot` names, read and checked before any machine is touched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use ironkeel_boot::loader::Loader;
@@ -9,6 +11,7 @@ use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Node;
 use ironkeel_core::model::boot::debian::Part;
 use ironkeel_core::model::boot::{BootFile, Os, placeholders};
+use ironkeel_core::plan::install::disk::require_raw;
 use ironkeel_core::render::first_boot::{self, ignition};
 use serde_json::Value;
 
@@ -50,6 +53,24 @@ async fn fetch(
 ) -> Result<LocalFile, Finding> {
     let key = format!("the {what} of the profile {profile}");
     downloads.source(source).await.map_err(|error| unusable(&key, format!("{error:#}")))
+}
+
+/// The files of the profiles that are not there.
+pub fn absent(project: &Project) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (name, profile) in &project.cluster.boot.profiles {
+        let path = |file| match file {
+            BootFile::File { path, .. } => Some(project.carried(&path)),
+            BootFile::Vendor(release, _) => Some(project.path(&release.signing_key?)),
+            _ => None,
+        };
+        let paths = BTreeSet::from_iter(profile.files().into_iter().filter_map(path));
+        let finding = |path: &PathBuf| {
+            unusable(&format!("the profile {name}"), format!("{} is not there", path.display()))
+        };
+        findings.extend(paths.iter().filter(|path| !path.exists()).map(finding));
+    }
+    findings
 }
 
 impl Assets {
@@ -97,7 +118,12 @@ impl Assets {
     ) -> Result<Option<LocalFile>, Finding> {
         let Some((machine, profile)) = project.cluster.boot.machine(name) else { return Ok(None) };
         let Some(image) = profile.image_for(sector) else { return Ok(None) };
-        fetch(downloads, "image", &machine.profile, image).await.map(Some)
+        let (local, mut start) =
+            (fetch(downloads, "image", &machine.profile, image).await?, [0; 4]);
+        // Before any machine is restarted for it.
+        let _ = std::fs::File::open(&local.path).and_then(|mut file| file.read_exact(&mut start));
+        let key = format!("the image of the profile {}", machine.profile);
+        require_raw(&start).map(|()| Some(local)).map_err(|why| unusable(&key, why.to_owned()))
     }
 
     /// The loaders that come with a node's live system.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ironkeel_boot::power::Provider;
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::Finding;
+use ironkeel_core::finding::{Finding, Severity};
 use ironkeel_core::model::Node;
 use ironkeel_core::plan::install::stage::BootStage;
 
@@ -20,9 +20,18 @@ const KEYS_PAUSE: Duration = Duration::from_secs(10);
 /// Fails unless the provider has this server at the node's address. Gives whether it is on.
 pub async fn identify(project: &Project, node: &Node) -> Result<Option<bool>, Finding> {
     with_switch(project, &node.name, async |switch| {
-        Ok(switch.provider()?.identify(node.address).await?.is_on)
+        Ok(switch.provider()?.identify(&[node.address]).await?.is_on)
     })
     .await
+}
+
+/// For a run that has stopped, so that no later restart leads into the rescue system.
+pub async fn leave_on_disk(project: &Project, name: &str) -> Option<Finding> {
+    project.cluster.boot.is_hosted(name).then_some(())?;
+    let undone =
+        with_switch(project, name, async |switch| switch.provider()?.boot_from_disk(false).await);
+    let message = format!("the next boot of {name} may be its provider's rescue system");
+    Some(Finding { message, severity: Severity::Warning, ..undone.await.err()? })
 }
 
 impl Job<'_> {
@@ -38,22 +47,21 @@ impl Job<'_> {
             .await
     }
 
-    /// Gives the rescue system. However that ends, the boot after it is from the disk.
+    /// Gives the rescue system. The boot after it is from the disk.
     pub async fn start_rescue(&self) -> Result<Arc<Link>, Finding> {
         arm(self.project, &self.node.name, false)?;
         // An earlier run may have got it this far.
         let link = match self.try_live(None).await? {
-            Ok(link) => Ok(link),
+            Ok(link) => link,
             Err(_) => {
                 self.reach(BootStage::Powered, "its provider restarts it into the rescue system");
                 let (address, keys) = (self.node.address, &self.assets.keys);
                 self.ask_provider(async |provider| provider.start_rescue(address, keys).await)
                     .await?;
-                self.await_rescue().await
+                self.await_rescue().await?
             }
         };
-        let undone = self.ask_provider(async |provider| provider.boot_from_disk(false).await).await;
-        let link = link.and_then(|link| undone.map(|()| link))?;
+        self.ask_provider(async |provider| provider.boot_from_disk(false).await).await?;
         self.reach(BootStage::Live, "");
         Ok(link)
     }

@@ -30,7 +30,7 @@ use crate::output::{Output, Progress};
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
 use crate::remote::ssh::Link;
-pub use assets::Assets;
+pub use assets::{Assets, absent};
 pub use hosted::identify;
 use job::Job;
 use serving::BootMonitor;
@@ -102,14 +102,19 @@ pub async fn with_switch<T>(
     let bmc = project.cluster.boot.bmcs.get(name).ok_or_else(no_bmc)?;
     let attempt = async {
         let secret = |source: &_| project.secret(source).map_err(anyhow::Error::msg);
-        work(&Switch::open(name, bmc, secret, &project.path(".")).await?).await
+        let switch = Switch::open(name, bmc, secret, &project.path(".")).await?;
+        if let (Ok(provider), Some(node)) = (switch.provider(), project.cluster.node(name)) {
+            let addresses = [node.address].into_iter().chain(node.ssh.host.parse());
+            provider.identify(&Vec::from_iter(addresses)).await?;
+        }
+        work(&switch).await
     };
     attempt.await.map_err(|error| {
         let what = if bmc.is_provider() { "provider's API for" } else { "BMC of" };
         Finding::error(Id::PowerFailed, format!("cannot use the {what} {name}"))
             .on(name)
             .cause(format!("{error:#}"))
-            .fix("check the node's `bmc`")
+            .fix("mend that, or the node's `bmc`, and run this again")
     })
 }
 
@@ -256,7 +261,7 @@ pub fn announce_builds<'a>(
     names: impl Iterator<Item = &'a String>,
 ) {
     let profiles = names.filter_map(|name| Some(project.cluster.boot.machine(name)?.1));
-    for arch in BTreeSet::from_iter(profiles.filter(|it| it.is_signed()).map(|it| it.arch)) {
+    for arch in BTreeSet::from_iter(profiles.filter(|it| it.needs_build()).map(|it| it.arch)) {
         if project.bundle().is_ok_and(|it| it.is_none())
             && debian::folder(arch).is_ok_and(|it| !it.exists())
         {
@@ -312,13 +317,20 @@ pub async fn run(
         };
         Some(async move { job.run(due.task, due.link.clone()).await })
     });
-    let failures = tokio::select! {
+    let mut failures = tokio::select! {
         ended = join_all(work) => Vec::from_iter(ended.into_iter().filter_map(Result::err)),
         _ = tokio::signal::ctrl_c() => vec![Finding::error(Id::Interrupted, "interrupted")],
     };
     if failures.is_empty() {
         return Ok(names);
     }
+    let booted = due.iter().filter(|it| it.task == Task::Boot).map(|it| &it.node.name);
+    failures.extend(
+        join_all(booted.map(|name| hosted::leave_on_disk(project, name)))
+            .await
+            .into_iter()
+            .flatten(),
+    );
     Err(Failure::from(failures)
         .closing("Stopped. What is done stays done, and `apply` goes on from here."))
 }

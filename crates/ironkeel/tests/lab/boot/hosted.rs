@@ -87,6 +87,15 @@ fn install_and_reinstall(lab: &Lab, kind: Kind, api: &StandIn<Account>) {
     assert_eq!(api.state().rescue, None);
 
     api.state().fails_to_reset = false;
+    if kind == Kind::Ovh {
+        let apply = run("apply --yes --allow-rescue").spawn();
+        eventually("its boot is set", LONG / 8, || {
+            require(api.state().rescue.is_some(), apply.printed())
+        });
+        Run::new("kill").arg("-INT").arg(apply.id().to_string()).ok();
+        apply.finish().says("interrupted");
+        assert_eq!(api.state().rescue, None);
+    }
     api.state().limited = 3;
     let apply = run("apply --yes --allow-rescue").spawn();
     if kind == Kind::Hetzner {

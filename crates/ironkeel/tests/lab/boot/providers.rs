@@ -191,6 +191,9 @@ fn a_failure_is_named_and_leaves_the_boot_on_the_disk() {
             );
         };
         fails(22, "main address is 203.0.113.21");
+        let own = std::mem::replace(&mut api.state().address, "203.0.113.99".to_owned());
+        site.power("cycle --yes").exits(1).says("main address is 203.0.113.99");
+        api.state().address = own;
         api.state().limited = 100;
         fails(21, if kind == Kind::Hetzner { "allows 50 such requests in 3600 s" } else { "429" });
         assert_eq!(api.state().limited, 91, "its tries are bounded");

@@ -72,7 +72,7 @@ pub fn a_vendors_file_is_served_only_with_its_signature(lab: &Lab) {
     serve(&own).spawn().await_event("serving");
     serve(&format!("{fcos}, signingKey: vendor.asc")).spawn().await_event("serving");
     sign(&initrd, "other");
-    serve(&own).exits(1).says("is by an unknown key");
+    serve(&own).exits(1).says("is by a key that is not in windows.asc");
     // A mirror that changes a file can change its digest too.
     put(&kernel, "another OS");
     put(
