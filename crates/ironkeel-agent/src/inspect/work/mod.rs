@@ -13,7 +13,6 @@ use ironkeel_core::base::json::items;
 use ironkeel_core::model::layout;
 use ironkeel_core::report::diagnosis::work::flows::{Flow, Outcome};
 use ironkeel_core::report::diagnosis::work::{HostPort, NodeWork, StandIns, WorkBrief};
-use ironkeel_core::services::NodeSettings;
 use ironkeel_core::services::network::cni::IPAM_PLUGIN;
 use serde_json::Value;
 use tokio::net::{TcpListener, UnixStream};
