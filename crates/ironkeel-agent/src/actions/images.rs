@@ -61,8 +61,13 @@ pub async fn load(wanted: &Image) -> Result<()> {
         Image::Sandbox => {
             import_built(built("/pause", Source::Bytes(image::pause_program())), None).await?
         }
-        Image::Coredns(release) => {
-            import_built(built("/coredns", Source::File(release.executable().into())), None).await?
+        Image::Coredns(release) | Image::Traefik(release) => {
+            let program = format!("/{}", release.program.name());
+            let mut image = built(&program, Source::File(release.executable().into()));
+            // A mirror's own build may use no library, and still need the loader.
+            let loader = image::loader_of(&release.executable())?;
+            image.files.extend(loader.map(|path| (path.clone(), Source::File(path.into()))));
+            import_built(image, None).await?
         }
         Image::Archive(artifact) => {
             let path = format!("{}/{IMAGES_FILE}", artifact.dir());

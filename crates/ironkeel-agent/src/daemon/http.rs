@@ -25,14 +25,23 @@ pub async fn listen<F>(subject: &str, address: SocketAddr, converse: impl Fn(Tcp
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let (mut last, mut connections) = (None, JoinSet::new());
+    let mut last = None;
+    listen_with(address, DEADLINE, |error| log_change(subject, &mut last, error), converse).await;
+}
+
+/// Like [`listen`]. `report` hears whether it listens, or why not.
+pub async fn listen_with<F>(
+    address: SocketAddr,
+    deadline: Duration,
+    mut report: impl FnMut(Option<String>),
+    converse: impl Fn(TcpStream) -> F,
+) where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let mut connections = JoinSet::new();
     loop {
         let listener = TcpListener::bind(address).await;
-        log_change(
-            subject,
-            &mut last,
-            listener.as_ref().err().map(|error| format!("{address}: {error}")),
-        );
+        report(listener.as_ref().err().map(|error| format!("{address}: {error}")));
         while let Ok(listener) = &listener
             && let Ok((stream, _)) = listener.accept().await
         {
@@ -40,15 +49,18 @@ where
             if connections.len() == AT_ONCE {
                 connections.join_next().await;
             }
-            connections.spawn(timeout(DEADLINE, converse(stream)));
+            connections.spawn(timeout(deadline, converse(stream)));
         }
         drop(listener);
         sleep(Duration::from_secs(1)).await;
     }
 }
 
+pub const TEXT: &str = "text/plain; version=0.0.4";
+
 pub async fn answer<F>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
+    content_type: &'static str,
     handle: impl Fn(Request<Incoming>) -> F,
 ) -> Result<()>
 where
@@ -56,11 +68,11 @@ where
 {
     let service = service_fn(|request| {
         let handled = handle(request);
-        async {
+        async move {
             let (status, body) = handled.await;
             let mut response = Response::new(body);
             *response.status_mut() = status;
-            let text = hyper::header::HeaderValue::from_static("text/plain; version=0.0.4");
+            let text = hyper::header::HeaderValue::from_static(content_type);
             response.headers_mut().insert(hyper::header::CONTENT_TYPE, text);
             Ok::<_, Infallible>(response)
         }

@@ -9,21 +9,27 @@ use ironkeel_core::model::cert::{Authority, Leaf};
 use ironkeel_core::model::layout::{self, port};
 use ironkeel_core::report::metrics::Readings;
 
-use super::http;
+use super::{http, metrics_api};
 use crate::actions::backups;
 use crate::os::disk;
 use crate::state::certs;
 
 pub async fn serve(address: IpAddr) {
     let handle = |request: hyper::Request<_>| {
-        std::future::ready(match (request.uri().path() == "/metrics").then(read) {
+        let path = request.uri().path();
+        std::future::ready(match (path == "/metrics").then(read) {
+            None if path == metrics_api::SERVING && metrics_api::is_serving() => {
+                (StatusCode::OK, String::new())
+            }
             Some(Ok(readings)) => (StatusCode::OK, readings.page()),
             Some(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
             None => (StatusCode::NOT_FOUND, "see /metrics\n".to_owned()),
         })
     };
-    http::listen("metrics", (address, port::METRICS).into(), |stream| http::answer(stream, handle))
-        .await;
+    http::listen("metrics", (address, port::METRICS).into(), |stream| {
+        http::answer(stream, http::TEXT, handle)
+    })
+    .await;
 }
 
 fn read() -> Result<Readings> {

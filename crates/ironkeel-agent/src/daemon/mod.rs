@@ -1,17 +1,21 @@
 //! The node service: the table of its tasks, and its start and end.
 
+mod admin;
 mod datagrams;
+mod default_classes;
 mod firewall;
 mod forwarding;
 mod http;
 mod load_balancer;
 mod metrics;
+mod metrics_api;
 mod network;
 mod reboots;
 mod renewal;
 mod service_rules;
 mod supervisor;
 mod vip;
+mod volumes;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -44,6 +48,12 @@ const TASKS: &[Task] = &[
     Task::new("renewal", |_| renewal::run().boxed_local()),
     Task::new("signing", |it| renewal::serve(it.settings.address).boxed_local()),
     Task::new("metrics", |it| metrics::serve(it.settings.address).boxed_local()),
+    Task::new("metrics API", |it| metrics_api::serve(it).boxed_local()),
+    Task::new("metrics APIService", |it| metrics_api::registration::run(it).boxed_local())
+        .awaited_at_stop(),
+    Task::new("volume folders", |it| volumes::folders::run(it).boxed_local()),
+    Task::new("volumes", |it| volumes::provisioner::run(it).boxed_local()),
+    Task::new("default classes", |it| default_classes::run(it).boxed_local()),
     Task::new("local backups", |_| backups::run_local().boxed_local()),
     Task::new("scheduled backups", |_| backups::run_scheduled().boxed_local()),
     Task::new("reboot requests", |_| reboots::request_turns().boxed_local()),

@@ -3,6 +3,7 @@
 mod archive;
 mod pause;
 
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 pub use archive::write_archive;
@@ -24,6 +25,26 @@ pub struct Image {
 pub enum Source {
     File(PathBuf),
     Bytes(Vec<u8>),
+}
+
+/// The path of the dynamic loader that a 64-bit ELF program names, if it names one.
+pub fn loader_of(program: &str) -> std::io::Result<Option<String>> {
+    const PT_INTERP: u64 = 3;
+    const LONGEST_PATH: u64 = 4096;
+    let file = std::fs::File::open(program)?;
+    let number = |at: u64, width: usize| {
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes[..width], at).map(|()| u64::from_le_bytes(bytes))
+    };
+    let (table, size) = (number(32, 8)?, number(54, 2)?);
+    for header in (0..number(56, 2)?).map(|index| table.saturating_add(index * size)) {
+        if number(header, 4)? == PT_INTERP {
+            let mut path = vec![0; number(header + 32, 8)?.min(LONGEST_PATH) as usize];
+            file.read_exact_at(&mut path, number(header + 8, 8)?)?;
+            return Ok(Some(String::from_utf8_lossy(&path).trim_end_matches('\0').to_owned()));
+        }
+    }
+    Ok(None)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod perform;
+mod vetting;
 
 use std::any::Any;
 use std::collections::BTreeMap;

@@ -12,7 +12,7 @@ use ironkeel_core::render::spec::{Content, File};
 
 use serde_json::json;
 
-use super::Session;
+use super::{Session, vetting};
 use crate::actions::{extras, firewall, host_firewall, images, quiesce, reset, rotation};
 use crate::clients::etcd::Etcd;
 use crate::clients::kubernetes::{Api, KUBE_SYSTEM};
@@ -32,17 +32,24 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::WriteRecord(record) => state::write_record(&record),
         Action::Tune { modules, forwarding } => crate::os::kernel::tune(&modules, forwarding).await,
         Action::OpenFirewall(manager, openings) => host_firewall::set(manager, &openings).await,
-        Action::WriteFiles(files) => write(session, &files).await,
+        Action::WriteFiles(files) => {
+            vetting::runtimes(&files)?;
+            write(session, &files).await
+        }
         Action::RemoveFiles(paths) => remove(session, &paths).await,
         Action::Start { unit, files } => start(session, unit, &files, "start").await,
         Action::Restart { unit, files } => {
             crate::actions::load::ensure_pods_fit(&files).await?;
+            vetting::runtimes(&files)?;
             trial::begin(unit, &files)?;
             restart(session, unit, &files).await
         }
         Action::Confirm(unit) => trial::end(unit),
         Action::RollBack(unit) => roll_back(session, unit).await.map(drop),
-        Action::CheckFlags { program, flags, .. } => check_flags(&program, &flags).await,
+        Action::CheckFlags { program, flags, .. } => vetting::flags(&program, &flags).await,
+        Action::CheckCorefile { program, text } => {
+            tokio::task::spawn_blocking(move || vetting::corefile(&program, &text)).await?
+        }
         Action::Snapshot => crate::actions::backups::before_upgrade().await,
         Action::AddLearner { peer_url } => {
             Etcd::change(
@@ -207,21 +214,4 @@ async fn restart(session: &Session, unit: Unit, files: &[File]) -> Result<()> {
     // It may be owed because a unit file was mended by hand, and never loaded.
     systemd::owe_reload()?;
     start(session, unit, files, "restart").await
-}
-
-/// Each of these programs parses its flags before it acts on `--help`.
-async fn check_flags(program: &str, flags: &[String]) -> Result<()> {
-    let args: Vec<&str> = flags.iter().map(String::as_str).chain(["--help"]).collect();
-    process::run(program, &args, 30).await.map(drop).map_err(|error| {
-        // Pages of usage text surround the one line that matters.
-        let text = error.to_string();
-        let telling = |line: &&str| {
-            ["unknown flag", "not defined", "invalid"].iter().any(|sign| line.contains(sign))
-                && !line.starts_with(char::is_whitespace)
-        };
-        anyhow::anyhow!(
-            "{}",
-            text.lines().find(telling).or(text.lines().next()).unwrap_or_default()
-        )
-    })
 }

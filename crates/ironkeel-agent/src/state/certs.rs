@@ -2,14 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ironkeel_core::base::digest;
 use ironkeel_core::base::secret::Secret;
-use ironkeel_core::model::cert::{self, Authority, CertInfo, CertSpec, HeldCert, Leaf};
+use ironkeel_core::model::cert::{
+    self, Authority, CertInfo, CertSpec, HeldCert, Leaf, San, Subject, Usage,
+};
 use ironkeel_core::model::unit::ROOT;
 use ironkeel_core::state::keyring::Signer;
 use ironkeel_pki::Key;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::danger::ClientCertVerifier;
 
 use crate::os::disk;
 use crate::state;
@@ -39,6 +46,36 @@ pub fn passing(signer: &Signer, spec: &CertSpec) -> Result<Secret> {
     let cert =
         ironkeel_pki::sign_with(signer, spec, &key.public_pem(), ironkeel_wire::system::now())?;
     Ok(Secret::new(cert + key.pem().expose()))
+}
+
+/// TLS for one connection to a controller's node service. Its certificate is made on the spot, so
+/// it cannot be among those that have expired.
+pub fn passing_server(
+    name: &str,
+    san: San,
+    verifier: Arc<dyn ClientCertVerifier>,
+) -> Result<ServerConfig> {
+    let subject =
+        Subject { common_name: name.to_owned(), sans: [san].into(), ..Subject::default() };
+    let spec = CertSpec {
+        authority: Authority::ClusterCa,
+        usage: Usage::Server,
+        subject,
+        lifetime_seconds: 3600,
+    };
+    let keyring = state::require_keyring()?;
+    let own = passing(
+        keyring.authorities.get(&spec.authority).context("the keyring lacks a CA")?,
+        &spec,
+    )?;
+    let pem = own.expose().as_bytes();
+    Ok(ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(
+            vec![CertificateDer::from_pem_slice(pem)?],
+            PrivateKeyDer::from_pem_slice(pem)?,
+        )?)
 }
 
 /// The CAs in a trust file, if the node has it.

@@ -36,7 +36,7 @@ pub struct Redactor {
     known: BTreeSet<String>,
 }
 
-fn names_a_secret(key: &str) -> bool {
+pub fn names_a_secret(key: &str) -> bool {
     // Backwards and with no copy, since a plan asks this of nearly every line of every file.
     let key = key.strip_suffix(['s', 'S']).unwrap_or(key);
     let letters = key.bytes().rev().filter(|it| !b"_-".contains(it));
@@ -150,7 +150,7 @@ impl Redactor {
     /// the file holds none.
     pub fn config(&mut self, config: &mut Value) {
         for (key, value) in config.as_object_mut().into_iter().flatten() {
-            if ["extraArgs", "config", "args", "command"].contains(&key.as_str())
+            if ["extraArgs", "config", "args", "command", "values"].contains(&key.as_str())
                 || (key == "kubelet" && value["config"].is_null())
             {
                 self.free_values(value, false);

@@ -73,6 +73,9 @@ pub struct Versions {
     pub runc: Version,
     pub cni: Version,
     pub coredns: Version,
+    /// Only with the built-in ingress.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traefik: Option<Version>,
 }
 
 /// The versions that the config names.
@@ -84,6 +87,7 @@ pub struct Pins {
     pub runc: Option<Version>,
     pub cni: Option<Version>,
     pub coredns: Option<Version>,
+    pub traefik: Option<Version>,
     /// What a new cluster gets where nothing is pinned.
     pub defaults: Versions,
 }
@@ -93,6 +97,11 @@ pub const KUBERNETES_MINORS: RangeInclusive<u32> = 32..=37;
 /// The first with `--dry-run=server`.
 pub const OLDEST_HELM: Version = v(3, 13, 0);
 pub const HELM: Version = v(4, 2, 0);
+pub const KUSTOMIZE: Version = v(5, 8, 1);
+pub const OLDEST_KUSTOMIZE: Version = v(5, 0, 0);
+pub const TRAEFIK: Version = v(3, 7, 19);
+/// Earlier lines read other kinds of the Gateway API.
+pub const OLDEST_TRAEFIK: Version = v(3, 7, 0);
 /// kube-proxy refuses an older one.
 pub const OLDEST_NFT: Version = v(1, 0, 1);
 /// Older etcd has no reliable watch progress, on which the API server's cache depends.
@@ -122,6 +131,7 @@ pub fn defaults(kubernetes: Version) -> Versions {
         runc: v(1, 5, 1),
         cni: v(1, 9, 1),
         coredns,
+        traefik: None,
     }
 }
 
@@ -171,6 +181,7 @@ impl Pins {
             runc: self.runc.unwrap_or(base.runc),
             cni: self.cni.unwrap_or(base.cni),
             coredns: self.coredns.unwrap_or(base.coredns),
+            traefik: self.defaults.traefik.map(|it| self.traefik.or(base.traefik).unwrap_or(it)),
         }
     }
 }

@@ -14,6 +14,7 @@ mod shape;
 pub mod site;
 pub mod types;
 mod validate;
+pub mod workloads;
 pub(crate) mod yaml;
 
 pub use report::Diagnostic;

@@ -122,3 +122,12 @@ pub fn flag(unit: Unit, name: &str) -> Option<&'static str> {
 pub fn kubelet_field(name: &str) -> Option<&'static str> {
     find(KUBELET_FIELDS, name)
 }
+
+/// Traefik reads its flags in any case.
+pub fn traefik_flag(name: &str) -> Option<&'static str> {
+    const TRAEFIK: Rules = &[(
+        "configfile ping* entrypoints.web.address entrypoints.websecure.address entrypoints.traefik.address",
+        FIXED,
+    )];
+    find(TRAEFIK, &name.to_ascii_lowercase())
+}

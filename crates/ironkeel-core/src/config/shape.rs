@@ -15,7 +15,9 @@ pub fn read(tree: &Node, report: &mut Report) -> Option<Json> {
 /// `None` stands for absent, be it null or dropped after an error.
 fn conform(node: &Node, schema: &Json, path: &str, report: &mut Report) -> Option<Json> {
     if matches!(node.value, Value::Null) {
-        return None;
+        // To Helm, null takes one of the chart's defaults away.
+        let parts = Vec::from_iter(path.split('.'));
+        return matches!(parts[..], ["addons", _, "values", _, _, ..]).then_some(Json::Null);
     }
     report.place(path, &node.span);
     let kind = schema["type"].as_str().or(schema["type"][0].as_str());
@@ -104,6 +106,7 @@ fn scalar(text: &str, kind: &str, schema: &Json, path: &str) -> Parsed<Json> {
     let wrong =
         |hint: String| Err((format!("`{text}` is not valid for {}", name(path)), hint.into()));
 
+    let is_long = schema.get("contentMediaType").is_some();
     match kind {
         "boolean" => match text.to_ascii_lowercase().parse() {
             Ok(value) => Ok(Json::Bool(value)),
@@ -117,7 +120,7 @@ fn scalar(text: &str, kind: &str, schema: &Json, path: &str) -> Parsed<Json> {
                 _ => wrong(format!("write a whole number from {min} to {max}")),
             }
         }
-        _ if text.contains(char::is_control) => Err((
+        _ if text.contains(|c: char| c.is_control() && !(is_long && "\n\t".contains(c))) => Err((
             format!("{} holds a line break or another control character", name(path)),
             "write the value on one line".into(),
         )),
@@ -145,8 +148,6 @@ fn untyped(text: &str, quoted: bool) -> Json {
 fn single_hint(path: &str) -> String {
     if path.starts_with("nodes.") && path.contains(".taints.") {
         "write a taint as key=value:Effect, with no spaces".to_owned()
-    } else if path.starts_with("addons.") && path.contains(".values") {
-        "put the values in a file, and name that here".to_owned()
     } else {
         "put it in quotes if it holds brackets or `: `".to_owned()
     }

@@ -14,16 +14,22 @@ sections! {
     pub struct Addon {
         /// The name of an [add-on](addons.md), and of its Helm release. Required.
         pub name: Option<String>,
-        /// Files, or folders of `.yaml`, `.yml` and `.json` files.
+        /// Files, folders of `.yaml`, `.yml` and `.json` files, or folders with a kustomization.
         pub manifests: Vec<String>,
+        /// The https URL of a manifest, which comes before those.
+        pub url: Option<String>,
+        /// The digest of the file at `url`.
+        pub sha256: Option<String>,
         /// A chart's folder or `.tgz`, an `oci://` address, or its name in `repo`.
         pub chart: Option<String>,
         /// The URL of a chart repository.
         pub repo: Option<String>,
         /// The exact version of a chart that is not local.
         pub version: Option<String>,
-        /// Files of Helm values. A later one overrides an earlier one.
-        pub values: Vec<String>,
+        /// Helm values, each as a map or as a file's path. A later one overrides an earlier one.
+        pub values: Vec<serde_json::Value>,
+        /// A map from a value's path, such as `auth.password`, to `{file: PATH}` or `{env: NAME}`.
+        pub secret_values: BTreeMap<String, Secret>,
         /// For objects that name none. A chart's is made if it is missing. Default: default
         pub namespace: Option<String>,
         /// How long it may take to become healthy. Default: 5m
@@ -32,6 +38,11 @@ sections! {
 
     pub struct Helm {
         /// The full version of the `helm` that a controller runs for charts. Default: 4.2.0
+        pub version: Option<String>,
+    }
+
+    pub struct Kustomize {
+        /// The full version of the `kustomize` that your machine runs for add-ons. Default: 5.8.1
         pub version: Option<String>,
     }
 
@@ -137,11 +148,22 @@ sections! {
     }
 
     pub struct Dns {
-        /// Where CoreDNS [sends other names](extending.md#dns), each as `ADDRESS` or `ADDRESS:PORT`. Default: the
+        /// Where CoreDNS [sends other names](applications.md#dns), each as `ADDRESS` or `ADDRESS:PORT`. Default: the
         /// node's name servers
         pub forwarders: Vec<String>,
         /// A map from a domain to the servers that know it.
         pub stub_zones: BTreeMap<String, Vec<String>>,
+        /// How many pods CoreDNS has, at most one on a node. Default: 2, or one for each 16 nodes
+        #[schemars(range(min = 1))]
+        pub replicas: Option<u16>,
+        /// A map from a name to its fixed addresses.
+        pub hosts: BTreeMap<String, Vec<String>>,
+        /// Lines for the Corefile's main server block.
+        #[schemars(extend("contentMediaType" = "text/plain"))]
+        pub plugins: Option<String>,
+        /// More server blocks for the Corefile.
+        #[schemars(extend("contentMediaType" = "text/plain"))]
+        pub servers: Option<String>,
     }
 
     pub struct DataFolders {

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::machines::{Bmc, Boot, Disk, Link};
-use super::site;
+use super::{site, workloads};
 use crate::model::reboots::Day;
 use crate::model::{Args, Backend, Role};
 
@@ -34,15 +34,19 @@ sections! {
         /// Kubernetes and its components. Required.
         pub kubernetes: Kubernetes,
         pub etcd: Etcd,
-        pub containerd: Pinned,
+        pub containerd: workloads::Containerd,
         pub runc: Pinned,
         pub cni: Pinned,
         pub coredns: Coredns,
+        pub traefik: workloads::Traefik,
         pub runtime: site::Runtime,
         pub api: Api,
         pub network: Network,
         pub load_balancer: site::LoadBalancer,
         pub dns: site::Dns,
+        pub metrics: workloads::Metrics,
+        pub storage: workloads::Storage,
+        pub ingress: workloads::Ingress,
         pub firewall: site::Firewall,
         pub proxy: site::Proxy,
         pub registries: Vec<site::Registry>,
@@ -52,6 +56,7 @@ sections! {
         pub oidc: site::Oidc,
         pub addons: Vec<site::Addon>,
         pub helm: site::Helm,
+        pub kustomize: site::Kustomize,
         pub files: Vec<site::ExtraFile>,
         pub units: Vec<site::ExtraUnit>,
         pub data_folders: site::DataFolders,

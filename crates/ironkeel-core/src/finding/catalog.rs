@@ -42,6 +42,7 @@ catalog! {
         RegistryUnusable = "registry-unusable", "A node cannot use a registry or mirror", "Mend the stage that it names";
         RuntimeUnusable = "runtime-unusable", "Nothing listens at `runtime.socket`", "Start the runtime";
         PoliciesUnenforced = "policies-unenforced", "Network policies exist, and your own network plugin is not known to enforce them", "Add an enforcer";
+        CephUnhealthy = "ceph-unhealthy", "A Ceph cluster of Rook's is not healthy, so no drain or reboot begins", "Mend it, or mute its warning in Ceph";
         OsTooOld = "os-too-old", "Linux is older than 4.19, or systemd than 240", "Upgrade the OS";
         ProgramMissing = "program-missing", "The host lacks `mount`, `umount`, `sha256sum`, `journalctl` or `systemd-sysusers`, or has AppArmor on and no `apparmor_parser`", "Install it";
         NoPacketFilter = "no-packet-filter", "There is neither `iptables`, nor `nft` on Linux 5.13 or later; or there is no `nft` for NetworkPolicies", "Install it";
@@ -167,7 +168,14 @@ catalog! {
         ContainerFails = "container-fails", "A node cannot start a container", "Mend what the cause names";
         PodNetworkFails = "pod-network-fails", "A new pod would get no network, or another plugin's", "The same";
         PodsStuck = "pods-stuck", "A kubelet cannot make pods' sandboxes, or stop pods: a warning for one workload, an error for more", "The same";
-        PodsWaiting = "pods-waiting", "Pods are not made, scheduled or started, and an Event says why", "The same";
+        IngressDegraded = "ingress-degraded", "The ingress controller has too few ready replicas", "`apply`; see its pods";
+        MetricsDown = "metrics-down", "A controller cannot serve the metrics API", "Mend what the cause names";
+        VolumeFault = "volume-fault", "A local volume's folder is gone, or cannot be made or erased", "Mend what the cause names";
+        ClaimWaiting = "claim-waiting", "A claim has no StorageClass, or asks for what a local volume cannot be", "Add the lines that it prints, or change the claim";
+        LoadBalancerUnserved = "load-balancer-unserved", "A LoadBalancer has no address, and the file has no pool", "Add the lines that it prints";
+        IngressUnserved = "ingress-unserved", "An Ingress or a Gateway has no controller", "The same";
+        AutoscalerWaiting = "autoscaler-waiting", "An autoscaler gets no metrics", "Add the lines that it prints, or resource requests";
+        PodsWaiting = "pods-waiting", "Pods are not made, scheduled or started, and an Event says why", "Mend what the cause names";
         NodeClosed = "node-closed", "A cordon or a taint that is not from the file keeps pods off a node", "Lift it, unless it is meant";
         KubeletUnreachable = "kubelet-unreachable", "A kubelet is healthy, and a call to it through the API fails", "Mend what the cause names";
         TokenRefused = "token-refused", "An API server does not accept a ServiceAccount token that one has just made", "Run `apply`";
@@ -203,7 +211,7 @@ catalog! {
         EmptyDir = "empty-dir", "A drain would delete `emptyDir` data", "Save it, then `--allow-emptydir-loss`";
         AdmissionRefuses = "admission-refuses", "A dry run shows that evicted pods could not be made again", "Mend the webhook or policy, or `--allow-unreplaced-pods`";
         LocalVolumes = "local-volumes", "A node's leaving would erase or strand local PersistentVolumes", "Move the data, or `--allow-local-volume-loss`";
-        LocalVolumesKept = "local-volumes-kept", "A node leaves and joins again, and its local PersistentVolumes wait for it", "Nothing";
+        LocalVolumesKept = "local-volumes-kept", "A node is drained or joins again, and the pods of its local PersistentVolumes wait for it", "Nothing";
         BlockingBudget = "blocking-budget", "A disruption budget allows no eviction", "Loosen it";
         CannotSpare = "cannot-spare", "The cluster cannot spare a node for a reboot", "Wait, or allow it";
         NotAMember = "not-a-member", "The node to reboot is not a member", "See `status`";
@@ -243,6 +251,7 @@ catalog! {
         FirewallOff = "firewall-off", "A node's firewall is not in force", "See the node service's log";
         EtcdExternal = "etcd-external", "The command is for an etcd that Ironkeel runs", "Use etcd's own tools";
         NoOidc = "no-oidc", "The file names no identity provider", "Set `oidc`";
+        ObjectTaken = "object-taken", "A built-in needs the name of a class that the cluster has already", "Remove one of the two";
         AddonBroken = "addon-broken", "An add-on cannot be read, or the API or Helm refuses it", "Correct the file and object that it names";
         AddonDiffers = "addon-differs", "An add-on is not as its files have it", "`apply`";
         AddonUnhealthy = "addon-unhealthy", "An add-on's object is missing or not ready", "Mend what the cause names";

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::SecretSource;
 use super::outbound::ImageReference;
 
 /// The add-on that `oidc.bindings` makes.
@@ -19,8 +20,41 @@ pub struct Addon {
 /// The manifests or the chart of an add-on. Paths are as written.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AddonSource {
-    Manifests(Vec<String>),
-    Chart { chart: Chart, values: Vec<String> },
+    Manifests {
+        remote: Option<RemoteManifest>,
+        paths: Vec<String>,
+    },
+    /// Each of `secrets` has the keys that lead to its value.
+    Chart {
+        chart: Chart,
+        values: Vec<Values>,
+        secrets: Vec<(Vec<String>, SecretSource)>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemoteManifest {
+    pub url: String,
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Values {
+    File(String),
+    Inline(serde_json::Value),
+}
+
+impl Addon {
+    /// Going by its names, since its objects are read only after the built-in must have made room.
+    pub fn is_metrics_server(&self) -> bool {
+        let sources = match &self.source {
+            AddonSource::Chart { chart, .. } => vec![chart.to_string()],
+            AddonSource::Manifests { remote, paths } => {
+                remote.iter().map(|it| &it.url).chain(paths).cloned().collect()
+            }
+        };
+        sources.iter().chain([&self.name]).any(|it| it.contains("metrics-server"))
+    }
 }
 
 /// Where a Helm chart comes from.

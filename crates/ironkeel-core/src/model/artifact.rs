@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout;
 use crate::base::digest;
-use crate::base::version::{Version, Versions};
+use crate::base::version::{self, Version, Versions};
 
 #[derive(
     Clone,
@@ -65,10 +65,13 @@ pub enum Program {
     Kubectl,
     /// Its version is the file's, not the cluster's.
     Helm,
+    Traefik,
+    /// It runs on the operator's machine, at the file's version.
+    Kustomize,
 }
 
 impl Program {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::Etcd,
         Self::KubeApiserver,
         Self::KubeControllerManager,
@@ -81,6 +84,8 @@ impl Program {
         Self::KubeProxy,
         Self::Kubectl,
         Self::Helm,
+        Self::Traefik,
+        Self::Kustomize,
     ];
 
     pub fn name(self) -> &'static str {
@@ -97,6 +102,8 @@ impl Program {
             Self::KubeProxy => "kube-proxy",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
+            Self::Traefik => "traefik",
+            Self::Kustomize => "kustomize",
         }
     }
 
@@ -108,7 +115,9 @@ impl Program {
             Self::Runc => versions.runc,
             Self::Cni => versions.cni,
             Self::Coredns => versions.coredns,
-            Self::Helm => crate::base::version::HELM,
+            Self::Helm => version::HELM,
+            Self::Traefik => versions.traefik.unwrap_or(version::TRAEFIK),
+            Self::Kustomize => version::KUSTOMIZE,
             _ => versions.kubernetes,
         };
         Release { program: self, version }
@@ -182,6 +191,16 @@ impl Release {
             Program::Helm => {
                 beside(format!("get.helm.sh/helm-v{v}-linux-{arch}.tar.gz"), ".sha256sum")
             }
+            Program::Traefik => listed(
+                github("traefik/traefik"),
+                format!("traefik_v{v}_linux_{arch}.tar.gz"),
+                &format!("traefik_v{v}_checksums.txt"),
+            ),
+            Program::Kustomize => listed(
+                format!("github.com/kubernetes-sigs/kustomize/releases/download/kustomize/v{v}"),
+                format!("kustomize_v{v}_linux_{arch}.tar.gz"),
+                "checksums.txt",
+            ),
             program => beside(
                 format!("dl.k8s.io/release/v{v}/bin/linux/{arch}/{}", program.name()),
                 ".sha256",
@@ -253,6 +272,8 @@ impl Artifact {
                 Program::Cni => Packing::Archive(&["host-local", "loopback", "portmap", "ptp"]),
                 Program::Coredns => Packing::Archive(&["coredns"]),
                 Program::Helm => Packing::Archive(&["helm"]),
+                Program::Traefik => Packing::Archive(&["traefik"]),
+                Program::Kustomize => Packing::Archive(&["kustomize"]),
                 program => Packing::Single(program.name()),
             },
         }

@@ -44,6 +44,8 @@ pub const KUBELET_DATA: &str = "/var/lib/kubelet";
 pub const POD_LOGS: &str = "/var/log/pods";
 pub const CONTAINERD_DATA: &str = "/var/lib/containerd";
 pub const AUDIT_LOGS: &str = "/var/log/kubernetes";
+/// It is outside [`STATE`], since `reset` leaves it.
+pub const LOCAL_VOLUMES: &str = "/var/lib/ironkeel-volumes";
 pub const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volumeplugins";
 
 pub const RUN: &str = "/run/ironkeel";
@@ -197,6 +199,8 @@ pub mod port {
     pub const SHARING: u16 = 6449;
     pub const LOAD_BALANCER_ELECTION: u16 = 6450;
     pub const WIREGUARD: u16 = 6451;
+    /// On loopback. It gives way to `api.port`.
+    pub const METRICS_API: u16 = 6452;
     pub const KUBELET_HEALTH: u16 = 10248;
     pub const KUBE_PROXY_METRICS: u16 = 10249;
     pub const KUBELET: u16 = 10250;

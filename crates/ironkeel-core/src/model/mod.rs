@@ -18,6 +18,7 @@ pub mod security;
 pub mod unit;
 pub mod user_files;
 pub mod values;
+pub mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -77,6 +78,8 @@ pub struct Cluster {
     pub boot: Boot,
     pub addons: Vec<Addon>,
     pub helm: Version,
+    pub kustomize: Version,
+    pub workloads: workloads::Workloads,
     pub bundle: Bundle,
     pub external_etcd: Option<ExternalEtcd>,
     pub security: Security,

@@ -94,4 +94,15 @@ pub struct Dns {
     pub forwarders: Vec<SocketAddr>,
     pub stub_zones: BTreeMap<String, Vec<SocketAddr>>,
     pub image: Option<String>,
+    pub replicas: Option<usize>,
+    pub hosts: BTreeMap<String, Vec<IpAddr>>,
+    /// The user's own lines of the Corefile: inside the main server block, and after it.
+    pub plugins: String,
+    pub servers: String,
+}
+
+impl Dns {
+    pub fn has_snippets(&self) -> bool {
+        !self.plugins.is_empty() || !self.servers.is_empty()
+    }
 }

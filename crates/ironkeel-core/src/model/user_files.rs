@@ -11,6 +11,8 @@ pub enum FileKind {
     Certificates,
     /// One YAML object of this kind.
     Object(&'static str),
+    /// A drop-in for containerd.
+    Toml,
     /// Any UTF-8, which is kept byte for byte.
     Text,
 }
@@ -69,6 +71,12 @@ impl Cluster {
                     .map(|path| ("kubernetes.admissionConfig", ADMISSION, path)),
             )
             .chain(self.hosts.extras.iter().map(|extra| ("source", FileKind::Text, &extra.source)))
+            .chain(
+                self.hosts
+                    .drop_ins
+                    .iter()
+                    .map(|(path, _)| ("containerd.dropIns", FileKind::Toml, path)),
+            )
             .collect()
     }
 

@@ -65,6 +65,8 @@ pub struct Facts {
     pub resolver_given: String,
     /// What has become of that file, if it no longer suits pods.
     pub resolver_lost: Option<String>,
+    /// The folder of local volumes, if any is in it.
+    pub volume_folder: Option<String>,
     /// Signs of another installer, looked for only on a host that has not joined.
     pub leftovers: Vec<String>,
     /// It has Ironkeel's units, and neither a membership nor an identity key.

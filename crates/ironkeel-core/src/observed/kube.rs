@@ -20,6 +20,11 @@ pub struct ApiView {
     /// Those of Ironkeel's objects that exist, by [`path`].
     pub objects: BTreeMap<String, Value>,
     pub dns_pods: Vec<PodView>,
+    pub ingress_pods: Vec<PodView>,
+    /// The resources that the API serves in the Gateway API's `v1`.
+    pub gateway_kinds: Vec<String>,
+    /// Why a Ceph cluster of Rook's cannot spare a node.
+    pub ceph_fault: Option<String>,
     /// The pods that drains would move. They are listed only when a plan asks for them.
     #[serde(rename = "tenants")]
     pub evictable_pods: Option<Vec<EvictablePod>>,
@@ -89,6 +94,11 @@ impl DeprecatedApi {
 
 pub const DIGEST_ANNOTATION: &str = "ironkeel/digest";
 
+/// Whether the planner made it.
+pub fn is_own(object: &Value) -> bool {
+    object["metadata"]["annotations"][DIGEST_ANNOTATION].is_string()
+}
+
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
@@ -128,7 +138,9 @@ pub fn path(object: &Value) -> String {
     let namespace =
         object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
     let kind = text(&object["kind"]).to_lowercase();
-    let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
+    let plural = kind.strip_suffix('y').map(|stem| format!("{stem}ies"));
+    let plural =
+        plural.unwrap_or(format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" }));
     format!(
         "/{root}/{version}{}/{plural}/{}",
         namespace.unwrap_or_default(),

@@ -73,6 +73,7 @@ pub enum Blocker {
     BalancerHasAnother(String),
     AnotherMemberInUse,
     DnsReady,
+    CorefileChecked,
 
     // The pod network
     BackendsLabelled,
@@ -93,6 +94,7 @@ pub enum Blocker {
     PodsListed,
     PodsEnded(String),
     VolumesListed,
+    CephHealthy,
 }
 
 impl Blocker {
@@ -150,6 +152,8 @@ impl fmt::Display for Blocker {
             }
             Self::AnotherMemberInUse => write!(f, "the API servers use another etcd member too"),
             Self::DnsReady => write!(f, "CoreDNS has all its replicas"),
+            Self::CorefileChecked => write!(f, "CoreDNS has accepted its Corefile"),
+            Self::CephHealthy => write!(f, "Ceph is healthy"),
             Self::BackendsLabelled => write!(f, "every Node is labelled with its backend"),
             Self::BackendReady(transport, node) => write!(f, "{node} is ready for {transport}"),
             Self::FlagsChecked => write!(f, "the flags are checked"),

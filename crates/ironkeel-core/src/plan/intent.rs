@@ -120,6 +120,7 @@ fn once_per_run_key(node: &str, action: &Action) -> Option<(Option<String>, Acti
     match action {
         // Once on any node is enough.
         Action::CheckFlags { .. }
+        | Action::CheckCorefile { .. }
         | Action::Snapshot
         | Action::ForgetTrust
         | Action::RenewTokens

@@ -32,7 +32,7 @@ use crate::finding::Finding;
 use crate::model::unit::Unit;
 use crate::observed::World;
 pub use api::dns::stale_dns_pods;
-pub use api::{dns_problem, some_node_ignores_policies, stale_objects};
+pub use api::{dns_problem, ingress_problem, some_node_ignores_policies, stale_objects};
 pub use blocker::Blocker;
 use checks::admission;
 pub use checks::admission::absence;

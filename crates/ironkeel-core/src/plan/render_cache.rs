@@ -23,7 +23,7 @@ pub struct RenderCache {
     shared: Option<Inputs>,
     configs: Configs,
     nodes: BTreeMap<String, (Facts, Join, Arc<NodeSpec>)>,
-    objects: Option<(Cluster, Versions, bool, Arc<[Value]>)>,
+    objects: Option<(Cluster, Versions, objects::Found, Arc<[Value]>)>,
 }
 
 /// An owned [`Shared`].
@@ -76,12 +76,11 @@ impl RenderCache {
         }
     }
 
-    pub(super) fn objects(&mut self, survey: &Survey, forward: bool) -> Arc<[Value]> {
+    pub(super) fn objects(&mut self, survey: &Survey, found: objects::Found) -> Arc<[Value]> {
         let (cluster, versions) = (survey.cluster, survey.versions);
-        self.objects.take_if(|old| (&old.0, old.1, old.2) != (cluster, versions, forward));
-        let render = || {
-            (cluster.clone(), versions, forward, objects::all(cluster, &versions, forward).into())
-        };
+        self.objects.take_if(|old| (&old.0, old.1, old.2) != (cluster, versions, found));
+        let render =
+            || (cluster.clone(), versions, found, objects::all(cluster, &versions, found).into());
         self.objects.get_or_insert_with(render).3.clone()
     }
 }

@@ -183,6 +183,11 @@ pub enum Action {
         program: String,
         flags: Vec<String>,
     },
+    /// Has the CoreDNS at `program` start with this Corefile, cut off from all else.
+    CheckCorefile {
+        program: String,
+        text: String,
+    },
     Snapshot,
     AddLearner {
         peer_url: String,
@@ -270,6 +275,7 @@ impl Action {
             Self::Confirm(_) => "confirm",
             Self::RollBack(_) => "roll-back",
             Self::CheckFlags { .. } => "check-flags",
+            Self::CheckCorefile { .. } => "check-corefile",
             Self::Snapshot => "snapshot",
             Self::AddLearner { .. } => "add-learner",
             Self::Promote { .. } => "promote",
@@ -311,9 +317,9 @@ impl Action {
             Self::WriteRecord(record) => Operand::Number(record.generation),
             Self::AdvanceRotation(from) => Operand::Phase(from.phase, from.proved_at),
             Self::ProveKeys(phase) => Operand::Phase(*phase, None),
-            Self::MendState { paths, .. } | Self::RemoveFiles(paths) => {
-                Operand::Names(paths.clone())
-            }
+            Self::MendState { paths, .. }
+            | Self::RemoveFiles(paths)
+            | Self::DeleteObjects(paths) => Operand::Names(paths.clone()),
             Self::WriteFiles(files) => {
                 Operand::Names(files.iter().map(|it| it.path.clone()).collect())
             }
@@ -333,6 +339,7 @@ impl Action {
             | Self::Enrol(_)
             | Self::Tune { .. }
             | Self::SetPeerUrl { .. }
+            | Self::CheckCorefile { .. }
             | Self::Snapshot
             | Self::AddLearner { .. }
             | Self::Promote { .. }
@@ -344,7 +351,6 @@ impl Action {
             | Self::Reset
             | Self::Reboot
             | Self::ApplyObjects(_)
-            | Self::DeleteObjects(_)
             | Self::ShapeNode { .. } => Operand::None,
         };
         ActionId(self.kind(), operand)
@@ -446,6 +452,7 @@ impl fmt::Display for Action {
             Self::Confirm(unit) => write!(f, "keep the change to {unit}"),
             Self::RollBack(unit) => write!(f, "roll {unit} back"),
             Self::CheckFlags { unit, .. } => write!(f, "check the flags of {unit}"),
+            Self::CheckCorefile { .. } => write!(f, "check the Corefile"),
             Self::Snapshot => {
                 write!(f, "snapshot etcd into {}", crate::rules::local_backups::FOLDER)
             }

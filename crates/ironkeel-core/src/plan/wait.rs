@@ -74,6 +74,8 @@ pub enum Awaited {
     Backend(Transport),
     VipHolder(IpAddr),
     CoreDns,
+    Ingress,
+    Ceph,
     PodsToEnd,
     UnattendedReboot,
     /// The node is rebooting.
@@ -106,6 +108,8 @@ impl fmt::Display for Awaited {
             Self::Backend(transport) => write!(f, "{transport} to reach the other nodes"),
             Self::VipHolder(address) => write!(f, "a controller to hold {address}"),
             Self::CoreDns => write!(f, "CoreDNS"),
+            Self::Ingress => write!(f, "the ingress controller"),
+            Self::Ceph => write!(f, "Ceph to be healthy"),
             Self::PodsToEnd => write!(f, "its pods to end"),
             Self::UnattendedReboot => write!(f, "an unattended reboot"),
             Self::Return => write!(f, "it to come back"),

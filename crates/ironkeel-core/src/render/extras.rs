@@ -18,7 +18,7 @@ const DATA: [(Unit, &str); 3] = [
 pub(super) fn files(context: &RenderContext) -> Vec<File> {
     let cluster = context.cluster;
     let own =
-        cluster.hosts.extras.iter().filter(|extra| extra.goes_to(context.node)).map(|extra| {
+        cluster.hosts.extras.iter().filter(|extra| extra.target.has(context.node)).map(|extra| {
             let content = if extra.mode & 0o004 == 0 { Content::Private } else { Content::Text };
             let text = cluster.user_files.text(FileKind::Text, &extra.source).to_owned();
             File {
@@ -66,7 +66,7 @@ pub(super) fn fit(mut service: Service, unit: Unit, context: &RenderContext) -> 
         .hosts
         .extras
         .iter()
-        .filter(|extra| extra.goes_to(context.node) && is_named(&extra.path));
+        .filter(|extra| extra.target.has(context.node) && is_named(&extra.path));
     named.fold(service, |service, extra| service.reads(&extra.path))
 }
 

@@ -18,7 +18,7 @@ mod runtime;
 pub mod spec;
 mod systemd;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::Serialize;
@@ -56,6 +56,7 @@ pub struct Configs {
     kubelet: BTreeMap<kubelet::Traits, kubelet::Rendered>,
     containerd: BTreeMap<runtime::Traits, String>,
     known_nodes: Option<firewall::KnownNodes>,
+    ingress_nodes: Option<BTreeSet<String>>,
 }
 
 /// Everything that one node's spec is made from.
@@ -107,6 +108,10 @@ pub fn node_with(
     spec.files.extend(extras::files(&context));
     spec.files.extend(outbound::files(&context));
     spec.files.extend(firewall::files(&context, configs));
+    if cluster.dns.has_snippets() && node.is(Role::Controller) {
+        // It checks them, also where the pods get their image from elsewhere.
+        spec.artifacts.insert(Artifact::Release(context.release(Program::Coredns)));
+    }
     for unit in node.units() {
         let service = match unit {
             Unit::Etcd => etcd::service(&context, join, &mut spec),

@@ -13,7 +13,7 @@ use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
 use crate::services::{
     ApiAccess, BalancerSettings, FORMAT, Firewall, NetworkSettings, NodeSettings, RenewalSettings,
-    Transport, VipSettings,
+    Transport, VipSettings, VolumeSettings,
 };
 
 fn loopback(port: u16) -> SocketAddr {
@@ -69,7 +69,7 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
     let ca = context.public(|keys| Some(&keys.authorities.get(&Authority::ClusterCa)?.cert));
     let peers = context.controllers.iter().copied().filter(|peer| *peer != node.address);
     let (plugins, firewall) = (context.release(Program::Cni), context.facts.firewall());
-    let has_containerd = node.runs(Unit::Containerd);
+    let (has_containerd, workloads) = (node.runs(Unit::Containerd), &cluster.workloads);
     let access = |leaf: Leaf| ApiAccess {
         api: loopback(port::BALANCER),
         cert_file: leaf.cert_path(),
@@ -102,6 +102,15 @@ pub fn node(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         is_controller: node.is(Role::Controller),
         // The announcer reads just what kube-proxy reads.
         load_balancer: cluster.announces(node).then(|| access(Leaf::KubeProxyClient)),
+        metrics_port: (workloads.serves_metrics && node.is(Role::Controller))
+            .then_some(port::METRICS_API + u16::from(cluster.api.port == port::METRICS_API)),
+        volumes: workloads
+            .volume_folder
+            .clone()
+            .filter(|_| node.has_kubelet())
+            .map(|folder| VolumeSettings { folder, access: access(Leaf::NetworkClient) }),
+        has_classes: node.is(Role::Controller)
+            && (workloads.volume_folder.is_some() || workloads.ingress.is_some()),
         vip: cluster.api.vip.filter(|_| node.is(Role::Controller)).map(|address| VipSettings {
             address,
             port: port::ELECTION,

@@ -5,10 +5,13 @@ use serde_json::{Value, json};
 use super::spec::{Content, File, Image, ImageSettings, NodeSpec};
 use super::systemd::{HEADER, Service};
 use super::{Configs, RenderContext, json};
-use crate::base::version::Versions;
+use crate::base::json::overlaid;
 use crate::model::artifact::{Artifact, Program};
+use crate::model::hosts::RUNC_SHIM;
 use crate::model::unit::Unit;
+use crate::model::user_files::FileKind;
 use crate::model::{Backend, layout};
+use crate::rules::drop_ins;
 use crate::services;
 
 /// What is run in a container that exists, as by `kubectl exec` or a probe, gets the container's
@@ -23,6 +26,9 @@ ptrace (trace, tracedby, read, readby) peer=@{profile_name}//&unconfined,
 pub struct Traits {
     plugins: String,
     can_lower_oom_scores: bool,
+    /// By their places in the file.
+    handlers: Vec<usize>,
+    drop_ins: Vec<usize>,
 }
 
 pub fn containerd(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Configs) -> Service {
@@ -31,6 +37,16 @@ pub fn containerd(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Co
     spec.images = vec![Image::Sandbox];
     if context.cluster.dns.image.is_none() {
         spec.images.push(Image::Coredns(context.release(Program::Coredns)));
+    }
+    let ingress_nodes = configs.ingress_nodes.get_or_insert_with(|| {
+        let ingress = context.cluster.workloads.ingress.iter();
+        ingress
+            .flat_map(|it| it.placement(context.cluster).nodes)
+            .map(|it| it.name.clone())
+            .collect()
+    });
+    if ingress_nodes.contains(&context.node.name) {
+        spec.images.push(Image::Traefik(context.release(Program::Traefik)));
     }
     spec.images.extend(context.images.iter().cloned().map(Image::Archive));
     spec.artifacts.extend(spec.images.iter().filter_map(Image::artifact));
@@ -55,9 +71,17 @@ pub fn containerd(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Co
     } else {
         cni.dir()
     };
-    let traits = Traits { plugins, can_lower_oom_scores: context.facts.can_lower_oom_scores };
+    let (hosts, node) = (&context.cluster.hosts, context.node);
+    let traits = Traits {
+        plugins,
+        can_lower_oom_scores: context.facts.can_lower_oom_scores,
+        handlers: (0..hosts.handlers.len())
+            .filter(|it| hosts.handlers[*it].target.has(node))
+            .collect(),
+        drop_ins: (0..hosts.drop_ins.len()).filter(|it| hosts.drop_ins[*it].1.has(node)).collect(),
+    };
     let config = configs.containerd.entry(traits).or_insert_with_key(|traits| {
-        toml::to_string(&config(&context.versions, traits)).expect("plain data always serializes")
+        toml::to_string(&extended(context, traits)).expect("plain data always serializes")
     });
     super::outbound::fit(Service::of(containerd), Unit::Containerd, context)
         .needs(runc)
@@ -87,17 +111,39 @@ pub fn link_plugins(context: &RenderContext, spec: &mut NodeSpec) {
     spec.files.extend(layout::CNI_PLUGINS.iter().map(link));
 }
 
-fn config(versions: &Versions, traits: &Traits) -> Value {
-    let Traits { plugins, can_lower_oom_scores } = traits;
+fn extended(context: &RenderContext, traits: &Traits) -> Value {
+    let (cluster, mut config) = (context.cluster, config(context, traits));
+    if !traits.handlers.is_empty() || !traits.drop_ins.is_empty() {
+        // Otherwise containerd runs on with a plugin that refused its settings, and passes its trial.
+        config["required_plugins"] = json!(["io.containerd.grpc.v1.cri"]);
+    }
+    let text = |it: &usize| cluster.user_files.text(FileKind::Toml, &cluster.hosts.drop_ins[*it].0);
+    traits
+        .drop_ins
+        .iter()
+        .flat_map(|it| drop_ins::parse(text(it)))
+        .fold(config, |config, it| overlaid(&config, &it))
+}
+
+fn config(context: &RenderContext, traits: &Traits) -> Value {
+    let (versions, Traits { plugins, can_lower_oom_scores, .. }) = (&context.versions, traits);
     let mut runtime = json!({
         "restrict_oom_score_adj": !can_lower_oom_scores,
         "disable_hugetlb_controller": true,
         "cni": {"conf_dir": layout::CNI_CONF},
         "containerd": {"runtimes": {"runc": {
-            "runtime_type": "io.containerd.runc.v2",
+            "runtime_type": RUNC_SHIM,
             "options": {"SystemdCgroup": true, "BinaryName": Program::Runc.of(versions).executable()},
         }}},
     });
+    for handler in traits.handlers.iter().map(|it| &context.cluster.hosts.handlers[*it]) {
+        let entry = &mut runtime["containerd"]["runtimes"][&handler.name];
+        entry["runtime_type"] = json!(handler.shim);
+        if handler.shim == RUNC_SHIM {
+            let binary = handler.binary.clone().unwrap_or(Program::Runc.of(versions).executable());
+            entry["options"] = json!({"SystemdCgroup": true, "BinaryName": binary});
+        }
+    }
     if versions.containerd_has_cni_bin_dirs() {
         runtime["cni"]["bin_dirs"] = json!([plugins]);
     } else {

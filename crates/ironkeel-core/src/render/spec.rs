@@ -107,6 +107,7 @@ pub fn link_text(target: &str) -> String {
 pub enum Image {
     Sandbox,
     Coredns(Release),
+    Traefik(Release),
     Archive(Artifact),
 }
 
@@ -118,7 +119,9 @@ impl Image {
     pub fn name(&self) -> String {
         match self {
             Self::Sandbox => format!("{IMAGE_HOST}/pause:1"),
-            Self::Coredns(release) => format!("{IMAGE_HOST}/coredns:{}", release.version),
+            Self::Coredns(release) | Self::Traefik(release) => {
+                format!("{IMAGE_HOST}/{}:{}", release.program.name(), release.version)
+            }
             Self::Archive(artifact) => {
                 format!(
                     "{IMAGE_HOST}/archive:{}",
@@ -131,7 +134,7 @@ impl Image {
     pub fn artifact(&self) -> Option<Artifact> {
         match self {
             Self::Sandbox => None,
-            Self::Coredns(release) => Some(Artifact::Release(*release)),
+            Self::Coredns(release) | Self::Traefik(release) => Some(Artifact::Release(*release)),
             Self::Archive(artifact) => Some(artifact.clone()),
         }
     }
@@ -142,6 +145,7 @@ impl fmt::Display for Image {
         match self {
             Self::Sandbox => f.write_str("the sandbox image"),
             Self::Coredns(release) => write!(f, "CoreDNS {}", release.version),
+            Self::Traefik(release) => write!(f, "Traefik {}", release.version),
             Self::Archive(artifact) => artifact.fmt(f),
         }
     }

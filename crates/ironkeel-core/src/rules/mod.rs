@@ -1,6 +1,8 @@
 //! Policy that the planner and the node service share. Each rule is a pure function.
 
+pub mod ceph;
 pub mod drain;
+pub mod drop_ins;
 pub mod exits;
 pub mod kernel;
 pub mod local_backups;

@@ -45,6 +45,22 @@ pub struct NodeSettings {
     pub is_controller: bool,
     /// Present if this node may announce the addresses of LoadBalancers.
     pub load_balancer: Option<ApiAccess>,
+    /// On a controller that serves the metrics API: its port on loopback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics_port: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volumes: Option<VolumeSettings>,
+    /// On a controller of a cluster with a StorageClass or an IngressClass of Ironkeel's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_classes: bool,
+}
+
+/// Local volumes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VolumeSettings {
+    pub folder: String,
+    #[serde(flatten)]
+    pub access: ApiAccess,
 }
 
 /// Where the pod network and the announcer of LoadBalancers list and watch, and as whom.
@@ -188,6 +204,10 @@ pub struct NodeStatus {
     pub announced: Vec<IpAddr>,
     pub announcer_error: Option<String>,
     pub allocator_error: Option<String>,
+    pub metrics_error: Option<String>,
+    /// What is wrong with local volumes of this node, each in a line.
+    #[serde(default)]
+    pub volume_faults: Vec<String>,
     pub holds_vip: bool,
     pub vip_error: Option<String>,
     /// A controller that uses another election key or floating address. Either side may be the one

@@ -3,6 +3,7 @@
 mod edit;
 mod reference;
 mod refusals;
+mod workloads;
 
 use ironkeel_core::base::version::v;
 use ironkeel_core::config::{self, Diagnostic};

@@ -13,9 +13,9 @@ use crate::system;
 pub const ROOT: &str = "private/root";
 
 /// runc needs libseccomp. busybox makes the test image, and gives hosts ping, nc and wget.
-/// fish is a login shell that is unlike `sh`.
+/// fish is a login shell that is unlike `sh`, and crun a second container runtime.
 const PACKAGES: &str = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,nftables,iptables,\
-    procps,kmod,libseccomp2,busybox-static,fish";
+    procps,kmod,libseccomp2,busybox-static,fish,crun";
 
 pub const DPKG_OPTIONS: [&str; 4] = [
     "force-unsafe-io",

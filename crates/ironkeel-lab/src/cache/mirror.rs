@@ -25,6 +25,8 @@ const KUBERNETES_PROGRAMS: [&str; 7] = [
 /// The file with its version.
 const OLDER_RUNC: &str = "older-runc";
 const COREDNS_VERSION: &str = "1.8.4";
+const TRAEFIK_VERSION: &str = "3.7.1";
+const KUSTOMIZE_VERSION: &str = "5.8.1";
 const HELM_VERSIONS: [&str; 2] = ["3.19.0", "4.2.0"];
 const DEBIAN_PACKAGES: [&str; 5] =
     ["etcd-server", "etcd-client", "containerd", "runc", "containernetworking-plugins"];
@@ -92,6 +94,30 @@ impl Mirror {
         let archive = self.release("coredns/coredns", COREDNS_VERSION)?.join(name);
         pack_programs(&archive, "", &[bin.join("coredns")])?;
         write_checksum(&archive, &archive.with_added_extension("sha256"))
+    }
+
+    fn add_traefik(&self, scratch: &Path) -> Result<()> {
+        let bin = conda_install(scratch, "traefik", &[format!("traefik=={TRAEFIK_VERSION}")])?;
+        let (folder, stem) = (
+            self.release("traefik/traefik", TRAEFIK_VERSION)?,
+            format!("traefik_v{TRAEFIK_VERSION}"),
+        );
+        let archive = folder.join(format!("{stem}_linux_{}.tar.gz", architecture()?));
+        pack_programs(&archive, "", &[bin.join("traefik")])?;
+        write_checksum(&archive, &folder.join(format!("{stem}_checksums.txt")))
+    }
+
+    fn add_kustomize(&self, scratch: &Path) -> Result<()> {
+        let bin =
+            conda_install(scratch, "kustomize", &[format!("kustomize=={KUSTOMIZE_VERSION}")])?;
+        let folder = self.files().join(format!(
+            "github.com/kubernetes-sigs/kustomize/releases/download/kustomize/v{KUSTOMIZE_VERSION}"
+        ));
+        system::create_dir(&folder)?;
+        let archive =
+            folder.join(format!("kustomize_v{KUSTOMIZE_VERSION}_linux_{}.tar.gz", architecture()?));
+        pack_programs(&archive, "", &[bin.join("kustomize")])?;
+        write_checksum(&archive, &folder.join("checksums.txt"))
     }
 
     fn add_helm(&self, scratch: &Path, version: &str) -> Result<()> {
@@ -179,6 +205,8 @@ pub(super) fn build(out: &Path) -> Result<()> {
         let conda = scope.spawn(|| {
             KUBERNETES_VERSIONS.iter().try_for_each(|v| mirror.add_kubernetes(v, &scratch))?;
             HELM_VERSIONS.iter().try_for_each(|version| mirror.add_helm(&scratch, version))?;
+            mirror.add_traefik(&scratch)?;
+            mirror.add_kustomize(&scratch)?;
             mirror.add_coredns(&scratch)
         });
         let defaults = mirror.add_suite(debian::STABLE, &scratch)?;
@@ -194,6 +222,7 @@ pub(super) fn build(out: &Path) -> Result<()> {
         Ok(defaults)
     })?;
     defaults.push(("coredns".to_owned(), COREDNS_VERSION.to_owned()));
+    defaults.push(("traefik".to_owned(), TRAEFIK_VERSION.to_owned()));
     system::write(&out.join("defaults.json"), serde_json::to_vec(&defaults)?, 0o644)?;
     system::remove(&scratch)
 }

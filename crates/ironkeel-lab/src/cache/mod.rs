@@ -23,10 +23,10 @@ use crate::system;
 const DEFAULT_DIR: &str = "/var/cache/ironkeel-lab";
 
 // Raise an entry's number whenever its recipe changes. Running labs keep the entry that they have.
-const BASE: &str = "base-3";
+const BASE: &str = "base-4";
 const OLDER_BASE: &str = "base-12-1";
 const IMAGE: &str = "image-1";
-const MIRROR: &str = "mirror-4";
+const MIRROR: &str = "mirror-5";
 const TOOLS: &str = "tools-2";
 const VM_HOST: &str = "vm-host-2";
 

@@ -35,7 +35,11 @@ impl Floor {
         images::of(lab, &name, &[("/coredns", coredns)], &extra.join("coredns.tar"));
         images::sandbox(&Image::Sandbox.name(), &extra.join("pause.tar"));
         std::fs::copy(images::busybox(lab), extra.join("busybox.tar")).expect("room");
-        let all = objects::all(&cluster, &versions, true);
+        let all = objects::all(
+            &cluster,
+            &versions,
+            objects::Found { forwards: true, ..Default::default() },
+        );
         let list = json!({"apiVersion": "v1", "kind": "List", "items": all});
         lab.write("cp1", "/etc/kubernetes/objects.json", &list.to_string());
         let admin = lab.ironkeel("kubeconfig --emergency").out();

@@ -85,7 +85,7 @@ pub async fn create(
         .map_or(Ok(()), Err)?;
     air_gap::write(&file, haul.files, pulled)?;
     files::keep_new(file, &path)?;
-    let findings = Vec::from_iter(unlisted_images(project));
+    let findings = Vec::from_iter(unlisted_images(project, &downloads).await);
     output.findings(&findings);
     let (architectures, images) = (
         &cluster.bundle.architectures,
@@ -131,11 +131,27 @@ async fn gather(project: &Project, downloads: &Downloads, haul: &mut Collector<'
     let cluster = &project.cluster;
     let charts = cluster.addons.iter().filter_map(|addon| match &addon.source {
         AddonSource::Chart { chart, .. } => Some(chart),
-        AddonSource::Manifests(_) => None,
+        AddonSource::Manifests { .. } => None,
     });
+    let mut is_kustomized = false;
+    for addon in &cluster.addons {
+        let AddonSource::Manifests { remote, paths } = &addon.source else { continue };
+        is_kustomized |= paths.iter().any(|it| addons::is_kustomization(&project.path(it)));
+        if let Some(remote) = remote {
+            haul.add(
+                air_gap::manifest_name(remote),
+                &remote.url,
+                downloads.remote_manifest(remote).await,
+            );
+        }
+    }
     let versions = cluster.pins.resolve(None);
     let release = |program: Program| match program {
         Program::Helm => charts.clone().next().map(|_| Release { program, version: cluster.helm }),
+        Program::Kustomize => {
+            is_kustomized.then_some(Release { program, version: cluster.kustomize })
+        }
+        Program::Traefik => versions.traefik.map(|version| Release { program, version }),
         _ => Some(program.of(&versions)),
     };
     for arch in cluster.bundle.architectures.iter().copied() {
@@ -185,10 +201,10 @@ async fn gather(project: &Project, downloads: &Downloads, haul: &mut Collector<'
 }
 
 /// A warning, since the site may have a registry of its own.
-fn unlisted_images(project: &Project) -> Option<Finding> {
+async fn unlisted_images(project: &Project, downloads: &Downloads) -> Option<Finding> {
     let (cluster, mut named) = (&project.cluster, BTreeSet::new());
-    for order in addons::local(project).iter().flatten() {
-        order.objects().iter().for_each(|object| manifests::images(&object.body, &mut named));
+    for object in addons::manifests(project, downloads).await {
+        manifests::images(&object.body, &mut named);
     }
     named.extend(cluster.dns.image.iter().filter_map(|image| ImageReference::parse(image)));
     let archived = cluster

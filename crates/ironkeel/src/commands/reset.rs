@@ -1,5 +1,6 @@
 //! `reset`: says what it will destroy, asks, and takes the cluster off its hosts.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use futures_util::future::join_all;
@@ -64,9 +65,22 @@ pub async fn run(project: &Project, output: &Output, consent: Consent) -> Outcom
     }
     let names: Vec<_> = cluster.nodes.iter().map(|node| &node.name).collect();
     output.result(&json!({"reset": names, "findings": warnings}), || {
-        format!("Nothing of {} is left on its {}.", cluster.name, count(names.len(), "host"))
+        let but = local_volumes(&survey)
+            .map(|it| format!(", but for the local volumes {it}"))
+            .unwrap_or_default();
+        format!("Nothing of {} is left on its {}{but}.", cluster.name, count(names.len(), "host"))
     });
     Ok(ExitCode::SUCCESS)
+}
+
+/// Where there are some.
+fn local_volumes(survey: &Survey) -> Option<String> {
+    let held = survey
+        .world
+        .all_seen()
+        .filter_map(|(name, it)| Some((name, it.facts.volume_folder.as_ref()?)));
+    let (nodes, folders): (Vec<_>, BTreeSet<_>) = held.unzip();
+    (!nodes.is_empty()).then(|| format!("in {} on {}", list(folders), list(nodes)))
 }
 
 fn warning(survey: &Survey) -> String {
@@ -105,5 +119,9 @@ fn warning(survey: &Survey) -> String {
         text +=
             &format!("These members are not in the file, and are left as they are: {absent}.\n");
     }
+    text.extend(
+        local_volumes(survey)
+            .map(|it| format!("The local volumes {it} stay, and no new cluster uses them.\n")),
+    );
     text + "Mounted volumes are detached, and their data is kept."
 }

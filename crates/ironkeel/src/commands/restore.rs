@@ -204,6 +204,9 @@ impl Restore<'_> {
                 cluster.name
             )];
         }
+        if self.world.all_seen().any(|(_, found)| found.facts.volume_folder.is_some()) {
+            lines.push("Local volumes keep their data as it is now. The folders of newer claims stay, unused.".to_owned());
+        }
         let dropped = list(self.origin.members.keys().filter(|name| cluster.node(name).is_none()));
         if !dropped.is_empty() {
             lines.push(format!("These are not in the file, and are members no more. Keep them off, or wipe them: {dropped}."));

@@ -23,7 +23,10 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
         status.findings.extend(crate::engine::addons::ailing(&fleet, &world).await);
     }
     if status.healthy {
-        status.add_errors(health::errors_at_work(&mut fleet, world, Duration::ZERO).await);
+        match health::at_work(&mut fleet, world, Duration::ZERO).await {
+            Ok(warnings) => status.findings.extend(warnings),
+            Err(errors) => status.add_errors(errors),
+        }
     }
     status.findings.iter().for_each(|finding| tracing::warn!("{finding:#}"));
     output.result(&status, || describe(&status));

@@ -4,6 +4,7 @@ mod availability;
 mod charts;
 pub mod debian;
 mod http;
+mod manifests;
 mod os;
 mod registry;
 mod signature;

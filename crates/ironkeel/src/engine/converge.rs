@@ -151,7 +151,11 @@ async fn with_addons(
     let Intent { cluster, images, options } = intent;
     let report = addons::run(fleet, &ended.world, options, progress, agreed.addons.take()).await?;
     ended.performed += report.performed;
-    if report.complete && cluster.network.backend == Backend::None && !cluster.addons.is_empty() {
+    let brings_network = cluster.network.backend == Backend::None && !cluster.addons.is_empty();
+    // One may have brought the definitions of the Gateway API.
+    if report.complete
+        && (brings_network || cluster.workloads.ingress.is_some() && report.performed > 0)
+    {
         let mut options = options.clone();
         options.expects_network = true;
         let hosts = fleet.observe_hosts().await;
@@ -233,7 +237,7 @@ async fn conclude(
         .for_each(|name| progress.stage(name, BootStage::Joined, "", true));
     let seconds = progress.seconds();
     drop(progress);
-    let Ended { performed, findings, world } = ended?;
+    let Ended { performed, mut findings, world } = ended?;
     if findings.iter().any(|finding| finding.severity == Severity::Error) {
         return Err(Failure::from(findings).closing(if is_whole {
             "The cluster itself is as the file has it."
@@ -246,11 +250,12 @@ async fn conclude(
     // Under `--only`, the other nodes may be known to be broken.
     if status.healthy || options.only.is_empty() {
         let patience = if performed == 0 { Duration::ZERO } else { SETTLING };
-        let errors = health::errors_at_work(&mut fleet, world, patience).await;
-        if !errors.is_empty() {
-            return Err(Failure::from(errors)
-                .closing("Every step is done, but the cluster does not do its job."));
-        }
+        let waiting = health::at_work(&mut fleet, world, patience).await.map_err(|errors| {
+            Failure::from(errors)
+                .closing("Every step is done, but the cluster does not do its job.")
+        })?;
+        output.findings(&waiting);
+        findings.extend(waiting);
     }
     if output.is_json() {
         output.json_line(

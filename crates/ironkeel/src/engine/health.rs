@@ -51,13 +51,13 @@ async fn look(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
     (evidence, findings)
 }
 
-/// For a cluster whose parts all say that they are healthy: what `doctor` finds, if it does not do
-/// its job within `patience`.
-pub async fn errors_at_work(
+/// For a cluster whose parts all say that they are healthy: what its applications wait for; or the
+/// errors that `doctor` finds, if it does not do its job within `patience`.
+pub async fn at_work(
     fleet: &mut Fleet,
     mut world: World,
     patience: Duration,
-) -> Vec<Finding> {
+) -> Result<Vec<Finding>, Vec<Finding>> {
     let (project, started) = (fleet.project.clone(), Instant::now());
     loop {
         let survey = Survey::new(Intent::of(&project.cluster), &world);
@@ -67,9 +67,11 @@ pub async fn errors_at_work(
         let evidence =
             Evidence { work: tried, exams, ..Evidence::new(world, ironkeel_wire::system::now()) };
         if !diagnosis::fails_at_work(&project.cluster, &evidence) {
-            return Vec::new();
+            let found = evidence.work.api.and_then(Result::ok).unwrap_or_default();
+            return Ok(diagnosis::work::wants::findings(&project.cluster, &found.wants));
         } else if started.elapsed() >= patience {
-            return errors(fleet).await;
+            let errors = errors(fleet).await;
+            return if errors.is_empty() { Ok(errors) } else { Err(errors) };
         }
         tokio::time::sleep(SECOND_LOOK / 2).await;
         world = fleet.with_api(fleet.observe_hosts().await).await;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ironkeel_core::base::digest;
 use ironkeel_core::base::version::Version;
 use ironkeel_core::finding::{Finding, Id};
-use ironkeel_core::model::addons::Chart;
+use ironkeel_core::model::addons::{Chart, RemoteManifest};
 use ironkeel_core::model::artifact::{Arch, Program, Release};
 use ironkeel_core::model::boot::BootFile;
 use ironkeel_core::model::outbound::ImageReference;
@@ -58,6 +58,10 @@ pub fn source_name(source: &BootFile) -> String {
         BootFile::Vendor(release, part) => format!("os/{}.{}", release.index(*part), part.name()),
         BootFile::Debian(arch, part) => format!("os/debian/{arch}/{}", part.file()),
     }
+}
+
+pub fn manifest_name(remote: &RemoteManifest) -> String {
+    format!("manifests/{}", remote.sha256)
 }
 
 pub fn chart_name(chart: &Chart) -> String {

@@ -87,7 +87,16 @@ impl Project {
         let helm = self.written["helm"]["version"].is_null().then_some(&mut self.cluster.helm);
         let open =
             [(Program::Containerd, &mut defaults.containerd), (Program::Runc, &mut defaults.runc)];
-        for (program, version) in open.into_iter().chain(helm.map(|it| (Program::Helm, it))) {
+        let kustomize =
+            self.written["kustomize"]["version"].is_null().then_some(&mut self.cluster.kustomize);
+        let optional = [
+            (Program::Helm, helm),
+            (Program::Kustomize, kustomize),
+            (Program::Traefik, defaults.traefik.as_mut()),
+        ];
+        let optional =
+            optional.into_iter().filter_map(|(program, version)| Some((program, version?)));
+        for (program, version) in open.into_iter().chain(optional) {
             *version = air_gap::version_in(&path, program).unwrap_or(*version);
         }
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ironkeel_core::base::yaml;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::user_files::FileKind;
+use ironkeel_core::rules::drop_ins;
 
 use super::Project;
 
@@ -38,6 +39,9 @@ fn text(project: &Project, form: FileKind, written: &str) -> Result<String, Stri
                 [only] if only["kind"] == kind => Ok(text),
                 _ => Err(format!("it is not one YAML document with `kind: {kind}`")),
             }
+        }
+        FileKind::Toml => {
+            project.text(written).and_then(|text| drop_ins::read(&text).map(|_| text))
         }
         FileKind::Text => project.text(written),
     }

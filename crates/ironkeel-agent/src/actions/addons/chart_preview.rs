@@ -1,6 +1,7 @@
 //! What installing, upgrading or uninstalling a chart would do.
 
 use anyhow::Result;
+use ironkeel_core::base::json::overlaid;
 use ironkeel_core::plan::addons::loss::{Impact, Loss};
 use ironkeel_core::plan::addons::{
     AddonError, Change, ChartPackage, LoadedAddon, ObjectId, Preview, difference,
@@ -47,7 +48,7 @@ impl<'a> Forecast<'a> {
             let before = before.unwrap_or(body);
             let tried = self.cluster.api.try_apply(&path, body).await;
             let is_tried = tried.is_ok();
-            let mut next = tried.unwrap_or_else(|_| difference::overlaid(&live, body));
+            let mut next = tried.unwrap_or_else(|_| overlaid(&live, body));
             difference::drop_left_fields(&mut next, before, body);
             let diff = if is_tried {
                 difference::of(&id, &live, &next)

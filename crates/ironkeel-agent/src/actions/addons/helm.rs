@@ -161,9 +161,12 @@ pub async fn apply(order: &LoadedAddon, package: &ChartPackage) -> Result<Option
         namespace: order.namespace.clone(),
         digest: String::new(),
         made: before.is_none(),
+        has_secrets: false,
         objects: BTreeSet::new(),
     };
-    let mut release = inventory.release.get_or_insert(fresh).clone();
+    let held = inventory.release.get_or_insert(fresh);
+    held.has_secrets |= package.has_secrets;
+    let mut release = held.clone();
     cluster.keep(&inventory).await?;
 
     let failure = upgrade(order, package, &["--history-max=10"]).await?.err();
@@ -175,6 +178,7 @@ pub async fn apply(order: &LoadedAddon, package: &ChartPackage) -> Result<Option
         release.objects = owned(&cluster, order, &now).await?;
         release.digest = if failure.is_none() { stamp(package, &now) } else { String::new() };
     }
+    release.has_secrets &= package.has_secrets || failure.is_some();
     inventory.release = Some(release);
     cluster.keep(&inventory).await.map(|()| failure)
 }

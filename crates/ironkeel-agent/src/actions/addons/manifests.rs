@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
+use ironkeel_core::base::json::overlaid;
 use ironkeel_core::plan::addons::loss::Impact;
 use ironkeel_core::plan::addons::{
     AddonError, Change, LoadedAddon, MARK, Object, ObjectId, Preview, Retry, difference,
@@ -88,9 +89,7 @@ async fn compare(
         Ok(next) => (difference::of(&id, &live, &next), next),
         Err(failure) if failure.retry == Retry::Never => return Err(failure),
         Err(_) if live.is_null() => return Ok((Some(Change::making(id)), None)),
-        Err(_) => {
-            (Some(format!("{id}: the API cannot try it yet\n")), difference::overlaid(&live, &body))
-        }
+        Err(_) => (Some(format!("{id}: the API cannot try it yet\n")), overlaid(&live, &body)),
     };
     let unlisted =
         (is_own && !listed.contains(&id)).then(|| format!("{id} is not in the inventory\n"));

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use kube::Resource;
 use kube::api::{DeleteParams, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams};
-use kube::core::Request;
+use kube::core::{DynamicObject, PartialObjectMeta, Request};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -19,6 +19,7 @@ type Answer<T> = Result<T, ApiError>;
 pub struct Collection<K> {
     client: kube::Client,
     request: Request,
+    lists_metadata: bool,
     kind: PhantomData<fn() -> K>,
 }
 
@@ -33,7 +34,17 @@ impl Api {
 
     /// The collection at a URL path, for a kind that is known only at run time.
     pub fn collection<K>(&self, path: String) -> Collection<K> {
-        Collection { client: self.client.clone(), request: Request::new(path), kind: PhantomData }
+        Collection {
+            client: self.client.clone(),
+            request: Request::new(path),
+            lists_metadata: false,
+            kind: PhantomData,
+        }
+    }
+
+    /// Its lists hold only the objects' metadata.
+    pub fn metadata(&self, path: String) -> Collection<PartialObjectMeta<DynamicObject>> {
+        Collection { lists_metadata: true, ..self.collection(path) }
     }
 
     /// The collection and the name of the object at a URL path.
@@ -71,7 +82,8 @@ impl<K: Clone + DeserializeOwned> Collection<K> {
     /// does not serve has no objects.
     pub async fn page(&self, mut params: ListParams) -> Answer<(Vec<K>, Option<ListParams>)> {
         params.limit.get_or_insert(PAGE);
-        let page = unless(&[Refusal::NotFound], self.send(self.request.list(&params)?).await)?;
+        let list = if self.lists_metadata { Request::list_metadata } else { Request::list };
+        let page = unless(&[Refusal::NotFound], self.send(list(&self.request, &params)?).await)?;
         let Some(ObjectList { items, metadata, .. }) = page else { return Ok((Vec::new(), None)) };
         let token = metadata.continue_.filter(|token| !token.is_empty());
         Ok((items, token.map(|token| params.continue_token(&token))))
@@ -99,6 +111,11 @@ impl<K: Clone + DeserializeOwned> Collection<K> {
     /// Takes `object` through admission, and stores nothing.
     pub async fn try_create(&self, object: &Value) -> Answer<K> {
         self.post(&PostParams { dry_run: true, ..PostParams::default() }, object).await
+    }
+
+    /// False if it exists already.
+    pub async fn create_once(&self, object: &Value) -> Answer<bool> {
+        Ok(unless(&[Refusal::Conflict], self.create(object).await)?.is_some())
     }
 
     async fn post(&self, params: &PostParams, object: &Value) -> Answer<K> {

@@ -14,6 +14,7 @@ mod stalls;
 mod tokens;
 mod transport;
 pub mod views;
+mod wants;
 mod watch;
 mod work;
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ironkeel_core::observed::kube::{ApiView, DeprecatedApi};
+use ironkeel_core::observed::kube::{ApiView, DeprecatedApi, path as object_path};
+use ironkeel_core::render::objects::ingress;
 use ironkeel_core::report::diagnosis::endpoints::Policies;
-use ironkeel_core::rules::reboot;
+use ironkeel_core::rules::{ceph, reboot};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::Value;
@@ -17,7 +19,7 @@ use super::policies::UNFINISHED;
 use super::{Api, KUBE_SYSTEM, holder, load_balancers, views};
 
 impl Api {
-    /// Reads the Nodes, CoreDNS's pods and the objects at `paths`. With `detail` it also lists the
+    /// Reads the Nodes, Ironkeel's own pods and the objects at `paths`. With `detail` it also lists the
     /// pods that drains would move, and the local volumes.
     pub async fn observe(&self, paths: &[String], detail: bool) -> Result<ApiView> {
         // One after the other, so that they share a connection.
@@ -25,10 +27,20 @@ impl Api {
         let nodes = self.all().list(ListParams::default(), named).await?;
         let mut view = ApiView { nodes: nodes.into_iter().collect(), ..ApiView::default() };
         // The pods that a node's shutdown ended stay listed beside their replacements.
-        let dns = ListParams::default().labels("k8s-app=kube-dns").fields(UNFINISHED);
-        for pod in self.within::<Pod>(KUBE_SYSTEM).list(dns, Some).await? {
-            view.dns_pods.push(self.explain(&pod).await);
+        let own = ListParams::default()
+            .labels(&format!("k8s-app in (kube-dns,{})", ingress::NAME))
+            .fields(UNFINISHED);
+        for pod in self.within::<Pod>(KUBE_SYSTEM).list(own, Some).await? {
+            let is_dns = pod.labels().values().any(|it| it == "kube-dns");
+            let pods = if is_dns { &mut view.dns_pods } else { &mut view.ingress_pods };
+            pods.push(self.explain(&pod).await);
         }
+        view.gateway_kinds =
+            self.resources(ingress::GATEWAY_API).await?.into_iter().map(|it| it.name).collect();
+        view.ceph_fault = self.ceph_fault().await;
+        let class =
+            |it: RuntimeClass| serde_json::to_value(it).ok().map(|it| (object_path(&it), it));
+        view.objects.extend(self.all().list(ListParams::default(), class).await?);
         view.rebooting = holder(self.lease(reboot::LEASE).await?.as_ref()).map(str::to_owned);
         view.load_balancers =
             self.load_balancers().await?.iter().map(load_balancers::service).collect();
@@ -45,6 +57,14 @@ impl Api {
             }
         }
         Ok(view)
+    }
+
+    pub async fn ceph_fault(&self) -> Option<String> {
+        let fault = |it: Value| ceph::fault(&it, ironkeel_wire::system::now());
+        match self.collection(ceph::CLUSTERS.to_owned()).list(ListParams::default(), fault).await {
+            Ok(faults) => faults.into_iter().next(),
+            Err(error) => Some(format!("Rook's CephClusters cannot be listed: {error}")),
+        }
     }
 
     /// One NetworkPolicy, and the DaemonSets that might enforce it. `None` if there is no policy.

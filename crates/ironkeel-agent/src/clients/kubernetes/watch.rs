@@ -49,9 +49,24 @@ impl Api {
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
         V: Clone + PartialEq,
     {
+        self.watch_labelled(fields, "", view, watched).await;
+    }
+
+    /// Like [`Self::watch`], with a label selector too.
+    pub async fn watch_labelled<K, V>(
+        &self,
+        fields: &str,
+        labels: &str,
+        view: fn(&K) -> V,
+        watched: &Sender<Watched<V>>,
+    ) where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+        V: Clone + PartialEq,
+    {
         let mut failures = 0;
         loop {
             let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+            let config = if labels.is_empty() { config } else { config.labels(labels) };
             let config = if fields.is_empty() { config } else { config.fields(fields) };
             let events = watcher(kube::Api::<K>::all(self.client.clone()), config);
             let started = Instant::now();

@@ -9,11 +9,13 @@ use ironkeel_core::base::json::items;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::render::spec::Image;
 use ironkeel_core::report::diagnosis::work::{ApiWork, DUTIES, Duty};
+use ironkeel_core::services::metrics;
 use ironkeel_core::services::network::policy::{Direction, shut_off_by};
 use ironkeel_wire::system::now;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
@@ -23,6 +25,7 @@ use super::{Api, ApiError, KUBE_SYSTEM, Refusal, policies};
 /// For how long something may take before it counts as stuck.
 const NAMESPACE_SECONDS: i64 = 120;
 const ELECTION_SECONDS: i64 = 15;
+const METRICS_SECONDS: i64 = 60;
 const KUBELET_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 
 impl Api {
@@ -35,6 +38,15 @@ impl Api {
         let service = |it: Value| {
             let available = items(&it["status"]["conditions"])
                 .find(|it| it["type"] == "Available" && it["status"] == "False")?;
+            // Ironkeel's own is withdrawn or back within moments of a controller's restart.
+            let since = available["lastTransitionTime"]
+                .as_str()
+                .and_then(|it| it.parse::<Timestamp>().ok());
+            if it["spec"]["service"]["name"] == metrics::SERVICE
+                && since.is_some_and(|it| now() - it.as_second() < METRICS_SECONDS)
+            {
+                return None;
+            }
             Some((
                 it["metadata"]["name"].as_str()?.to_owned(),
                 available["message"].as_str().unwrap_or_default().to_owned(),
@@ -56,7 +68,8 @@ impl Api {
             });
             work.leaderless.extend(over.filter(|it| *it > ELECTION_SECONDS).map(|it| (unit, it)));
         }
-        (work.stalls, work.refused_duties, work.dns_policies, work.refused_tokens) = tokio::try_join!(
+        (work.wants, work.stalls, work.refused_duties, work.dns_policies, work.refused_tokens) = tokio::try_join!(
+            self.wants(),
             self.stalls(),
             self.refused_duties(),
             self.dns_policies(),

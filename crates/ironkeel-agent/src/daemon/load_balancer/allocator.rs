@@ -16,10 +16,9 @@ use tokio::time::{sleep, timeout};
 use crate::clients::kubernetes::load_balancers::{self, OF_THAT_TYPE};
 use crate::clients::kubernetes::{Api, KUBE_SYSTEM};
 use crate::daemon::Service;
+use crate::daemon::admin::SESSION;
 use crate::os::service_files::log_change;
 
-/// Half the life of the certificate with which it calls the API.
-const SESSION: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(2);
 
 pub async fn run(service: &Service) {

@@ -82,6 +82,7 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
     }
     if health_counts {
         seen.well = probes::ask(&seen, &record, &nodes).await?;
+        seen.ceph_fault = api.ceph_fault().await;
     }
 
     let moves = reboot::decide(settings, &seen);

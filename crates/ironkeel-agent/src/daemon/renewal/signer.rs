@@ -11,14 +11,13 @@ use futures_util::future::join_all;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
-use ironkeel_core::model::cert::{Authority, CertSpec, Leaf, San, Subject, Usage};
+use ironkeel_core::model::cert::{Leaf, San};
 use ironkeel_core::model::layout::{self, port};
 use ironkeel_core::render::certs;
 use ironkeel_core::rules::renewal::{self, Generations};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
 use tokio::net::TcpStream;
@@ -48,7 +47,7 @@ async fn converse(address: IpAddr, stream: TcpStream) -> Result<()> {
             Err(error) => (StatusCode::FORBIDDEN, format!("{error:#}")),
         }
     };
-    http::answer(stream, handle).await
+    http::answer(stream, http::TEXT, handle).await
 }
 
 async fn respond(address: IpAddr, identity: &str, request: Request<Incoming>) -> Result<String> {
@@ -86,32 +85,9 @@ async fn respond(address: IpAddr, identity: &str, request: Request<Incoming>) ->
     Ok(serde_json::to_string(&signed)?)
 }
 
-/// Its own certificate is made for each connection, so it cannot be among those that have expired.
 fn tls(address: IpAddr) -> Result<ServerConfig> {
-    let subject = Subject {
-        common_name: "ironkeel:signer".to_owned(),
-        sans: [San::Ip(address)].into(),
-        ..Subject::default()
-    };
-    let spec = CertSpec {
-        authority: Authority::ClusterCa,
-        usage: Usage::Server,
-        subject,
-        lifetime_seconds: 3600,
-    };
-    let keyring = state::require_keyring()?;
-    let own = state::certs::passing(
-        keyring.authorities.get(&spec.authority).context("the keyring lacks a CA")?,
-        &spec,
-    )?;
-    let (pem, provider) = (own.expose().as_bytes(), Arc::new(aws_lc_rs::default_provider()));
-    Ok(ServerConfig::builder_with_provider(provider.clone())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_client_cert_verifier(Arc::new(HoldsItsKey(provider)))
-        .with_single_cert(
-            vec![CertificateDer::from_pem_slice(pem)?],
-            PrivateKeyDer::from_pem_slice(pem)?,
-        )?)
+    let verifier = HoldsItsKey(Arc::new(aws_lc_rs::default_provider()));
+    state::certs::passing_server("ironkeel:signer", San::Ip(address), Arc::new(verifier))
 }
 
 /// Proves only that a client has the key that it shows. The record then says whose key that is,

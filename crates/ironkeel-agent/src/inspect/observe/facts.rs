@@ -17,6 +17,7 @@ use ironkeel_wire::system::held;
 use nix::sys::socket::SockaddrStorage;
 
 use crate::actions::{host_firewall, load, updaters};
+use crate::os::service_files::read_settings;
 use crate::os::systemd::UnitProperties;
 use crate::os::{disk, kernel, process, resolver};
 
@@ -67,6 +68,7 @@ pub async fn gather() -> Result<Facts> {
         resolver_file: resolver::host_file()?,
         resolver_lost: resolver::loss(&for_pods),
         resolver_given: for_pods.path,
+        volume_folder: volume_folder(),
         leftovers: Vec::new(),
         state_lost: false,
     })
@@ -83,6 +85,15 @@ async fn nft_version() -> Option<Version> {
         process::run("nft", &["--version"], 10).await.ok()?.split(' ').nth(1)?.parse().ok()?;
     *held(&KNOWN) = Some((written, version));
     Some(version)
+}
+
+fn volume_folder() -> Option<String> {
+    let settings: serde_json::Value = read_settings(layout::NODE_SETTINGS.as_ref()).ok()?;
+    let folder = settings["volumes"]["folder"].as_str().unwrap_or(layout::LOCAL_VOLUMES);
+    let mut entries = Path::new(folder).read_dir().ok()?.flatten();
+    entries
+        .any(|it| it.file_name().to_string_lossy().starts_with("pvc-"))
+        .then(|| folder.to_owned())
 }
 
 fn ships_unit(name: &str) -> bool {

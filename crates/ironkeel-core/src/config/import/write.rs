@@ -12,6 +12,24 @@ use crate::model::Role;
 
 const SSH_KEYS: [&str; 6] = ["host", "user", "port", "key", "jump", "configFile"];
 
+/// Each setting works once its `# ` is gone and its capitals are filled in.
+const OPTIONAL: &str = "\
+# Volumes for claims. Each is a folder on one node, with no copy and no size limit.
+# storage: {local: {enabled: true}}
+# Free addresses on the nodes' network, for Services of type LoadBalancer.
+# loadBalancer: {addresses: [FIRST-LAST]}
+# Traefik for Ingresses: at one of those addresses, or else on ports 80 and 443 of the workers.
+# ingress: {enabled: true}
+# Fixed names for pods.
+# dns: {hosts: {NAME: ADDRESS}}
+# Runtimes besides runc, each with its RuntimeClass.
+# containerd: {runtimes: [{name: crun, binary: /usr/bin/crun}]}
+# Manifests and Helm charts that `apply` keeps in the cluster.
+# addons: [{name: app, manifests: FOLDER}]
+# Scheduled backups of etcd and the keys, encrypted to a key from `age-keygen`.
+# backup: {recipients: [KEY], folder: /mnt/backups}
+";
+
 fn map<'a>(pairs: impl Iterator<Item = (&'a str, &'a String)>) -> Option<String> {
     let pairs = list(pairs.map(|(key, value)| format!("{}: {}", scalar(key), scalar(value))));
     (!pairs.is_empty()).then(|| format!("{{{pairs}}}"))
@@ -89,6 +107,7 @@ pub fn write(draft: &Draft) -> String {
     text += "# Root, or a user with sudo. Your SSH config supplies what is not set here.\n";
     text += &map(ssh(&shared))
         .map_or("# ssh: {user: root}\n".to_owned(), |ssh| format!("ssh: {ssh}\n"));
+    text += OPTIONAL;
     text += "nodes:\n";
     text.extend(
         draft.machines.iter().map(|machine| format!("  - {}\n", flow(&node(machine, &shared)))),

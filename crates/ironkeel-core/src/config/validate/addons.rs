@@ -1,8 +1,13 @@
 //! Add-ons, and what goes into a bundle with them.
 
+use serde_json::Value;
+
+use crate::base::redact;
 use crate::config::report::Report;
 use crate::config::site;
-use crate::model::addons::{self, Addon, AddonSource, Chart};
+use crate::config::types::Secret;
+use crate::model::SecretSource;
+use crate::model::addons::{self, Addon, AddonSource, Chart, RemoteManifest, Values};
 use crate::model::boot::Boot;
 use crate::model::outbound::Bundle;
 use crate::model::values::{self, Parsed, wrong};
@@ -58,18 +63,35 @@ fn source(
         }
     };
     let Some(chart) = &addon.chart else {
-        if addon.manifests.is_empty() && !report.was_dropped(&path("chart")) {
+        if addon.manifests.is_empty()
+            && !report.is_written(&path("url"))
+            && !report.was_dropped(&path("chart"))
+        {
             report.missing(&path("manifests"), "addons/app.yaml");
         }
-        refuse(&["repo", "version", "values"], "`manifests`", report);
-        return Some(AddonSource::Manifests(report.each(
-            &path("manifests"),
-            &addon.manifests,
-            values::local_path,
-        )));
+        refuse(&["repo", "version", "values", "secretValues"], "`manifests`", report);
+        let paths = report.each(&path("manifests"), &addon.manifests, |text| {
+            let hint = "write an https URL as the add-on's `url`, with its `sha256`";
+            values::local_path(text).map_err(|(message, usual)| {
+                (message, if text.contains("://") { hint.into() } else { usual })
+            })
+        });
+        if addon.url.is_none() {
+            refuse(&["sha256"], "`manifests`, only with `url`", report);
+        }
+        return Some(AddonSource::Manifests { remote: remote(addon, path, report), paths });
     };
-    refuse(&["manifests"], "`chart`", report);
-    let values = report.each(&path("values"), &addon.values, values::local_path);
+    refuse(&["manifests", "url", "sha256"], "`chart`", report);
+    let values = addon.values.iter().enumerate();
+    let values = values
+        .filter_map(|(index, it)| chart_values(it, &path(&format!("values.{index}")), report))
+        .collect();
+    let secrets = addon.secret_values.iter();
+    let secrets = secrets
+        .filter_map(|(keys, it)| {
+            secret_value(keys, it, &path(&format!("secretValues.{keys}")), report)
+        })
+        .collect();
     let version =
         |report: &mut Report| report.required(&path("version"), &addon.version, "1.2.3", word);
     let chart = if let Some(address) = chart.strip_prefix("oci://") {
@@ -89,7 +111,78 @@ fn source(
         refuse(&["version"], "a local chart; one from a repository needs `repo`", report);
         Chart::Local(report.value(&path("chart"), values::local_path(chart))?)
     };
-    Some(AddonSource::Chart { chart, values })
+    Some(AddonSource::Chart { chart, values, secrets })
+}
+
+fn remote(
+    addon: &site::Addon,
+    path: &dyn Fn(&str) -> String,
+    report: &mut Report,
+) -> Option<RemoteManifest> {
+    addon.url.as_ref()?;
+    let url = report.optional(&path("url"), &addon.url, |text| match values::url(text)? {
+        url if url.starts_with("https://") => Ok(url),
+        _ => wrong("this URL is not https".to_owned(), "begin it with https://"),
+    });
+    let sha256 = report.required(&path("sha256"), &addon.sha256, "DIGEST", values::sha256);
+    Some(RemoteManifest { url: url?, sha256: sha256? })
+}
+
+fn chart_values(written: &Value, path: &str, report: &mut Report) -> Option<Values> {
+    let file = match written {
+        Value::Object(_) => {
+            warn_of_references(written, path, report);
+            return Some(Values::Inline(written.clone()));
+        }
+        Value::String(file) => values::local_path(file),
+        Value::Array(_) => {
+            wrong("these values are a list".to_owned(), "write a map, or a file's path")
+        }
+        other => Ok(other.to_string()),
+    };
+    report.value(path, file).map(Values::File)
+}
+
+/// Charts have keys named `env` and `file` too, so among values those are plain data.
+fn warn_of_references(tree: &Value, path: &str, report: &mut Report) {
+    for (key, inner) in tree.as_object().into_iter().flatten() {
+        let path = format!("{path}.{key}");
+        let is_alone = inner.as_object().is_some_and(|it| it.len() == 1);
+        let is_variable = |name: &str| name.contains('_') && !name.contains(char::is_lowercase);
+        let refers = inner["env"].is_string() || inner["file"].is_string();
+        if is_alone
+            && (refers && redact::names_a_secret(key)
+                || inner["env"].as_str().is_some_and(is_variable))
+        {
+            report.warning(
+                &path,
+                format!("the chart gets `{key}` as it is written, as a map"),
+                "to read a variable or a file, put it in `secretValues`",
+            );
+        }
+        warn_of_references(inner, &path, report);
+    }
+}
+
+/// As in `helm --set`, a dot after a backslash is part of its key.
+fn secret_value(
+    keys: &str,
+    written: &Secret,
+    path: &str,
+    report: &mut Report,
+) -> Option<(Vec<String>, SecretSource)> {
+    let keys = Vec::from_iter(keys.replace("\\.", "\n").split('.').map(|it| it.replace('\n', ".")));
+    if keys.iter().any(|key| key.is_empty() || key.contains('[')) {
+        report.key_error(
+            path,
+            "this is not the path of a value",
+            "write keys with dots between them, as in auth.password; no list index",
+        );
+    }
+    if written.file.is_none() && written.env.is_none() && report.has(path) {
+        report.error(path, "this value has no source", "write {file: PATH} or {env: NAME}");
+    }
+    Some((keys, super::nodes::secret(path, written, report)?))
 }
 
 fn word(text: &str) -> Parsed<String> {

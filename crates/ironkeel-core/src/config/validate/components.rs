@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::version::{self, Pins};
+use crate::base::version::{self, Pins, Versions};
 use crate::config::owned;
 use crate::config::report::Report;
 use crate::config::types::Config;
@@ -25,8 +25,12 @@ pub fn pins(config: &Config, report: &mut Report) -> Option<Pins> {
         runc: pin("runc", &config.runc.version, version::OLDEST_RUNC),
         cni: pin("cni", &config.cni.version, version::OLDEST_CNI),
         coredns: pin("coredns", &config.coredns.version, version::OLDEST_COREDNS),
+        traefik: pin("traefik", &config.traefik.version, version::OLDEST_TRAEFIK),
         kubernetes: kubernetes?,
-        defaults: version::defaults(kubernetes?),
+        defaults: Versions {
+            traefik: config.ingress.enabled.then_some(version::TRAEFIK),
+            ..version::defaults(kubernetes?)
+        },
     })
 }
 
@@ -42,30 +46,40 @@ pub fn extra_args(config: &Config, report: &mut Report) -> BTreeMap<Unit, Args> 
     ];
     let mut all = BTreeMap::new();
     for (unit, args) in sections {
-        for flag in args.keys() {
-            let path = format!("{}.{flag}", unit.flags_key().unwrap_or_default());
-            let bare = flag.trim_start_matches('-');
-            if bare.is_empty()
-                || !bare.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            {
-                report.key_error(
-                    &path,
-                    format!("`{flag}` is not a flag's name"),
-                    "write `name: value`",
-                );
-            } else if bare != flag {
-                report.key_error(
-                    &path,
-                    format!("`{flag}` has dashes in front"),
-                    format!("write `{bare}`"),
-                );
-            } else if let Some(hint) = owned::flag(unit, flag) {
-                report.key_error(&path, format!("Ironkeel owns the flag `{flag}` of {unit}"), hint);
-            }
-        }
+        let key = unit.flags_key().unwrap_or_default();
+        flags(key, unit.name(), args, |flag| owned::flag(unit, flag), report);
         all.insert(unit, args.clone());
     }
     all
+}
+
+/// `owned` says why users may not set a flag of `program`.
+pub fn flags(
+    key: &str,
+    program: &str,
+    args: &Args,
+    owned: impl Fn(&str) -> Option<&'static str>,
+    report: &mut Report,
+) {
+    for flag in args.keys() {
+        let (path, bare) = (format!("{key}.{flag}"), flag.trim_start_matches('-'));
+        if bare.is_empty() || !bare.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        {
+            report.key_error(
+                &path,
+                format!("`{flag}` is not a flag's name"),
+                "write `name: value`",
+            );
+        } else if bare != flag {
+            report.key_error(
+                &path,
+                format!("`{flag}` has dashes in front"),
+                format!("write `{bare}`"),
+            );
+        } else if let Some(hint) = owned(flag) {
+            report.key_error(&path, format!("Ironkeel owns the flag `{flag}` of {program}"), hint);
+        }
+    }
 }
 
 pub fn feature_gates(config: &Config, report: &mut Report) -> BTreeMap<String, bool> {

@@ -7,14 +7,14 @@ use std::path::Path;
 use crate::config::report::Report;
 use crate::config::site;
 use crate::config::types::Config;
-use crate::model::hosts::Extra;
+use crate::model::hosts::{Extra, Target};
 use crate::model::security::PodSecurity;
 use crate::model::unit::{ROOT, Unit};
 use crate::model::values::{self, Parsed, wrong};
-use crate::model::{Backend, Node, layout};
+use crate::model::{Backend, Node, Role, layout};
 
 /// A path that neither Ironkeel nor the kernel has a claim on.
-fn free_path(text: &str) -> Parsed<String> {
+pub fn free_path(text: &str) -> Parsed<String> {
     let path = values::node_path(text)?;
     let folders = layout::WRITTEN.iter().filter(|folder| **folder != layout::UNITS);
     let folders =
@@ -48,10 +48,13 @@ const SYSTEM_FOLDERS: &str = "/etc/cron.d /etc/default /etc/modprobe.d /etc/secu
     /usr/share /var/cache /var/tmp";
 const TOP_FOLDERS: &str = "/bin /boot /home /lib /lib64 /media /mnt /root /sbin /srv /tmp /usr";
 
+pub fn is_system_folder(path: &str) -> bool {
+    SYSTEM_FOLDERS.split(' ').chain(TOP_FOLDERS.split(' ')).any(|folder| folder == path)
+}
+
 fn file_path(text: &str) -> Parsed<String> {
     let path = free_path(text)?;
-    let mut folders = SYSTEM_FOLDERS.split(' ').chain(TOP_FOLDERS.split(' '));
-    if text.ends_with('/') || folders.any(|folder| folder == path) {
+    if text.ends_with('/') || is_system_folder(&path) {
         return wrong(
             format!("{text} is a folder"),
             format!("add the file's name, as in {path}/NAME"),
@@ -93,10 +96,9 @@ pub fn extras(config: &Config, nodes: &[Node], report: &mut Report) -> Vec<Extra
             owner: report
                 .optional(&key("owner"), &file.owner, values::account)
                 .unwrap_or(ROOT.to_owned()),
-            roles: file.roles.clone(),
-            nodes: file.nodes.clone(),
+            target: target(&format!("files.{index}"), &file.roles, &file.nodes, config, report),
         };
-        add(extra, &format!("files.{index}"), config, nodes, &mut all, report);
+        add(extra, &format!("files.{index}"), nodes, &mut all, report);
     }
     for (index, unit) in config.units.iter().enumerate() {
         let path = report.required(
@@ -110,35 +112,37 @@ pub fn extras(config: &Config, nodes: &[Node], report: &mut Report) -> Vec<Extra
             source: unit.source.clone().unwrap_or_default(),
             mode: 0o644,
             owner: ROOT.to_owned(),
-            roles: unit.roles.clone(),
-            nodes: unit.nodes.clone(),
+            target: target(&format!("units.{index}"), &unit.roles, &unit.nodes, config, report),
         };
-        add(extra, &format!("units.{index}"), config, nodes, &mut all, report);
+        add(extra, &format!("units.{index}"), nodes, &mut all, report);
     }
     all
 }
 
-fn add(
-    extra: Extra,
+pub fn target(
     entry: &str,
+    roles: &[Role],
+    nodes: &[String],
     config: &Config,
-    nodes: &[Node],
-    all: &mut Vec<Extra>,
     report: &mut Report,
-) {
-    report.each(&format!("{entry}.nodes"), &extra.nodes, |name| {
+) -> Target {
+    report.each(&format!("{entry}.nodes"), nodes, |name| {
         match config.nodes.iter().any(|node| node.name.as_deref() == Some(name)) {
             true => Ok(()),
             false => wrong(format!("there is no node named `{name}`"), "name one of `nodes`"),
         }
     });
+    Target { roles: roles.to_vec(), nodes: nodes.to_vec() }
+}
+
+fn add(extra: Extra, entry: &str, nodes: &[Node], all: &mut Vec<Extra>, report: &mut Report) {
     // A file cannot be another's folder either.
     let collides = |other: &Extra| {
         let (own, other) = (Path::new(&extra.path), Path::new(&other.path));
         !extra.path.is_empty() && (own.starts_with(other) || other.starts_with(own))
     };
     let gets_both = |node: &&Node| {
-        extra.goes_to(node) && all.iter().any(|other| collides(other) && other.goes_to(node))
+        extra.target.has(node) && all.iter().any(|other| collides(other) && other.target.has(node))
     };
     if let Some(node) = nodes.iter().find(gets_both) {
         report.error(

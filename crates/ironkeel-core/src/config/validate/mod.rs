@@ -14,6 +14,7 @@ mod outside;
 mod pool;
 mod profiles;
 mod reboots;
+mod workloads;
 
 use super::report::Report;
 use super::types::Config;
@@ -76,9 +77,18 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     let boot = boot::boot(config, &nodes, report);
     let authorities = keys::authorities(&config.pki, report);
     let backup = backup::policy(&config.backup, file, report);
+    let addons = addons::addons(&config.addons, report);
+    let hosts = hosts(config, &nodes, report);
+    workloads::label_nodes(&hosts.handlers, &mut nodes);
     // The fields with `?` come last, so that every check before them runs.
-    Some(Cluster {
-        addons: addons::addons(&config.addons, report),
+    let cluster = Cluster {
+        workloads: workloads::workloads(config, &addons, &pool, report),
+        addons,
+        kustomize: report
+            .optional("kustomize.version", &config.kustomize.version, |text| {
+                values::version(text, version::OLDEST_KUSTOMIZE)
+            })
+            .unwrap_or(version::KUSTOMIZE),
         helm: report
             .optional("helm.version", &config.helm.version, |text| {
                 values::version(text, version::OLDEST_HELM)
@@ -90,7 +100,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         security: security(config, report),
         outbound: outbound(config, report),
         dns: dns(config, report),
-        hosts: hosts(config, &nodes, report),
+        hosts,
         user_files: Default::default(),
         kubelet_configs,
         authorities,
@@ -118,7 +128,9 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         name: name?,
         pins: pins?,
         network: network?,
-    })
+    };
+    workloads::placement(&cluster, report);
+    Some(cluster)
 }
 
 fn security(config: &Config, report: &mut Report) -> Security {
@@ -158,6 +170,14 @@ fn dns(config: &Config, report: &mut Report) -> Dns {
     Dns {
         forwarders: report.each("dns.forwarders", &config.dns.forwarders, values::name_server),
         stub_zones: extending::stub_zones(config, report),
+        replicas: config.dns.replicas.map(usize::from),
+        hosts: workloads::host_entries(&config.dns.hosts, report),
+        plugins: report
+            .optional("dns.plugins", &config.dns.plugins, workloads::snippet)
+            .unwrap_or_default(),
+        servers: report
+            .optional("dns.servers", &config.dns.servers, workloads::snippet)
+            .unwrap_or_default(),
         image: report.optional("coredns.image", &config.coredns.image, |text| {
             values::image(text).map(|_| text.to_owned())
         }),
@@ -167,6 +187,8 @@ fn dns(config: &Config, report: &mut Report) -> Dns {
 fn hosts(config: &Config, nodes: &[Node], report: &mut Report) -> HostSetup {
     HostSetup {
         extras: extending::extras(config, nodes, report),
+        handlers: workloads::handlers(config, report),
+        drop_ins: workloads::drop_ins(config, report),
         runtime_socket: report.optional(
             "runtime.socket",
             &config.runtime.socket,

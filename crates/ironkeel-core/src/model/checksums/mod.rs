@@ -86,6 +86,8 @@ mod tests {
                 "coredns_1.11.3_linux_arm64.tgz",
                 "coredns_1.14.2_linux_arm64.tgz",
                 "etcd-v3.5.33-linux-arm64.tar.gz",
+                "kustomize_v5.8.1_linux_arm64.tar.gz",
+                "traefik_v3.7.19_linux_arm64.tar.gz",
             ]
         );
     }

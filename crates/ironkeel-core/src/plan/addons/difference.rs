@@ -42,14 +42,6 @@ pub fn of(id: &ObjectId, live: &Value, next: &Value) -> Option<String> {
     })
 }
 
-/// A guess at what `live` becomes under `body`, for when the API cannot try it.
-pub fn overlaid(live: &Value, body: &Value) -> Value {
-    let (Some(old), Some(new)) = (live.as_object(), body.as_object()) else { return body.clone() };
-    let mut fields = old.clone();
-    fields.extend(new.iter().map(|(key, value)| (key.clone(), overlaid(&live[key], value))));
-    fields.into()
-}
-
 /// Removes from `next` the fields that the template `old` sets and `new` does not. Helm removes
 /// them, and a dry run under another field manager does not.
 pub fn drop_left_fields(next: &mut Value, old: &Value, new: &Value) {
@@ -65,6 +57,7 @@ pub fn drop_left_fields(next: &mut Value, old: &Value, new: &Value) {
 
 #[test]
 fn a_field_that_leaves_a_template_leaves_the_object() {
+    use crate::base::json::overlaid;
     use serde_json::json;
     let (old, new) = (json!({"spec": {"replicas": 3, "a": 1}}), json!({"spec": {"a": 2}}));
     let mut next = overlaid(&json!({"spec": {"replicas": 3, "a": 1, "default": 0}}), &new);

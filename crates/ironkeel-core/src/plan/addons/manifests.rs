@@ -57,7 +57,7 @@ pub fn rivalry<'a>(
     earlier: impl Iterator<Item = &'a LoadedAddon>,
     cluster: &Cluster,
 ) -> Option<Finding> {
-    let own = objects::all(cluster, &cluster.pins.resolve(None), true);
+    let own = objects::all(cluster, &cluster.pins.resolve(None), objects::Found::default());
     let mut taken = Vec::from_iter(own.iter().map(|object| {
         let id = ObjectId::of(object, "");
         (

@@ -56,6 +56,8 @@ pub struct ChartPackage {
     /// In base64, by path. The chart is [`Self::ROOT`] or lies below it.
     pub files: BTreeMap<String, String>,
     pub values: Vec<String>,
+    /// The last of `values` holds `secretValues`.
+    pub has_secrets: bool,
 }
 
 impl ChartPackage {
@@ -152,6 +154,9 @@ pub struct HelmRelease {
     pub digest: String,
     /// False if somebody had installed it before, and then it is never uninstalled.
     pub made: bool,
+    /// It was given `secretValues`, which its objects may hold anywhere.
+    #[serde(default, rename = "hasSecrets", skip_serializing_if = "std::ops::Not::not")]
+    pub has_secrets: bool,
     /// Those that an uninstall deletes.
     pub objects: BTreeSet<ObjectId>,
 }
@@ -238,6 +243,9 @@ impl LoadedAddon {
         let mut trees = Vec::from_iter(self.objects().iter().map(|object| object.body.clone()));
         if let Content::Chart(package) = &self.content {
             trees.extend(package.values.iter().flat_map(|text| yaml::documents(text)).flatten());
+            // All that a Secret holds is one.
+            let given = trees.last().filter(|_| package.has_secrets).cloned();
+            trees.extend(given.map(|it| json!({"kind": "Secret", "data": it})));
         }
         let mut redactor = Redactor::default();
         // A shorter one occurs anywhere.
@@ -247,6 +255,14 @@ impl LoadedAddon {
             .filter(|secret| secret.len() >= 4)
             .for_each(|it| redactor.learn(&it));
         redactor
+    }
+
+    /// Whether its objects may hold `secretValues`, new or old, in whatever form a template gave them.
+    pub fn has_secrets(&self, held: &[Inventory]) -> bool {
+        let release =
+            held.iter().find(|it| it.name == self.name).and_then(|it| it.release.as_ref());
+        matches!(&self.content, Content::Chart(package) if package.has_secrets)
+            || release.is_some_and(|it| it.has_secrets)
     }
 
     /// The role bindings of the provider's groups, if it has any.

@@ -4,25 +4,13 @@
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
 use crate::observed::kube::ApiView;
-use crate::plan::step::Action;
 use crate::plan::{Awaited, Plan, Survey};
-use crate::render::objects::POOL_CONFIG_MAP;
 use crate::services::NodeFeature;
 
 pub(super) fn plan(survey: &Survey, api: &ApiView, plan: &mut Plan) {
     let pool = &survey.cluster.pool;
     if !survey.intent.options.only.is_empty() {
         return;
-    }
-    if pool.is_empty() && api.objects.contains_key(POOL_CONFIG_MAP) {
-        let action = Action::DeleteObjects(vec![POOL_CONFIG_MAP.to_owned()]);
-        plan.add_on(
-            None,
-            survey.api_host(),
-            action,
-            "the file has no addresses for LoadBalancers",
-            None,
-        );
     }
     for service in &api.load_balancers {
         let lost = list(service.assigned().iter().filter(|address| !pool.contains(**address)));

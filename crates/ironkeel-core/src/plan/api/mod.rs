@@ -4,57 +4,24 @@ pub(super) mod backend;
 pub(super) mod dns;
 mod load_balancer;
 mod network_policy;
-
-use std::collections::BTreeMap;
-
-use serde_json::Value;
+mod own_objects;
 
 use super::membership::ledger::Ledger;
 use super::node::Prepared;
-use super::step::{Action, Reason};
+use super::step::Action;
 use super::{Awaited, Blocker, LogSource, Plan, RenderCache, Standing, Survey, diff, gate};
 use crate::base::text::{count, list};
 use crate::base::yaml;
 use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
+use crate::model::workloads::Ingress;
 use crate::model::{self, Backend, Role};
 use crate::observed::Observation;
-use crate::observed::kube::{self, ApiView, NodeView, PodView};
+use crate::observed::kube::{ApiView, NodeView, PodView};
 use crate::render::{self, objects};
 use crate::services::NodeFeature;
 pub use network_policy::some_node_ignores_policies;
-
-/// Whether CoreDNS has resolvers to pass other names to.
-fn forwards(survey: &Survey) -> bool {
-    let mut kubelets = survey.seen().filter(|(node, _)| node.has_kubelet());
-    kubelets.any(|(node, found)| super::checks::fitness::has_resolver(survey.cluster, node, found))
-}
-
-fn stale<'v>(api: &ApiView, wanted: &'v [Value]) -> impl Iterator<Item = &'v Value> {
-    wanted.iter().filter(|wanted| {
-        !api.objects.get(&kube::path(wanted)).is_some_and(|live| diff::holds(live, wanted))
-    })
-}
-
-fn difference(api: &ApiView, wanted: &Value) -> String {
-    let live = api.objects.get(&kube::path(wanted)).map(|live| kube::project(live, wanted));
-    let live = live.map(|live| yaml::to_string(&live));
-    diff::unified(&kube::title(wanted), live.as_deref(), &yaml::to_string(wanted))
-}
-
-/// Ironkeel's objects that are not as wanted, by title: each with its diff, unless it is missing.
-pub fn stale_objects(survey: &Survey) -> BTreeMap<String, Option<String>> {
-    let Ok(api) = &survey.world.api else { return BTreeMap::new() };
-    let describe = |wanted: &Value| {
-        let exists = api.objects.contains_key(&kube::path(wanted));
-        (kube::title(wanted), exists.then(|| difference(api, wanted)))
-    };
-    let mut wanted = objects::all(survey.cluster, &survey.versions, forwards(survey));
-    // The file may name a pool that is yet to be applied.
-    wanted.retain(|object| kube::path(object) != objects::POOL_CONFIG_MAP);
-    wanted.retain(|object| !backend::still_needs(survey, object));
-    stale(api, &wanted).map(describe).collect()
-}
+pub use own_objects::stale_objects;
 
 pub fn objects(
     survey: &Survey,
@@ -91,29 +58,7 @@ pub fn objects(
 
     network_policy::plan(survey, api, plan);
     load_balancer::plan(survey, api, plan);
-    let (wanted, admission) =
-        (memory.objects(survey, forwards(survey)), network_policy::admission(survey));
-    let mut stale = Vec::from_iter(stale(api, &wanted).chain(stale(api, &admission)).cloned());
-    stale.retain(|object| !backend::still_needs(survey, object));
-    if !stale.is_empty() && survey.intent.options.only.is_empty() {
-        let diffs = plan.diffs(|| stale.iter().map(|wanted| difference(api, wanted)).collect());
-        let reason = if stale.iter().any(|wanted| api.objects.contains_key(&kube::path(wanted))) {
-            "changed".into()
-        } else {
-            Reason::Missing
-        };
-        // A running CoreDNS is replaced only once its new image is there to run.
-        let staged = !api.objects.contains_key(objects::DNS_DEPLOYMENT)
-            || nodes.iter().all(|prepared| prepared.has_images || !prepared.node.has_kubelet());
-        plan.add_on(
-            None,
-            on,
-            Action::ApplyObjects(stale),
-            reason,
-            answers.clone().or(gate(staged, Blocker::AllImagesLoaded)),
-        )
-        .diffs = diffs;
-    }
+    own_objects::plan(survey, api, nodes, memory, plan);
     for (node, _) in survey.active().filter(|(node, _)| node.has_kubelet()) {
         let (shape, view) = (render::shape(node), api.nodes.get(&node.name));
         if !view.is_some_and(|view| view.has_shape(&shape)) {
@@ -220,10 +165,18 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
         survey.standing(node) == Standing::Active
             && api.nodes.get(&node.name).is_some_and(NodeView::takes_pods)
     });
-    if let Some((error, pod)) = dns_problem(api, all_ready)
-        .filter(|_| unready.is_empty() && api.nodes.values().any(NodeView::takes_pods))
+    // Under `--only` no objects were applied, and its only nodes may be in maintenance.
+    let has_room =
+        |it: &Ingress| it.placement(survey.cluster).nodes.iter().any(|node| !node.maintenance);
+    let is_due = survey.intent.options.only.is_empty()
+        && survey.cluster.workloads.ingress.as_ref().is_some_and(has_room);
+    let ingress = ingress_problem(api, all_ready).filter(|_| is_due);
+    for (subject, problem) in
+        [(Awaited::CoreDns, dns_problem(api, all_ready)), (Awaited::Ingress, ingress)]
     {
-        let wait = plan.wait(None, Awaited::CoreDns, error, 120);
+        let can_run = unready.is_empty() && api.nodes.values().any(NodeView::takes_pods);
+        let Some((error, pod)) = problem.filter(|_| can_run) else { continue };
+        let wait = plan.wait(None, subject, error, 120);
         wait.crashes = pod.map_or(0, |pod| pod.crashes);
         wait.log_source = pod
             .map(|pod| LogSource::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() });
@@ -258,21 +211,37 @@ fn route_problem(peers: usize, view: &NodeView, found: &Observation) -> Option<S
         .then(|| format!("it has routes to {} of {}", service.routes, count(peers, "other node")))
 }
 
-/// Why DNS is not as it should be, and the pod that shows it. With a node down, its replica may
-/// stay away for minutes, so one ready replica is enough unless `all_nodes_ready`.
-pub fn dns_problem(api: &ApiView, all_nodes_ready: bool) -> Option<(String, Option<&PodView>)> {
-    let Some(deployment) = api.objects.get(objects::DNS_DEPLOYMENT) else {
+/// Why a Deployment is not as it should be, and the pod that shows it.
+type Problem<'a> = Option<(String, Option<&'a PodView>)>;
+
+pub fn dns_problem(api: &ApiView, all_nodes_ready: bool) -> Problem<'_> {
+    problem(api, objects::dns::DEPLOYMENT, &api.dns_pods, all_nodes_ready)
+}
+
+pub fn ingress_problem(api: &ApiView, all_nodes_ready: bool) -> Problem<'_> {
+    problem(api, objects::ingress::DEPLOYMENT, &api.ingress_pods, all_nodes_ready)
+}
+
+/// With a node down, its replica may stay away for minutes, so one ready replica is enough unless
+/// `all_nodes_ready`.
+fn problem<'a>(
+    api: &ApiView,
+    path: &str,
+    pods: &'a [PodView],
+    all_nodes_ready: bool,
+) -> Problem<'a> {
+    let Some(deployment) = api.objects.get(path) else {
         return Some(("its Deployment is missing".to_owned(), None));
     };
     let (wanted, status) =
         (deployment["spec"]["replicas"].as_u64().unwrap_or(1), &deployment["status"]);
-    let ready = api.dns_pods.iter().filter(|pod| pod.error.is_none()).count() as u64;
+    let ready = pods.iter().filter(|pod| pod.error.is_none()).count() as u64;
     let rolled_out = status["observedGeneration"] == deployment["metadata"]["generation"]
         && status["updatedReplicas"] == wanted;
     if ready > 0 && (!all_nodes_ready || (rolled_out && ready >= wanted)) {
         return None;
     }
-    let worst = api.dns_pods.iter().filter(|pod| pod.error.is_some()).max_by_key(|pod| pod.crashes);
+    let worst = pods.iter().filter(|pod| pod.error.is_some()).max_by_key(|pod| pod.crashes);
     let detail = worst.and_then(|pod| Some(format!("; {}: {}", pod.name, pod.error.as_ref()?)));
     Some((format!("{ready} of {wanted} replicas are ready{}", detail.unwrap_or_default()), worst))
 }

@@ -55,6 +55,7 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
     }
     fitness::advice(survey, plan);
     plan.refusals.extend(supplies(survey).chain(survey.cluster.user_files.unreadable()));
+    plan.refusals.extend(super::fitness::misfit_drop_ins(survey));
     for findings in [&mut plan.refusals, &mut plan.findings] {
         findings.retain(|finding| !survey.cluster.skips(finding));
     }

@@ -8,9 +8,11 @@ use crate::base::text::list;
 use crate::base::version::{self, OLDEST_NFT};
 use crate::finding::{Finding, Id, Severity};
 use crate::model::pool::{EXCLUDED_LABEL, Span};
+use crate::model::user_files::FileKind;
 use crate::model::{Backend, Cluster, Node, Role, kubelet, layout};
 use crate::observed::Observation;
 use crate::plan::{Plan, Survey};
+use crate::rules::drop_ins;
 use crate::rules::safeguards;
 use crate::services::Firewall;
 
@@ -244,4 +246,22 @@ pub fn failed_extras(name: &str, found: &Observation) -> Vec<Finding> {
             .fix(format!("the node service loads it; see `journalctl -u ironkeel-node` on {name}"))
     });
     units.chain(firewall).map(|finding| finding.on(name)).collect()
+}
+
+/// The drop-ins that the cluster's containerd would ignore in part.
+pub fn misfit_drop_ins(survey: &Survey) -> Vec<Finding> {
+    let (cluster, versions) = (survey.cluster, survey.versions);
+    let misfit = |(path, _): &(String, _)| {
+        let drop_in = drop_ins::parse(cluster.user_files.text(FileKind::Toml, path)).ok()?;
+        let why =
+            drop_ins::misfit(&drop_in, if versions.containerd_has_config_v3() { 3 } else { 2 })?;
+        let finding = Finding::error(
+            Id::SiteFile,
+            format!("the drop-in {path} does not suit containerd {}", versions.containerd),
+        );
+        Some(finding.cause(why).fix(
+            "rewrite it; `containerd config default` on a node shows the names of that version",
+        ))
+    };
+    cluster.hosts.drop_ins.iter().filter_map(misfit).collect()
 }

@@ -8,6 +8,7 @@ use crate::model::{Node, layout};
 use crate::observed::kube::ApiView;
 use crate::observed::pods::EvictablePod;
 use crate::observed::volumes::LocalVolume;
+use crate::plan::rollout::cordons;
 use crate::plan::{Blocker, Gate, Plan, Survey};
 
 const FLAG: &str = "--allow-local-volume-loss";
@@ -40,6 +41,21 @@ pub(in crate::plan) fn judge_drain(
     plan: &mut Plan,
 ) {
     let Ok(api) = &survey.world.api else { return };
+    let tied = api
+        .volumes
+        .iter()
+        .flatten()
+        .filter(|it| !it.terms.is_empty() && is_only_on(survey, api, it, name));
+    let tied = Vec::from_iter(tied);
+    let waiting =
+        Vec::from_iter(pods.iter().copied().filter(|pod| tied.iter().any(|it| it.is_used_by(pod))));
+    if !waiting.is_empty() && survey.cluster.node(name).is_some() {
+        let message = format!(
+            "these pods have volumes on {name}, and are down until it takes pods again: {}",
+            cordons::titles(&waiting)
+        );
+        plan.notices.push(Finding::warning(Id::LocalVolumesKept, message).on(name));
+    }
     if survey.intent.options.allow.local_volume_loss || api.nodes.len() < 2 {
         return;
     }
@@ -66,7 +82,7 @@ fn fate(survey: &Survey, node: &Node, volume: &LocalVolume) -> Option<&'static s
     } else if !survey.cluster.node(&node.name).is_some_and(Node::has_kubelet) {
         Some("no other node can reach them, so their pods would never start again")
     } else if survey.intact(node).is_none() {
-        Some("the machine is not the one that held them, so their pods may start with no data")
+        Some("the machine is not the one that held them, so their pods would find no data")
     } else if volume.path.as_ref().is_some_and(is_cleaned) {
         Some("they are in a folder that is emptied when a node leaves")
     } else {

@@ -94,6 +94,10 @@ pub fn plan<'a>(
             }
             let after = ready.or(needs).or(skew.clone().filter(|_| changes_version));
             let after = after.or(labelled.clone().filter(|_| is_part_of_network(unit)));
+            // A restart would cut an import short.
+            let is_loading =
+                unit == Unit::Containerd && found.images.is_some() && !prepared.has_images;
+            let after = after.or(gate(!is_loading, Blocker::OwnImagesLoaded));
             let files = prepared.stale(&spec.files);
             // With a file gone, or its unit file masked or edited, it may not start as it is.
             let is_damaged = |file: &File| {

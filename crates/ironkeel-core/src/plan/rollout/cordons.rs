@@ -40,6 +40,17 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
         let gate = steadiness::pods_come_back(survey, chain.after.is_none(), plan);
         chain.require(gate);
     }
+    // The drain itself degrades Ceph, so only its start is held.
+    let ceph =
+        api.ceph_fault.as_ref().filter(|_| !survey.cluster.skipped.contains(&Id::CephUnhealthy));
+    if let Some(fault) = ceph.filter(|_| view.cordon.is_none()) {
+        if chain.after.is_none() {
+            plan.wait(Some(name), Awaited::Ceph, fault, seconds).fix = Some(
+                "let it recover, and run this again; or accept the risk with `ceph-unhealthy` in `checks.skip`".to_owned(),
+            );
+        }
+        chain.require(Some(Blocker::CephHealthy));
+    }
     if view.cordon != Some(cordon) && view.cordon != Some(Cordon::Foreign) {
         chain.add(
             plan,

@@ -14,7 +14,7 @@ use super::node::units::{self, Restart};
 use super::step::Action;
 use super::{Blocker, Chain, Gate, Plan, Survey, gate, safety};
 use crate::model::unit::Unit;
-use crate::model::{Node, Role};
+use crate::model::{Node, Role, layout};
 use crate::observed::pods::Cordon;
 
 pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
@@ -102,6 +102,13 @@ pub fn busy<'s>(survey: &'s Survey) -> Vec<&'s Node> {
     survey.active().filter(|(node, found)| is_busy(node, found)).map(|(node, _)| node).collect()
 }
 
+/// As it starts, containerd 1.7 can take a running pod's shim for a leaked one, and the kubelet then
+/// restarts that pod.
+fn reconfigures_old_containerd(survey: &Survey, restart: &Restart) -> bool {
+    !survey.versions.containerd_has_config_v3()
+        && restart.files.iter().any(|file| file.path == layout::CONTAINERD_CONFIG)
+}
+
 fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
     let mut by_node: BTreeMap<(bool, &str), Vec<Restart>> = BTreeMap::new();
     for restart in restarts {
@@ -131,6 +138,7 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
         let crosses = backend::is_crossing(survey, node, restarts[0].prepared.found);
         let needs_drain = |restart: &&Restart| {
             (restart.changes_version && matches!(restart.unit, Unit::Kubelet | Unit::Containerd))
+                || reconfigures_old_containerd(survey, restart)
                 || (crosses && units::is_part_of_network(restart.unit))
         };
         let draining: Vec<&Restart> = restarts.iter().filter(needs_drain).collect();
@@ -142,7 +150,8 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
                     .clone()
                     .filter(|_| draining.iter().all(|restart| restart.after.is_some())),
             );
-            let upgrade = format!("{} is upgraded", first.unit);
+            let done = if first.changes_version { "is upgraded" } else { "has a new config" };
+            let upgrade = format!("{} {done}", first.unit);
             let reason = if crosses { backend::CROSSING } else { &upgrade };
             cordons::drain(survey, &mut drained, Cordon::Change, reason, plan);
             chain.require(drained.after.clone().filter(|_| first.after.is_none()));
@@ -163,6 +172,8 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
             let action = Action::Cordon { name: node.name.clone(), cordon: None };
             let (reason, after) = if crosses {
                 ("it has its new pod network", Blocker::NodeHealthy(node.name.clone()))
+            } else if draining.iter().all(|restart| !restart.changes_version) {
+                ("it has its new config", Blocker::NodeHealthy(node.name.clone()))
             } else {
                 ("it is upgraded", Blocker::NodeUpgraded(node.name.clone()))
             };

@@ -156,11 +156,10 @@ pub fn calls(survey: &Survey) -> Vec<(String, EndpointProbe)> {
     }
     for host in subjects.iter().copied().filter(|(node, _)| node.runs(Unit::Kubelet)) {
         // One of the user's units may be what starts it.
-        let may_come = cluster
-            .hosts
-            .extras
-            .iter()
-            .any(|it| it.goes_to(host.0) && it.path.starts_with(crate::model::layout::UNITS));
+        let may_come =
+            cluster.hosts.extras.iter().any(|it| {
+                it.target.has(host.0) && it.path.starts_with(crate::model::layout::UNITS)
+            });
         if let Some(socket) = cluster.hosts.runtime_socket.as_ref().filter(|_| !may_come) {
             calls.push((
                 host.0.name.clone(),

@@ -118,6 +118,20 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             .follows(each(Role::Controller, Unit::KubeControllerManager))
             .follows(each(Role::Controller, Unit::KubeScheduler));
     }
+    for finding in from_status(Id::IngressDegraded) {
+        let nodes = case.survey.with_departing.nodes.iter().flat_map(|node| under_pods(&node.name));
+        faults
+            .add(finding)
+            .follows([Part::Api])
+            .follows(nodes)
+            .follows(each(Role::Controller, Unit::KubeControllerManager))
+            .follows(each(Role::Controller, Unit::KubeScheduler));
+    }
+    for finding in
+        [Id::MetricsDown, Id::VolumeFault, Id::CephUnhealthy].into_iter().flat_map(from_status)
+    {
+        faults.add(finding);
+    }
     work::judge(case, faults);
     for id in [Id::NotJoined, Id::EtcdStrayMember, Id::VersionDiffers, Id::Cordoned] {
         for finding in from_status(id) {

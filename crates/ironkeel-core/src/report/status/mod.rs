@@ -5,6 +5,7 @@ mod etcd;
 mod load_balancers;
 mod node_service;
 mod versions;
+mod workloads;
 
 use std::net::IpAddr;
 
@@ -117,6 +118,7 @@ pub fn assess(survey: &Survey) -> Status {
             findings.extend(missing.map(|(title, _)| missing_object(&title)));
             findings.extend(assess_dns(survey, api));
             findings.extend(load_balancers::findings(survey, api));
+            findings.extend(workloads::findings(survey, api));
         }
         // It serves, and no controller has the keys to ask it, which is reported above.
         Err(_) if is_unasked(survey) => {}

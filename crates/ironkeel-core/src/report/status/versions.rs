@@ -38,7 +38,7 @@ fn named(found: &Observation, program: Program) -> Option<Version> {
 }
 
 fn coredns(survey: &Survey) -> Option<Version> {
-    let deployment = survey.world.api.as_ref().ok()?.objects.get(objects::DNS_DEPLOYMENT)?;
+    let deployment = survey.world.api.as_ref().ok()?.objects.get(objects::dns::DEPLOYMENT)?;
     let image = deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?;
     image.rsplit_once(':')?.1.trim_start_matches('v').parse().ok()
 }

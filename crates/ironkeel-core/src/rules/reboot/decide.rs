@@ -54,7 +54,9 @@ fn hindrance(
     name: &str,
     node: &NodeState,
 ) -> Option<String> {
-    seen.objection(on, name, node).or_else(|| seen.fault_against(name))
+    seen.objection(on, name, node)
+        .or_else(|| seen.fault_against(name))
+        .or_else(|| seen.ceph_fault.clone())
 }
 
 fn out_of_turn(
@@ -71,7 +73,8 @@ fn out_of_turn(
     let Some(settings) = settings.filter(|_| node.wants_reboot()) else { return bare };
     let waiting = (seen.objection(settings, name, node))
         .or_else(|| ahead.map(|ahead| format!("it is {ahead}'s turn")))
-        .or_else(|| seen.fault_against(name));
+        .or_else(|| seen.fault_against(name))
+        .or_else(|| seen.ceph_fault.clone());
     RebootAnnotations { waiting, setback: node.annotations.setback.clone(), ..bare }
 }
 

@@ -23,6 +23,8 @@ pub struct Situation {
     pub well: BTreeSet<(String, Part)>,
     /// The holder's.
     pub evictable_pods: Vec<EvictablePod>,
+    /// It keeps a turn from beginning, since the drain itself degrades Ceph.
+    pub ceph_fault: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -245,3 +245,13 @@ fn marks_come_off_whole_and_leave_a_persons_cordon() {
         assert_eq!(node, blank);
     }
 }
+
+#[test]
+fn no_turn_begins_while_ceph_is_unhealthy() {
+    let mut play = Play::new(3, &["w1"]);
+    play.seen.ceph_fault = Some("Ceph is degraded".to_owned());
+    assert_eq!(play.settle(), None);
+    assert_eq!(play.node("w1").annotations.waiting.as_deref(), Some("Ceph is degraded"));
+    play.seen.ceph_fault = None;
+    assert_eq!(play.settle(), Some(("w1", TurnStage::Granted)));
+}

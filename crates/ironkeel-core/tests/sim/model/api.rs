@@ -28,6 +28,13 @@ pub struct Api {
     pub deprecated: BTreeSet<DeprecatedApi>,
 }
 
+impl Api {
+    pub fn dns_replicas(&self) -> usize {
+        let deployment = self.objects.get(ironkeel_core::render::objects::dns::DEPLOYMENT);
+        deployment.and_then(|it| it["spec"]["replicas"].as_u64()).unwrap_or(2) as usize
+    }
+}
+
 pub fn pod(namespace: &str, name: &str, node: &str) -> EvictablePod {
     let [namespace, name, node] = [namespace, name, node].map(str::to_owned);
     EvictablePod { namespace, name, node, ..EvictablePod::default() }

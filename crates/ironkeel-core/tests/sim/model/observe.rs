@@ -72,7 +72,7 @@ impl Fleet {
                 holders: sim.rotation().is_some().then(|| sim.holders()),
                 nodes: sim.api.nodes.clone(),
                 objects: kept.map_or_else(|| sim.api.objects.clone(), |api| api.objects),
-                dns_pods: vec![PodView::default(); 2],
+                dns_pods: vec![PodView::default(); sim.api.dns_replicas()],
                 evictable_pods: self.detail.then(|| sim.api.pods.clone()),
                 volumes: self.detail.then(|| sim.api.volumes.clone()),
                 ..ApiView::default()

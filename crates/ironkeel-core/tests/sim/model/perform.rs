@@ -56,7 +56,10 @@ impl Sim {
             Action::RestartPod { holder, .. } => {
                 self.call_api(on).and_then(|()| self.evict(std::slice::from_ref(&holder.pod)))
             }
-            Action::Tune { .. } | Action::OpenFirewall(..) | Action::RestartDns(_) => {
+            Action::Tune { .. }
+            | Action::OpenFirewall(..)
+            | Action::RestartDns(_)
+            | Action::CheckCorefile { .. } => {
                 unreachable!("the model's hosts need nothing")
             }
             Action::SetPeerUrl { id, peer_url } => self.call_etcd(on).map(|()| {

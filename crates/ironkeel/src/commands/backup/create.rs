@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use ironkeel_core::base::text::size;
+use ironkeel_core::base::text::{list, size};
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
@@ -37,6 +37,12 @@ pub async fn run(
     let manifest = write(&fleet, &world, output, &lock, &file).await?;
     let bytes = keep(file, path)?;
     note_copy(&fleet, &world, manifest.taken).await;
+    let holders = list(
+        world.all_seen().filter(|(_, it)| it.facts.volume_folder.is_some()).map(|(name, _)| name),
+    );
+    if !holders.is_empty() {
+        output.note(&format!("The data of the local volumes on {holders} is not in this backup."));
+    }
     output.result(&json!({"file": path, "bytes": bytes, "manifest": manifest}), || {
         format!(
             "Wrote {} ({}): {} at revision {}, from {}.",

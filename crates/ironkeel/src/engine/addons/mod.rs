@@ -17,12 +17,13 @@ use ironkeel_core::plan::addons::{
 };
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{Options, Plan};
+use ironkeel_core::services::metrics;
 use ironkeel_wire::protocol::request;
 
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
 use crate::remote::ssh::Link;
-pub use load::local;
+pub use load::{is_kustomization, manifests};
 pub use run::run;
 pub use shown::Shown;
 
@@ -60,6 +61,14 @@ impl<'a> AddonController<'a> {
         let mut preview = asked
             .map_err(|error| failed(order, &error))?
             .map_err(|failure| apply_failed(order, &failure))?;
+        // The diff of an object that is made or deleted is one line, its name.
+        let changed = preview.changes.iter_mut().filter(|it| it.diff.lines().count() > 1);
+        for change in changed.filter(|_| order.has_secrets(&self.held)) {
+            change.diff = format!(
+                "{}: it changes, and is not shown since the chart has secret values\n",
+                change.id
+            );
+        }
         let redactor = order.redactor();
         let diffs = preview.changes.iter_mut().map(|change| &mut change.diff);
         diffs.chain(&mut preview.partial).for_each(|text| *text = redactor.text(text));
@@ -122,7 +131,11 @@ fn unseen(order: &LoadedAddon, is_first_install: bool, why: &anyhow::Error) -> P
 }
 
 fn apply_failed(order: &LoadedAddon, failure: &AddonError) -> Finding {
-    broken(&order.name, &failure.place, &order.redactor().text(&failure.why))
+    let finding = broken(&order.name, &failure.place, &order.redactor().text(&failure.why));
+    match [&failure.place, &failure.why].iter().any(|it| it.contains(metrics::API_SERVICE)) {
+        true => finding.fix("if it is to serve the metrics API, set `metrics.enabled: false`; then run `apply` again"),
+        false => finding,
+    }
 }
 
 fn failed(order: &LoadedAddon, error: &anyhow::Error) -> Finding {
@@ -157,10 +170,23 @@ pub async fn add_to_plan(
     );
     let host = controller.as_ref().map_or("", |controller| controller.host);
     let is_first_install = world.all_seen().all(|(_, found)| found.keyring.is_none());
-    let (mut steps, mut complete) = (Vec::new(), true);
+    let (cluster, mut steps, mut complete) = (&fleet.project.cluster, Vec::new(), true);
+    let awaits_room = |name: &str| {
+        !cluster.workloads.serves_metrics
+            && world.api.as_ref().is_ok_and(|api| api.objects.contains_key(metrics::SERVICE_PATH))
+            && cluster.addons.iter().any(|it| it.name == name && it.is_metrics_server())
+    };
     for order in &loaded {
         let previewed = match (order, &controller) {
             (Err(finding), _) => Err(finding.clone()),
+            (Ok(order), _) if awaits_room(&order.name) => Ok((
+                order,
+                unseen(
+                    order,
+                    false,
+                    &anyhow::anyhow!("the built-in metrics API makes room for it first"),
+                ),
+            )),
             (Ok(order), Ok(controller)) => controller.preview(order).await.map(|it| (order, it)),
             (Ok(order), Err(why)) => Ok((order, unseen(order, is_first_install, why))),
         };

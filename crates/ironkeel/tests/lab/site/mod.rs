@@ -2,6 +2,7 @@
 
 mod addons;
 mod air_gap;
+mod applications;
 mod backends;
 mod etcd;
 mod extending;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::super::Case;
 use super::super::fold::{Faults, Part};
+use super::wants::{self, Want};
 use super::workloads::{self, Stall};
 use crate::base::text::{list, span};
 use crate::finding::{Finding, Id};
@@ -34,6 +35,7 @@ pub struct ApiWork {
     pub refused_tokens: Vec<super::RefusedToken>,
     /// The NetworkPolicies that shut CoreDNS off.
     pub dns_policies: BTreeMap<Direction, Vec<String>>,
+    pub wants: Vec<Want>,
 }
 
 impl ApiWork {
@@ -50,6 +52,8 @@ impl ApiWork {
             leaderless: _,
             refused_duties: _,
             dns_policies: _,
+            // Names of objects, and of containers.
+            wants: _,
         } = self;
         let maps = [breakdowns, unavailable, terminating, silent_kubelets];
         (maps.into_iter().flat_map(BTreeMap::values_mut))
@@ -106,6 +110,15 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
                     [Part::Trust(&it.name), Part::Unit(&it.name, Unit::KubeApiserver)]
                 }),
             );
+    }
+    for finding in wants::findings(case.cluster, &work.wants) {
+        let controllers = case.survey.with_departing.with_role(Role::Controller);
+        let is_of_metrics = finding.id == Id::AutoscalerWaiting;
+        faults.add(finding).follows(
+            controllers
+                .filter(|_| is_of_metrics)
+                .map(|it| Part::Unit(&it.name, Unit::IronkeelNode)),
+        );
     }
     workloads::judge(case, &work.stalls, faults);
     // The backends of both are pods.

@@ -8,6 +8,7 @@ mod api;
 pub mod flows;
 mod network;
 mod nodes;
+pub mod wants;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ use crate::model::unit::Unit;
 use crate::model::{Backend, Node, Role};
 use crate::observed::{Observation, Probe};
 use crate::plan::{Survey, host_firewall};
+use crate::rules::drop_ins;
 pub(super) use access::judge as judge_access;
 pub use access::{DUTIES, Duty, RefusedToken};
 pub use api::ApiWork;
@@ -142,7 +144,9 @@ pub fn kubelets_to_call(survey: &Survey) -> Vec<String> {
 /// The one that containerd's config names now, which the file may not.
 fn runc(found: &Observation) -> Option<String> {
     let config = found.files.get(layout::CONTAINERD_CONFIG)?.text.as_ref()?;
-    Some(config.split_once("BinaryName = \"")?.1.split('"').next()?.to_owned())
+    let config = drop_ins::parse(config).ok()?;
+    let (_, handler) = drop_ins::handlers(&config).find(|(name, _)| *name == "runc")?;
+    Some(handler["options"]["BinaryName"].as_str()?.to_owned())
 }
 
 /// What a host shows by itself, which may be why the cluster's units fail.
