@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use regex_lite::Regex;
 use serde_json::Value;
 
 pub const MARK: &str = "REDACTED";
+const LONGEST_QUOTED: usize = 8192;
 
 /// What looks like a secret. The first group stays.
 static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
@@ -120,6 +122,26 @@ impl Redactor {
         self.known.extend(lines.filter(|line| line.len() >= least).map(str::to_owned));
     }
 
+    /// Also as a template commonly encodes it, and as an error quotes it.
+    pub fn learn_in_any_form(&mut self, secret: &str) {
+        self.learn(secret);
+        let quoted = |text: &str| {
+            let json = Value::from(text).to_string();
+            json[1..json.len() - 1].to_owned()
+        };
+        // The rest are too long to be quoted whole.
+        if secret.len() <= LONGEST_QUOTED {
+            let forms = [
+                secret.to_owned(),
+                secret.to_uppercase(),
+                secret.to_lowercase(),
+                BASE64_STANDARD.encode(secret),
+            ];
+            self.known
+                .extend(forms.into_iter().flat_map(|it| [quoted(&quoted(&it)), quoted(&it), it]));
+        }
+    }
+
     /// Learns all that `other` knows.
     pub fn extend(&mut self, other: Self) {
         self.known.extend(other.known);
@@ -182,6 +204,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_secret_is_known_escaped_and_encoded() {
+        let mut redactor = Redactor::default();
+        redactor.learn_in_any_form(r#"ab"c\d"#);
+        assert_eq!(redactor.text(r#"ab\"c\\d AB\"C\\D YWIiY1xk"#), "REDACTED REDACTED REDACTED");
+    }
 
     #[test]
     fn what_looks_like_a_secret_goes_and_the_rest_stays() {

@@ -16,8 +16,7 @@ pub fn read(tree: &Node, report: &mut Report) -> Option<Json> {
 fn conform(node: &Node, schema: &Json, path: &str, report: &mut Report) -> Option<Json> {
     if matches!(node.value, Value::Null) {
         // To Helm, null takes one of the chart's defaults away.
-        let parts = Vec::from_iter(path.split('.'));
-        return matches!(parts[..], ["addons", _, "values", _, _, ..]).then_some(Json::Null);
+        return is_chart_value(path).then_some(Json::Null);
     }
     report.place(path, &node.span);
     let kind = schema["type"].as_str().or(schema["type"][0].as_str());
@@ -32,6 +31,14 @@ fn conform(node: &Node, schema: &Json, path: &str, report: &mut Report) -> Optio
         }
         (_, Some("array")) => Ok(array(std::slice::from_ref(node), &schema["items"], path, report)),
         (Value::Map(entries), Some("object") | None) => Ok(object(entries, schema, path, report)),
+        // As in `mode: 0755`.
+        (Value::Scalar { text, quoted: false }, None)
+            if is_chart_value(path)
+                && let Some(Ok(number)) =
+                    text.strip_prefix('0').map(|it| u64::from_str_radix(it, 8)) =>
+        {
+            Ok(number.into())
+        }
         (Value::Scalar { text, quoted }, None) => Ok(untyped(text, *quoted)),
         (Value::Scalar { text, .. }, Some(kind)) if kind != "object" => {
             scalar(text, kind, schema, path).map_err(Some)
@@ -51,6 +58,10 @@ fn conform(node: &Node, schema: &Json, path: &str, report: &mut Report) -> Optio
             report.drop_path(path);
         })
         .ok()
+}
+
+fn is_chart_value(path: &str) -> bool {
+    matches!(Vec::from_iter(path.split('.'))[..], ["addons", _, "values", _, _, ..])
 }
 
 fn array(items: &[Node], schema: &Json, path: &str, report: &mut Report) -> Json {

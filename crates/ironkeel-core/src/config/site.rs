@@ -26,7 +26,7 @@ sections! {
         pub repo: Option<String>,
         /// The exact version of a chart that is not local.
         pub version: Option<String>,
-        /// Helm values, each as a map or as a file's path. A later one overrides an earlier one.
+        /// Helm values, each as a map or as a file's path. A later one overrides an earlier one. Here YAML's types hold.
         pub values: Vec<serde_json::Value>,
         /// A map from a value's path, such as `auth.password`, to `{file: PATH}` or `{env: NAME}`.
         pub secret_values: BTreeMap<String, Secret>,

@@ -21,6 +21,8 @@ pub fn read(text: &str) -> Result<Value, String> {
     let mut registries = [CRI[0], IMAGES].into_iter().map(|it| &config["plugins"][it]["registry"]);
     if ["/root", "/state", "/grpc/address"].iter().any(|it| config.pointer(it).is_some()) {
         Err("it sets containerd's `root`, `state` or socket; `dataFolders.containerd` moves its data".to_owned())
+    } else if handlers(&config).any(|(_, it)| it["options"]["SystemdCgroup"] == false) {
+        Err("it turns `SystemdCgroup` off, and the kubelet uses systemd's cgroups".to_owned())
     } else if registries.any(|it| !it.is_null()) {
         Err("it has settings of registries, which go in `registries`".to_owned())
     } else {

@@ -39,14 +39,14 @@ fn what_could_not_work_is_refused() {
 #[test]
 fn inline_values_keep_their_types_and_nulls() {
     let cluster = parsed(&with(
-        "addons: [{name: a, chart: c, values: [f.yaml, {a: {b: null, c: 2, d: '2'}}], secretValues: {'x.y\\.z': {env: E}}}]",
+        "addons: [{name: a, chart: c, values: [f.yaml, {a: {b: null, c: 010, d: '2'}}], secretValues: {'x.y\\.z': {env: E}}}]",
     ));
     let AddonSource::Chart { values, secrets, .. } = &cluster.addons[0].source else { panic!() };
     assert_eq!(
         values[..],
         [
             Values::File("f.yaml".to_owned()),
-            Values::Inline(json!({"a": {"b": null, "c": 2, "d": "2"}}))
+            Values::Inline(json!({"a": {"b": null, "c": 8, "d": "2"}}))
         ]
     );
     assert_eq!(secrets[0].0, ["x", "y.z"]);

@@ -182,3 +182,16 @@ fn controllers_may_disagree_on_the_floating_address_until_the_last_has_restarted
     });
     assert!(is_awaited(&with_rival(&sim.world())));
 }
+
+#[test]
+fn nodes_that_are_all_unsettled_still_restart_in_turn() {
+    let mut sim = cluster(&["cp1", "w1", "w2"]);
+    edit(&mut sim, |file| file.set("storage.local.enabled", true));
+    let mut world = sim.world();
+    for status in world.hosts.values_mut().flatten().filter_map(|it| it.service.as_mut()) {
+        status.network_error = Some("403 Forbidden".to_owned());
+    }
+    let plan = ironkeel_core::plan::plan(ironkeel_core::plan::Intent::of(&sim.cluster), &world);
+    let restarts = plan.ready().filter(|step| matches!(step.action, Action::Restart { .. }));
+    assert_eq!(Vec::from_iter(restarts.map(|step| &step.on)), ["cp1"]);
+}

@@ -26,7 +26,7 @@ const OPTIONAL: &str = "\
 # containerd: {runtimes: [{name: crun, binary: /usr/bin/crun}]}
 # Manifests and Helm charts that `apply` keeps in the cluster.
 # addons: [{name: app, manifests: FOLDER}]
-# Scheduled backups of etcd and the keys, encrypted to a key from `age-keygen`.
+# Scheduled backups of etcd and the keys, encrypted to a key from `ironkeel backup keygen`.
 # backup: {recipients: [KEY], folder: /mnt/backups}
 ";
 

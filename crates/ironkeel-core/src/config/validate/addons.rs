@@ -134,6 +134,10 @@ fn chart_values(written: &Value, path: &str, report: &mut Report) -> Option<Valu
             warn_of_references(written, path, report);
             return Some(Values::Inline(written.clone()));
         }
+        Value::String(text) if text.contains('\n') => wrong(
+            "these values are a block of text".to_owned(),
+            "leave the `|` out, so that they are a map",
+        ),
         Value::String(file) => values::local_path(file),
         Value::Array(_) => {
             wrong("these values are a list".to_owned(), "write a map, or a file's path")
@@ -172,11 +176,18 @@ fn secret_value(
     report: &mut Report,
 ) -> Option<(Vec<String>, SecretSource)> {
     let keys = Vec::from_iter(keys.replace("\\.", "\n").split('.').map(|it| it.replace('\n', ".")));
-    if keys.iter().any(|key| key.is_empty() || key.contains('[')) {
+    if keys.iter().any(|key| key.is_empty() || key.contains('[') || key.parse::<usize>().is_ok()) {
         report.key_error(
             path,
             "this is not the path of a value",
             "write keys with dots between them, as in auth.password; no list index",
+        );
+    }
+    if let Some(name) = written.env.as_ref().and_then(|it| it.strip_prefix('$')) {
+        report.error(
+            &format!("{path}.env"),
+            "a variable's name has no `$`",
+            format!("write {name}"),
         );
     }
     if written.file.is_none() && written.env.is_none() && report.has(path) {

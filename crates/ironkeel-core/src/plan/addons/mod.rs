@@ -253,7 +253,7 @@ impl LoadedAddon {
             .iter_mut()
             .flat_map(redact::object)
             .filter(|secret| secret.len() >= 4)
-            .for_each(|it| redactor.learn(&it));
+            .for_each(|it| redactor.learn_in_any_form(&it));
         redactor
     }
 

@@ -243,5 +243,6 @@ fn problem<'a>(
     }
     let worst = pods.iter().filter(|pod| pod.error.is_some()).max_by_key(|pod| pod.crashes);
     let detail = worst.and_then(|pod| Some(format!("; {}: {}", pod.name, pod.error.as_ref()?)));
+    let detail = detail.or((!rolled_out).then(|| "; not all are up to date".to_owned()));
     Some((format!("{ready} of {wanted} replicas are ready{}", detail.unwrap_or_default()), worst))
 }

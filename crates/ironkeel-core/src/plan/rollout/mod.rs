@@ -120,17 +120,30 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
     let size = |node: &Node| if node.is(Role::Controller) { places } else { 1 };
     let mut admitted = busy(survey);
     let mut taken: usize = admitted.iter().map(|node| size(node)).sum();
+    // All nodes can be unsettled at once, as just after an API server's restart. They still take turns.
+    let has_begun = |node: &Node| {
+        survey.view(&node.name).is_some_and(|view| view.cordon == Some(Cordon::Change))
+            || survey
+                .world
+                .seen(&node.name)
+                .is_some_and(|found| node.units().any(|it| found.is_on_trial(it)))
+    };
+    let mut going: usize =
+        admitted.iter().filter(|node| has_begun(node)).map(|node| size(node)).sum();
 
     for restarts in by_node.values() {
         let Some(node) = restarts.first().map(|restart| restart.prepared.node) else { continue };
-        let has_place = admitted.iter().any(|other| other.name == node.name);
+        let has_place = admitted.iter().any(|other| other.name == node.name)
+            && (has_begun(node) || going + size(node) <= places);
         let queue = gate(
             has_place || taken + size(node) <= places,
             Blocker::NodeDone(admitted.last().map(|other| other.name.clone()).unwrap_or_default()),
         );
         // Nothing is drained for a restart that could not follow.
         let blocked = restarts.iter().all(|restart| restart.after.is_some());
-        if !has_place && !blocked {
+        if has_place && !blocked && !has_begun(node) {
+            going += size(node);
+        } else if !has_place && !blocked {
             taken += size(node);
             admitted.push(node);
         }

@@ -189,6 +189,9 @@ fn names_in(folder: &Path) -> std::io::Result<Vec<String>> {
 }
 
 fn objects(project: &Project, name: &str, written: &str) -> Result<Vec<Object>, Finding> {
+    if written.rsplit('/').next() == Some("kustomization.yaml") {
+        return Err(broken(name, written, "it is a kustomization: name its folder in `manifests`"));
+    }
     let mut origins = vec![written.to_owned()];
     if project.path(written).is_dir() {
         let names = names_in(&project.path(written))

@@ -112,6 +112,10 @@ pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Findi
         Action::CheckFlags { unit, .. } => {
             finding.fix(format!("correct `{}`", unit.flags_key().unwrap_or_default()))
         }
+        Action::CheckCorefile { .. } => Finding {
+            message: "the Corefile did not pass its check, so DNS stays as it is".to_owned(),
+            ..finding.fix("correct the snippet, and run `apply` again")
+        },
         Action::Deliver(_) => finding.fix(
             "check the version in the file, and its download or `artifacts.mirror`; \
              then run `apply` again",

@@ -91,7 +91,9 @@ fn its_policies_hold(lab: &Lab) {
     await_page(lab, "/cgi-bin/order?tea", "tea");
     let stranger = lab.start_pod("stranger", None);
     stranger.expose();
-    eventually("the stranger has a network", PATIENCE, || stranger.fetch("stranger").attempt());
+    eventually("the stranger has a network", PATIENCE, || {
+        stranger.fetch("stranger.default").attempt()
+    });
     stranger.fetch("web.shop").fails();
     stranger.fetch("store.shop:8080/cgi-bin/ledger?stolen").fails();
     lab.on_network(&curl(lab, "/cgi-bin/order")).ok().says("tea").never_says("stolen");
@@ -109,6 +111,7 @@ fn its_data_outlives_its_pod_and_a_reboot(lab: &Lab) {
 
 fn it_serves_through_an_upgrade(lab: &Lab) {
     lab.await_health();
+    await_page(lab, "/cgi-bin/order?pie", "pie");
     let stop = lab.scratch("stop");
     let script = format!(
         "while [ ! -e {} ]; do {} || echo FAILED at $(date +%T.%N); sleep 0.1; done",
@@ -129,7 +132,7 @@ fn it_serves_through_an_upgrade(lab: &Lab) {
         applied.took
     );
     assert!(failed.is_empty() && served > 100, "{failed:#?}\n{}\n{applied}", seen.stderr);
-    await_page(lab, "/cgi-bin/order", "cake");
+    await_page(lab, "/cgi-bin/order", "pie");
 }
 
 fn it_scales_up_under_load(lab: &Lab) {
