@@ -12,31 +12,42 @@ use crate::os::service_files::log_change;
 pub const SESSION: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Runs `work` anew with each certificate. It never returns.
-pub async fn in_sessions(subject: &str, work: impl AsyncFn(&Api)) {
+/// Takes each outcome of a loop: its error, or none.
+pub trait Report: FnMut(Option<String>) {}
+impl<F: FnMut(Option<String>)> Report for F {}
+
+/// For a task that has no line in the status file.
+pub fn log(subject: &str) -> impl Report {
     let mut last = None;
+    move |error| log_change(subject, &mut last, error)
+}
+
+/// Runs `work` anew with each certificate. It never returns.
+pub async fn in_sessions(mut report: impl Report, work: impl AsyncFn(&Api)) {
     loop {
-        let api = Api::local();
-        log_change(subject, &mut last, api.as_ref().err().map(|error| format!("{error:#}")));
-        match api {
+        match Api::local() {
             Ok(api) => drop(timeout(SESSION, work(&api)).await),
-            Err(_) => sleep(RETRY).await,
+            Err(error) => {
+                report(Some(format!("{error:#}")));
+                sleep(RETRY).await
+            }
         }
     }
 }
 
 /// Runs `step` now, whenever `changed` resolves, and soon after it has failed. It never returns.
 pub async fn reconcile(
-    subject: &str,
+    mut report: impl Report,
     mut changed: impl AsyncFnMut(),
     step: impl AsyncFn() -> Result<()>,
 ) {
-    let mut last = None;
     loop {
-        log_change(subject, &mut last, step().await.err().map(|error| format!("{error:#}")));
+        let error = step().await.err().map(|error| format!("{error:#}"));
+        let has_failed = error.is_some();
+        report(error);
         tokio::select! {
             () = changed() => {}
-            () = sleep(RETRY), if last.is_some() => {}
+            () = sleep(RETRY), if has_failed => {}
         }
     }
 }

@@ -24,7 +24,7 @@ pub async fn run(service: &Service) {
         );
     };
     if service.settings.has_classes {
-        admin::in_sessions(SUBJECT, both).await;
+        admin::in_sessions(admin::log(SUBJECT), both).await;
     }
 }
 
@@ -53,6 +53,6 @@ where
     };
     tokio::join!(
         api.watch("", class::<K>, &watched),
-        admin::reconcile(SUBJECT, async || drop(reader.changed().await), step)
+        admin::reconcile(admin::log(SUBJECT), async || drop(reader.changed().await), step)
     );
 }

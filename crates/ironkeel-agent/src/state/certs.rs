@@ -48,6 +48,12 @@ pub fn passing(signer: &Signer, spec: &CertSpec) -> Result<Secret> {
     Ok(Secret::new(cert + key.pem().expose()))
 }
 
+/// As [`passing`], from the CA that signs at present.
+pub fn passing_from_keyring(spec: &CertSpec) -> Result<Secret> {
+    let keyring = state::require_keyring()?;
+    passing(keyring.authorities.get(&spec.authority).context("the keyring lacks a CA")?, spec)
+}
+
 /// TLS for one connection to a controller's node service. Its certificate is made on the spot, so
 /// it cannot be among those that have expired.
 pub fn passing_server(
@@ -63,11 +69,7 @@ pub fn passing_server(
         subject,
         lifetime_seconds: 3600,
     };
-    let keyring = state::require_keyring()?;
-    let own = passing(
-        keyring.authorities.get(&spec.authority).context("the keyring lacks a CA")?,
-        &spec,
-    )?;
+    let own = passing_from_keyring(&spec)?;
     let pem = own.expose().as_bytes();
     Ok(ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_protocol_versions(&[&rustls::version::TLS13])?

@@ -59,6 +59,13 @@ pub struct Taint {
     pub effect: String,
 }
 
+impl Taint {
+    /// Whether it keeps away the pods that do not tolerate it.
+    pub fn repels(&self) -> bool {
+        self.effect != "PreferNoSchedule"
+    }
+}
+
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let equals = if self.value.is_empty() { "" } else { "=" };

@@ -21,7 +21,7 @@ pub struct Ingress {
     pub extra_args: Args,
 }
 
-pub const WEB_PORTS: [u16; 2] = [80, 443];
+pub const WEB_PORTS: [(&str, u16); 2] = [("web", 80), ("websecure", 443)];
 
 /// Where the ingress controller's pods may go.
 pub struct Placement<'c> {
@@ -34,7 +34,6 @@ pub struct Placement<'c> {
 impl Ingress {
     /// With fewer than two workers, controllers stand in.
     pub fn placement<'c>(&self, cluster: &'c Cluster) -> Placement<'c> {
-        let repels = |taint: &Taint| taint.effect != "PreferNoSchedule";
         let those = |test: &dyn Fn(&Node) -> bool| {
             Vec::from_iter(cluster.nodes.iter().filter(|it| it.has_kubelet() && test(it)))
         };
@@ -44,7 +43,8 @@ impl Ingress {
                 is_by_role: false,
             };
         }
-        let is_open = |it: &Node| !it.taints.iter().any(repels) && !self.hides_api(cluster, it);
+        let is_open =
+            |it: &Node| !it.taints.iter().any(Taint::repels) && !self.hides_api(cluster, it);
         let workers = those(&|it| it.is(Role::Worker) && is_open(it));
         if workers.len() < 2 {
             return Placement { nodes: those(&is_open), is_by_role: false };
@@ -55,6 +55,8 @@ impl Ingress {
 
     /// Whether a host port there would take the API server's.
     pub fn hides_api(&self, cluster: &Cluster, node: &Node) -> bool {
-        self.has_host_ports && node.is(Role::Controller) && WEB_PORTS.contains(&cluster.api.port)
+        self.has_host_ports
+            && node.is(Role::Controller)
+            && WEB_PORTS.iter().any(|(_, port)| *port == cluster.api.port)
     }
 }

@@ -195,3 +195,19 @@ fn nodes_that_are_all_unsettled_still_restart_in_turn() {
     let restarts = plan.ready().filter(|step| matches!(step.action, Action::Restart { .. }));
     assert_eq!(Vec::from_iter(restarts.map(|step| &step.on)), ["cp1"]);
 }
+
+#[test]
+fn containerd_1_7_restarts_only_on_a_drained_node_whatever_the_reason() {
+    for (version, is_drained) in [("1.7.24", true), ("2.1.9", false)] {
+        let mut file = super::File::of(&["cp1", "w1"]);
+        file.set("containerd.version", version);
+        let mut sim = Sim::installed(file);
+        set(&mut sim, "proxy.https", "http://192.0.2.1:3128");
+        let steps = sim.plan(&Options::new()).steps;
+        let restarts =
+            |it: &Step| matches!(it.action, Action::Restart { unit: Unit::Containerd, .. });
+        assert!(steps.iter().any(restarts));
+        assert_eq!(steps.iter().any(|it| it.kind == "cordon"), is_drained, "{version}");
+        converge(&mut sim, Options::new());
+    }
+}

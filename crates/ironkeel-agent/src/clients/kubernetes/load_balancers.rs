@@ -115,12 +115,8 @@ impl Api {
         let services = self.within::<v1::Service>(&namespace);
         let is_written = services.merge_status_if_current(&name, &patch).await?;
         if let Some((_, kind, reason, message)) = outcome.filter(|_| is_written) {
-            let event = json!({
-                "metadata": {"generateName": format!("{name}.")},
-                "involvedObject": {"apiVersion": "v1", "kind": "Service", "namespace": namespace, "name": name, "uid": found.uid()},
-                "type": kind, "reason": reason, "message": message,
-                "source": {"component": "ironkeel"}, "count": 1, "firstTimestamp": now, "lastTimestamp": now,
-            });
+            let mut event = super::event("Service", &json!(found.metadata), kind, reason, &message);
+            event["metadata"] = json!({"generateName": format!("{name}.")});
             // The condition says the same, and a namespace that terminates takes no Event.
             if let Err(error) = self.within::<Event>(&namespace).create(&event).await {
                 tracing::info!("load balancers: no Event for {namespace}/{name}: {error}");

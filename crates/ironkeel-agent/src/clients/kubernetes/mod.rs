@@ -4,6 +4,7 @@ mod apply;
 mod collection;
 mod drain;
 mod error;
+mod events;
 mod leases;
 pub mod load_balancers;
 mod nodes;
@@ -21,7 +22,7 @@ mod work;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ironkeel_core::model;
 use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Leaf, Subject, Usage};
 use ironkeel_core::model::layout::{self, port};
@@ -31,6 +32,7 @@ use ironkeel_wire::https;
 use crate::os::process;
 use crate::state::{self, certs};
 pub use error::{ApiError, Refusal};
+pub use events::event;
 pub use leases::holder;
 pub use watch::Watched;
 
@@ -62,9 +64,7 @@ impl Api {
             subject,
             lifetime_seconds: 600,
         };
-        let keyring = state::require_keyring()?;
-        let signer = keyring.authorities.get(&spec.authority).context("the keyring lacks a CA")?;
-        let identity = certs::passing(signer, &spec)?;
+        let identity = certs::passing_from_keyring(&spec)?;
         let https = https::client(layout::CLUSTER_TRUST, Some(identity.expose().as_bytes()))?;
         let server = model::https(address, state::require_record()?.api_port);
         Ok(Self { client: transport::connect(server, timeout, move || Ok(https.clone())) })

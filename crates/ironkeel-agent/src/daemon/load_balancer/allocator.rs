@@ -11,15 +11,14 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::sync::watch::Sender;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::clients::kubernetes::load_balancers::{self, OF_THAT_TYPE};
 use crate::clients::kubernetes::{Api, KUBE_SYSTEM};
-use crate::daemon::Service;
-use crate::daemon::admin::SESSION;
+use crate::daemon::{Service, admin};
 use crate::os::service_files::log_change;
 
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_secs(10);
 
 pub async fn run(service: &Service) {
     if !service.settings.is_controller {
@@ -27,44 +26,32 @@ pub async fn run(service: &Service) {
     }
     if service.settings.load_balancer.is_none() {
         while !withdraw().await.unwrap_or(false) {
-            sleep(RETRY * 5).await;
+            sleep(RETRY).await;
         }
         return;
     }
-    let report = |error: Option<anyhow::Error>| {
-        let error = error.map(|error| format!("cannot give out addresses: {error:#}"));
+    let report = |error: Option<String>| {
+        let error = error.map(|error| format!("cannot give out addresses: {error}"));
         service.report(|status| log_change("load balancers", &mut status.allocator_error, error));
     };
-    loop {
-        match Api::local() {
-            Ok(api) => drop(timeout(SESSION, follow(&api, report)).await),
-            Err(error) => report(Some(error)),
-        }
-        sleep(RETRY / 10).await;
-    }
+    admin::in_sessions(report, async |api| follow(api, report).await).await
 }
 
 /// The watches only say when to look. Each decision is made on a fresh reading.
-async fn follow(api: &Api, report: impl Fn(Option<anyhow::Error>)) {
+async fn follow(api: &Api, report: impl admin::Report) {
     let (services, settings) = (Sender::default(), Sender::default());
     let named = format!("metadata.namespace={KUBE_SYSTEM},metadata.name={CONFIG_MAP}");
-    let converge = async {
-        let (mut services, mut settings) = (services.subscribe(), settings.subscribe());
-        loop {
-            let error = reconcile(api).await.err();
-            let has_failed = error.is_some();
-            report(error);
-            tokio::select! {
-                _ = services.changed() => {}
-                _ = settings.changed() => {}
-                () = sleep(RETRY), if has_failed => {}
-            }
+    let mut readers = (services.subscribe(), settings.subscribe());
+    let changed = async || {
+        tokio::select! {
+            _ = readers.0.changed() => {}
+            _ = readers.1.changed() => {}
         }
     };
     tokio::join!(
         api.watch(OF_THAT_TYPE, load_balancers::service, &services),
         api.watch(&named, |it: &ConfigMap| it.data.clone(), &settings),
-        converge,
+        admin::reconcile(report, changed, async || reconcile(api).await),
     );
 }
 

@@ -35,7 +35,7 @@ const LAST_CALL: Duration = Duration::from_secs(1);
 pub async fn run(service: &Service) {
     let Some(port) = service.settings.metrics_port else { return };
     tokio::select! {
-        () = admin::in_sessions(SUBJECT, async |api| follow(api, port).await) => {}
+        () = admin::in_sessions(admin::log(SUBJECT), async |api| follow(api, port).await) => {}
         () = service.stopped() => LISTENS.store(false, Ordering::Relaxed),
     }
     // The others, if there are any, register it again once this API server is served or gone.
@@ -99,7 +99,7 @@ async fn follow(api: &Api, port: u16) {
         api.watch(&fields[0], registered, &live),
         api.watch(&fields[1], |_: &v1::Service| (), &own),
         api.watch("metadata.name=metrics-server", |_: &v1::Service| (), &rivals),
-        admin::reconcile(SUBJECT, changed, step),
+        admin::reconcile(admin::log(SUBJECT), changed, step),
     );
 }
 

@@ -46,7 +46,9 @@ pub async fn run(usage: &Sender<Arc<Usage>>) {
         }
     };
     tokio::join!(
-        admin::in_sessions(SUBJECT, async |api: &Api| api.watch("", kubelet, &kubelets).await),
+        admin::in_sessions(admin::log(SUBJECT), async |api: &Api| api
+            .watch("", kubelet, &kubelets)
+            .await),
         scrape
     );
 }

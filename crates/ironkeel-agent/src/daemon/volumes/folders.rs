@@ -61,7 +61,7 @@ pub async fn run(service: &Service) {
     });
     tokio::join!(
         api.watch_labelled("", &labels, volume, &watched),
-        admin::reconcile(SUBJECT, changed, step)
+        admin::reconcile(admin::log(SUBJECT), changed, step)
     );
 }
 

@@ -7,22 +7,21 @@ use ironkeel_core::services::volumes::{
     self, DONE, Done, Duty, NEW, NODE_LABEL, PROVISIONER, Volume,
 };
 use k8s_openapi::api::core::v1::{Event, Node, PersistentVolume, PersistentVolumeClaim};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
 use serde_json::{Value, json};
 use tokio::sync::watch::Sender;
 
 use super::{SUBJECT, volume};
-use crate::clients::kubernetes::{Api, Watched};
+use crate::clients::kubernetes::{Api, Watched, event};
 use crate::daemon::{Service, admin};
 
 pub async fn run(service: &Service) {
     if let Some(settings) =
         service.settings.volumes.as_ref().filter(|_| service.settings.is_controller)
     {
-        admin::in_sessions(SUBJECT, async |api| follow(api, &settings.folder).await).await;
+        admin::in_sessions(admin::log(SUBJECT), async |api| follow(api, &settings.folder).await)
+            .await;
     }
 }
 
@@ -67,7 +66,7 @@ async fn follow(api: &Api, folder: &str) {
         api.watch("", awaited, &claims),
         api.watch_labelled("", NODE_LABEL, volume, &held),
         api.watch("", done, &nodes),
-        admin::reconcile(SUBJECT, changed, step),
+        admin::reconcile(admin::log(SUBJECT), changed, step),
     );
 }
 
@@ -77,13 +76,9 @@ async fn provide(api: &Api, claim: &Value, folder: &str) -> Result<()> {
     if class["provisioner"] != PROVISIONER {
         return Ok(());
     } else if let Some(why) = volumes::refusal(claim, &class) {
-        let (meta, now) = (&claim["metadata"], Time(Timestamp::now()));
-        let event = json!({
-            "metadata": {"name": meta["uid"]},
-            "involvedObject": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]},
-            "type": "Warning", "reason": "ProvisioningFailed", "message": why,
-            "source": {"component": PROVISIONER}, "count": 1, "firstTimestamp": now, "lastTimestamp": now,
-        });
+        let meta = &claim["metadata"];
+        let mut event = event("PersistentVolumeClaim", meta, "Warning", "ProvisioningFailed", &why);
+        event["metadata"] = json!({"name": meta["uid"]});
         api.within::<Event>(meta["namespace"].as_str().unwrap_or_default())
             .create_once(&event)
             .await?;

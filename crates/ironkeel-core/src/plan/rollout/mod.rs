@@ -14,7 +14,7 @@ use super::node::units::{self, Restart};
 use super::step::Action;
 use super::{Blocker, Chain, Gate, Plan, Survey, gate, safety};
 use crate::model::unit::Unit;
-use crate::model::{Node, Role, layout};
+use crate::model::{Node, Role};
 use crate::observed::pods::Cordon;
 
 pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
@@ -104,9 +104,8 @@ pub fn busy<'s>(survey: &'s Survey) -> Vec<&'s Node> {
 
 /// As it starts, containerd 1.7 can take a running pod's shim for a leaked one, and the kubelet then
 /// restarts that pod.
-fn reconfigures_old_containerd(survey: &Survey, restart: &Restart) -> bool {
-    !survey.versions.containerd_has_config_v3()
-        && restart.files.iter().any(|file| file.path == layout::CONTAINERD_CONFIG)
+fn restarts_old_containerd(survey: &Survey, restart: &Restart) -> bool {
+    restart.unit == Unit::Containerd && !survey.versions.containerd_has_config_v3()
 }
 
 fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
@@ -117,9 +116,11 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
     }
     // A controller has the cluster to itself; workers share `maxUnavailable` places.
     let places = survey.cluster.rollout.max_unavailable;
-    let size = |node: &Node| if node.is(Role::Controller) { places } else { 1 };
+    let size = |node: &&Node| if node.is(Role::Controller) { places } else { 1 };
+    let fits = |node: &Node, among: &[&Node]| {
+        among.iter().chain([&node]).map(size).sum::<usize>() <= places
+    };
     let mut admitted = busy(survey);
-    let mut taken: usize = admitted.iter().map(|node| size(node)).sum();
     // All nodes can be unsettled at once, as just after an API server's restart. They still take turns.
     let has_begun = |node: &Node| {
         survey.view(&node.name).is_some_and(|view| view.cordon == Some(Cordon::Change))
@@ -128,30 +129,28 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
                 .seen(&node.name)
                 .is_some_and(|found| node.units().any(|it| found.is_on_trial(it)))
     };
-    let mut going: usize =
-        admitted.iter().filter(|node| has_begun(node)).map(|node| size(node)).sum();
+    let mut begun = Vec::from_iter(admitted.iter().copied().filter(|node| has_begun(node)));
 
     for restarts in by_node.values() {
         let Some(node) = restarts.first().map(|restart| restart.prepared.node) else { continue };
         let has_place = admitted.iter().any(|other| other.name == node.name)
-            && (has_begun(node) || going + size(node) <= places);
+            && (has_begun(node) || fits(node, &begun));
         let queue = gate(
-            has_place || taken + size(node) <= places,
+            has_place || fits(node, &admitted),
             Blocker::NodeDone(admitted.last().map(|other| other.name.clone()).unwrap_or_default()),
         );
         // Nothing is drained for a restart that could not follow.
         let blocked = restarts.iter().all(|restart| restart.after.is_some());
         if has_place && !blocked && !has_begun(node) {
-            going += size(node);
+            begun.push(node);
         } else if !has_place && !blocked {
-            taken += size(node);
             admitted.push(node);
         }
         let mut chain = Chain { node: &node.name, after: ahead.clone().or(queue) };
         let crosses = backend::is_crossing(survey, node, restarts[0].prepared.found);
         let needs_drain = |restart: &&Restart| {
             (restart.changes_version && matches!(restart.unit, Unit::Kubelet | Unit::Containerd))
-                || reconfigures_old_containerd(survey, restart)
+                || restarts_old_containerd(survey, restart)
                 || (crosses && units::is_part_of_network(restart.unit))
         };
         let draining: Vec<&Restart> = restarts.iter().filter(needs_drain).collect();
@@ -163,7 +162,7 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
                     .clone()
                     .filter(|_| draining.iter().all(|restart| restart.after.is_some())),
             );
-            let done = if first.changes_version { "is upgraded" } else { "has a new config" };
+            let done = if first.changes_version { "is upgraded" } else { "restarts" };
             let upgrade = format!("{} {done}", first.unit);
             let reason = if crosses { backend::CROSSING } else { &upgrade };
             cordons::drain(survey, &mut drained, Cordon::Change, reason, plan);
@@ -186,7 +185,7 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
             let (reason, after) = if crosses {
                 ("it has its new pod network", Blocker::NodeHealthy(node.name.clone()))
             } else if draining.iter().all(|restart| !restart.changes_version) {
-                ("it has its new config", Blocker::NodeHealthy(node.name.clone()))
+                ("containerd has restarted", Blocker::NodeHealthy(node.name.clone()))
             } else {
                 ("it is upgraded", Blocker::NodeUpgraded(node.name.clone()))
             };

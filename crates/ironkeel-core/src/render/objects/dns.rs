@@ -176,17 +176,14 @@ fn image(cluster: &Cluster, versions: &Versions) -> (String, &'static str) {
 fn deployment(cluster: &Cluster, versions: &Versions, found: Found) -> Value {
     let nodes: Vec<&Node> = cluster.nodes.iter().filter(|node| node.has_kubelet()).collect();
     let (replicas, (image, pull)) = (scale(cluster, found), image(cluster, versions));
-    let repels = |taint: &&Taint| taint.effect != "PreferNoSchedule";
     let mut tolerated = BTreeSet::from([CONTROLLER_LABEL, "CriticalAddonsOnly"]);
     // Users' taints are respected for as long as that leaves room for every replica.
-    if nodes.iter().filter(|node| !node.taints.iter().any(|taint| repels(&taint))).count()
-        < replicas
-    {
+    if nodes.iter().filter(|node| !node.taints.iter().any(Taint::repels)).count() < replicas {
         tolerated.extend(
             nodes
                 .iter()
                 .flat_map(|node| &node.taints)
-                .filter(repels)
+                .filter(|it| it.repels())
                 .map(|taint| taint.key.as_str()),
         );
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Found, account, apart, binding, role};
 use crate::base::version::Versions;
 use crate::model::artifact::Program;
-use crate::model::workloads::{Ingress, Placement};
+use crate::model::workloads::{Ingress, Placement, WEB_PORTS};
 use crate::model::{Args, Cluster, Role};
 use crate::observed::kube;
 use crate::render::spec::Image;
@@ -77,8 +77,8 @@ pub(super) fn objects(
     let most = placement.nodes.len();
     let replicas =
         ingress.replicas.unwrap_or(if ingress.has_host_ports { most } else { most.min(2) });
-    let ports = [("web", 80), ("websecure", 443)]
-        .map(|(name, port)| json!({"name": name, "port": port, "protocol": "TCP"}));
+    let ports =
+        WEB_PORTS.map(|(name, port)| json!({"name": name, "port": port, "protocol": "TCP"}));
     let mut service = json!({"type": "ClusterIP", "selector": labels(), "ports": ports, "ipFamilyPolicy": "PreferDualStack"});
     if !ingress.has_host_ports {
         // So that applications see their clients' addresses.
@@ -121,7 +121,7 @@ fn flags(ingress: &Ingress, placement: &Placement, found: Found) -> Vec<String> 
     let mut flags = Args::new();
     let mut set =
         |name: &str, value: &str| drop(flags.insert(name.to_owned(), vec![value.to_owned()]));
-    for (name, port) in [("web", 80), ("websecure", 443)] {
+    for (name, port) in WEB_PORTS {
         set(&format!("entrypoints.{name}.address"), &format!(":{port}"));
         // A pod that ends goes on serving until every node has heard of that.
         set(&format!("entrypoints.{name}.transport.lifecycle.requestacceptgracetimeout"), "5s");
@@ -179,11 +179,10 @@ fn pod(
         Some(_) => (format!("docker.io/library/traefik:v{}", release.version), "IfNotPresent"),
         None => (Image::Traefik(release).name(), "Never"),
     };
-    let ports =
-        [("web", 80), ("websecure", 443)].map(|(name, port)| match ingress.has_host_ports {
-            true => json!({"name": name, "containerPort": port, "hostPort": port}),
-            false => json!({"name": name, "containerPort": port}),
-        });
+    let ports = WEB_PORTS.map(|(name, port)| match ingress.has_host_ports {
+        true => json!({"name": name, "containerPort": port, "hostPort": port}),
+        false => json!({"name": name, "containerPort": port}),
+    });
     let chosen = match placement.is_by_role {
         true => json!({"key": WORKER_LABEL, "operator": "Exists"}),
         false => {

@@ -88,14 +88,13 @@ pub fn judge<'a>(case: &Case<'a>, stalls: &'a [Stall], faults: &mut Faults<'a>) 
 
 /// Nodes that the file means to take pods, and that take none.
 fn closed_nodes<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
-    let repels = |taint: &&Taint| taint.effect != "PreferNoSchedule";
     let is_meant = |node: &&Node| {
-        !node.maintenance && !crate::render::shape(node).taints.iter().any(|it| repels(&it))
+        !node.maintenance && !crate::render::shape(node).taints.iter().any(Taint::repels)
     };
     let meant = case.cluster.nodes.iter().filter(is_meant);
     let meant =
         Vec::from_iter(meant.filter_map(|it| Some((&it.name, case.survey.view(&it.name)?))));
-    let is_tainted = |view: &NodeView| view.shape.taints.iter().any(|it| repels(&it));
+    let is_tainted = |view: &NodeView| view.shape.taints.iter().any(Taint::repels);
     let none_is_open = meant.iter().all(|(_, view)| is_tainted(view) || view.cordon.is_some());
     for (name, view) in meant {
         // Kubernetes lifts these by itself, a moment after their condition has passed.
@@ -108,7 +107,7 @@ fn closed_nodes<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             !is_passing(&taint.key)
                 && (none_is_open || FAULT_TAINTS.iter().any(|it| taint.key.starts_with(it)))
         };
-        let (why, command) = match view.shape.taints.iter().filter(repels).find(counts) {
+        let (why, command) = match view.shape.taints.iter().filter(|it| it.repels()).find(counts) {
             _ if view.cordon == Some(Cordon::Foreign) => {
                 ("somebody has cordoned it".to_owned(), format!("uncordon {name}"))
             }
