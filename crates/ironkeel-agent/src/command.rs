@@ -15,7 +15,13 @@ use crate::{balancer, daemon, probe_pod, session};
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Answer requests on standard input
-    Serve,
+    Serve {
+        /// Refuse every change, and all that would show a secret
+        #[arg(long)]
+        read_only: bool,
+    },
+    /// Run the command of `node patch`
+    Patch,
     /// Print the digest of this executable
     Digest,
     /// Run the local balancer
@@ -40,9 +46,14 @@ pub fn run(command: Command) -> Result<()> {
     // Folders must be open to the components' users, whatever the login's own mask is.
     umask(Mode::from_bits_truncate(0o022));
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
-    logging::start(if matches!(command, Command::Serve) { Level::DEBUG } else { Level::INFO });
+    logging::start(if matches!(command, Command::Serve { .. }) {
+        Level::DEBUG
+    } else {
+        Level::INFO
+    });
     match command {
-        Command::Serve => session::serve(runtime()?),
+        Command::Serve { read_only } => session::serve(runtime()?, read_only),
+        Command::Patch => runtime()?.block_on(crate::actions::updaters::patch::run()),
         Command::Digest => {
             println!("{}", Hasher::of_file(Path::new("/proc/self/exe"))?);
             Ok(())

@@ -18,3 +18,4 @@ mod state;
 
 pub use actions::install;
 pub use command::{Command, run};
+pub use session::read_only::relay as read_only_shell;

@@ -32,12 +32,20 @@ fn main() -> ExitCode {
     }) {
         return ironkeel_agent::ipam::run();
     }
+    // As a login shell, its name begins with a dash.
+    #[cfg(target_os = "linux")]
+    if std::env::args_os().next().is_some_and(|it| {
+        it.to_string_lossy().ends_with(ironkeel_core::model::layout::read_only::SHELL_NAME)
+    }) {
+        let relayed = ironkeel_agent::read_only_shell().inspect_err(|error| eprintln!("{error:#}"));
+        return if relayed.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let output = if cli.relayed { Output::relayed() } else { Output::new(cli.output) };
     let output = output.verbose(cli.verbose);
     let words = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
-    let (name, mut log) = (Vec::from_iter(words.map(|(word, _)| word)).join("-"), None);
+    let (name, mut log) = (Vec::from_iter(words.map(|(word, _)| word)).join(" "), None);
     let status = run(cli, &name, &output, &mut log)
         .unwrap_or_else(|failure| output.failure(failure, log.as_ref()));
     let number = (0..=u8::MAX).find(|number| ExitCode::from(*number) == status);
@@ -95,16 +103,21 @@ fn run(
                 project::Project::load(&cli.config, output)?
             };
             run_log::hide(project.redacted_config().1);
-            *log = Some(run_log::start(&project.cluster.name, name, output.is_verbose));
+            *log = Some(run_log::start(
+                &project.cluster.name,
+                &name.replace(' ', "-"),
+                output.is_verbose,
+            ));
             let words =
                 Vec::from_iter(std::env::args_os().skip(1).map(|it| it.display().to_string()));
             tracing::info!("Ironkeel {}: {}", ironkeel_wire::protocol::VERSION, words.join(" "));
             project.skip(&cli.skip_check)?;
+            project.login = cli.login;
             if !matches!(command, ClusterCommand::Validate | ClusterCommand::Bundle(_)) {
                 ssh::make_room(project.cluster.nodes.len())?;
             }
             let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from)?;
-            let outcome = runtime.block_on(commands::run(command, &project, output));
+            let outcome = runtime.block_on(commands::run(command, name, &project, output));
             // A prompt or a read that still blocks must not keep the process alive.
             runtime.shutdown_background();
             outcome

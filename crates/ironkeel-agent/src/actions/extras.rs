@@ -89,6 +89,13 @@ pub async fn activate(files: &[File]) -> Result<()> {
     if files.iter().any(|file| holds.contains(&file.path.as_str())) {
         super::updaters::follow_updaters().await?;
     }
+    if files.iter().any(|file| file.path == layout::read_only::SYSUSERS) {
+        process::run("systemd-sysusers", &[layout::read_only::SYSUSERS], 60).await?;
+        // Without PAM, sshd turns away an account whose password is locked. No password matches this.
+        if process::find("usermod").is_some() {
+            process::run("usermod", &["--password", "*", layout::read_only::ACCOUNT], 60).await?;
+        }
+    }
     for file in own(files) {
         if let Some(unit) = layout::unit_at(&file.path).filter(|unit| !unit.contains("@.")) {
             let is_wanted = disk::read(&file.path)?.is_some_and(|text| text.contains("[Install]"));

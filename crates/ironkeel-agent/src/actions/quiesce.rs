@@ -1,4 +1,4 @@
-//! Moves traffic away from a controller before something on it stops.
+//! Moves traffic away from a controller before something on it stops, and takes a host down.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::services::NodeStatus;
 
-use crate::os::{disk, systemd};
+use crate::os::{disk, process, systemd};
 
 const POLL: Duration = Duration::from_millis(100);
 /// With no peer ready, the address stays where it is.
@@ -42,4 +42,20 @@ async fn in_order(verb: &str) -> Result<()> {
     }
     let done = systemd::job(verb, &Unit::KubeApiserver.service()).await;
     disk::remove(layout::VIP_YIELD).and(done)
+}
+
+/// `verb` is `reboot` or `poweroff`. It happens in a moment, so that the answer gets out first.
+pub async fn go_down(verb: &str) -> Result<()> {
+    let args = ["--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", verb];
+    std::fs::create_dir_all(layout::RUN)?;
+    std::fs::write(layout::GOING_DOWN, "")?;
+    process::run("systemd-run", &args, 30)
+        .await
+        .map(drop)
+        .inspect_err(|_| drop(disk::remove(layout::GOING_DOWN)))
+}
+
+/// One that is still up after ten minutes is staying.
+pub fn is_going_down() -> bool {
+    super::updaters::age(layout::GOING_DOWN).is_some_and(|seconds| seconds < 600)
 }

@@ -1,6 +1,7 @@
 //! The node's operating system: files, processes, systemd, accounts, the kernel and its network.
 
 pub mod accounts;
+pub mod caller;
 pub mod disk;
 pub mod kernel;
 pub mod logging;

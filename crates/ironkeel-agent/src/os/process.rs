@@ -40,6 +40,17 @@ pub fn command(program: &str, args: &[&str]) -> std::process::Command {
     command
 }
 
+/// A person's command, with the settings of root's login shell. Its words reach the program as they are.
+pub fn as_root_login(words: &[String]) -> std::process::Command {
+    let script = format!(
+        "if [ -r {0} ]; then . {0}; fi; exec \"$@\"",
+        ironkeel_core::model::layout::PROFILE
+    );
+    let mut command = command("sh", &["-c", &script, "sh"]);
+    command.args(words).env("HOME", "/root").current_dir("/");
+    command
+}
+
 /// Returns what it printed.
 pub async fn run(program: &str, args: &[&str], seconds: u64) -> Result<String> {
     finish(command(program, args), seconds).await

@@ -12,13 +12,13 @@ use tokio::task::spawn_blocking;
 
 use super::{Session, perform};
 use crate::actions::{
-    addons, artifacts, backups, images, install, reset, restore, sharing, verify,
+    addons, artifacts, backups, images, install, quiesce, reset, restore, sharing, verify,
 };
 use crate::clients::etcd::{self, snapshot};
 use crate::clients::kubernetes::{self, Api};
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{barriers, endpoints, examine, journal, observe, support_files, trace, work};
-use crate::state::{self, certs, lock};
+use crate::state::{self, certs, history, lock};
 
 /// A `match` on a request, in which each arm must give that request's type of reply.
 macro_rules! answers {
@@ -103,6 +103,18 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         DryRun { pods, service_account } => {
             Api::local()?.denial(&pods, service_account).await
         },
+        ListRuns => history::list(),
+        ReadRuns(ids) => Ok(history::read(&ids)),
+        WriteRuns(cluster, runs) => match state::record()? {
+            Some(record) if record.name == cluster => history::write(&runs),
+            _ => Ok(()),
+        },
+        StartCommand(words) => session.command.start(&words).await,
+        StartLog { unit, follow, since } => session.command.start_log(&unit, follow, since).await,
+        ReadCommand => session.command.read().await,
+        BackUpNow => backups::now().await,
+        StopPods { nodes, seconds } => Api::local()?.stop_pods(&nodes, seconds).await,
+        PowerOff => quiesce::go_down("poweroff").await,
         Share(address) => match &mut *held(&session.offer) {
             Some(offer) => Ok(offer.clone()),
             none => Ok(none.insert(sharing::offer(address)?).clone()),

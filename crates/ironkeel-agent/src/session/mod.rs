@@ -1,7 +1,9 @@
 //! One operator's connection: reads frames, answers requests side by side, and ends with the link.
 
 mod dispatch;
+mod people;
 mod perform;
+pub mod read_only;
 mod vetting;
 
 use std::any::Any;
@@ -32,7 +34,7 @@ use tokio::runtime::{Handle, Runtime};
 use crate::clients::etcd::snapshot;
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{observe, trace, work};
-use crate::os::{logging, shutdown};
+use crate::os::{caller, logging, shutdown};
 use crate::state::lock;
 
 /// The state of one operator's connection.
@@ -48,6 +50,7 @@ pub struct Session {
     keys: Mutex<BTreeMap<Leaf, Key>>,
     secrets: Mutex<BTreeMap<String, Secret>>,
     snapshot: tokio::sync::Mutex<Option<snapshot::Reader>>,
+    command: people::Running,
     /// Since when the reader has been waiting for the operator.
     waiting_since: Mutex<Option<Instant>>,
     /// Held while files are written and systemd is told of them.
@@ -72,19 +75,25 @@ impl Session {
     }
 }
 
-pub fn serve(runtime: Runtime) -> Result<()> {
+pub fn serve(runtime: Runtime, is_read_only: bool) -> Result<()> {
     let session = Arc::new(Session::default());
+    let mut input = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     // By the name that it was started under, since `/opt` may be a link.
     let own = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    if let Some(folder) = own.parent().filter(|folder| folder.starts_with(layout::AGENTS)) {
+    let folder = own.parent().filter(|folder| folder.starts_with(layout::AGENTS));
+    if is_read_only {
+        let build = folder.and_then(|it| it.file_name()?.to_str()).unwrap_or("unknown");
+        caller::set(&read_only::greet(&mut input, build)?, true);
+    } else {
+        caller::set(&std::env::var(caller::VARIABLE).unwrap_or_default(), false);
         // A disk that refuses it must still be examined.
-        let _ = crate::actions::retention::make_room(folder);
+        let _ = folder.map(crate::actions::retention::make_room);
     }
     println!("{MARKER} ready {VERSION}");
     // Threads of their own, so that a slow disk or a busy runtime is never taken for silence.
     let (reader, handle) = (session.clone(), runtime.handle().clone());
     std::thread::spawn(move || {
-        let ended = read(&reader, &handle);
+        let ended = read(input, &reader, &handle);
         shutdown::leave(i32::from(ended.kind() != std::io::ErrorKind::UnexpectedEof));
     });
     std::thread::spawn(|| {
@@ -124,12 +133,8 @@ async fn or_panic(answer: impl Future<Output = Result<Value>>) -> Result<Value> 
 }
 
 /// Returns why the link ended.
-fn read(session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
+fn read(mut input: File, session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
     let mut uploads: BTreeMap<u32, SyncSender<Vec<u8>>> = BTreeMap::new();
-    let mut input = match std::io::stdin().as_fd().try_clone_to_owned() {
-        Ok(descriptor) => File::from(descriptor),
-        Err(error) => return error,
-    };
     widen_pipe(&input);
     loop {
         let (header, payload) = match next_frame(&mut input, session) {
@@ -143,6 +148,12 @@ fn read(session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
             FrameKind::Chunk if payload.is_empty() => drop(uploads.remove(&id)),
             // An upload that failed has said so already.
             FrameKind::Chunk => drop(uploads.get(&id).map(|upload| upload.send(payload))),
+            FrameKind::Message
+                if caller::is_read_only()
+                    && let Err(refusal) = read_only::admit(&payload) =>
+            {
+                reply(id, Err(refusal))
+            }
             FrameKind::Message => match serde_json::from_slice(&payload) {
                 Ok(request) if dispatch::takes_upload(&request) => {
                     let (sender, chunks) = mpsc::sync_channel(4);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::layout;
+use ironkeel_core::model::rollout::HealthCheck;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::plan::step::Action;
@@ -13,10 +14,12 @@ use ironkeel_core::render::spec::{Content, File};
 use serde_json::json;
 
 use super::{Session, vetting};
-use crate::actions::{extras, firewall, host_firewall, images, quiesce, reset, rotation};
+use crate::actions::{
+    addons, extras, firewall, host_firewall, images, quiesce, reset, rotation, updaters,
+};
 use crate::clients::etcd::Etcd;
 use crate::clients::kubernetes::{Api, KUBE_SYSTEM};
-use crate::os::{disk, process, selinux, systemd};
+use crate::os::{disk, selinux, systemd};
 use crate::state::{self, trial};
 
 pub async fn perform(session: &Session, action: Action) -> Result<()> {
@@ -85,17 +88,16 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
         Action::StopApi => quiesce::stop_api_server().await,
         Action::Reset => reset::reset().await.map(drop),
         Action::Reboot => {
-            crate::actions::updaters::unlock_staged_update().await?;
+            updaters::unlock_staged_update().await?;
             quiesce::stop_api_server().await?;
-            // In a moment, so that the answer gets out first.
-            process::run(
-                "systemd-run",
-                &["--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot"],
-                30,
-            )
-            .await
-            .map(drop)
+            quiesce::go_down("reboot").await
         }
+        Action::Patch(order) => updaters::patch::start(&order).await,
+        Action::EndPatch => disk::remove(layout::PATCH),
+        Action::PassHealthGate { gate, .. } => match gate.check {
+            HealthCheck::Condition(wanted) => addons::require_condition(&wanted).await,
+            HealthCheck::Command(_) => bail!("its command is for the operator's machine"),
+        },
         Action::LoadImages(wanted) => {
             futures_util::future::try_join_all(wanted.iter().map(images::load)).await?;
             session.cache.memory().forget_images();

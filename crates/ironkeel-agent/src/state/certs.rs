@@ -11,6 +11,7 @@ use ironkeel_core::model::cert::{
     self, Authority, CertInfo, CertSpec, HeldCert, Leaf, San, Subject, Usage,
 };
 use ironkeel_core::model::unit::ROOT;
+use ironkeel_core::state::history::{Outcome, Run};
 use ironkeel_core::state::keyring::Signer;
 use ironkeel_pki::Key;
 use rustls::ServerConfig;
@@ -19,7 +20,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::danger::ClientCertVerifier;
 
 use crate::os::disk;
-use crate::state;
+use crate::state::{self, history};
 
 const KEY_MODE: u32 = 0o600;
 const CERT_MODE: u32 = 0o644;
@@ -37,7 +38,22 @@ pub fn new_keys(leaves: &[Leaf], keys: &mut BTreeMap<Leaf, Key>) -> Result<BTree
 pub fn sign_for_person(spec: &CertSpec, key: &str) -> Result<String> {
     let keyring = state::require_keyring()?;
     let signer = keyring.signer_for_people().context("the keyring lacks a CA")?;
-    Ok(ironkeel_pki::sign_with(signer, spec, key, ironkeel_wire::system::now())?)
+    let cert = ironkeel_pki::sign_with(signer, spec, key, ironkeel_wire::system::now())?;
+    let Subject { common_name, organization, more_groups, .. } = &spec.subject;
+    let groups =
+        Vec::from_iter(organization.iter().chain(more_groups).map(|it| format!(", in {it}")));
+    let run = history::event(
+        "kubeconfig",
+        format!("{common_name}{}", groups.concat()),
+        Outcome::Succeeded,
+    );
+    // A full disk must not stand between a person and the cluster.
+    if let Err(error) =
+        history::add(Run { expires: Some(ironkeel_pki::inspect(&cert)?.not_after), ..run })
+    {
+        tracing::warn!("the kubeconfig is not in the history: {error:#}");
+    }
+    Ok(cert)
 }
 
 /// A certificate and its key in one text, for a moment's use. It is never stored.

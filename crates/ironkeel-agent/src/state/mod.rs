@@ -1,6 +1,7 @@
 //! The cluster's own state on a node: membership, identity, record and keyring.
 
 pub mod certs;
+pub mod history;
 pub mod lock;
 pub mod stored;
 pub mod trial;

@@ -147,6 +147,38 @@ pub fn containerd_for(kubernetes: Version) -> Vec<Version> {
     }
 }
 
+/// Whether that matrix has this containerd. A line that is newer than the whole row is taken to work.
+pub fn containerd_suits(containerd: Version, kubernetes: Version) -> bool {
+    let row = containerd_for(kubernetes);
+    row.iter().all(|first| first.line() < containerd.line())
+        || row.iter().any(|first| first.line() == containerd.line() && *first <= containerd)
+}
+
+/// The last day on which this line of Kubernetes gets fixes.
+pub fn kubernetes_ends(version: Version) -> Option<&'static str> {
+    Some(match version.minor {
+        32 => "2026-02-28",
+        33 => "2026-06-28",
+        34 => "2026-10-27",
+        35 => "2027-02-28",
+        36 => "2027-06-28",
+        37 => "2027-10-28",
+        _ => return None,
+    })
+}
+
+/// The last month in which this line of containerd does, as its makers announced it.
+pub fn containerd_ends(version: Version) -> Option<&'static str> {
+    Some(match version.line() {
+        (1, 7) => "2026-09",
+        (2, 0) => "2025-11",
+        (2, 1) => "2026-07",
+        (2, 2) => "2026-11",
+        (2, 3) => "2028-04",
+        _ => return None,
+    })
+}
+
 /// The version that etcd must reach before it may go from `from` to `to`, if it may not yet.
 pub fn etcd_step_before(from: Version, to: Version) -> Option<Version> {
     // Each line's first patch that upgrades cleanly to the next.

@@ -5,6 +5,7 @@
 
 pub mod edit;
 pub mod import;
+mod include;
 pub mod machines;
 mod outline;
 pub mod owned;
@@ -17,6 +18,7 @@ mod validate;
 pub mod workloads;
 pub(crate) mod yaml;
 
+pub use include::Included;
 pub use report::Diagnostic;
 
 use serde::Deserialize;
@@ -37,12 +39,19 @@ pub struct Parsed {
     pub cluster: Option<Cluster>,
     /// In the order of the file.
     pub diagnostics: Vec<Diagnostic>,
+    pub included: Vec<Included>,
 }
 
-/// `source` must have no byte order mark.
+/// For a text that stands alone. `source` must have no byte order mark.
 pub fn parse(source: &str) -> Parsed {
-    let mut report = Report::new(source);
-    let written = yaml::parse(source, &mut report).and_then(|tree| shape::read(&tree, &mut report));
+    parse_with(source, |path| Err(format!("{path} cannot be read here")))
+}
+
+/// `read` gives the text of an included file.
+pub fn parse_with(source: &str, read: impl Fn(&str) -> Result<String, String>) -> Parsed {
+    let (sources, tree, syntax) = include::Sources::read(source, read);
+    let mut report = Report::new(&sources.text).after(syntax);
+    let written = tree.and_then(|tree| shape::read(&tree, &mut report));
     let config = written.as_ref().and_then(|json| {
         types::Config::deserialize(json)
             .map_err(|error| report.error_at(&(0..0), error.to_string(), "see docs/config.md"))
@@ -51,7 +60,15 @@ pub fn parse(source: &str) -> Parsed {
     let cluster = config
         .zip(written.as_ref())
         .and_then(|(config, file)| validate::cluster(&config, file, &mut report));
-    let diagnostics = report.finish();
+    let diagnostics = Vec::from_iter(report.finish().into_iter().map(|it| sources.locate(it)));
     let valid = diagnostics.iter().all(|found| found.severity != Severity::Error);
-    Parsed { written, cluster: cluster.filter(|_| valid), diagnostics }
+    let included = sources.files.into_iter().map(|(_, file)| file).collect();
+    Parsed { written, cluster: cluster.filter(|_| valid), diagnostics, included }
+}
+
+/// The same for two files that differ only in comments, in the order of keys, or in how their operators log in.
+pub fn settings_digest(written: &serde_json::Value) -> String {
+    let mut settings = validate::without_ssh(written.clone());
+    settings.sort_all_objects();
+    crate::base::digest::of(settings.to_string())
 }

@@ -14,6 +14,9 @@ pub type Span = Range<usize>;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
+    /// Its path as written, if it is in an included file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     /// From 1.
     pub line: usize,
     /// From 1, in characters.
@@ -58,6 +61,11 @@ impl<'a> Report<'a> {
             found: Vec::new(),
             foreign: false,
         }
+    }
+
+    /// Goes on from what has been `found` in the same text.
+    pub fn after(self, found: Vec<Diagnostic>) -> Self {
+        Self { found, ..self }
     }
 
     pub fn place(&mut self, path: &str, span: &Span) {
@@ -135,14 +143,12 @@ impl<'a> Report<'a> {
         if self.found.len() >= MAX_DIAGNOSTICS && !is_first_error() {
             return;
         }
-        let before = self.source.get(..span.start).unwrap_or(self.source);
-        // To YAML, a lone carriage return ends a line too.
-        let line = before.matches(['\n', '\r']).count() - before.matches("\r\n").count() + 1;
-        let column = before.rsplit(['\n', '\r']).next().unwrap_or_default().chars().count() + 1;
+        let (line, column) = line_and_column(self.source, span.start);
         let path = path.map(str::to_owned);
         let Hint { text: hint, is_secret: hides_line } = hint;
         self.found.push(Diagnostic {
             severity,
+            file: None,
             line,
             column,
             message,
@@ -156,4 +162,11 @@ impl<'a> Report<'a> {
 
 fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| path.rsplit_once('.').map(|(parent, _)| parent))
+}
+
+pub fn line_and_column(source: &str, offset: usize) -> (usize, usize) {
+    let before = source.get(..offset).unwrap_or(source);
+    // To YAML, a lone carriage return ends a line too.
+    let line = before.matches(['\n', '\r']).count() - before.matches("\r\n").count() + 1;
+    (line, before.rsplit(['\n', '\r']).next().unwrap_or_default().chars().count() + 1)
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::machines::{Bmc, Boot, Disk, Link};
 use super::{site, workloads};
-use crate::model::reboots::Day;
+use crate::model::rollout::reboots::Day;
 use crate::model::{Args, Backend, Role};
 
 /// Declares sections that refuse unknown keys.
@@ -29,6 +29,8 @@ sections! {
     pub struct Config {
         /// `ironkeel/v1`. Required.
         pub api_version: Option<String>,
+        /// Files with [settings that clusters share](ci.md#shared-settings). This file's own keys win.
+        pub include: Vec<String>,
         /// A lower-case DNS name of up to 63 characters. Required.
         pub name: Option<String>,
         /// Kubernetes and its components. Required.
@@ -68,6 +70,7 @@ sections! {
         pub reboots: Reboots,
         pub checks: Checks,
         pub ssh: Ssh,
+        pub read_only: ReadOnly,
         pub boot: Boot,
         /// The machines. Required.
         pub nodes: Vec<Node>,
@@ -221,11 +224,43 @@ sections! {
     }
 
     pub struct Rollout {
-        /// How many workers may be drained or restarted at once. Default: 1
-        #[schemars(range(min = 1))]
-        pub max_unavailable: Option<u16>,
+        /// How many workers may be drained, restarted or rebooted at once: a number, or a share such as 25%. Default: 1
+        pub max_unavailable: Option<String>,
         /// How long a drain may take. Default: 5m
         pub drain_timeout: Option<String>,
+        /// A Node label, such as a rack or zone. Nodes with different values are never down together.
+        pub failure_domain: Option<String>,
+        pub health_gate: HealthGate,
+        /// As if `--allow-bare-pod-loss` were always given. Default: false
+        pub allow_bare_pod_loss: bool,
+        /// As if `--allow-emptydir-loss` were always given. Default: false
+        pub allow_empty_dir_loss: bool,
+        /// As if `--allow-unreplaced-pods` were always given. Default: false
+        pub allow_unreplaced_pods: bool,
+        /// As if `--allow-downtime` were always given. Default: false
+        pub allow_downtime: bool,
+    }
+
+    pub struct HealthGate {
+        /// A program and its arguments, run on your machine, that must [exit with 0](operations.md#pace-and-health-gates).
+        pub command: Vec<String>,
+        /// Instead of a command: the kind of an object, such as Deployment.
+        pub kind: Option<String>,
+        /// The API version of that kind. Default: apps/v1
+        pub api_version: Option<String>,
+        /// That object's namespace. Default: default
+        pub namespace: Option<String>,
+        /// That object's name.
+        pub name: Option<String>,
+        /// The type of its condition that must be True. Default: Available
+        pub condition: Option<String>,
+        /// How long the gate is tried before the run stops. Default: 10m
+        pub timeout: Option<String>,
+    }
+
+    pub struct ReadOnly {
+        /// Public SSH keys, each as a line of `authorized_keys`, for the [read-only account](ci.md#the-read-only-account).
+        pub keys: Vec<String>,
     }
 
     pub struct Reboots {

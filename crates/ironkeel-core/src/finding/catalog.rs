@@ -42,6 +42,7 @@ catalog! {
         RegistryUnusable = "registry-unusable", "A node cannot use a registry or mirror", "Mend the stage that it names";
         RuntimeUnusable = "runtime-unusable", "Nothing listens at `runtime.socket`", "Start the runtime";
         PoliciesUnenforced = "policies-unenforced", "Network policies exist, and your own network plugin is not known to enforce them", "Add an enforcer";
+        HealthGate = "health-gate", "`rollout.healthGate` must pass before each node's turn. A run that waits for it in vain ends with `timed-out`", "Mend what it checks";
         CephUnhealthy = "ceph-unhealthy", "A Ceph cluster of Rook's is not healthy, so no drain or reboot begins", "Mend it, or mute its warning in Ceph";
         OsTooOld = "os-too-old", "Linux is older than 4.19, or systemd than 240", "Upgrade the OS";
         ProgramMissing = "program-missing", "The host lacks `mount`, `umount`, `sha256sum`, `journalctl` or `systemd-sysusers`, or has AppArmor on and no `apparmor_parser`", "Install it";
@@ -188,6 +189,13 @@ catalog! {
         WorkUnknown = "work-unknown", "A test of whether the cluster does its job did not finish", "See whether the machine is overloaded";
     }
     "Changes", "" {
+        FileSuperseded = "file-superseded", "The file was applied before, and another has replaced it since", "Update your checkout, unless you mean to go back";
+        PlanOutdated = "plan-outdated", "The file or the cluster has changed since the plan was saved", "Plan again";
+        PatchFailed = "patch-failed", "The command of `node patch` failed on a node", "Mend the cause, and run it again";
+        PatchResumed = "patch-resumed", "`node patch` leaves out a node that an earlier run got through", "Nothing";
+        StillOn = "still-on", "After `shutdown`, a host is not known to be off", "Look at its console";
+        PodsNotStopped = "pods-not-stopped", "`shutdown` could not stop pods through the API, and left them to their kubelets", "Raise `rollout.drainTimeout`";
+        EndOfLife = "end-of-life", "A version that runs gets no more fixes", "Upgrade: `ironkeel versions` shows the path";
         Locked = "locked", "Another run holds the lock", "Wait for it";
         LockFailed = "lock-failed", "The lock cannot be taken", "Mend what the cause names";
         NoMajority = "no-majority", "Too few controllers answer", "Bring them back";
@@ -235,7 +243,7 @@ catalog! {
         BackupUnreadable = "backup-unreadable", "An archive is cut, altered, for another key, or no backup", "Use another copy, or the right key";
         BackupKeysWrong = "backup-keys-wrong", "A backup's keys do not decrypt its Secrets", "Use another backup";
         BackupForeign = "backup-foreign", "An archive is of another cluster", "Choose another";
-        BackupVersion = "backup-version", "An archive is of another minor of Kubernetes or etcd than the file", "Set the file's version back";
+        BackupVersion = "backup-version", "A restore goes back a minor, and a node that has the newer one cannot take part; or `--from-node` has another minor than the file", "Bring the node back, or set the file's version";
         NoRoom = "no-room", "A disk lacks the room for a backup, restore or defragmentation", "Free some";
         OldMember = "old-member", "A host with the old data is no part of the restored cluster", "List it, or switch it off";
         NoSurvivor = "no-survivor", "The node named for `--from-node` has no etcd data", "Name another";
@@ -287,6 +295,10 @@ catalog! {
         NoImageArchive = "no-image-archive", "An archive of `artifacts.images` cannot be read", "Correct its path";
         DownloadUnavailable = "download-unavailable", "A download that the plan needs does not exist, cannot be reached, or has no checksum that counts", "Correct the version, or `artifacts`";
         NoSuchNode = "no-such-node", "No node has that name", "Choose one of those listed";
+        NoSuchRun = "no-such-run", "The history has no run with that id", "Choose one from `ironkeel history`";
+        NotRecorded = "not-recorded", "A run could not be written to the history of a controller", "Mend what the cause names; the next run copies it there";
+        BadPlan = "bad-plan", "The file is no saved plan, or is from a newer Ironkeel", "Save one with `plan --save`";
+        ReadOnly = "read-only", "The read-only account cannot do that, or runs another build of Ironkeel", "Use an account with root, or the build that last applied";
         NoSuchPod = "no-such-pod", "`explain` cannot find a pod, its address or its port", "Name a running pod as NAMESPACE/POD";
         NoSuchCheck = "no-such-check", "No check has that id", "Choose one from this page";
         NotConfirmed = "not-confirmed", "There is no terminal on which to ask", "Pass `--yes`";

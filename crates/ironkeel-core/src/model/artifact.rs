@@ -68,9 +68,12 @@ pub enum Program {
     Traefik,
     /// It runs on the operator's machine, at the file's version.
     Kustomize,
+    /// For people. A node gets it only if it can be had.
+    Crictl,
 }
 
 impl Program {
+    /// All that a cluster may need.
     pub const ALL: [Self; 14] = [
         Self::Etcd,
         Self::KubeApiserver,
@@ -104,6 +107,7 @@ impl Program {
             Self::Helm => "helm",
             Self::Traefik => "traefik",
             Self::Kustomize => "kustomize",
+            Self::Crictl => "crictl",
         }
     }
 
@@ -118,6 +122,7 @@ impl Program {
             Self::Helm => version::HELM,
             Self::Traefik => versions.traefik.unwrap_or(version::TRAEFIK),
             Self::Kustomize => version::KUSTOMIZE,
+            Self::Crictl => Version { patch: 0, ..versions.kubernetes },
             _ => versions.kubernetes,
         };
         Release { program: self, version }
@@ -186,6 +191,10 @@ impl Release {
             ),
             Program::Coredns => beside(
                 format!("{}/coredns_{v}_linux_{arch}.tgz", github("coredns/coredns")),
+                ".sha256",
+            ),
+            Program::Crictl => beside(
+                format!("{}/crictl-v{v}-linux-{arch}.tar.gz", github("kubernetes-sigs/cri-tools")),
                 ".sha256",
             ),
             Program::Helm => {
@@ -271,6 +280,7 @@ impl Artifact {
                 }
                 Program::Cni => Packing::Archive(&["host-local", "loopback", "portmap", "ptp"]),
                 Program::Coredns => Packing::Archive(&["coredns"]),
+                Program::Crictl => Packing::Archive(&["crictl"]),
                 Program::Helm => Packing::Archive(&["helm"]),
                 Program::Traefik => Packing::Archive(&["traefik"]),
                 Program::Kustomize => Packing::Archive(&["kustomize"]),

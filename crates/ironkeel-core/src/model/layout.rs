@@ -22,6 +22,11 @@ pub const SPARES: &str = "/var/lib/ironkeel/spare";
 pub const REPLACED: &str = "/var/lib/ironkeel/replaced";
 /// Exists from before a restore stops anything until every member has its new data.
 pub const RESTORING: &str = "/var/lib/ironkeel/restoring";
+/// On controllers: one file for each run.
+pub const HISTORY: &str = "/var/lib/ironkeel/history";
+/// How far `node patch` has come here, and what its command printed.
+pub const PATCH: &str = "/var/lib/ironkeel/patch.json";
+pub const PATCH_LOG: &str = "/var/lib/ironkeel/patch.log";
 pub const BACKUP_REPORT: &str = "/var/lib/ironkeel/backups.json";
 pub const BACKUP_COPY: &str = "/var/lib/ironkeel/backup-copy.json";
 /// The cluster's id and the highest generation of a keyring that this node has stored. It is outside
@@ -63,6 +68,8 @@ pub const RENEWED: &str = "/run/ironkeel/renewed";
 pub const VIP_YIELD: &str = "/run/ironkeel/yield";
 pub const REBOOT_ASKED: &str = "/run/ironkeel/reboot-asked";
 pub const REBOOT_STARTED: &str = "/run/ironkeel/reboot-started";
+/// An operator has told the host to reboot or to power off.
+pub const GOING_DOWN: &str = "/run/ironkeel/going-down";
 pub const BALANCER_STATUS: &str = "/run/ironkeel-balancer/status.json";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 
@@ -185,6 +192,17 @@ pub const CNI_PLUGINS: &[&str] = &[
     "vlan",
     "vrf",
 ];
+
+/// The SSH account with which nothing can be changed.
+pub mod read_only {
+    pub const ACCOUNT: &str = "ironkeel-read-only";
+    pub const HOME: &str = "/etc/ironkeel/read-only";
+    pub const SYSUSERS: &str = "/etc/sysusers.d/ironkeel-read-only.conf";
+    /// A link to the agent, which under this name only connects its input and output to [`SOCKET`].
+    pub const SHELL: &str = "/opt/ironkeel/read-only-shell";
+    pub const SHELL_NAME: &str = "read-only-shell";
+    pub const SOCKET: &str = "/run/ironkeel-read-only.sock";
+}
 
 pub mod port {
     pub const ETCD_CLIENT: u16 = 2379;

@@ -13,7 +13,7 @@ mod network;
 mod node;
 pub mod outbound;
 pub mod pool;
-pub mod reboots;
+pub mod rollout;
 pub mod security;
 pub mod unit;
 pub mod user_files;
@@ -39,6 +39,7 @@ use user_files::UserFiles;
 
 pub use network::{Backend, FamilyRanges, Network};
 pub use node::{LabelsAndTaints, Node, Role, Ssh, Taint};
+pub use rollout::Rollout;
 
 /// The cluster that `cluster.yaml` describes, validated and with every default filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +75,9 @@ pub struct Cluster {
     /// Whether the hosts' own updaters are kept from rebooting them.
     pub holds_reboots: bool,
     /// Present if reboots are automatic.
-    pub reboots: Option<reboots::RebootSettings>,
+    pub reboots: Option<rollout::reboots::RebootSettings>,
+    /// The public SSH keys of the read-only account. With none, there is no such account.
+    pub read_only_keys: Vec<String>,
     pub boot: Boot,
     pub addons: Vec<Addon>,
     pub helm: Version,
@@ -89,13 +92,6 @@ pub struct Cluster {
     pub user_files: UserFiles,
     /// In name order, so that the order in the file changes nothing.
     pub nodes: Vec<Node>,
-}
-
-/// How many nodes a change may take down at once, and how long a drain may take.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rollout {
-    pub max_unavailable: usize,
-    pub drain_seconds: u64,
 }
 
 /// Flags without their dashes. Each value is one occurrence.

@@ -18,6 +18,7 @@ use crate::model::unit::Unit;
 use crate::model::{Backend, Node, layout};
 use crate::services::{BalancerStatus, NodeFeature, NodeStatus, Transport};
 use crate::state::keyring::KeyringInfo;
+use crate::state::patch::PatchProgress;
 use crate::state::record::{Member, Membership, Record};
 use crate::state::stored::CopyCondition;
 pub use facts::UnguardedKubelet;
@@ -120,6 +121,9 @@ pub struct Observation {
     pub backups: Option<crate::state::backup::BackupReport>,
     /// A restore has begun here, and has not put all data in place.
     pub restoring: bool,
+    pub patch: Option<PatchProgress>,
+    /// It has been told to reboot or to power off.
+    pub going_down: bool,
     /// Of the user's own units, each with systemd's word on it.
     pub failed_units: BTreeMap<String, String>,
     /// Its node service cannot keep the firewall's rules in the kernel.

@@ -101,7 +101,7 @@ impl ManualNodeSettings {
         shape.taints.retain(|taint| {
             !taint.key.starts_with("node.kubernetes.io/") && !view.owned.taints.contains(taint)
         });
-        Self { shape, cordoned: view.cordon == Some(Cordon::Foreign) }
+        Self { shape, cordoned: matches!(view.cordon, Some(Cordon::Foreign | Cordon::Drain)) }
     }
 }
 

@@ -12,6 +12,10 @@ pub enum Cordon {
     Maintenance,
     /// For an unattended reboot.
     Reboot,
+    /// From `node drain` until `node uncordon`.
+    Drain,
+    /// From `shutdown` until `start`.
+    Shutdown,
     /// Somebody else's.
     Foreign,
 }

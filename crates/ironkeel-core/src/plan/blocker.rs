@@ -87,7 +87,6 @@ pub enum Blocker {
     },
     NodeDone(String),
     NodeUpgraded(String),
-    NodeBack(String),
     NodeLeft(String),
     StayingNodesSettled,
     UnattendedRebootOver(String),
@@ -95,6 +94,8 @@ pub enum Blocker {
     PodsEnded(String),
     VolumesListed,
     CephHealthy,
+    PatchEnded(String),
+    SiteUp,
 }
 
 impl Blocker {
@@ -153,6 +154,8 @@ impl fmt::Display for Blocker {
             Self::AnotherMemberInUse => write!(f, "the API servers use another etcd member too"),
             Self::DnsReady => write!(f, "CoreDNS has all its replicas"),
             Self::CorefileChecked => write!(f, "CoreDNS has accepted its Corefile"),
+            Self::PatchEnded(node) => write!(f, "the patch has ended on {node}"),
+            Self::SiteUp => write!(f, "every node that is on is healthy"),
             Self::CephHealthy => write!(f, "Ceph is healthy"),
             Self::BackendsLabelled => write!(f, "every Node is labelled with its backend"),
             Self::BackendReady(transport, node) => write!(f, "{node} is ready for {transport}"),
@@ -162,7 +165,6 @@ impl fmt::Display for Blocker {
             }
             Self::NodeDone(node) => write!(f, "{node} is done"),
             Self::NodeUpgraded(node) => write!(f, "{node} is upgraded and healthy"),
-            Self::NodeBack(node) => write!(f, "{node} is back"),
             Self::NodeLeft(node) => write!(f, "{node} has left"),
             Self::StayingNodesSettled => write!(f, "the nodes that stay are in order"),
             Self::UnattendedRebootOver(node) => {

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::step::{Action, ActionId, Step};
 use crate::model::Cluster;
 use crate::model::artifact::Artifact;
+use crate::state::patch::Patch;
 use crate::state::rotation::Phase;
 
 #[derive(Clone, Copy)]
@@ -31,6 +34,13 @@ pub struct Options {
     pub dismiss: BTreeSet<String>,
     /// Nodes to reboot, each with the id of the boot that is to end.
     pub reboot: BTreeMap<String, String>,
+    /// With this, each node of `reboot` runs a command first, and reboots only if that calls for it.
+    pub patch: Option<Patch>,
+    /// Nodes to drain and leave cordoned, and nodes to take that cordon off.
+    pub drain: BTreeSet<String>,
+    pub uncordon: BTreeSet<String>,
+    /// The site is coming back from a shutdown.
+    pub starts_site: bool,
     /// The digests of certificates to replace, however sound they are.
     pub renew: BTreeSet<String>,
     /// Lead a rotation that has begun to the end of this phase.
@@ -39,12 +49,14 @@ pub struct Options {
     pub addons: bool,
     /// The add-ons are in place, so a network plugin among them must make the Nodes Ready.
     pub expects_network: bool,
+    pub(super) is_winding_down: bool,
     /// Steps of this run whose effect cannot be observed. Repeating one is harmless.
     done: BTreeSet<(Option<String>, ActionId)>,
 }
 
 /// Each is named for the risk that it accepts.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Allow {
     pub bare_pods: bool,
     pub empty_dir_loss: bool,
@@ -77,6 +89,11 @@ impl Options {
             replace: BTreeMap::new(),
             dismiss: BTreeSet::new(),
             reboot: BTreeMap::new(),
+            patch: None,
+            drain: BTreeSet::new(),
+            uncordon: BTreeSet::new(),
+            starts_site: false,
+            is_winding_down: false,
             renew: BTreeSet::new(),
             rotate_through: None,
             expects_network: false,
@@ -92,7 +109,8 @@ impl Options {
 
     /// From now on, only lead the cluster to a safe point.
     pub fn wind_down(&mut self) {
-        self.hold = true;
+        (self.hold, self.is_winding_down, self.starts_site, self.patch) = (true, true, false, None);
+        self.drain.clear();
         let done = &self.done;
         self.reboot.retain(|node, _| {
             once_per_run_key(node, &Action::Reboot).is_some_and(|key| done.contains(&key))
@@ -101,6 +119,11 @@ impl Options {
 
     pub(super) fn has_done(&self, node: &str, action: &Action) -> bool {
         once_per_run_key(node, action).is_some_and(|key| self.done.contains(&key))
+    }
+
+    /// Whether a hold run ends only once the Nodes are Ready and the cluster's own pods run.
+    pub(super) fn awaits_nodes(&self) -> bool {
+        self.starts_site || self.patch.is_some()
     }
 
     pub fn selects(&self, node: &str) -> bool {
@@ -125,14 +148,30 @@ fn once_per_run_key(node: &str, action: &Action) -> Option<(Option<String>, Acti
         | Action::ForgetTrust
         | Action::RenewTokens
         | Action::RewriteSecrets => Some((None, action.id())),
-        Action::Reboot | Action::Reset | Action::ProveKeys(_) | Action::Confirm(_) => {
-            Some((Some(node.to_owned()), action.id()))
-        }
+        Action::PassHealthGate { before, .. } => Some((before.clone(), action.id())),
+        Action::Reboot
+        | Action::Patch(_)
+        | Action::EndPatch
+        | Action::Reset
+        | Action::ProveKeys(_)
+        | Action::Confirm(_) => Some((Some(node.to_owned()), action.id())),
         _ => None,
     }
 }
 
 impl<'a> Intent<'a> {
+    /// The risks that this run's flags accept, and those that the file always does.
+    pub fn allow(&self) -> Allow {
+        let (flags, standing) = (self.options.allow, &self.cluster.rollout);
+        Allow {
+            bare_pods: flags.bare_pods || standing.allows_bare_pod_loss,
+            empty_dir_loss: flags.empty_dir_loss || standing.allows_empty_dir_loss,
+            unreplaced_pods: flags.unreplaced_pods || standing.allows_unreplaced_pods,
+            downtime: flags.downtime || standing.allows_downtime,
+            ..flags
+        }
+    }
+
     /// For commands that only look.
     pub fn of(cluster: &'a Cluster) -> Self {
         static NONE: Options = Options::new();

@@ -8,7 +8,7 @@ pub mod addons;
 mod api;
 mod blocker;
 pub(crate) mod checks;
-pub(crate) mod diff;
+pub mod diff;
 pub mod downloads;
 mod forecast;
 pub mod install;
@@ -42,7 +42,7 @@ use membership::{departure, growth, ledger};
 pub(crate) use node::host_firewall;
 use node::units;
 pub use render_cache::RenderCache;
-use rollout::{cordons, reboot, steadiness};
+use rollout::{cordons, patch, reboot, steadiness, turns};
 use step::{Action, Reason, Step};
 pub use survey::standing::Standing;
 pub use survey::{Survey, forget_strangers, newest_record};
@@ -116,7 +116,11 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
         api::dns::restart_stale(&survey, &mut plan);
         rotation::plan(&survey, &mut plan);
         steadiness::await_controller_manager(&survey, &mut plan);
+    } else if intent.options.awaits_nodes() {
+        api::conditions(&survey, &mut plan);
+        patch::end(&survey, &mut plan);
     }
+    turns::pass_last_health_gate(&survey, &mut plan);
     plan.partial = forecast::gaps(&survey, &plan);
     plan.forecast = forecast::of(&survey, &plan);
     plan

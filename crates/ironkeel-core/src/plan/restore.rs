@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::Survey;
+use super::step::Action;
 use crate::base::text::list;
+use crate::base::version::{Pins, Version};
 use crate::finding::{Finding, Id};
+use crate::model::artifact::Artifact;
 use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 use crate::observed::{Observation, World};
@@ -73,12 +76,14 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
     }
 
     let mut refusals = plan::fixed(cluster, origin);
+    refusals.extend(left_ahead(survey, origin));
+    // A member's own data has no other versions to offer than the record's.
     let (was, now) = (origin.versions, cluster.pins.resolve(Some(&origin.versions)));
     for (key, was, now) in
         [("kubernetes", was.kubernetes, now.kubernetes), ("etcd", was.etcd, now.etcd)]
     {
         if was.line() != now.line() {
-            let message = format!("the backup is of {key} {was}, and the file says {now}");
+            let message = format!("the data is of {key} {was}, and the file says {now}");
             let fix = format!("set `{key}.version` to {was}, restore, and upgrade afterwards");
             refusals.push(Finding::error(Id::BackupVersion, message).fix(fix));
         }
@@ -109,6 +114,54 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
     }
     refusals.extend(serving_outsiders(survey));
     refusals
+}
+
+/// The versions of a restored cluster: the backup's, wherever its data or objects need them.
+/// containerd keeps no data of the cluster's, and stays as it is.
+pub fn pins(cluster: &Cluster, world: &World, origin: &Record) -> Pins {
+    let (was, now) = (origin.versions, cluster.pins.resolve(Some(&origin.versions)));
+    let back = |was: Version, now: Version| if was.line() == now.line() { now } else { was };
+    let live = plan::newest_record(cluster, world).map(|it| it.versions.containerd);
+    Pins {
+        kubernetes: back(was.kubernetes, now.kubernetes),
+        etcd: Some(back(was.etcd, now.etcd)),
+        containerd: cluster.pins.containerd.or(live),
+        ..cluster.pins
+    }
+}
+
+/// Nodes that a restore cannot take back to an older minor. Their kubelets would be newer than the API.
+fn left_ahead(survey: &Survey, origin: &Record) -> Option<Finding> {
+    let was = origin.versions.kubernetes;
+    let is_ahead = |(name, member): &(&String, &Member)| {
+        survey.cluster.node(name).is_some_and(|it| {
+            !is_target(it) && (it.maintenance || survey.world.seen(name).is_none())
+        }) && member.floor.kubernetes.line() > was.line()
+    };
+    let ahead = list(survey.record?.members.iter().filter(is_ahead).map(|(name, _)| name));
+    (!ahead.is_empty()).then(|| {
+        Finding::error(
+            Id::BackupVersion,
+            format!("the backup is of Kubernetes {was}, and {ahead} cannot go back to it"),
+        )
+        .cause("a node that does not answer, or is in maintenance, would keep its newer kubelet")
+        .fix("bring it back and out of maintenance, or take it out of the file")
+    })
+}
+
+/// A plan of what the nodes must be sent before they can run the versions of `survey`.
+pub fn deliveries(survey: &Survey) -> plan::Plan {
+    let mut plan = plan::Plan::default();
+    for (node, found) in survey.seen().filter(|(node, _)| !node.maintenance) {
+        let programs = node
+            .units()
+            .filter_map(Unit::program)
+            .map(|it| Artifact::Release(it.of(&survey.versions)));
+        for artifact in programs.filter(|it| !found.has(it)) {
+            plan.add(&node.name, Action::Deliver(artifact), "", None);
+        }
+    }
+    plan
 }
 
 /// The refusal of a restore that would leave out members which can keep a quorum by themselves.

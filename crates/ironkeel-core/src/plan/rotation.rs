@@ -122,7 +122,7 @@ pub fn precious_pods<'a>(
 
 /// One pod of a workload at a time, and a ready one only while all its siblings are ready.
 fn restart_pods(survey: &Survey, since: i64, plan: &mut Plan) {
-    let (allow, seconds) = (survey.intent.options.allow, survey.cluster.rollout.drain_seconds);
+    let (allow, seconds) = (survey.intent.allow(), survey.cluster.rollout.drain_seconds);
     let holders = survey.world.api.as_ref().ok().and_then(|api| api.holders.as_ref());
     let is_later = survey.keepers().all(|(_, found)| found.facts.now > since);
     let Some(holders) = holders.filter(|_| is_later) else {

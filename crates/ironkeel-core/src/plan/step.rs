@@ -11,12 +11,14 @@ use crate::base::text::{count, list};
 use crate::model::LabelsAndTaints;
 use crate::model::artifact::Artifact;
 use crate::model::cert::{CertSpec, Leaf};
+use crate::model::rollout::HealthGate;
 use crate::model::unit::Unit;
 use crate::observed::kube;
 use crate::observed::pods::{Cordon, CredentialPod, EvictablePod};
 use crate::render::spec::{File, Image};
 use crate::services::host_firewall::{Manager, Opening};
 use crate::services::network::labels::{self, NetworkLabels};
+use crate::state::patch::Patch;
 use crate::state::record::{ManualNodeSettings, Membership, Record};
 use crate::state::rotation::{Phase, RotationProgress};
 
@@ -225,6 +227,15 @@ pub enum Action {
     StopApi,
     Reset,
     Reboot,
+    /// Starts the command, which goes on whatever becomes of the operator.
+    Patch(Patch),
+    /// Forgets a patch that every node is through with, so that it can be run again.
+    EndPatch,
+    /// Before the turn of a node, or after the last.
+    PassHealthGate {
+        gate: HealthGate,
+        before: Option<String>,
+    },
     LoadImages(Vec<Image>),
     ApplyObjects(Vec<Value>),
     /// Objects of Ironkeel's own, by their URL paths.
@@ -288,6 +299,9 @@ impl Action {
             Self::StopApi => "stop-api",
             Self::Reset => "reset",
             Self::Reboot => "reboot",
+            Self::Patch(_) => "patch",
+            Self::EndPatch => "end-patch",
+            Self::PassHealthGate { .. } => "health-gate",
             Self::ApplyObjects(_) => "apply-objects",
             Self::DeleteObjects(_) => "delete-objects",
             Self::ShapeNode { .. } => "shape-node",
@@ -350,6 +364,9 @@ impl Action {
             | Self::StopApi
             | Self::Reset
             | Self::Reboot
+            | Self::Patch(_)
+            | Self::EndPatch
+            | Self::PassHealthGate { .. }
             | Self::ApplyObjects(_)
             | Self::ShapeNode { .. } => Operand::None,
         };
@@ -369,6 +386,7 @@ impl Action {
             Self::ProveKeys(_) | Self::ForgetTrust | Self::RenewTokens | Self::RewriteSecrets => {
                 Some(120)
             }
+            Self::PassHealthGate { gate, .. } => Some(gate.seconds),
             // A learner first copies the whole database.
             Self::Promote { .. } => Some(300),
             Self::ApplyObjects(_)
@@ -461,6 +479,13 @@ impl fmt::Display for Action {
             Self::RemoveMember { .. } => write!(f, "remove the etcd member"),
             Self::MoveLeader { to, .. } => write!(f, "move etcd's leadership to {to}"),
             Self::Cordon { .. } | Self::Evict { .. } | Self::Reboot => f.write_str(self.kind()),
+            // Its arguments may hold a secret.
+            Self::Patch(patch) => match patch.command.first() {
+                Some(program) => write!(f, "run {}", crate::base::text::quoted(program)),
+                None => write!(f, "upgrade the OS's packages"),
+            },
+            Self::EndPatch => write!(f, "note that the patch is over"),
+            Self::PassHealthGate { gate, .. } => write!(f, "pass the health gate `{}`", gate.check),
             Self::DeleteNode(_) => write!(f, "delete the Node"),
             Self::StopApi => write!(f, "stop kube-apiserver"),
             Self::Reset => write!(f, "remove the cluster's data, keys and programs from the host"),

@@ -78,6 +78,7 @@ pub enum Awaited {
     Ceph,
     PodsToEnd,
     UnattendedReboot,
+    Patch,
     /// The node is rebooting.
     Return,
     RotationPhase {
@@ -112,6 +113,7 @@ impl fmt::Display for Awaited {
             Self::Ceph => write!(f, "Ceph to be healthy"),
             Self::PodsToEnd => write!(f, "its pods to end"),
             Self::UnattendedReboot => write!(f, "an unattended reboot"),
+            Self::Patch => write!(f, "its patch"),
             Self::Return => write!(f, "it to come back"),
             Self::RotationPhase { node, phase } => {
                 write!(f, "{node} to finish the phase `{phase}`")

@@ -31,7 +31,7 @@ pub(super) fn files(context: &RenderContext) -> Vec<File> {
     data_mounts(context.cluster, context.node)
         .into_iter()
         .chain(own)
-        .chain(profile(context))
+        .chain([profile(context)])
         .collect()
 }
 
@@ -71,10 +71,16 @@ pub(super) fn fit(mut service: Service, unit: Unit, context: &RenderContext) -> 
 }
 
 /// Only root can read the keys, so other accounts' settings are left alone.
-fn profile(context: &RenderContext) -> Option<File> {
+fn profile(context: &RenderContext) -> File {
     let (node, mut settings) = (context.node, Vec::new());
     if node.is(Role::Controller) {
         settings.push(("KUBECONFIG", layout::ADMIN_KUBECONFIG.to_owned()));
+    }
+    if node.has_kubelet() {
+        let socket =
+            context.cluster.hosts.runtime_socket.as_deref().unwrap_or(layout::CONTAINERD_SOCKET);
+        settings.push(("CONTAINER_RUNTIME_ENDPOINT", format!("unix://{socket}")));
+        settings.push(("CONTAINERD_NAMESPACE", "k8s.io".to_owned()));
     }
     let mut etcd = |endpoints: String, ca: &str, cert: String, key: String| {
         settings.extend([
@@ -94,7 +100,7 @@ fn profile(context: &RenderContext) -> Option<File> {
                 Leaf::EtcdClient.key_path(),
             );
         }
-        _ if !node.is(Role::Controller) => return None,
+        _ if !node.is(Role::Controller) => {}
         Some(external) => {
             let login = || layout::EXTERNAL_ETCD_LOGIN.to_owned();
             etcd(external.endpoints.join(","), layout::EXTERNAL_ETCD_TRUST, login(), login());
@@ -117,5 +123,5 @@ fn profile(context: &RenderContext) -> Option<File> {
         "{HEADER}\nif [ \"$(id -u)\" = 0 ]; then\n  export PATH=\"$PATH:{}\"\n{exports}fi\n",
         layout::BIN
     );
-    Some(File::text(layout::PROFILE, text))
+    File::text(layout::PROFILE, text)
 }

@@ -12,6 +12,7 @@ mod node_services;
 pub mod objects;
 mod outbound;
 mod policies;
+mod read_only;
 pub mod reboot_hold;
 mod reboots;
 mod runtime;
@@ -106,6 +107,7 @@ pub fn node_with(
     }
     spec.files.extend(reboots::files(&context));
     spec.files.extend(extras::files(&context));
+    spec.files.extend(read_only::files(&context));
     spec.files.extend(outbound::files(&context));
     spec.files.extend(firewall::files(&context, configs));
     if cluster.dns.has_snippets() && node.is(Role::Controller) {

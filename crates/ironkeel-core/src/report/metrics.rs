@@ -1,7 +1,8 @@
 //! A node's metrics, in Prometheus' text format.
 
 use crate::model::cert::{Authority, Leaf};
-use crate::services::BalancerStatus;
+use crate::model::unit::Unit;
+use crate::services::{BalancerStatus, NodeStatus};
 use crate::state::backup::BackupReport;
 
 /// Times are Unix seconds.
@@ -15,6 +16,13 @@ pub struct Readings {
     /// On a controller.
     pub backups: Option<BackupReport>,
     pub balancer: BalancerStatus,
+    /// Each that starts at boot, and whether it passes its check.
+    pub units: Vec<(Unit, bool)>,
+    pub service: NodeStatus,
+    pub is_controller: bool,
+    /// It is on the built-in pod network, and has `nft`.
+    pub enforces_policies: bool,
+    pub wants_reboot: bool,
 }
 
 /// Samples of one gauge, each with the value of its one label.
@@ -52,7 +60,50 @@ impl Readings {
             .backends
             .iter()
             .map(|it| (it.address.to_string(), it.error.is_none().into()));
+        let status = &self.service;
+        let features = [
+            ("pod-network", &status.network_error),
+            ("service-rules", &status.service_rules_error),
+            ("floating-address", &status.vip_error),
+            ("load-balancer-announcer", &status.announcer_error),
+            ("load-balancer-allocator", &status.allocator_error),
+            ("firewall", &status.firewall_error),
+            ("metrics-api", &status.metrics_error),
+        ];
+        let flag = |value: Option<bool>| value.map(|it| (String::new(), it.into()));
         [
+            gauge(
+                "unit_healthy",
+                "1 if this unit runs and passes its health check.",
+                "unit",
+                self.units
+                    .iter()
+                    .map(|(unit, is_healthy)| (unit.to_string(), (*is_healthy).into())),
+            ),
+            gauge(
+                "feature_healthy",
+                "0 while this task of the node service has an error.",
+                "feature",
+                features.map(|(name, error)| (name.to_owned(), error.is_none().into())),
+            ),
+            gauge(
+                "floating_address_held",
+                "1 on the controller that holds the floating address.",
+                "",
+                flag(self.is_controller.then_some(status.holds_vip)),
+            ),
+            gauge(
+                "network_policy_enforced",
+                "1 if this node's rules follow the NetworkPolicies.",
+                "",
+                flag(self.enforces_policies.then_some(status.network_error.is_none())),
+            ),
+            gauge(
+                "reboot_required",
+                "1 if the OS waits for a reboot.",
+                "",
+                flag(Some(self.wants_reboot)),
+            ),
             gauge(
                 "certificate_expiry_timestamp_seconds",
                 "When a certificate of this node expires.",

@@ -7,6 +7,7 @@ pub mod exits;
 pub mod kernel;
 pub mod local_backups;
 pub mod quorum;
+pub mod read_only;
 pub mod reboot;
 pub mod renewal;
 pub mod safeguards;

@@ -28,6 +28,7 @@ fn disruption(step: &Step) -> Option<(Option<String>, Disruption)> {
         | Action::RestartPod { .. }
         | Action::LabelNetwork { restart_pods: true, .. }
         | Action::Reboot
+        | Action::Patch(_)
         | Action::Reset
         | Action::StopApi
         | Action::RemoveMember { .. }

@@ -101,6 +101,12 @@ pub fn retry(step: &Step, error: &str) -> Option<Wait> {
                 "see `ironkeel doctor`, mend the cause, and run this again; the cluster works meanwhile",
             ),
         ),
+        Action::PassHealthGate { ref gate, .. } => (
+            format!("the health gate `{}`", gate.check),
+            Some(
+                "mend what it checks, or `rollout.healthGate`, and run this again; `--skip-check health-gate` goes on without it",
+            ),
+        ),
         Action::Promote { .. } => (
             "the etcd learner to catch up".to_owned(),
             Some(

@@ -3,4 +3,5 @@
 pub mod approval;
 pub mod deadlines;
 pub mod rounds;
+pub mod saved;
 pub mod spread;

@@ -185,6 +185,7 @@ impl Run {
                     | Action::Cordon { .. }
                     | Action::Evict { .. }
                     | Action::Reboot
+                    | Action::Patch(_)
             )
         });
         match plan.steps.first() {

@@ -2,7 +2,9 @@
 
 pub mod backup;
 pub mod boot;
+pub mod history;
 pub mod keyring;
+pub mod patch;
 pub mod record;
 pub mod rotation;
 pub mod stored;

@@ -1,6 +1,7 @@
 //! `cluster.yaml` as people write it, and its reference page.
 
 mod edit;
+mod include;
 mod reference;
 mod refusals;
 mod workloads;

@@ -134,7 +134,7 @@ fn bad_settings_are_refused() {
         ),
         (with("etcd: {version: §3.6}"), "as in 3.6.0"),
         (with("containerd: {version: §1.6.0}"), "too old"),
-        (with("§gadgets: {}"), "the keys here are apiVersion, name,"),
+        (with("§gadgets: {}"), "the keys here are apiVersion, include, name,"),
         (with("api: {§cert_sans: a}"), "did you mean `certSANs`?"),
         (with("api: {port: §2379}"), "belongs to etcd"),
         (with("api: {port: §65536}"), "from 1 to 65535"),

@@ -4,6 +4,7 @@
 #[path = "../sim/model/mod.rs"]
 mod model;
 mod network;
+mod patches;
 mod recovery;
 mod state;
 mod workloads;
@@ -91,12 +92,16 @@ fn no_diff_shows_a_secret_flag_as_it_comes_changes_or_goes() {
 }
 
 #[test]
-fn a_downgrade_is_refused() {
-    let mut sim = cluster(&["cp1"]);
-    set(&mut sim, "kubernetes.version", "1.32.1");
+fn a_patch_release_steps_down_and_a_minor_does_not() {
+    let mut sim = cluster(HA);
+    set(&mut sim, "kubernetes.version", "1.33.4");
+    converge(&mut sim, Options::new());
+    set(&mut sim, "kubernetes.version", "1.33.1");
+    converge(&mut sim, Options::new());
+    set(&mut sim, "kubernetes.version", "1.32.3");
     assert_eq!(
         said(&refusals(&mut sim, Options::new())),
-        ["downgrade: cp1 runs kubernetes 1.32.3, and 1.32.1 would be a downgrade"]
+        ["downgrade: w1 runs kubernetes 1.33.1, and 1.32.3 would be a downgrade"]
     );
 }
 

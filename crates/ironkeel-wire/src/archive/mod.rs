@@ -10,6 +10,7 @@ mod write;
 
 use anyhow::{Result, ensure};
 use ironkeel_core::state::backup::ArchiveManifest;
+use ironkeel_core::state::history::StoredRun;
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_core::state::record::Record;
 
@@ -23,6 +24,7 @@ const MANIFEST: &str = "manifest.json";
 const CONFIG: &str = "cluster.yaml";
 const RECORD: &str = "record.json";
 const KEYRING: &str = "keyring.json";
+const HISTORY: &str = "history.json";
 const SNAPSHOT: &str = "etcd.db";
 
 /// How much of a backup is moved at a time.
@@ -35,6 +37,7 @@ pub struct Contents {
     pub config: String,
     pub record: Record,
     pub keyring: Keyring,
+    pub history: Vec<StoredRun>,
 }
 
 /// etcd ends a snapshot with the SHA-256 of the rest.

@@ -15,7 +15,9 @@ use ironkeel_core::state::record;
 use ironkeel_core::state::stored::read_versioned;
 use serde::de::DeserializeOwned;
 
-use super::{CONFIG, Contents, KEYRING, MANIFEST, RECORD, SNAPSHOT, SnapshotCheck, check_pairs};
+use super::{
+    CONFIG, Contents, HISTORY, KEYRING, MANIFEST, RECORD, SNAPSHOT, SnapshotCheck, check_pairs,
+};
 use crate::system::CHUNK;
 
 const LARGEST_TEXT: u64 = 32_000_000;
@@ -166,6 +168,11 @@ impl Archive {
             record: parse(&texts, RECORD, record::FORMAT)?,
             keyring: parse(&texts, KEYRING, keyring::FORMAT)?,
             config: texts.remove(CONFIG).unwrap_or_default(),
+            // No restore hangs on it.
+            history: texts
+                .get(HISTORY)
+                .and_then(|it| serde_json::from_str(it).ok())
+                .unwrap_or_default(),
             manifest,
         };
         let Contents { manifest, record, keyring, .. } = &contents;
@@ -213,7 +220,7 @@ fn list(stream: impl Read) -> Result<Listing> {
             let bytes = entry.size();
             snapshot = Some((entry.raw_file_position(), bytes));
             check_snapshot(entry, bytes)?;
-        } else if [MANIFEST, CONFIG, RECORD, KEYRING].contains(&name.as_str()) {
+        } else if [MANIFEST, CONFIG, RECORD, KEYRING, HISTORY].contains(&name.as_str()) {
             texts.insert(name, io::read_to_string(entry.take(LARGEST_TEXT))?);
         }
     }

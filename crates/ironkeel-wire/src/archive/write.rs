@@ -7,7 +7,7 @@ use age::stream::StreamWriter;
 use anyhow::{Result, anyhow};
 use ironkeel_core::base::secret::Secret;
 
-use super::{CONFIG, Contents, KEYRING, MANIFEST, RECORD, SNAPSHOT, SnapshotCheck};
+use super::{CONFIG, Contents, HISTORY, KEYRING, MANIFEST, RECORD, SNAPSHOT, SnapshotCheck};
 
 const BLOCK: u64 = 512;
 /// That of the stock program. Left to itself, age would make it as weak as this machine is slow.
@@ -74,7 +74,7 @@ fn padding(bytes: u64) -> Vec<u8> {
 impl<W: Write> Packer<W> {
     /// Writes all that comes before the snapshot.
     pub fn new(mut stream: W, contents: &Contents) -> Result<Self> {
-        let Contents { manifest, config, record, keyring } = contents;
+        let Contents { manifest, config, record, keyring, history } = contents;
         let header = |name: &str, bytes: u64| -> Result<tar::Header> {
             let mut header = tar::Header::new_gnu();
             header.set_path(name)?;
@@ -91,6 +91,7 @@ impl<W: Write> Packer<W> {
             (CONFIG, config.clone()),
             (RECORD, serde_json::to_string_pretty(record)? + "\n"),
             (KEYRING, serde_json::to_string_pretty(keyring)? + "\n"),
+            (HISTORY, serde_json::to_string(history)? + "\n"),
         ] {
             let bytes = text.len() as u64;
             stream.write_all(

@@ -42,6 +42,8 @@ impl Request {
             | Self::ApplyAddon(_)
             | Self::AddonProblem(_)
             | Self::PruneAddon(_)
+            | Self::BackUpNow(_)
+            | Self::StopPods(_)
             | Self::Reset(_) => 60 * MINUTE,
             _ => 15 * MINUTE,
         }

@@ -39,6 +39,15 @@ pub struct LockOwner {
     pub silent_process: Option<i32>,
 }
 
+/// A line from a command on a node, or its end.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Printed {
+    Stdout(String),
+    Stderr(String),
+    /// As a shell gives it: 128 and the number of the signal, if one ended it.
+    Exited(i32),
+}
+
 /// Where a node serves its artifacts, and how both ends know each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ArtifactServer {

@@ -26,6 +26,7 @@ use ironkeel_core::rules::exits::Barrier;
 use ironkeel_core::services::network::policy::Listed;
 use ironkeel_core::state::backup::{SecretSample, Snapshot};
 use ironkeel_core::state::boot::InstallMarker;
+use ironkeel_core::state::history::{Run, StoredRun};
 use ironkeel_core::state::keyring::{Keyring, Signer};
 use ironkeel_core::state::record::Record;
 use ironkeel_core::state::rotation::Target;
@@ -33,7 +34,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArtifactServer, EtcdMaintenance, ImageWrite, Inspection, Listing, LockOwner, Probes,
+    ArtifactServer, EtcdMaintenance, ImageWrite, Inspection, Listing, LockOwner, Printed, Probes,
     ReceivedProbe, Staging,
 };
 use crate::unpack::Manifest;
@@ -52,6 +53,8 @@ macro_rules! requests {
             $($name($name),)*
         }
         impl Request {
+            pub const NAMES: &[&str] = &[$(stringify!($name)),*];
+
             /// Its name without its content, which may be secret.
             pub fn name(&self) -> &'static str {
                 match self {
@@ -137,6 +140,28 @@ requests! {
     DryRun { pods: Vec<EvictablePod>, service_account: bool } -> Option<ReplacementRefused>;
     /// Gives the mounts that were left alone.
     Reset -> Vec<String>;
+
+    // The history, and people's own commands
+
+    ListRuns -> Vec<Run>;
+    /// Those of these ids that it has.
+    ReadRuns(Vec<String>) -> Vec<StoredRun>;
+    /// Does nothing unless the node is a controller of the cluster with this name.
+    WriteRuns(String, Vec<StoredRun>) -> ();
+    /// Starts a program with these arguments, as root. It ends with the connection.
+    StartCommand(Vec<String>) -> ();
+    /// The same for a unit's journal.
+    StartLog { unit: String, follow: bool, since: Option<String> } -> ();
+    /// What that has printed since the last call, which may be nothing.
+    ReadCommand -> Vec<Printed>;
+
+    // A shutdown
+
+    /// Makes a local backup, and gives its name.
+    BackUpNow -> String;
+    /// Deletes the ordinary pods of these nodes, and names those that have not ended in time.
+    StopPods { nodes: BTreeSet<String>, seconds: u64 } -> Vec<String>;
+    PowerOff -> ();
 
     // Artifacts and OS installs
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod backup;
+mod node;
 
 use std::path::PathBuf;
 
@@ -9,6 +10,7 @@ use ironkeel_core::plan::Allow;
 use ironkeel_core::services::network::policy::{End, Target};
 
 pub use backup::*;
+pub use node::*;
 
 /// From bare-metal machines to a highly available Kubernetes cluster
 #[derive(Parser)]
@@ -37,11 +39,23 @@ pub struct Cli {
     /// Skip the checks with these ids
     #[arg(long, global = true, value_delimiter = ',', value_name = "ID")]
     pub skip_check: Vec<String>,
+    #[command(flatten)]
+    pub login: Login,
     /// Run for the web page, which gives the file and the answers on standard input
     #[arg(long, hide = true)]
     pub relayed: bool,
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Login {
+    /// Log in to every node as this user, whatever the file says
+    #[arg(long, global = true, env = "IRONKEEL_SSH_USER", value_name = "USER")]
+    pub ssh_user: Option<String>,
+    /// Log in to every node with this private key, whatever the file says
+    #[arg(long, global = true, env = "IRONKEEL_SSH_KEY", value_name = "FILE")]
+    pub ssh_key: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -120,6 +134,9 @@ pub enum ClusterCommand {
         /// Show the content of new files too
         #[arg(long)]
         full: bool,
+        /// Also write the plan to this file, for `apply --plan`
+        #[arg(long, value_name = "FILE")]
+        save: Option<PathBuf>,
         #[command(flatten)]
         scope: Scope,
         #[command(flatten)]
@@ -130,6 +147,9 @@ pub enum ClusterCommand {
         /// At the end, show the chain of steps and waits that took the time
         #[arg(long)]
         timings: bool,
+        /// Carry out a plan from `plan --save`, with its options, unless the file or the cluster has changed since
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["Scope", "Losses", "allow_containerd_skip"])]
+        plan: Option<PathBuf>,
         #[command(flatten)]
         consent: Consent,
         #[command(flatten)]
@@ -139,6 +159,52 @@ pub enum ClusterCommand {
     },
     /// Show the health of every node and component
     Status,
+    /// List the runs that changed the cluster or tried to, or show one with its diff and its log
+    History {
+        /// The id of a run, or its start
+        id: Option<String>,
+    },
+    /// Show what runs, what is available, what has reached its end of life, and the path of upgrades
+    Versions,
+    /// Print Prometheus' alert rules for the cluster
+    Alerts {
+        /// Print the `scrape_configs` that they need instead
+        #[arg(long)]
+        scrape_config: bool,
+    },
+    /// Open a shell on a node, with the file's SSH settings
+    Ssh {
+        node: String,
+        /// Run this instead, as the user who logs in
+        #[arg(last = true, value_name = "COMMAND")]
+        command: Vec<String>,
+    },
+    /// Run a command as root on several nodes at once
+    Exec {
+        #[command(flatten)]
+        nodes: Nodes,
+        /// A program and its arguments; for a pipeline, use `sh -c '…'`
+        #[arg(last = true, required = true, value_name = "COMMAND")]
+        command: Vec<String>,
+    },
+    /// Show the journal of a unit on a node
+    Logs(Logs),
+    /// Back up, stop every pod, and power off the workers and then the controllers
+    Shutdown {
+        /// Go on if no backup can be made, as with etcd down
+        #[arg(long)]
+        allow_no_backup: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Bring the site back after `shutdown` or a power cut, and wait until it is healthy
+    Start {
+        /// How long to wait for the machines to answer
+        #[arg(long, value_name = "TIME", default_value = "20m", value_parser = lifetime)]
+        timeout: i64,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Find what is wrong, the root cause first; it works with the API and etcd down
     Doctor {
         /// Read a support bundle instead of the cluster
@@ -332,38 +398,6 @@ pub struct Consent {
     /// Do not ask
     #[arg(short, long)]
     pub yes: bool,
-}
-
-#[derive(Subcommand)]
-pub enum NodeCommand {
-    /// Drain, reboot and uncordon nodes, one at a time
-    Reboot {
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<String>,
-        /// Reboot a controller or etcd member that the cluster cannot spare
-        #[arg(long)]
-        allow_downtime: bool,
-        #[command(flatten)]
-        consent: Consent,
-        #[command(flatten)]
-        losses: Losses,
-    },
-    /// Take a node out of the cluster, install its OS again, and admit it afresh
-    Reinstall {
-        name: String,
-        #[command(flatten)]
-        consent: Consent,
-        #[command(flatten)]
-        risks: Risks,
-    },
-    /// Admit a wiped or swapped machine under its old name
-    Replace {
-        name: String,
-        #[command(flatten)]
-        consent: Consent,
-        #[command(flatten)]
-        risks: Risks,
-    },
 }
 
 #[derive(Args, Clone)]

@@ -167,6 +167,14 @@ async fn gather(project: &Project, downloads: &Downloads, haul: &mut Collector<'
                 downloads.artifact(&artifact, arch).await,
             );
         }
+        let crictl = Program::Crictl.of(&versions);
+        if let Ok(local) = downloads.artifact(&Artifact::Release(crictl), arch).await {
+            haul.add(
+                crictl.download(arch).file,
+                &format!("crictl {} for {arch}", crictl.version),
+                Ok(local),
+            );
+        }
     }
     for (name, profile) in &cluster.boot.profiles {
         for source in &profile.files() {

@@ -18,10 +18,13 @@ use ironkeel_wire::protocol::request;
 use serde_json::{Value, json};
 
 use crate::cli::Kubeconfig;
+use crate::engine::history::History;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
+
+const SHARING: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub async fn run(project: &Project, output: &Output, wish: &Kubeconfig) -> Outcome {
     if wish.oidc && project.cluster.security.oidc.is_none() {
@@ -88,12 +91,16 @@ async fn obtain(project: &Project, spec: &CertSpec, wish: &Kubeconfig) -> Outcom
     let cluster = &project.cluster;
     let mut findings = Vec::new();
     for node in cluster.with_role(Role::Controller) {
-        let mut fleet = Fleet::new(project);
-        fleet.add(std::slice::from_ref(node)).await;
+        let mut fleet = Fleet::connect_to(project, [node]).await;
         let world = fleet.observe_hosts().await;
         let survey = Survey::new(Intent::of(cluster), &world);
         match survey.keyring.and_then(|(_, keys)| keys.authorities.get(&Authority::ClusterCa)) {
-            Some(signer) => return Ok(issue(&fleet, node, &signer.trust, spec, wish).await?),
+            Some(signer) => {
+                let document = issue(&fleet, node, &signer.trust, spec, wish).await?;
+                // Otherwise the next change does it. A controller that is down must not hold this up.
+                let _ = tokio::time::timeout(SHARING, share_history(&mut fleet, node)).await;
+                return Ok(document);
+            }
             None => findings.push(
                 world
                     .hosts
@@ -105,6 +112,14 @@ async fn obtain(project: &Project, spec: &CertSpec, wish: &Kubeconfig) -> Outcom
     }
     findings.dedup();
     Err(findings.into())
+}
+
+/// So that the note of this kubeconfig outlasts its signer.
+async fn share_history(fleet: &mut Fleet, signer: &Node) {
+    let project = fleet.project.clone();
+    let others = project.cluster.with_role(Role::Controller).filter(|it| it.name != signer.name);
+    fleet.add(&Vec::from_iter(others.cloned())).await;
+    History::of(fleet).await.share(&project.cluster.name, &[]).await;
 }
 
 async fn issue(

@@ -13,43 +13,79 @@ pub mod init;
 mod kubeconfig;
 mod node;
 pub mod plan;
-mod power;
+mod reports;
 mod reset;
 mod restore;
-mod status;
+mod site;
 pub mod validate;
 mod verify;
 
-use ironkeel_core::plan::Allow;
-
 use crate::cli::{
-    BootCommand, BundleCommand, CertsCommand, ClusterCommand, EtcdCommand, NodeCommand,
+    BackupCommand, BootCommand, BundleCommand, CertsCommand, ClusterCommand, EtcdCommand,
 };
+use crate::engine::history::recorder::Recorder;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::project::Project;
 use certs::rotate;
-use node::{Wish, reinstall};
+use reports::{alerts, history, status, versions};
+use site::{power, shutdown, start};
 
-pub async fn run(command: ClusterCommand, project: &Project, output: &Output) -> Outcome {
+/// `name` is the command as people type it.
+pub async fn run(
+    command: ClusterCommand,
+    name: &str,
+    project: &Project,
+    output: &Output,
+) -> Outcome {
+    let recorder = Recorder::new(project, output, name);
+    // Both take the lock. One changes nothing, and the other leaves no history to write to.
+    let is_recorded = !matches!(
+        command,
+        ClusterCommand::Backup(BackupCommand::Verify { .. }) | ClusterCommand::Reset { .. }
+    );
+    let work = Box::pin(dispatch(command, project, output, &recorder));
+    if is_recorded { recorder.follow(work).await } else { work.await }
+}
+
+async fn dispatch(
+    command: ClusterCommand,
+    project: &Project,
+    output: &Output,
+    recorder: &Recorder<'_>,
+) -> Outcome {
     match command {
         ClusterCommand::Validate => validate::run(project, output),
-        ClusterCommand::Plan { exit_code, full, scope, risks } => {
-            plan::run(project, output, apply::options(scope, risks), exit_code, full).await
+        ClusterCommand::Plan { exit_code, full, save, scope, risks } => {
+            plan::run(
+                project,
+                output,
+                apply::options(scope, risks),
+                exit_code,
+                full,
+                save.as_deref(),
+            )
+            .await
         }
-        ClusterCommand::Apply { timings, consent, scope, risks } => {
+        ClusterCommand::Apply { timings, plan: Some(saved), consent, .. } => {
+            apply::run_saved(project, &output.timed(timings), &saved, consent).await
+        }
+        ClusterCommand::Apply { timings, consent, scope, risks, .. } => {
             apply::run(project, &output.timed(timings), apply::options(scope, risks), consent).await
         }
-        ClusterCommand::Node(NodeCommand::Reboot { names, allow_downtime, consent, losses }) => {
-            let allow = Allow { downtime: allow_downtime, ..losses.into() };
-            node::run(project, output, Wish::Reboot, &names, allow, consent).await
+        ClusterCommand::Node(command) => node::run(project, output, command).await,
+        ClusterCommand::Ssh { node, command } => node::tools::ssh(project, output, &node, &command),
+        ClusterCommand::Exec { nodes, command } => {
+            node::tools::exec(project, output, &nodes, &command).await
         }
-        ClusterCommand::Node(NodeCommand::Replace { name, consent, risks }) => {
-            node::run(project, output, Wish::Replace, &[name], risks.into(), consent).await
+        ClusterCommand::Logs(wish) => node::tools::logs(project, output, wish).await,
+        ClusterCommand::History { id } => history::run(project, output, id.as_deref()).await,
+        ClusterCommand::Versions => versions::run(project, output).await,
+        ClusterCommand::Alerts { scrape_config } => alerts::run(project, output, scrape_config),
+        ClusterCommand::Shutdown { allow_no_backup, consent } => {
+            shutdown::run(project, output, allow_no_backup, consent, recorder).await
         }
-        ClusterCommand::Node(NodeCommand::Reinstall { name, consent, risks }) => {
-            reinstall::run(project, output, &name, risks.into(), consent).await
-        }
+        ClusterCommand::Start { timeout, .. } => start::run(project, output, timeout).await,
         ClusterCommand::Boot(BootCommand::Build { refresh, from }) => {
             boot::build(project, output, refresh, from).await
         }

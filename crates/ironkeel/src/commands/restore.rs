@@ -5,15 +5,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use ironkeel_core::base::text::{date, list};
+use ironkeel_core::base::text::{date, list, span};
+use ironkeel_core::base::version::Versions;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::{Program, Release};
 use ironkeel_core::model::{Cluster, Role, layout};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::step::Action;
-use ironkeel_core::plan::{Intent, Options, Survey, restore};
+use ironkeel_core::plan::{self, Intent, Options, Survey, restore};
 use ironkeel_core::render;
 use ironkeel_core::state::backup::{self, ArchiveManifest, Snapshot};
+use ironkeel_core::state::history::StoredRun;
 use ironkeel_core::state::keyring::Keyring;
 use ironkeel_core::state::record::{self, Membership, Record};
 use ironkeel_wire::archive::{self, Archive, Contents};
@@ -21,6 +23,7 @@ use ironkeel_wire::protocol::{RestoredMember, Staging, request};
 use serde_json::json;
 
 use crate::cli::{Consent, Identities};
+use crate::engine::history::History;
 use crate::engine::snapshots::{self, Source, stored, trial};
 use crate::engine::{connect, converge};
 use crate::failure::{Failure, Outcome};
@@ -28,6 +31,8 @@ use crate::output::Output;
 use crate::project::Project;
 use crate::remote::delivery;
 use crate::remote::fleet::Fleet;
+
+const SHOWN_RUNS: usize = 10;
 
 struct Restore<'a> {
     project: &'a Project,
@@ -38,6 +43,7 @@ struct Restore<'a> {
     keyring: Keyring,
     /// When the data was taken, if it is of an archive on this machine.
     copy: Option<i64>,
+    history: Vec<StoredRun>,
 }
 
 pub async fn from_file(
@@ -50,14 +56,19 @@ pub async fn from_file(
     let is_bare = archive::is_bare_snapshot(path);
     let opened =
         if is_bare { None } else { Some(snapshots::open(project, path, identities).await?) };
-    let (fleet, world) = connect::begin(project, "restore").await?;
+    let (mut fleet, world) = connect::begin(project, "restore").await?;
     let mut archive = match opened {
         Some(archive) => archive,
         None => with_held_keys(&fleet, &world, path).await?,
     };
-    let Contents { manifest, record, keyring, .. } = archive.contents.clone();
+    let Contents { manifest, record, keyring, history, .. } = archive.contents.clone();
     let copy = (!is_bare && !snapshots::is_stored(path)).then_some(manifest.taken);
-    let run = Restore { project, output, fleet, world, origin: record, keyring, copy };
+    let (written, mut project) =
+        (project.cluster.pins.resolve(Some(&record.versions)), project.clone());
+    project.cluster.pins = restore::pins(&project.cluster, &world, &record);
+    fleet.project = project.clone().into();
+    let run =
+        Restore { project: &project, output, fleet, world, origin: record, keyring, copy, history };
     run.admit(manifest.snapshot.bytes).await?;
     let snapshot = run.try_out(&mut archive).await.map_err(Failure::unchanged)?;
     let what = if is_bare {
@@ -69,14 +80,22 @@ pub async fn from_file(
     } else {
         format!("the backup of {}", date(manifest.taken))
     };
-    run.ask(&what, consent).await?;
+    let edits = run.versions_to_write(written);
+    let losses = if is_bare { Vec::new() } else { run.losses(manifest.taken).await };
+    run.ask(&what, &[losses, Vec::from_iter(edits.clone())].concat(), consent).await?;
     run.admit_again(None).await?;
     let staged = async {
         run.prepare().await?;
         run.stage(snapshot, Source::Archive(Box::new(archive.snapshot()?))).await
     };
     staged.await.map_err(|error| Failure::from(error).closing("Nothing was stopped."))?;
-    run.finish().await
+    let outcome = run.finish().await;
+    let warning = |fix| {
+        Finding::warning(Id::VersionDiffers, "the file names other versions than the backup has")
+            .fix(fix)
+    };
+    output.findings(&Vec::from_iter(edits.map(warning)));
+    outcome
 }
 
 /// A bare snapshot of etcd as an archive, with the controllers' keys and the file's versions.
@@ -97,6 +116,7 @@ async fn with_held_keys(fleet: &Fleet, world: &World, path: &Path) -> Outcome<Ar
     let contents = Contents {
         manifest,
         config: String::new(),
+        history: Vec::new(),
         record: Record { versions: survey.versions, ..record.clone() },
         keyring: fleet.link(survey.key_holder())?.call(request::ReadKeyring).await?,
     };
@@ -119,9 +139,10 @@ pub async fn from_node(
     let origin = survey.record.ok_or_else(|| survey.not_installed())?.clone();
     let keyring = fleet.link(survey.key_holder())?.call(request::ReadKeyring).await?;
     let bytes = fleet.link(name)?.call(request::EtcdBytes).await?;
-    let run = Restore { project, output, fleet, world, origin, keyring, copy: None };
+    let run =
+        Restore { project, output, fleet, world, origin, keyring, copy: None, history: Vec::new() };
     run.admit(bytes).await?;
-    run.ask(&format!("the data of {name}"), consent).await?;
+    run.ask(&format!("the data of {name}"), &[], consent).await?;
     run.admit_again(Some(name)).await?;
     let staged = async {
         run.prepare().await?;
@@ -151,8 +172,15 @@ impl Restore<'_> {
     /// All that the hosts can refuse.
     async fn admit(&self, bytes: u64) -> Outcome<()> {
         let cluster = self.cluster();
-        let refusals =
-            restore::refusals(&Survey::new(Intent::of(cluster), &self.world), &self.origin);
+        let survey = Survey::new(Intent::of(cluster), &self.world);
+        let mut refusals = restore::refusals(&survey, &self.origin);
+        if refusals.is_empty() {
+            let deliveries = restore::deliveries(&survey);
+            refusals.extend(
+                crate::downloads::unavailable(&self.fleet.downloads, &self.world, &deliveries)
+                    .await,
+            );
+        }
         if !refusals.is_empty() {
             return Err(Failure::from(refusals).unchanged());
         }
@@ -190,7 +218,49 @@ impl Restore<'_> {
         Ok(Snapshot { revision: inventory.revision, ..archive.contents.manifest.snapshot })
     }
 
-    async fn ask(&self, what: &str, consent: Consent) -> Outcome<()> {
+    /// The edit that keeps the next `apply` from changing the restored versions, if the file needs one.
+    fn versions_to_write(&self, written: Versions) -> Option<String> {
+        let restored = self.cluster().pins.resolve(Some(&self.origin.versions));
+        let differing = [
+            ("kubernetes", written.kubernetes, restored.kubernetes),
+            ("etcd", written.etcd, restored.etcd),
+        ];
+        let edits = list(
+            differing
+                .iter()
+                .filter(|(_, a, b)| a != b)
+                .map(|(key, _, it)| format!("`{key}.version: {it}`")),
+        );
+        (!edits.is_empty()).then(|| format!("Set {edits} in the file afterwards, or the next `apply` takes the cluster to the file's again."))
+    }
+
+    /// What the cluster has now, and will not have with the backup that was `taken` then.
+    async fn losses(&self, taken: i64) -> Vec<String> {
+        let age = span((ironkeel_wire::system::now() - taken).max(0));
+        let mut lines = vec![format!(
+            "Lost: every object that was made, changed or deleted in the {age} since."
+        )];
+        let restored = self.cluster().pins.resolve(Some(&self.origin.versions));
+        if let Some(now) = plan::newest_record(self.cluster(), &self.world).map(|it| it.versions) {
+            let both = [
+                ("Kubernetes", now.kubernetes, restored.kubernetes),
+                ("etcd", now.etcd, restored.etcd),
+            ];
+            let back = both.iter().filter(|(_, now, then)| then < now);
+            lines.extend(back.map(|(name, now, then)| {
+                format!("{name} goes back from {now} to {then}, on every node.")
+            }));
+        }
+        let history = History::of(&self.fleet).await;
+        let later =
+            history.runs.iter().filter(|it| it.changed && it.ended.is_none_or(|at| at > taken));
+        lines.extend(
+            later.rev().take(SHOWN_RUNS).map(|it| format!("Since the backup: {}", it.title())),
+        );
+        lines
+    }
+
+    async fn ask(&self, what: &str, more: &[String], consent: Consent) -> Outcome<()> {
         let cluster = self.cluster();
         let mut lines = vec![format!(
             "This stops the API of {}, and gives {} {what}. Whatever is newer is lost to the cluster.\nPods go on running meanwhile. Old data is kept in {}/replaced-TIME.",
@@ -204,6 +274,7 @@ impl Restore<'_> {
                 cluster.name
             )];
         }
+        lines.extend(more.iter().filter(|_| cluster.external_etcd.is_none()).cloned());
         if self.world.all_seen().any(|(_, found)| found.facts.volume_folder.is_some()) {
             lines.push("Local volumes keep their data as it is now. The folders of newer claims stay, unused.".to_owned());
         }
@@ -285,6 +356,9 @@ impl Restore<'_> {
             self.output.json_line(&json!({"event": "restored", "members": self.members()}));
         }
         self.output.note("The data is in place. Starting the cluster.");
+        self.output.findings(
+            &History::of(&self.fleet).await.share(&self.origin.name, &self.history).await,
+        );
         let hosts = self.fleet.observe_hosts().await;
         if let Some(taken) = self.copy {
             stored::note_copy(&self.fleet, &hosts, taken).await;

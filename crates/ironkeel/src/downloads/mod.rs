@@ -5,6 +5,7 @@ mod charts;
 pub mod debian;
 mod http;
 mod manifests;
+mod offers;
 mod os;
 mod registry;
 mod signature;

@@ -75,3 +75,12 @@ pub async fn begin_installed(project: &Project, purpose: &str) -> Outcome<(Fleet
     });
     Err(Failure::from(findings).unchanged())
 }
+
+/// After a pause: dials those that are away, takes the lock on those that are back, and observes.
+pub async fn again(fleet: &mut Fleet) -> Outcome<World> {
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    fleet.reconnect().await;
+    let world = fleet.meet_members().await;
+    fleet.take_locks().await?;
+    Ok(world)
+}

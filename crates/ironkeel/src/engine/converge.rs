@@ -15,13 +15,15 @@ use ironkeel_core::run::approval::Approval;
 use serde_json::json;
 
 use super::approval::Confirmed;
+use super::preview::superseded;
 use super::rounds::{Ended, Rounds};
-use super::{addons, examination, health, provision};
+use super::{addons, examination, health, provision, tools};
 use crate::cli::Consent;
 use crate::failure::{Closing, Failure, Outcome};
 use crate::output::{Output, Progress, Stopwatch};
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
+use crate::run_log::transcript;
 
 /// For how long pods, endpoints and rules may trail the last step.
 const SETTLING: Duration = Duration::from_secs(45);
@@ -193,7 +195,11 @@ async fn conclude(
     lap(if installed.is_empty() { "connect, lock and observe" } else { "install the OS" });
     let (mut world, mut first) = fleet.plan(intent, hosts).await;
     first.refusals.extend(crate::downloads::unavailable(&fleet.downloads, &world, &first).await);
-    let warnings = check(&fleet, intent, &world, &first).await?;
+    let mut warnings = check(&fleet, intent, &world, &first).await?;
+    if !options.hold {
+        transcript::applies_file();
+        warnings.extend(superseded(&fleet, &first).await);
+    }
     lap("plan and check");
     let installing = plan::newest_record(cluster, &world).is_none();
     let foreseen: Vec<Finding> =
@@ -211,6 +217,9 @@ async fn conclude(
         lap("ask");
     }
 
+    if !first.steps.is_empty() {
+        transcript::add_plan(&crate::output::plan::describe(&first, false));
+    }
     let mut progress = Progress::new(output, fleet.names());
     progress.stopwatch = stopwatch;
     let ended = Rounds::new(&mut fleet, &mut progress, options.clone())
@@ -246,9 +255,13 @@ async fn conclude(
         }));
     }
     output.findings(&findings);
-    let status = status::assess(&Survey::new(intent, &world));
+    let survey = Survey::new(intent, &world);
+    if performed > 0 && !options.hold {
+        tools::provide(&fleet, &survey).await;
+    }
+    let status = status::assess(&survey);
     // Under `--only`, the other nodes may be known to be broken.
-    if status.healthy || options.only.is_empty() {
+    if (status.healthy || options.only.is_empty()) && options.drain.is_empty() {
         let patience = if performed == 0 { Duration::ZERO } else { SETTLING };
         let waiting = health::at_work(&mut fleet, world, patience).await.map_err(|errors| {
             Failure::from(errors)

@@ -20,6 +20,7 @@ use serde_json::json;
 use crate::cli::{Consent, Format};
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::files::inert;
+use crate::run_log::transcript;
 pub use progress::Progress;
 pub use stopwatch::Stopwatch;
 
@@ -62,6 +63,13 @@ impl Output {
     /// A reader that has gone away, as `head` does, is no reason to stop a change halfway.
     pub fn data(&self, text: &str) {
         let _ = writeln!(std::io::stdout(), "{}", inert(text));
+    }
+
+    /// A line of a stream, which ends with its reader, as that of `tail -f` does.
+    pub fn line(&self, text: &str) {
+        if writeln!(std::io::stdout(), "{}", inert(text)).is_err() {
+            std::process::exit(FAILED.into());
+        }
     }
 
     pub fn note(&self, text: &str) {
@@ -126,7 +134,7 @@ impl Output {
 
     /// Succeeds if the user answers yes, or gave `--yes`.
     pub async fn confirm(&self, consent: Consent, question: &str) -> Outcome<()> {
-        self.ask(consent, question, " [y/N]", &["y", "yes"]).await
+        self.ask(consent, question, " [y/N]", &["y", "yes"]).await.map(|()| transcript::changes())
     }
 
     /// Succeeds if the user types `name`, or gave `--yes`.
@@ -136,7 +144,7 @@ impl Output {
         question: &str,
         name: &str,
     ) -> Outcome<()> {
-        self.ask(consent, question, "", &[name]).await
+        self.ask(consent, question, "", &[name]).await.map(|()| transcript::changes())
     }
 
     async fn ask(

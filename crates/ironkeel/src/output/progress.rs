@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::install::stage::BootStage;
-use ironkeel_core::plan::step::{Step, StepId};
+use ironkeel_core::plan::step::{Action, Step, StepId};
 use ironkeel_core::plan::{Awaited, Plan, Wait};
 use ironkeel_core::run::spread::Delivered;
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::board::{self, Board};
 use super::round_log::{CLUSTER, RoundLog, line_of};
 use super::{Output, Stopwatch};
+use crate::run_log::transcript;
 
 /// In plain lines, a wait is mentioned again at most this often, with its latest error.
 const REMIND: Duration = Duration::from_secs(5);
@@ -133,6 +134,11 @@ impl Progress {
     }
 
     pub fn started(&mut self, step: &Step) {
+        transcript::changes();
+        // The plan that a run begins with has those of the other steps.
+        if matches!(step.action, Action::ApplyAddon(_) | Action::PruneAddon(_)) {
+            transcript::add_plan(&format!("{}\n{}", step.summary, step.diffs.concat()));
+        }
         tracing::info!("{}: {} ({})", line_of(&step.node), step.summary, step.reason);
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.started(step));
         // Deliveries queue up, so the moment that tells something is their end.

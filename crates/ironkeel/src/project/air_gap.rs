@@ -164,6 +164,10 @@ pub struct Unpacked {
 }
 
 impl Unpacked {
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn file(&self, name: &str) -> Result<LocalFile> {
         let digest = self.index.files.get(name).with_context(|| {
             format!("the bundle lacks {name}: make it again with this cluster.yaml")

@@ -1,6 +1,7 @@
 //! The cluster's file, and the files and secrets that it points to.
 
 pub mod air_gap;
+mod operator;
 pub mod own_keys;
 pub mod site_files;
 
@@ -12,17 +13,21 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use ironkeel_core::base::redact::Redactor;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::base::text::count;
-use ironkeel_core::config::{self, Diagnostic};
+use ironkeel_core::base::{digest, yaml};
+use ironkeel_core::config::{self, Diagnostic, Included, Parsed};
 use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::artifact::{Artifact, Program};
 use ironkeel_core::model::boot::Bmc;
 use ironkeel_core::model::{Cluster, Mirror, SecretSource};
+use ironkeel_core::state::history::FileVersion;
 use ironkeel_wire::hash::Hasher;
 use serde_json::{Value, json};
 
+use crate::cli::Login;
 use crate::failure::{Closing, Failure, Outcome, USAGE};
 use crate::files;
 use crate::output::Output;
+pub use operator::OPERATOR;
 
 /// The cluster's file, parsed, with access to the files that it names.
 #[derive(Clone)]
@@ -31,7 +36,13 @@ pub struct Project {
     pub warnings: Vec<Diagnostic>,
     /// The file's text.
     pub source: String,
+    pub included: Vec<Included>,
+    /// It overrides the file's `ssh` for every node.
+    pub login: Login,
+    file: PathBuf,
     folder: PathBuf,
+    /// See [`config::settings_digest`].
+    pub settings: String,
     written: Value,
     /// The bundle that the mirror is, unpacked when it is first needed.
     bundle: Arc<OnceLock<Result<Option<air_gap::Unpacked>, Finding>>>,
@@ -45,9 +56,17 @@ impl Project {
 
     /// As if `source` were saved at `path`.
     pub fn from_text(path: &Path, source: String, output: &Output) -> Outcome<Self> {
-        let parsed = config::parse(&source);
+        let folder = path.parent().unwrap_or(path);
+        let parsed = parse(folder, &source);
         for diagnostic in &parsed.diagnostics {
-            output.note(&render(path, &source, diagnostic));
+            output.note(&match parsed
+                .included
+                .iter()
+                .find(|it| Some(&it.path) == diagnostic.file.as_ref())
+            {
+                Some(file) => render(&beside(folder, &file.path), &file.text, diagnostic),
+                None => render(path, &source, diagnostic),
+            });
         }
         let Some(cluster) = parsed.cluster else {
             if output.is_json() {
@@ -65,13 +84,18 @@ impl Project {
         };
         let absolute =
             std::path::absolute(path).map_err(|error| unreadable(path, error.to_string()))?;
+        let written = parsed.written.unwrap_or_default();
         let mut project = Self {
             source,
+            included: parsed.included,
+            login: Login::default(),
+            settings: config::settings_digest(&written),
             cluster,
             warnings: parsed.diagnostics,
             bundle: Arc::default(),
-            written: parsed.written.unwrap_or_default(),
+            written,
             folder: absolute.parent().unwrap_or(&absolute).to_owned(),
+            file: absolute,
         };
         own_keys::check_recipients(&project)?;
         project.cluster.supplies = own_keys::supplies(&project);
@@ -98,6 +122,28 @@ impl Project {
             optional.into_iter().filter_map(|(program, version)| Some((program, version?)));
         for (program, version) in open.into_iter().chain(optional) {
             *version = air_gap::version_in(&path, program).unwrap_or(*version);
+        }
+    }
+
+    /// Whether it is what `source` and the files that it includes now say.
+    pub fn is_current(&self, source: &str) -> bool {
+        self.source == source
+            && self.included.iter().all(|it| self.text(&it.path).as_ref() == Ok(&it.text))
+    }
+
+    /// A text that needs no other file.
+    pub fn standalone(&self) -> String {
+        if self.included.is_empty() { self.source.clone() } else { yaml::to_string(&self.written) }
+    }
+
+    pub fn version(&self) -> FileVersion {
+        let (commit, modified) = operator::commit(&self.file).unzip();
+        FileVersion {
+            digest: Hasher::of_file(&self.file).unwrap_or_else(|_| digest::of(&self.source)),
+            settings: self.settings.clone(),
+            commit,
+            modified: modified.unwrap_or_default(),
+            applied: false,
         }
     }
 
@@ -216,6 +262,14 @@ impl Project {
             bundled.map(|(path, local)| Ok(Artifact::Images { path, digest: local.digest }));
         self.cluster.images.iter().map(identify).chain(bundled).collect()
     }
+}
+
+/// Parses the text of a cluster's file that is, or will be, in `folder`.
+pub fn parse(folder: &Path, source: &str) -> Parsed {
+    config::parse_with(source, |written| {
+        let path = beside(folder, written);
+        files::read_text(&path).map_err(|why| format!("cannot read {}: {why}", path.display()))
+    })
 }
 
 /// See [`Project::path`].

@@ -1,7 +1,7 @@
 //! The connections to a cluster's nodes, and what is done on all of them at once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 use futures_util::future::join_all;
@@ -21,7 +21,19 @@ use ironkeel_wire::protocol::{Call, LockOwner, request};
 use super::delivery::ArtifactDelivery;
 use super::ssh::{Dialer, Link};
 use crate::downloads::Downloads;
-use crate::project::{Project, own_keys};
+use crate::project::{OPERATOR, Project, own_keys};
+
+/// Connections by node.
+pub type Links = BTreeMap<String, Arc<Link>>;
+
+tokio::task_local! {
+    /// Those on which this command holds the lock. They outlast its fleet, so that its end can be recorded.
+    pub static LOCKED: Mutex<Links>;
+}
+
+fn edit_locked(edit: impl FnOnce(&mut Links)) {
+    let _ = LOCKED.try_with(|links| edit(&mut ironkeel_wire::system::held(links)));
+}
 
 /// The connections to all nodes of a cluster.
 #[derive(Clone)]
@@ -74,6 +86,16 @@ impl Fleet {
         fleet
     }
 
+    /// To these nodes alone.
+    pub async fn connect_to<'n>(
+        project: &Project,
+        nodes: impl IntoIterator<Item = &'n Node>,
+    ) -> Self {
+        let mut fleet = Self::new(project);
+        fleet.add(&Vec::from_iter(nodes.into_iter().cloned())).await;
+        fleet
+    }
+
     pub async fn add(&mut self, nodes: &[Node]) {
         self.controllers.extend(
             nodes.iter().filter(|node| node.is(Role::Controller)).map(|node| node.name.clone()),
@@ -113,6 +135,7 @@ impl Fleet {
 
     /// Closes every connection that no clone of this still uses, and waits for their agents to end.
     pub async fn hang_up(self) {
+        edit_locked(Links::clear);
         let links = self.links.into_values().flatten().filter_map(Arc::into_inner);
         join_all(links.map(Link::close)).await;
     }
@@ -120,6 +143,7 @@ impl Fleet {
     /// After a reset or a reboot. A node that is not in the file is only hung up on.
     pub async fn redial(&mut self, name: &str) -> Result<(), Finding> {
         self.links.remove(name);
+        edit_locked(|links| drop(links.remove(name)));
         let project = self.project.clone();
         self.add(project.cluster.node(name).map(std::slice::from_ref).unwrap_or_default()).await;
         self.take_locks().await
@@ -132,6 +156,30 @@ impl Fleet {
         let away =
             Vec::from_iter(nodes.filter(|node| !self.links.contains_key(&node.name)).cloned());
         self.add(&away).await;
+    }
+
+    /// Those that are open.
+    pub fn controller_links(&self) -> Links {
+        let open = |name: &String| {
+            let link = self.links.get(name)?.as_ref().ok().filter(|it| it.is_open())?;
+            Some((name.clone(), link.clone()))
+        };
+        self.controllers.iter().filter_map(open).collect()
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.links.values().flatten().any(|link| link.is_read_only)
+    }
+
+    pub fn require_root(&self, command: &str) -> Result<(), Finding> {
+        let refusal = || {
+            Finding::error(Id::ReadOnly, format!("the read-only account cannot run `{command}`"))
+        };
+        if self.is_read_only() {
+            Err(refusal().fix("log in as root, or as a user with sudo"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Who holds the lock, if anyone does.
@@ -166,14 +214,12 @@ impl Fleet {
     /// Takes the lock on every controller that answered, in name order. It lasts as long as the
     /// connections. Whether they are enough is for the planner to say.
     pub async fn lock(&mut self, purpose: &str) -> Result<(), Finding> {
-        let uid = nix::unistd::getuid();
-        let account = nix::unistd::User::from_uid(uid).ok().flatten().map(|user| user.name);
-        let user = std::env::var("SUDO_USER").ok().or(account).unwrap_or(format!("uid {uid}"));
-        let host = nix::unistd::gethostname().unwrap_or_default();
+        self.require_root(purpose)?;
         let since = date(ironkeel_wire::system::now());
         self.holder = Some(format!(
-            "`{purpose}` by {user} on {}, process {}, since {since}",
-            host.to_string_lossy(),
+            "`{purpose}` by {} on {}, process {}, since {since}",
+            OPERATOR.user,
+            OPERATOR.host,
             std::process::id()
         ));
         self.take_locks().await
@@ -182,13 +228,15 @@ impl Fleet {
     /// Those that are held already stay as they are.
     pub async fn take_locks(&self) -> Result<(), Finding> {
         let Some(holder) = &self.holder else { return Ok(()) };
-        for name in &self.controllers {
-            let Some(link) = self.link(name).ok().filter(|link| link.is_open()) else { continue };
+        for (name, link) in &self.controller_links() {
             let finding = match link
                 .call(request::Lock { holder: holder.clone() })
                 .await
             {
-                Ok(None) => continue,
+                Ok(None) => {
+                    edit_locked(|links| drop(links.insert(name.clone(), link.clone())));
+                    continue;
+                }
                 // It has just gone, and the next observation says so.
                 Err(_) if !link.is_open() => continue,
                 Ok(Some(LockOwner { run, silent_process: Some(pid) })) => Finding::error(
@@ -234,6 +282,11 @@ impl Fleet {
         world
     }
 
+    /// From now on, the pods and the volumes are listed too.
+    pub fn ask_for_detail(&mut self) {
+        self.detail = true;
+    }
+
     /// Adds what the API says.
     pub async fn with_api(&self, mut world: World) -> World {
         if let Some(host) = world.api_host() {
@@ -262,7 +315,7 @@ impl Fleet {
     /// Completes an observation of the hosts, in as much detail as the plan needs, and plans.
     pub async fn plan(&mut self, intent: Intent<'_>, hosts: World) -> (World, Plan) {
         let (world, mut plan) = self.plan_by(hosts, |world| plan::plan(intent, world)).await;
-        if let Some(host) = world.api_host().filter(|_| !intent.options.allow.unreplaced_pods)
+        if let Some(host) = world.api_host().filter(|_| !intent.allow().unreplaced_pods)
             && let Some(refusal) = self.dry_run(host, &plan).await
         {
             plan.refuse(refusal);

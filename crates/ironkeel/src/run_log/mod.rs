@@ -4,6 +4,7 @@
 //! an error may quote a secret.
 
 mod store;
+pub mod transcript;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -24,6 +25,10 @@ static SECRETS: LazyLock<Mutex<Redactor>> = LazyLock::new(Mutex::default);
 /// Keeps what `redactor` knows out of every later line.
 pub fn hide(redactor: Redactor) {
     held(&SECRETS).extend(redactor);
+}
+
+pub fn redacted(text: &str) -> String {
+    crate::files::inert(&held(&SECRETS).text(text))
 }
 
 /// The folder with the logs of one cluster.
@@ -59,8 +64,11 @@ struct Sink {
 impl Write for Sink {
     /// It is given one whole event at a time.
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let text = held(&SECRETS).text(String::from_utf8_lossy(event).trim_end());
-        let line = crate::files::inert(&text) + "\n";
+        let line = redacted(String::from_utf8_lossy(event).trim_end()) + "\n";
+        // A line begins with its time and its level.
+        if line.split_whitespace().nth(1) != Some(Level::DEBUG.as_str()) {
+            transcript::add_line(&line);
+        }
         if self.verbose {
             let _ = io::stderr().write_all(line.as_bytes());
         }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ironkeel_core::config::{self, Diagnostic, edit, import};
+use ironkeel_core::config::{Diagnostic, edit, import};
 use ironkeel_core::finding::{Finding, Id};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ pub fn revise(Wish { mut text, edits, pasted }: Wish, folder: &Path) -> Outcome<
             import::join(&text, &pasted, |host| init::resolve(host, ssh_config.as_deref()))
                 .map_err(|(message, hint)| Finding::error(Id::BadImport, message).fix(hint))?;
     }
-    let parsed = config::parse(&text);
+    let parsed = crate::project::parse(folder, &text);
     let placed = |found: &Diagnostic| {
         let mut value = json!(found);
         value["path"] = json!(found.path);

@@ -80,7 +80,7 @@ impl ClusterFile {
         if version.text.len() > config::MAX_BYTES {
             return Err(refusal("the file would be too large to read again"));
         }
-        let diagnostics = config::parse(&version.text).diagnostics;
+        let diagnostics = crate::project::parse(&self.folder(), &version.text).diagnostics;
         if let Some(error) = diagnostics.iter().find(|found| found.severity == Severity::Error) {
             return Err(refusal(format!("line {}: {}; {}", error.line, error.message, error.hint)));
         }

@@ -109,12 +109,12 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
         app.watch.publish(json!({"noFile": true}));
         return Ok(());
     };
-    let kept = app.watch.fleet.borrow().clone().filter(|fleet| fleet.project.source == source);
+    let kept = app.watch.fleet.borrow().clone().filter(|fleet| fleet.project.is_current(&source));
     let mut fleet = match kept {
         Some(fleet) => fleet,
         None => {
             *close = None;
-            if ironkeel_core::config::parse(&source).cluster.is_none() {
+            if crate::project::parse(&app.file.folder(), &source).cluster.is_none() {
                 app.watch.publish(json!({"invalid": true}));
                 return Ok(());
             }

@@ -110,8 +110,6 @@ fn partial(reason: &str, why: String) -> Preview {
     Preview { reason: Some(reason.to_owned()), partial: Some(why), ..Preview::default() }
 }
 
-const NO_HELM: &str = "no controller has `helm` yet";
-
 async fn dry_run(
     order: &LoadedAddon,
     package: &ChartPackage,
@@ -127,8 +125,8 @@ async fn of_install(
     order: &LoadedAddon,
     package: &ChartPackage,
 ) -> Result<Preview> {
-    if !helm::is_here(package) {
-        return Ok(partial("new", NO_HELM.to_owned()));
+    if let Some(why) = helm::obstacle(package) {
+        return Ok(partial("new", why.to_owned()));
     }
     let as_revision = |text: String| Revision(json!({"manifest": text}));
     let next = match dry_run(order, package).await? {
@@ -180,8 +178,8 @@ pub async fn of(
         }
         reason = "changed";
     }
-    if !helm::is_here(package) {
-        return Ok(Ok(partial(reason, NO_HELM.to_owned())));
+    if let Some(why) = helm::obstacle(package) {
+        return Ok(Ok(partial(reason, why.to_owned())));
     }
     if history.newest.is_pending() {
         return Ok(Ok(partial(reason, "its release is pending".to_owned())));

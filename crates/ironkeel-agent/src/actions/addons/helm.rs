@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::ObjectClient;
 use super::release::{History, Revision, is_kept};
-use crate::os::process;
+use crate::os::{caller, process};
 
 /// In memory and for root alone, since values hold secrets.
 fn workshop() -> Result<TempDir> {
@@ -26,17 +26,27 @@ fn workshop() -> Result<TempDir> {
 }
 
 async fn helm(helm: Release, folder: &TempDir, args: &[&str], seconds: u64) -> Result<String> {
+    anyhow::ensure!(!caller::is_read_only(), "the read-only account may not run Helm");
     let mut command = process::command(&helm.executable(), args);
     command
         .current_dir(folder)
         .env("HOME", folder.path())
-        .env("KUBECONFIG", layout::ADMIN_KUBECONFIG);
+        .env("KUBECONFIG", layout::ADMIN_KUBECONFIG)
+        // So that the audit log names the operator.
+        .env("HELM_KUBEASUSER", caller::api_user())
+        .env("HELM_KUBEASGROUPS", ironkeel_core::model::cert::EMERGENCY_GROUP);
     // Each hook may take the whole timeout.
     process::finish(command, 2 * seconds + 60).await
 }
 
-pub fn is_here(package: &ChartPackage) -> bool {
-    std::path::Path::new(&package.helm.executable()).exists()
+/// Why it cannot be rendered here, if it cannot.
+pub fn obstacle(package: &ChartPackage) -> Option<&'static str> {
+    if caller::is_read_only() {
+        Some("the read-only account renders no chart, since a template can read Secrets")
+    } else {
+        (!std::path::Path::new(&package.helm.executable()).exists())
+            .then_some("no controller has `helm` yet")
+    }
 }
 
 /// A folder with the chart in it, at [`ChartPackage::ROOT`].

@@ -10,6 +10,7 @@ mod release;
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ironkeel_core::model::artifact::Release;
+use ironkeel_core::model::rollout::ObjectCondition;
 
 use ironkeel_core::plan::addons::removal::Removal;
 use ironkeel_core::plan::addons::{
@@ -20,6 +21,7 @@ use kube::api::ListParams;
 
 use crate::clients::kubernetes::views;
 
+use crate::os::caller;
 pub use helm::unblock;
 pub use objects::ObjectClient;
 
@@ -27,10 +29,31 @@ const AT_ONCE: usize = 8;
 
 pub async fn preview(order: &LoadedAddon) -> Result<Result<Preview, AddonError>> {
     let cluster = ObjectClient::new()?;
-    match &order.content {
-        Content::Objects(_) => manifests::preview(&cluster, order).await,
-        Content::Chart(package) => chart_preview::of(&cluster, order, package).await,
+    let mut preview = match &order.content {
+        Content::Objects(_) => manifests::preview(&cluster, order).await?,
+        Content::Chart(package) => chart_preview::of(&cluster, order, package).await?,
+    };
+    // A Secret's annotations may copy its data, and a chart's objects may hold its secret values.
+    let is_chart = matches!(order.content, Content::Chart(_));
+    let changes =
+        preview.iter_mut().flat_map(|it| &mut it.changes).filter(|_| caller::is_read_only());
+    for change in
+        changes.filter(|it| (is_chart || it.id.kind == "Secret") && it.diff.lines().count() > 1)
+    {
+        change.diff =
+            format!("{}: it changes, and is not shown to the read-only account\n", change.id);
     }
+    Ok(preview)
+}
+
+/// Fails unless the object has the condition, for its present spec.
+pub async fn require_condition(wanted: &ObjectCondition) -> Result<()> {
+    let ObjectCondition { api_version, kind, namespace, name, condition } = wanted.clone();
+    let id = ObjectId { api_version, kind, namespace: Some(namespace), name };
+    let object = ObjectClient::new()?.get(&id).await?;
+    anyhow::ensure!(!object.is_null(), "there is no {id} in {}", id.api_version);
+    health::lacks_condition(&object, &condition)
+        .map_or(Ok(()), |why| Err(anyhow::anyhow!("{id}: {why}")))
 }
 
 pub async fn preview_removal(removal: &Removal) -> Result<Preview> {

@@ -78,7 +78,8 @@ fn make_room(snapshot_bytes: u64) -> Result<u64> {
     }
 }
 
-async fn add(mut taking: NewBackup, kind: BackupKind) -> Result<()> {
+/// Gives its name.
+async fn add(mut taking: NewBackup, kind: BackupKind) -> Result<String> {
     folder::make(FOLDER)?;
     // By its kind, since the node service may be writing one when an upgrade begins.
     let draft = folder::Draft::new(FOLDER, &kind.to_string())?;
@@ -90,7 +91,13 @@ async fn add(mut taking: NewBackup, kind: BackupKind) -> Result<()> {
     let budget = folder::disk(FOLDER)?.budget();
     local_backups::surplus(&list()?, ironkeel_wire::system::now(), budget)
         .into_iter()
-        .try_for_each(remove)
+        .try_for_each(remove)?;
+    Ok(taking.name(kind))
+}
+
+pub async fn now() -> Result<String> {
+    add(NewBackup::begin(&new_backup::source().await?, String::new()).await?, BackupKind::Local)
+        .await
 }
 
 /// Backs the cluster up on this controller, before an upgrade restarts anything.
@@ -101,7 +108,7 @@ pub async fn before_upgrade() -> Result<()> {
     // An earlier run may have upgraded etcd already.
     versions.etcd = etcd.version().await?;
     (taking.contents.record.versions, taking.contents.manifest.versions) = (versions, versions);
-    add(taking, BackupKind::BeforeUpgrade).await
+    add(taking, BackupKind::BeforeUpgrade).await.map(drop)
 }
 
 fn is_due(keyring: &Keyring) -> Result<bool> {
@@ -139,7 +146,14 @@ impl Routine {
         let etcd = new_backup::source().await?;
         let made =
             async { add(NewBackup::begin(&etcd, String::new()).await?, BackupKind::Local).await };
-        let Err(error) = made.await else { return disk::remove(ERROR) };
+        let made = made.await;
+        if made.is_ok() || self.failed.is_none() {
+            state::history::note(
+                "local backup",
+                made.as_ref().cloned().map_err(|it| format!("{it:#}")),
+            );
+        }
+        let Err(error) = made else { return disk::remove(ERROR) };
         let pause = self.failed.map_or(FIRST_RETRY_SECONDS, |(_, pause)| 2 * pause);
         self.failed = Some((std::time::Instant::now(), pause.min(LAST_RETRY_SECONDS)));
         etcd.health().await.context("etcd")?;

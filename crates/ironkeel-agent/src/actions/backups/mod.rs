@@ -24,7 +24,7 @@ use crate::clients::etcd::key_counts::Store;
 use crate::os::disk;
 use crate::os::service_files::log_change;
 use crate::state::{self, stored};
-pub use local::before_upgrade;
+pub use local::{before_upgrade, now};
 
 const EVERY: Duration = Duration::from_secs(5);
 const FIRST_RETRY_SECONDS: i64 = 10;

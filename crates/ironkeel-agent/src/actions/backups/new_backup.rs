@@ -39,7 +39,8 @@ impl NewBackup {
             versions: record.versions,
             snapshot: reader.snapshot,
         };
-        Ok(Self { contents: Contents { manifest, config, record, keyring }, reader })
+        let history = state::history::all().unwrap_or_default();
+        Ok(Self { contents: Contents { manifest, config, record, keyring, history }, reader })
     }
 
     pub fn name(&self, kind: BackupKind) -> String {

@@ -143,6 +143,7 @@ impl<'a> Destination<'a> {
             bail!("the new backup has {bytes} bytes, and {} are stored", new.bytes);
         }
         tracing::info!("backup: stored {}{name}", self.place);
+        state::history::note("scheduled backup", Ok(format!("{}{name}", self.place)));
         self.note(Some(new.taken), outcome)?;
         for old in schedule.surplus(&stored, ironkeel_wire::system::now()) {
             self.remove(&old.name)
@@ -191,6 +192,9 @@ impl Timetable {
                     (*pause * 2).clamp(FIRST_RETRY_SECONDS, longest)
                 };
                 *next = *tended.as_ref().unwrap_or(&(ironkeel_wire::system::now() + *pause));
+                if let Some(error) = tended.as_ref().err().filter(|_| outcome.error.is_none()) {
+                    state::history::note("scheduled backup", Err(format!("{place}: {error:#}")));
+                }
                 log_change(
                     &format!("backup to {place}"),
                     &mut outcome.error,

@@ -11,6 +11,7 @@ mod nodes;
 mod observe;
 mod pods;
 pub mod policies;
+mod site;
 mod stalls;
 mod tokens;
 mod transport;
@@ -29,7 +30,7 @@ use ironkeel_core::model::layout::{self, port};
 use ironkeel_core::services::ApiAccess;
 use ironkeel_wire::https;
 
-use crate::os::process;
+use crate::os::{caller, process};
 use crate::state::{self, certs};
 pub use error::{ApiError, Refusal};
 pub use events::event;
@@ -54,7 +55,7 @@ impl Api {
     /// Calls a controller's API server, as [`Self::local`] does.
     fn at(address: std::net::IpAddr, timeout: Duration) -> Result<Self> {
         let subject = Subject {
-            common_name: "ironkeel:agent".to_owned(),
+            common_name: caller::api_user(),
             organization: Some(EMERGENCY_GROUP.to_owned()),
             ..Subject::default()
         };

@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
+use ironkeel_core::rules::read_only;
 use ironkeel_wire::https;
 use kube::client::Body;
 use tokio::time::{Instant, sleep_until};
 
-use crate::os::shutdown;
+use crate::os::{caller, shutdown};
 
 /// A server that ends every watch at once is asked for one kind no more often than this.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -34,6 +35,10 @@ pub fn connect(
         let (https, url) = (https(), format!("{server}{}", request.uri()));
         async move {
             let (head, body) = request.into_parts();
+            let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
+            let is_allowed =
+                !caller::is_read_only() || read_only::may_send(head.method.as_str(), path, query);
+            anyhow::ensure!(is_allowed, "the read-only account may not {} {path}", head.method);
             let request = https?.request(head.method.clone(), url).headers(head.headers);
             let request = request.body(body.collect_bytes().await?);
             let started = Instant::now();
@@ -44,7 +49,7 @@ pub fn connect(
             let response = response.map_err(|error| anyhow!(https::cause(&error)));
             let outcome =
                 response.as_ref().map_or_else(ToString::to_string, |it| it.status().to_string());
-            let (path, millis) = (head.uri.path(), started.elapsed().as_millis());
+            let millis = started.elapsed().as_millis();
             tracing::debug!("API: {} {path}: {outcome}, in {millis} ms", head.method);
             response
         }

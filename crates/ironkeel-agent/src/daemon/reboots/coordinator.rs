@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use ironkeel_core::model::layout;
-use ironkeel_core::model::reboots::RebootSettings;
+use ironkeel_core::model::rollout::reboots::RebootSettings;
 
 use ironkeel_core::rules::reboot::{self, Move, RebootAnnotations, Situation};
 use k8s_openapi::api::core::v1::Node;
@@ -114,7 +114,9 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
             }
             Move::Free => {
                 if api.set_holder(reboot::LEASE, lease.as_ref(), None, &[]).await? {
-                    tracing::info!("reboots: {}'s turn is over", holder.unwrap_or_default());
+                    let name = holder.unwrap_or_default();
+                    tracing::info!("reboots: {name}'s turn is over");
+                    state::history::note("reboot", how_it_went(name, seen.nodes.get(name)));
                 }
             }
             Move::Mark(name, annotations) => mark(&api, &nodes[&name], &annotations).await?,
@@ -123,6 +125,17 @@ async fn look(settings: Option<&RebootSettings>) -> Result<Found> {
         }
     }
     Ok(found)
+}
+
+/// For a node whose turn is over.
+fn how_it_went(name: &str, node: Option<&reboot::NodeState>) -> Result<String, String> {
+    let Some(node) = node else { return Err(format!("{name} has no Node any more")) };
+    let RebootAnnotations { turn, setback, .. } = &node.annotations;
+    match (turn, setback) {
+        (Some(turn), _) if turn.boot_id != node.boot_id => Ok(name.to_owned()),
+        (_, Some(setback)) => Err(format!("{name}: {}", setback.why)),
+        _ => Err(format!("{name}: its turn was called off")),
+    }
 }
 
 async fn list(api: &Api, params: ListParams) -> Result<BTreeMap<String, Node>> {

@@ -9,7 +9,7 @@ mod requester;
 
 use anyhow::{Result, anyhow};
 use ironkeel_core::model::layout;
-use ironkeel_core::model::reboots::{FORMAT, RebootSettings};
+use ironkeel_core::model::rollout::reboots::{FORMAT, RebootSettings};
 use ironkeel_core::state::stored;
 
 use crate::os::disk;

@@ -78,10 +78,10 @@ async fn respond(address: IpAddr, identity: &str, request: Request<Incoming>) ->
     {
         signed.insert(leaf, ironkeel_pki::sign(&keyring, spec, key, ironkeel_wire::system::now())?);
     }
-    tracing::info!(
-        "signing: {} for {name}",
-        ironkeel_core::base::text::count(signed.len(), "certificate")
-    );
+    let summary =
+        format!("{} for {name}", ironkeel_core::base::text::count(signed.len(), "certificate"));
+    tracing::info!("signing: {summary}");
+    state::history::note("renewal", Ok(summary));
     Ok(serde_json::to_string(&signed)?)
 }
 

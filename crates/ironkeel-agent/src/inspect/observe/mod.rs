@@ -15,10 +15,11 @@ use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::{Activity, Observation};
 
-use crate::actions::artifacts;
 use crate::actions::managed_files::files;
+use crate::actions::{artifacts, quiesce, updaters};
 use crate::clients::etcd::Etcd;
 use crate::os::disk;
+use crate::os::systemd::UnitProperties;
 use crate::state::{self, certs};
 pub use facts::ip;
 
@@ -93,24 +94,18 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
     found.has_cni_config = !crate::actions::reset::cni_files()?.is_empty();
     found.restoring = Path::new(layout::RESTORING).try_exists()?;
     found.renewal_error = disk::read(layout::RENEWAL_ERROR)?;
+    found.patch =
+        updaters::patch::observe(|lines| super::support_files::redactor().lines(lines)).await?;
+    found.going_down = quiesce::is_going_down();
     found.backups = crate::actions::backups::report();
     for leaf in Leaf::ALL {
         found.certs.extend(certs::held(leaf)?.map(|held| (leaf, held)));
     }
-    let running: Vec<_> =
-        shown.iter().filter(|(_, shown)| shown.state.activity == Activity::Running).collect();
     let port = found.record.as_ref().map(|record| record.api_port).or_else(|| {
         let unit = found.files.get(&Unit::KubeApiserver.path())?.text.as_ref()?;
         unit.split_once("--secure-port=")?.1.split_whitespace().next()?.parse().ok()
     });
-    let checks = join_all(
-        running.iter().map(|(unit, shown)| health::check(cache, **unit, &shown.invocation, port)),
-    )
-    .await;
-    found.units = shown.iter().map(|(unit, shown)| (*unit, shown.state.clone())).collect();
-    for ((unit, _), check) in running.into_iter().zip(checks) {
-        check.record(*unit, &mut found);
-    }
+    check_units(cache, &shown, port, &mut found).await;
     found.firewall_missing = found.service.as_ref().is_some_and(|it| it.firewall_error.is_some());
     let knows_leader = match found.has_etcd_data {
         true => found.etcd_has_leader(),
@@ -121,4 +116,29 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
         found.etcd_peer_has_leader = Etcd::any_has_leader(record).await;
     }
     Ok(found)
+}
+
+/// Fills in only the units, with their health, and what is learnt on the way.
+pub async fn units(cache: &Cache) -> Result<Observation> {
+    let (shown, mut found) = (cache.systemd.lock().await.show().await?, Observation::default());
+    check_units(cache, &shown, state::record()?.map(|it| it.api_port), &mut found).await;
+    Ok(found)
+}
+
+async fn check_units(
+    cache: &Cache,
+    shown: &BTreeMap<Unit, UnitProperties>,
+    api_port: Option<u16>,
+    found: &mut Observation,
+) {
+    let running =
+        Vec::from_iter(shown.iter().filter(|(_, shown)| shown.state.activity == Activity::Running));
+    let checks = running
+        .iter()
+        .map(|(unit, shown)| health::check(cache, **unit, &shown.invocation, api_port));
+    let checks = join_all(checks).await;
+    found.units = shown.iter().map(|(unit, shown)| (*unit, shown.state.clone())).collect();
+    for ((unit, _), check) in running.into_iter().zip(checks) {
+        check.record(*unit, found);
+    }
 }

@@ -55,7 +55,7 @@ pub fn policy(written: &types::Backup, file: &Value, report: &mut Report) -> Bac
     BackupPolicy { recipients, schedule, s3_login }
 }
 
-fn without_ssh(mut file: Value) -> Value {
+pub fn without_ssh(mut file: Value) -> Value {
     let strip =
         |section: &mut Value| drop(section.as_object_mut().map(|map| map.shift_remove("ssh")));
     file.get_mut("nodes").and_then(Value::as_array_mut).into_iter().flatten().for_each(strip);

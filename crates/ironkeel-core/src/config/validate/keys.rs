@@ -55,3 +55,31 @@ pub fn certificate(
         }
     }
 }
+
+/// Its type and its data alone, so that no option gets into `authorized_keys`.
+pub fn public_ssh_key(text: &str) -> values::Parsed<String> {
+    let made_of = |word: &str, more: &str| {
+        word.chars().all(|it| it.is_ascii_alphanumeric() || more.contains(it))
+    };
+    let is_type = |word: &str| {
+        ["ssh-", "ecdsa-", "sk-"].iter().any(|it| word.starts_with(it)) && made_of(word, "-@.")
+    };
+    match Vec::from_iter(text.split_whitespace())[..] {
+        _ if text.contains("PRIVATE KEY") => values::wrong(
+            "this is a private key".to_owned(),
+            values::Hint::inline_secret("write the line of its `.pub` file"),
+        ),
+        [kind, data, ..]
+            if is_type(kind)
+                && data.len() >= 64
+                && data.starts_with("AAAA")
+                && made_of(data, "+/=") =>
+        {
+            Ok(format!("{kind} {data}"))
+        }
+        _ => values::wrong(
+            "this is not one public SSH key".to_owned(),
+            "paste the line of its `.pub` file, which begins with a type such as ssh-ed25519",
+        ),
+    }
+}

@@ -14,6 +14,7 @@ mod outside;
 mod pool;
 mod profiles;
 mod reboots;
+mod rollout;
 mod workloads;
 
 use super::report::Report;
@@ -25,7 +26,9 @@ use crate::model::outbound::Outbound;
 use crate::model::security::Security;
 use crate::model::unit::Unit;
 use crate::model::values::{self, Parsed};
-use crate::model::{Cluster, Dns, Node, Rollout};
+use crate::model::{Cluster, Dns, Node};
+
+pub use backup::without_ssh;
 
 pub const API_VERSION: &str = "ironkeel/v1";
 const DAY: i64 = 86_400;
@@ -56,8 +59,6 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     });
     let mirror = report.optional("artifacts.mirror", &config.artifacts.mirror, values::mirror);
     let images = report.each("artifacts.images", &config.artifacts.images, values::local_path);
-    let drain =
-        report.optional("rollout.drainTimeout", &config.rollout.drain_timeout, values::duration);
     let skipped = report
         .each("checks.skip", &config.checks.skip, |id| {
             Id::of_check(id).or_else(|(message, hint)| values::wrong(message, hint))
@@ -69,11 +70,8 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
     let network = network::network(config, api.vip, &addresses, report);
     let pool = pool::pool(config, network.as_ref(), api.vip, &addresses, report);
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    let rollout = Rollout {
-        max_unavailable: config.rollout.max_unavailable.map_or(1, usize::from),
-        drain_seconds: drain.map_or(300, i64::cast_unsigned),
-    };
-    let reboots = reboots::reboots(&config.reboots, rollout, &nodes, report);
+    let rollout = rollout::rollout(&config.rollout, &nodes, report);
+    let reboots = reboots::reboots(&config.reboots, &rollout, &nodes, report);
     let boot = boot::boot(config, &nodes, report);
     let authorities = keys::authorities(&config.pki, report);
     let backup = backup::policy(&config.backup, file, report);
@@ -123,6 +121,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         skipped,
         holds_reboots: config.reboots.hold.unwrap_or(true),
         reboots,
+        read_only_keys: report.each("readOnly.keys", &config.read_only.keys, keys::public_ssh_key),
         boot,
         nodes,
         name: name?,

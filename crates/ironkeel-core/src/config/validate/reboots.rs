@@ -3,13 +3,13 @@
 use crate::base::text::list;
 use crate::config::report::Report;
 use crate::config::types;
-use crate::model::reboots::{Day, FORMAT, RebootSettings, Window};
+use crate::model::rollout::reboots::{Day, FORMAT, RebootSettings, Window};
 use crate::model::values::{self, Parsed};
 use crate::model::{Node, Rollout};
 
 pub fn reboots(
     written: &types::Reboots,
-    rollout: Rollout,
+    rollout: &Rollout,
     nodes: &[Node],
     report: &mut Report,
 ) -> Option<RebootSettings> {

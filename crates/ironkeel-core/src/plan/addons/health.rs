@@ -83,3 +83,22 @@ fn old_pods_do_not_stand_in_for_new_ones() {
             && problem(&Value::Null, 0).is_some()
     );
 }
+
+/// Why `object` does not have the condition of this type, if it does not.
+pub fn lacks_condition(object: &Value, wanted: &str) -> Option<String> {
+    let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
+    let conditions = || crate::base::json::items(&status["conditions"]);
+    let Some(found) = conditions()
+        .find(|it| it["type"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(wanted)))
+    else {
+        let others = crate::base::text::list(conditions().filter_map(|it| it["type"].as_str()));
+        return Some(format!("it has no condition {wanted}, only [{others}]"));
+    };
+    let seen = [&found["observedGeneration"], &status["observedGeneration"]];
+    if seen.iter().any(|it| it.is_u64() && it.as_u64() < generation.as_u64()) {
+        return Some("its status is of an older spec".to_owned());
+    }
+    let text = |key: &str| found[key].as_str().unwrap_or_default();
+    (found["status"] != "True")
+        .then(|| format!("{wanted} is {}: {}", text("status"), text("message")))
+}

@@ -184,7 +184,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
 }
 
 /// After a restore or a power loss, the API still holds what the node's kubelet said before.
-fn is_hearsay(view: &NodeView, found: &Observation) -> bool {
+pub(super) fn is_hearsay(view: &NodeView, found: &Observation) -> bool {
     let uptime = found.units.get(&Unit::Kubelet).map_or(u64::MAX, |state| state.uptime_seconds);
     // Both figures are rounded. Later on, a step of the clock is the likelier cause.
     uptime < super::node::units::YOUTH_SECONDS

@@ -197,14 +197,12 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
     plan.findings.extend(untested_runtime(survey));
 }
 
-fn untested_runtime(survey: &Survey) -> Option<Finding> {
+pub fn untested_runtime(survey: &Survey) -> Option<Finding> {
     let version::Versions { kubernetes, containerd, .. } = survey.versions;
     let oldest = version::containerd_for(kubernetes);
-    let is_tested =
-        |first: &version::Version| first.line() == containerd.line() && *first <= containerd;
-    // A line that is newer than the matrix's row for this Kubernetes is taken to work.
-    let is_newer = oldest.iter().all(|first| first.line() < containerd.line());
-    if survey.cluster.hosts.runtime_socket.is_some() || is_newer || oldest.iter().any(is_tested) {
+    if survey.cluster.hosts.runtime_socket.is_some()
+        || version::containerd_suits(containerd, kubernetes)
+    {
         return None;
     }
     let message = format!("containerd {containerd} is not supported with Kubernetes {kubernetes}");

@@ -1,16 +1,21 @@
 //! Drains, and the undoing of every cordon that is no longer wanted.
 
-use super::steadiness;
+use std::cell::LazyCell;
+
+use super::{patch, steadiness};
 use crate::base::text::{count, list};
 use crate::finding::{Finding, Id};
 use crate::model::Node;
 use crate::model::unit::Unit;
 use crate::observed::Observation;
+use crate::observed::kube::NodeView;
 use crate::observed::pods::{Cordon, EvictablePod};
 use crate::plan::membership::storage;
 use crate::plan::node::units;
 use crate::plan::step::Action;
-use crate::plan::{Awaited, Blocker, Chain, Gate, Plan, Standing, Survey, gate};
+use crate::plan::{Awaited, Blocker, Chain, Gate, Plan, Standing, Survey, api, gate};
+
+const API_SECONDS: u64 = 300;
 
 /// Whether a node needs a drain. One missed health check does not show that its kubelet is down.
 pub fn runs_pods(survey: &Survey, name: &str, found: &Observation) -> bool {
@@ -25,7 +30,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
     let name = chain.node;
     plan.cordoned.insert(name.to_owned());
     let (seconds, dry_run) =
-        (survey.cluster.rollout.drain_seconds, !survey.intent.options.allow.unreplaced_pods);
+        (survey.cluster.rollout.drain_seconds, !survey.intent.allow().unreplaced_pods);
     let Ok(api) = &survey.world.api else {
         // It is shown, and never performed: once the API answers, the real drain takes its place.
         chain.require(Some(Blocker::ApiAnswers));
@@ -51,7 +56,9 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
         }
         chain.require(Some(Blocker::CephHealthy));
     }
-    if view.cordon != Some(cordon) && view.cordon != Some(Cordon::Foreign) {
+    // A change must not take over a cordon that is meant to outlast it.
+    let outlasts = |it| it == Cordon::Foreign || (it, cordon) == (Cordon::Drain, Cordon::Change);
+    if view.cordon != Some(cordon) && !view.cordon.is_some_and(outlasts) {
         chain.add(
             plan,
             survey.api_host(),
@@ -94,7 +101,7 @@ pub fn titles(pods: &[&EvictablePod]) -> String {
 }
 
 fn judge(survey: &Survey, name: &str, pods: &[&EvictablePod], plan: &mut Plan) {
-    let allow = survey.intent.options.allow;
+    let allow = survey.intent.allow();
     let those = |test: fn(&EvictablePod) -> bool| {
         titles(&pods.iter().copied().filter(|pod| test(pod)).collect::<Vec<_>>())
     };
@@ -147,7 +154,19 @@ pub fn unattended(survey: &Survey) -> Gate {
 
 /// Drains what is in maintenance, and uncordons what Ironkeel cordoned and no longer works on.
 pub fn drain_and_uncordon(survey: &Survey, plan: &mut Plan) {
-    let (options, Ok(api)) = (survey.intent.options, &survey.world.api) else { return };
+    let options = survey.intent.options;
+    let api = match &survey.world.api {
+        Ok(api) => api,
+        Err(error)
+            if options.awaits_nodes()
+                || !options.drain.is_empty()
+                || !options.uncordon.is_empty() =>
+        {
+            plan.wait(None, Awaited::Api, error, API_SECONDS);
+            return;
+        }
+        Err(_) => return,
+    };
     if let Some(error) = unattended(survey)
         .filter(|what| plan.steps.iter().any(|step| step.after.as_ref() == Some(what)))
     {
@@ -158,6 +177,8 @@ pub fn drain_and_uncordon(survey: &Survey, plan: &mut Plan) {
             survey.cluster.rollout.drain_seconds + 900,
         );
     }
+    let is_site_up =
+        LazyCell::new(|| survey.active().all(|(node, _)| fit_for_pods(survey, node).is_none()));
     let mut ahead = None;
     for node in survey.with_departing.nodes.iter().filter(|node| node.has_kubelet()) {
         let Some(view) = api.nodes.get(&node.name) else { continue };
@@ -170,21 +191,28 @@ pub fn drain_and_uncordon(survey: &Survey, plan: &mut Plan) {
             ahead = chain.after;
             continue;
         }
+        if options.drain.contains(&node.name) {
+            let mut chain = Chain { node: &node.name, after: ahead.clone().or(unattended(survey)) };
+            drain(survey, &mut chain, Cordon::Drain, "as asked", plan);
+            ahead = chain.after;
+            continue;
+        }
         let left_over = match view.cordon {
             Some(Cordon::Change) => !survey.member(node).is_some_and(|member| member.departing),
             Some(Cordon::Maintenance) => survey.standing(node) == Standing::Active && !options.hold,
             Some(Cordon::Reboot) => api.rebooting.is_none(),
+            Some(Cordon::Drain) => options.uncordon.contains(&node.name),
+            Some(Cordon::Shutdown) => options.starts_site || !options.hold,
             Some(Cordon::Foreign) | None => false,
         };
         if left_over && !plan.cordoned.contains(&node.name) {
             let action = Action::Cordon { name: node.name.clone(), cordon: None };
-            plan.add_on(
-                Some(&node.name),
-                survey.api_host(),
-                action,
-                "Ironkeel cordoned it",
-                fit_for_pods(survey, node),
-            );
+            let after = match view.cordon {
+                // The first to be open would get every pod.
+                Some(Cordon::Shutdown) => gate(*is_site_up, Blocker::SiteUp),
+                _ => patch::running(survey, &node.name, plan).or(fit_for_pods(survey, node)),
+            };
+            plan.add_on(Some(&node.name), survey.api_host(), action, "Ironkeel cordoned it", after);
         }
     }
 }
@@ -193,5 +221,10 @@ pub fn drain_and_uncordon(survey: &Survey, plan: &mut Plan) {
 fn fit_for_pods(survey: &Survey, node: &Node) -> Gate {
     let found =
         survey.world.seen(&node.name).filter(|_| survey.standing(node) == Standing::Active)?;
-    gate(units::is_settled(node, found), Blocker::NodeHealthy(node.name.clone()))
+    let is_unready = |view: &NodeView| {
+        (view.error.is_some() && !view.lacks_network) || api::is_hearsay(view, found)
+    };
+    let is_awaited =
+        survey.intent.options.awaits_nodes() && survey.view(&node.name).is_some_and(is_unready);
+    gate(units::is_settled(node, found) && !is_awaited, Blocker::NodeHealthy(node.name.clone()))
 }

@@ -3,8 +3,10 @@
 
 pub(super) mod cordons;
 pub mod defrag;
+pub(super) mod patch;
 pub(super) mod reboot;
 pub(super) mod steadiness;
+pub(super) mod turns;
 pub(super) mod upgrade;
 
 use std::collections::BTreeMap;
@@ -16,6 +18,7 @@ use super::{Blocker, Chain, Gate, Plan, Survey, gate, safety};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
 use crate::observed::pods::Cordon;
+pub use cordons::titles;
 
 pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
     if restarts.is_empty() {
@@ -109,34 +112,23 @@ fn restarts_old_containerd(survey: &Survey, restart: &Restart) -> bool {
 }
 
 fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
-    let mut by_node: BTreeMap<(bool, &str), Vec<Restart>> = BTreeMap::new();
+    let mut by_node: BTreeMap<_, Vec<Restart>> = BTreeMap::new();
     for restart in restarts {
         let node = restart.prepared.node;
-        by_node.entry((!node.is(Role::Controller), &node.name)).or_default().push(restart);
+        let place = (!node.is(Role::Controller), turns::domain(survey, node), &node.name);
+        by_node.entry(place).or_default().push(restart);
     }
-    // A controller has the cluster to itself; workers share `maxUnavailable` places.
-    let places = survey.cluster.rollout.max_unavailable;
-    let size = |node: &&Node| if node.is(Role::Controller) { places } else { 1 };
-    let fits = |node: &Node, among: &[&Node]| {
-        among.iter().chain([&node]).map(size).sum::<usize>() <= places
-    };
     let mut admitted = busy(survey);
     // All nodes can be unsettled at once, as just after an API server's restart. They still take turns.
-    let has_begun = |node: &Node| {
-        survey.view(&node.name).is_some_and(|view| view.cordon == Some(Cordon::Change))
-            || survey
-                .world
-                .seen(&node.name)
-                .is_some_and(|found| node.units().any(|it| found.is_on_trial(it)))
-    };
+    let has_begun = |node: &Node| turns::has_begun(survey, node);
     let mut begun = Vec::from_iter(admitted.iter().copied().filter(|node| has_begun(node)));
 
     for restarts in by_node.values() {
         let Some(node) = restarts.first().map(|restart| restart.prepared.node) else { continue };
         let has_place = admitted.iter().any(|other| other.name == node.name)
-            && (has_begun(node) || fits(node, &begun));
+            && (has_begun(node) || turns::fits(survey, node, &begun));
         let queue = gate(
-            has_place || fits(node, &admitted),
+            has_place || turns::fits(survey, node, &admitted),
             Blocker::NodeDone(admitted.last().map(|other| other.name.clone()).unwrap_or_default()),
         );
         // Nothing is drained for a restart that could not follow.
@@ -147,6 +139,9 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
             admitted.push(node);
         }
         let mut chain = Chain { node: &node.name, after: ahead.clone().or(queue) };
+        if !blocked {
+            turns::pass_health_gate(survey, node, &mut chain, plan);
+        }
         let crosses = backend::is_crossing(survey, node, restarts[0].prepared.found);
         let needs_drain = |restart: &&Restart| {
             (restart.changes_version && matches!(restart.unit, Unit::Kubelet | Unit::Containerd))

@@ -1,6 +1,7 @@
-//! `node reboot`: one node at a time, drained, and only while the cluster can spare it.
+//! `node reboot` and `node patch`: nodes in turn, drained, and only while the cluster can spare them.
 
-use super::cordons;
+use super::patch::{self, Owed};
+use super::{cordons, turns};
 use crate::finding::{Finding, Id};
 use crate::model::unit::Unit;
 use crate::model::{Node, Role};
@@ -30,46 +31,81 @@ pub fn wait_if_rebooting(survey: &Survey, plan: &mut Plan) -> bool {
 }
 
 pub fn plan(survey: &Survey, plan: &mut Plan) {
-    let options = survey.intent.options;
-    let is_due = |node: &&Node| {
-        options.reboot.contains_key(&node.name) && !options.has_done(&node.name, &Action::Reboot)
-    };
-    let mut due: Vec<&Node> = survey.with_departing.nodes.iter().filter(is_due).collect();
-    due.sort_by_key(|node| survey.etcd.is_some_and(|(_, view)| view.is_leader(node)));
-    // One that is drained already goes on, even if leadership has moved since.
-    due.sort_by_key(|node| {
-        survey.view(&node.name).is_none_or(|view| view.cordon != Some(Cordon::Change))
+    let nodes = survey.with_departing.nodes.iter();
+    let mut due = Vec::from_iter(nodes.filter_map(|it| Some((it, patch::owed(survey, &it.name)?))));
+    due.sort_by_key(|(node, owed)| {
+        let leads = survey.etcd.is_some_and(|(_, view)| view.is_leader(node));
+        // One that is drained already goes on, even if leadership has moved since.
+        let has_begun = turns::has_begun(survey, node) || matches!(owed, Owed::Waiting(_));
+        (!has_begun, leads, !node.is(Role::Controller), turns::domain(survey, node))
     });
+    patch::judge(survey, plan);
 
-    let mut ahead = cordons::unattended(survey);
-    for node in due {
+    let (mut ahead, mut down) = (cordons::unattended(survey), rollout::busy(survey));
+    for (node, owed) in due {
         let name = &node.name;
-        plan.refusals.extend(refusal(survey, node).map(|finding| finding.on(name)));
+        let is_sure = match owed {
+            Owed::Command(patch) | Owed::Waiting(patch) => patch.always_reboots,
+            Owed::Reboot => true,
+        };
+        plan.refusals.extend(refusal(survey, node, is_sure).map(|finding| finding.on(name)));
+        down.retain(|other| other.name != *name);
+        let queue = down.last().filter(|_| !turns::fits(survey, node, &down));
+        ahead = ahead.or(queue.map(|other| Blocker::NodeHealthy(other.name.clone())));
         let mut chain =
-            Chain { node: name, after: ahead.or_else(|| others_are_well(survey, node)) };
-        // The file may say `maintenance` of a node that no `apply` has drained yet.
-        let stays_out = survey.standing(node) == Standing::Maintenance;
-        if survey.world.seen(name).is_some_and(|found| cordons::runs_pods(survey, name, found)) {
-            let cordon = if stays_out { Cordon::Maintenance } else { Cordon::Change };
-            cordons::drain(survey, &mut chain, cordon, "it reboots", plan);
-        }
-        if let Some((to, id)) = safety::successor(survey, node) {
-            chain.add(plan, name, Action::MoveLeader { to, id }, "it reboots");
-        }
-        chain.add(plan, name, Action::Reboot, "as asked");
-        if plan.cordoned.contains(name) && !stays_out {
-            chain.add(
-                plan,
-                survey.api_host(),
-                Action::Cordon { name: name.clone(), cordon: None },
-                "once it is back and healthy",
-            );
-        }
-        ahead = Some(Blocker::NodeBack(name.clone()));
+            Chain { node: name, after: ahead.clone().or_else(|| keeps_quorum(survey, node)) };
+        take_turn(survey, node, owed, is_sure, &mut chain, plan);
+        down.push(node);
     }
 }
 
-fn refusal(survey: &Survey, node: &Node) -> Option<Finding> {
+fn take_turn(
+    survey: &Survey,
+    node: &Node,
+    owed: Owed,
+    is_sure: bool,
+    chain: &mut Chain,
+    plan: &mut Plan,
+) {
+    let name = &node.name;
+    // The file may say `maintenance` of a node that no `apply` has drained yet.
+    let stays_out = survey.standing(node) == Standing::Maintenance;
+    let running = patch::running(survey, name, plan);
+    if running.is_some() {
+        // It may restart the kubelet, or anything else.
+        plan.cordoned.insert(name.clone());
+        chain.require(running);
+    } else {
+        turns::pass_health_gate(survey, node, chain, plan);
+        if survey.world.seen(name).is_some_and(|found| cordons::runs_pods(survey, name, found)) {
+            let cordon = if stays_out { Cordon::Maintenance } else { Cordon::Change };
+            let reason = if owed == Owed::Reboot { "it reboots" } else { "it is patched" };
+            cordons::drain(survey, chain, cordon, reason, plan);
+        }
+    }
+    if let Owed::Command(patch) = owed {
+        chain.add(plan, name, Action::Patch(patch.clone()), "as asked");
+    }
+    if let Some((to, id)) = safety::successor(survey, node).filter(|_| is_sure) {
+        chain.add(plan, name, Action::MoveLeader { to, id }, "it reboots");
+    }
+    chain.add(
+        plan,
+        name,
+        Action::Reboot,
+        if is_sure { "as asked" } else { "only if its OS asks for it" },
+    );
+    let is_held = survey
+        .view(name)
+        .is_some_and(|it| matches!(it.cordon, Some(Cordon::Drain | Cordon::Foreign)));
+    if plan.cordoned.contains(name) && !stays_out && !is_held {
+        let action = Action::Cordon { name: name.clone(), cordon: None };
+        chain.add(plan, survey.api_host(), action, "once it is back and healthy");
+    }
+}
+
+/// An outage is refused only once it `is_sure` that the node reboots.
+fn refusal(survey: &Survey, node: &Node, is_sure: bool) -> Option<Finding> {
     let name = &node.name;
     let down = |unit: &Unit| {
         safety::peers(survey, node, *unit)
@@ -85,7 +121,7 @@ fn refusal(survey: &Survey, node: &Node) -> Option<Finding> {
             )
             .fix("see `ironkeel status`"),
         )
-    } else if survey.intent.options.allow.downtime {
+    } else if survey.intent.allow().downtime {
         None
     } else if let Some((unit, peer)) =
         [Unit::Etcd, Unit::KubeApiserver].iter().filter(|unit| node.runs(**unit)).find_map(down)
@@ -97,12 +133,12 @@ fn refusal(survey: &Survey, node: &Node) -> Option<Finding> {
             )
             .fix(format!("bring {peer} back first, or accept the risk with `--allow-downtime`")),
         )
-    } else if !safety::can_spare(survey, node) {
+    } else if is_sure && !safety::can_spare(survey, node) {
         Some(
             Finding::error(Id::CannotSpare, format!("the API is down while {name} is away"))
                 .fix("accept that with `--allow-downtime`"),
         )
-    } else if safety::is_only_store(survey, node) {
+    } else if is_sure && safety::is_only_store(survey, node) {
         Some(
             Finding::error(Id::CannotSpare, format!("the API servers use no other etcd member than {name}"))
                 .fix("finish the change of members with `apply`, or accept the outage with `--allow-downtime`"),
@@ -112,13 +148,11 @@ fn refusal(survey: &Survey, node: &Node) -> Option<Finding> {
     }
 }
 
-fn others_are_well(survey: &Survey, node: &Node) -> Gate {
-    let busy = rollout::busy(survey).into_iter().find(|other| other.name != node.name);
+fn keeps_quorum(survey: &Survey, node: &Node) -> Gate {
     let vital = [(Role::Etcd, Unit::Etcd), (Role::Controller, Unit::KubeApiserver)]
         .into_iter()
         .find(|(role, _)| node.is(*role));
-    let accepted = survey.intent.options.allow.downtime
+    let accepted = survey.intent.allow().downtime
         && survey.with_departing.nodes.iter().any(|other| survey.intact(other).is_none());
-    let quorum = || safety::may_stop(survey, node, vital.filter(|_| !accepted)?.1);
-    busy.map(|other| Blocker::NodeHealthy(other.name.clone())).or_else(quorum)
+    safety::may_stop(survey, node, vital.filter(|_| !accepted)?.1)
 }

@@ -69,11 +69,17 @@ pub fn judge_versions(survey: &Survey, plan: &mut Plan) {
         ("etcd", target.etcd, etcd.iter().rfind(|(_, name)| has_data(*name))),
         ("containerd", target.containerd, containerd.last()),
     ] {
-        if let Some((newest, node)) = newest.filter(|(newest, _)| *newest > wanted) {
+        if let Some((newest, node)) = newest.filter(|(newest, _)| newest.line() > wanted.line()) {
             plan.refusals.push(refuse(
                 Id::Downgrade,
                 format!("{node} runs {key} {newest}, and {wanted} would be a downgrade"),
-                format!("set `{key}.version` to {newest} or later"),
+                match key {
+                    "containerd" => format!("set `{key}.version` to a patch of {}.{}, or later", newest.major, newest.minor),
+                    _ => format!(
+                        "set `{key}.version` to a patch of {}.{}; only `ironkeel restore` of the backup from before the upgrade goes further back",
+                        newest.major, newest.minor
+                    ),
+                },
             ));
         }
     }

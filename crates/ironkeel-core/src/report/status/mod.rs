@@ -282,12 +282,22 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
             Finding::warning(Id::VersionDiffers, message).on(name).fix("see `ironkeel plan`"),
         );
     }
-    if view.is_some_and(|view| view.cordon == Some(Cordon::Change)) {
-        let finding = Finding::warning(
-            Id::Cordoned,
-            format!("{name} is cordoned by a run that is under way or was killed"),
+    let cordon = match view.and_then(|view| view.cordon) {
+        Some(Cordon::Change) => Some((
+            "a run that is under way or was killed",
+            "run that command again, or `ironkeel apply`, which uncordons it".to_owned(),
+        )),
+        Some(Cordon::Drain) => Some((
+            "`node drain`",
+            format!("run `ironkeel node uncordon {name}` when it is ready for pods"),
+        )),
+        Some(Cordon::Shutdown) => Some(("`shutdown`", "run `ironkeel start`".to_owned())),
+        _ => None,
+    };
+    if let Some((by, fix)) = cordon {
+        findings.push(
+            Finding::warning(Id::Cordoned, format!("{name} is cordoned by {by}")).on(name).fix(fix),
         );
-        findings.push(finding.on(name).fix("`ironkeel apply` finishes that, and uncordons it"));
     }
     let healthy = components.iter().all(|component| component.healthy)
         && findings[before..].iter().all(|finding| finding.severity != Severity::Error);

@@ -2,7 +2,7 @@
 
 use super::{NodeState, PATIENCE_SECONDS, RebootAnnotations, Situation, Turn, TurnStage};
 use crate::base::text::list;
-use crate::model::reboots::RebootSettings;
+use crate::model::rollout::reboots::RebootSettings;
 use crate::observed::pods::EvictablePod;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{RETRY_SECONDS, RebootAnnotations};
 use crate::model::Role;
-use crate::model::reboots::RebootSettings;
+use crate::model::rollout::reboots::RebootSettings;
 
 use crate::observed::pods::{Cordon, EvictablePod};
 use crate::rules::quorum;
@@ -50,7 +50,7 @@ impl NodeState {
     }
 
     pub fn in_maintenance(&self) -> bool {
-        self.cordon == Some(Cordon::Maintenance)
+        matches!(self.cordon, Some(Cordon::Maintenance | Cordon::Drain | Cordon::Shutdown))
     }
 }
 

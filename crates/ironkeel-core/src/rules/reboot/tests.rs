@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::Role;
-use crate::model::reboots::{Day, RebootSettings, Window};
+use crate::model::rollout::reboots::{Day, RebootSettings, Window};
 use crate::observed::node_fields::NodeFields;
 use crate::observed::pods::{Cordon, EvictablePod};
 

@@ -6,6 +6,7 @@ use ironkeel_core::observed::FileState;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::render::spec::{File, Image};
 use ironkeel_core::services::BalancerSettings;
+use ironkeel_core::state::patch::{PatchProgress, PatchStage};
 
 use super::host::{Disk, Power, State};
 use super::{Done, Sim, require};
@@ -154,6 +155,23 @@ impl Sim {
                 Ok(())
             }
             Action::Reset => self.reset(on, fuse),
+            Action::Patch(patch) => {
+                let stage = match patch.command.contains(&format!("fails on {on}")) {
+                    true => PatchStage::Failed { why: "it failed".to_owned(), log: Vec::new() },
+                    false => PatchStage::Succeeded { reboots: patch.always_reboots },
+                };
+                let (boot_id, started) = (self.hosts[on].boots.to_string(), self.unix_time());
+                self.held(on).patch =
+                    Some(PatchProgress { format: 1, id: patch.id(), boot_id, started, stage });
+                Ok(())
+            }
+            Action::EndPatch => {
+                self.held(on).patch = None;
+                Ok(())
+            }
+            Action::PassHealthGate { gate, .. } => {
+                require(gate.check.to_string() != "false", "it is shut")
+            }
         }
     }
 

@@ -17,6 +17,7 @@ use tempfile::NamedTempFile;
 
 use super::{draft, keep, keys, require_room};
 use crate::engine::connect;
+use crate::engine::history::History;
 use crate::engine::snapshots::Source;
 use crate::engine::snapshots::stored::note_copy;
 use crate::engine::snapshots::trial::burden;
@@ -107,8 +108,14 @@ async fn write(
         versions: record.versions,
         snapshot: link.call(request::OpenSnapshot(None)).await?,
     };
-    let contents =
-        Contents { manifest, config: project.source.clone(), record: record.clone(), keyring };
+    let history = History::of(fleet).await.all().await;
+    let contents = Contents {
+        manifest,
+        config: project.standalone(),
+        record: record.clone(),
+        keyring,
+        history,
+    };
     pack(file, lock, &contents, Source::Node(link)).await?;
     Ok(contents.manifest)
 }

@@ -80,7 +80,7 @@ pub async fn fetch(
         let lock = keys::lock(project, recipients)?;
         let read = Archive::read(catalog.spool(entry).await?, &Keys::default());
         let mut archive = read.map_err(|error| snapshots::unreadable(&location, &error))?;
-        archive.contents.config.clone_from(&project.source);
+        archive.contents.config = project.standalone();
         let contents = archive.contents.clone();
         let snapshot = archive.snapshot().map_err(Failure::from)?;
         create::pack(&file, &lock, &contents, Source::Archive(Box::new(snapshot))).await?;

@@ -4,16 +4,18 @@ pub mod rotate;
 
 use std::process::ExitCode;
 
-use ironkeel_core::base::text::span;
+use ironkeel_core::base::text::{date, span};
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::cert::{Authority, CertInfo, Subject};
 use ironkeel_core::plan::{Intent, Options, Survey};
+use ironkeel_core::state::history::Run;
 use serde::Serialize;
 use serde_json::json;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::cli::Consent;
+use crate::engine::history::History;
 use crate::engine::{connect, converge};
 use crate::failure::Outcome;
 use crate::output::{Output, table};
@@ -38,7 +40,8 @@ struct Entry<'a> {
 }
 
 pub async fn list(project: &Project, output: &Output) -> Outcome {
-    let world = Fleet::connect(project).await.observe_hosts().await;
+    let fleet = Fleet::connect(project).await;
+    let (world, history) = tokio::join!(fleet.observe_hosts(), History::of(&fleet));
     let survey = Survey::new(Intent::of(&project.cluster), &world);
     let mut findings: Vec<Finding> =
         world.hosts.values().filter_map(|host| host.as_ref().err()).cloned().collect();
@@ -110,7 +113,15 @@ pub async fn list(project: &Project, output: &Output) -> Outcome {
             ));
         }
     }
-    output.result(&json!({"certificates": entries, "findings": findings}), || describe(&entries));
+    let issued = Vec::from_iter(
+        history.runs.iter().filter(|it| it.expires > Some(ironkeel_wire::system::now())),
+    );
+    let kubeconfig = |it: &&Run| json!({"subject": it.summary, "issuedBy": it.user, "host": it.host, "issued": it.started, "expires": it.expires});
+    let kubeconfigs = Vec::from_iter(issued.iter().map(kubeconfig));
+    output.result(
+        &json!({"certificates": entries, "kubeconfigs": kubeconfigs, "findings": findings}),
+        || describe(&entries) + &describe_kubeconfigs(&issued),
+    );
     output.findings(&findings);
     let sound = findings.is_empty()
         && entries.iter().all(|entry| entry.fault.is_none() && entry.seconds_left > 0);
@@ -154,4 +165,17 @@ fn describe(entries: &[Entry]) -> String {
         ]
     }));
     table::render(&rows)
+}
+
+fn describe_kubeconfigs(issued: &[&Run]) -> String {
+    let mut rows = vec![table::heading(&["KUBECONFIG FOR", "ISSUED BY", "ISSUED", "EXPIRES"])];
+    rows.extend(issued.iter().map(|it| {
+        vec![
+            it.summary.clone(),
+            format!("{}@{}", it.user, it.host),
+            date(it.started),
+            date(it.expires.unwrap_or_default()),
+        ]
+    }));
+    if issued.is_empty() { String::new() } else { format!("\n{}", table::render(&rows)) }
 }

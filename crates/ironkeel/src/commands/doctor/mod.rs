@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use ironkeel_core::base::text::{count, date};
 use ironkeel_core::base::yaml;
 use ironkeel_core::finding::{Finding, Id, Severity};
+use ironkeel_core::model::layout;
 use ironkeel_core::plan::Intent;
 use ironkeel_core::report::diagnosis;
 use ironkeel_wire::protocol::{VERSION, request};
@@ -42,7 +43,16 @@ pub async fn check(project: &Project, output: &Output) -> Outcome {
 }
 
 pub async fn doctor(project: &Project, output: &Output) -> Outcome {
-    let (_, findings) = examine(&mut Fleet::connect(project).await).await;
+    let mut fleet = Fleet::connect(project).await;
+    let (_, mut findings) = examine(&mut fleet).await;
+    let logins = [layout::EXTERNAL_ETCD_LOGIN, layout::REGISTRY_LOGINS, layout::PROXY_LOGIN];
+    if fleet.is_read_only() && logins.iter().any(|it| project.cluster.supplies.contains_key(*it)) {
+        let finding = Finding::warning(
+            Id::ReadOnly,
+            "the registries, proxy or external etcd that need a login were not tried",
+        );
+        findings.push(finding.fix("run `doctor` with an account that has root"));
+    }
     Ok(report(output, &findings, "Nothing is wrong."))
 }
 

@@ -53,6 +53,7 @@ struct Trial<'a> {
 pub async fn run(project: &Project, output: &Output) -> Outcome {
     let cluster = &project.cluster;
     let fleet = Fleet::connect(project).await;
+    fleet.require_root("verify")?;
     let world = fleet.observe_hosts().await;
     let survey = Survey::new(Intent::of(cluster), &world);
     let mut findings: Vec<Finding> =

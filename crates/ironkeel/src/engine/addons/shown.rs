@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ironkeel_core::plan::addons::loss::Loss;
-use ironkeel_core::plan::addons::{Change, Preview};
+use ironkeel_core::plan::addons::{Change, Content, LoadedAddon, Preview};
 use ironkeel_core::plan::step::Action;
 
 use super::load::Loaded;
@@ -21,6 +21,15 @@ pub struct Shown {
 }
 
 impl Shown {
+    /// What each add-on is made of, wherever its files lie.
+    pub fn contents(&self) -> Vec<serde_json::Value> {
+        let content = |addon: &LoadedAddon| match &addon.content {
+            Content::Objects(objects) => objects.iter().map(|it| it.body.clone()).collect(),
+            Content::Chart(package) => package.digest().into(),
+        };
+        self.loaded.iter().flatten().flatten().map(content).collect()
+    }
+
     pub(super) fn add(&mut self, action: &Action, preview: &Preview) {
         self.losses.extend(preview.losses.iter().map(|loss| (loss.clone(), None)));
         self.previews.insert(action.to_string(), preview.clone());

@@ -1,13 +1,16 @@
 //! Carries out one step, and explains its failure.
 
 use std::collections::BTreeMap;
+use std::process::Stdio;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ironkeel_core::base::digest;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::cert::{Authority, Leaf};
+use ironkeel_core::model::rollout::{HealthCheck, HealthGate};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Role, layout};
 use ironkeel_core::plan::membership::recovery;
@@ -21,6 +24,8 @@ use ironkeel_wire::protocol::request;
 use crate::project::own_keys;
 use crate::remote::delivery;
 use crate::remote::fleet::Fleet;
+
+const GATE_TRY: Duration = Duration::from_secs(60);
 
 /// A delivery waits until `turn` is over, and has a receipt.
 pub async fn perform(
@@ -49,6 +54,10 @@ async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
             )?))
             .await
         }
+        Action::PassHealthGate {
+            gate: HealthGate { check: HealthCheck::Command(words), .. },
+            before,
+        } => run_health_gate(fleet, words, before.as_deref()).await,
         Action::SupplyKeys => {
             link.call(request::SupplyKeys(own_keys::secrets(&fleet.project))).await
         }
@@ -86,6 +95,36 @@ async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
     }
 }
 
+/// One try, in the folder of the cluster's file.
+async fn run_health_gate(fleet: &Fleet, words: &[String], before: Option<&str>) -> Result<()> {
+    let (program, arguments) = words.split_first().context("it has no command")?;
+    let path = if program.contains('/') { fleet.project.path(program) } else { program.into() };
+    let mut command = tokio::process::Command::new(path);
+    command
+        .args(arguments)
+        .current_dir(fleet.project.path("."))
+        .env("IRONKEEL_NODE", before.unwrap_or_default());
+    let output =
+        tokio::time::timeout(GATE_TRY, command.stdin(Stdio::null()).kill_on_drop(true).output())
+            .await;
+    let output =
+        output.ok().with_context(|| format!("it did not end in {} s", GATE_TRY.as_secs()))?;
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    // It may call somebody's production.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let said = String::from_utf8_lossy(if output.stderr.is_empty() {
+        &output.stdout
+    } else {
+        &output.stderr
+    });
+    let last =
+        said.trim_end().lines().last().map(|line| format!(": {line:.300}")).unwrap_or_default();
+    anyhow::bail!("it ended with {}{last}", output.status)
+}
+
 /// From a controller's keyring, so that this operator need not have it.
 async fn secret_for(fleet: &Fleet, file: &File) -> Result<Secret> {
     for node in fleet.project.cluster.with_role(Role::Controller) {
@@ -116,6 +155,7 @@ pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Findi
             message: "the Corefile did not pass its check, so DNS stays as it is".to_owned(),
             ..finding.fix("correct the snippet, and run `apply` again")
         },
+        Action::Patch(_) => finding.fix("mend that, and run the same command again"),
         Action::Deliver(_) => finding.fix(
             "check the version in the file, and its download or `artifacts.mirror`; \
              then run `apply` again",

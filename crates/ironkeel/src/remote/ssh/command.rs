@@ -18,8 +18,8 @@ pub fn arguments(project: &Project, ssh: &Ssh) -> Vec<OsString> {
     };
     let options = [
         ("-F", path(&ssh.config_file)),
-        ("-i", path(&ssh.key)),
-        ("-l", ssh.user.clone().map(Into::into)),
+        ("-i", project.login.ssh_key.clone().map(Into::into).or(path(&ssh.key))),
+        ("-l", project.login.ssh_user.clone().or(ssh.user.clone()).map(Into::into)),
         ("-p", ssh.port.map(|port| port.to_string().into())),
         ("-J", Some(ssh.jump.join(",")).filter(|jump| !jump.is_empty()).map(Into::into)),
     ];

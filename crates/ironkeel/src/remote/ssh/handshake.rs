@@ -20,7 +20,7 @@ use super::link::Link;
 use super::{command, diagnose};
 use crate::downloads::Downloads;
 use crate::files::LocalFile;
-use crate::project::Project;
+use crate::project::{OPERATOR, Project};
 
 /// Below sshd's default `MaxStartups`, which a shared jump host applies to all of them together.
 const HANDSHAKES: usize = 8;
@@ -170,7 +170,7 @@ impl Dialer {
         )?;
         talk.write(script().as_bytes()).await?;
 
-        let (mut password_sent, mut agent) = (false, None);
+        let (mut password_sent, mut agent, mut is_read_only) = (false, None, false);
         loop {
             let line = talk.next().await?;
             permit.take();
@@ -219,14 +219,34 @@ impl Dialer {
                     );
                     talk.write(
                         format!(
-                            "{} {} {}\n",
+                            "{} {} {} {}\n",
                             local.digest,
                             digest::short(&local.digest),
-                            local.size
+                            local.size,
+                            *OPERATOR
                         )
                         .as_bytes(),
                     )
                     .await?;
+                }
+                ["read-only", machine, build] => {
+                    let arch = Arch::from_machine(machine).unwrap_or_default();
+                    let is_it = async |own_refused| {
+                        let agent = self.downloads.agent(node, arch, own_refused).await;
+                        agent.is_ok_and(|it| digest::short(&it.digest) == build)
+                    };
+                    // A node that cannot run this executable was given a static one.
+                    if !is_it(None).await && !is_it(Some("")).await {
+                        return Err(refuse(
+                            Id::ReadOnly,
+                            format!(
+                                "the read-only account on {node} runs another build of Ironkeel"
+                            ),
+                            "use the build that last ran `apply`, or run `apply` with this one",
+                        ));
+                    }
+                    is_read_only = true;
+                    talk.write(format!("{MARKER} begin {}\n", *OPERATOR).as_bytes()).await?;
                 }
                 ["host", ..] => {
                     return Err(refuse(
@@ -246,12 +266,10 @@ impl Dialer {
                     tracing::debug!("{node}: connected to {}", ssh.host);
                     ironkeel_wire::protocol::widen_pipe(&talk.stdin);
                     let Talk { mut child, stdin, stdout, .. } = talk;
-                    return Ok(Link::new(
-                        node,
-                        stdin,
-                        stdout,
-                        async move { drop(child.wait().await) },
-                    ));
+                    let mut link =
+                        Link::new(node, stdin, stdout, async move { drop(child.wait().await) });
+                    link.is_read_only = is_read_only;
+                    return Ok(link);
                 }
                 _ => {
                     return Err(refuse(

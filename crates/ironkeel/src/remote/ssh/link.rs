@@ -40,6 +40,7 @@ type Pending = Mutex<Result<BTreeMap<u32, oneshot::Sender<Reply>>, String>>;
 /// Dropping it closes the connection, which ends the agent and frees its lock.
 pub struct Link {
     node: String,
+    pub is_read_only: bool,
     frames: mpsc::Sender<Vec<u8>>,
     pending: Arc<Pending>,
     next_id: AtomicU32,
@@ -68,7 +69,14 @@ impl Link {
                 let _ = timeout(SILENCE, exit).await;
             }
         });
-        Self { node: node.to_owned(), frames, pending, next_id: AtomicU32::new(1), reader }
+        Self {
+            node: node.to_owned(),
+            is_read_only: false,
+            frames,
+            pending,
+            next_id: AtomicU32::new(1),
+            reader,
+        }
     }
 
     /// Like dropping it, but returns only when the agent's process is gone.

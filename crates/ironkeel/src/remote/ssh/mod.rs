@@ -7,6 +7,7 @@ mod handshake;
 mod link;
 mod pin;
 
+pub use command::arguments;
 pub use descriptors::make_room;
 pub use handshake::Dialer;
 pub use link::Link;

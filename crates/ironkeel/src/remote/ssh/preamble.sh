@@ -4,7 +4,8 @@ umask 022
 PATH=$PATH:/usr/sbin:/usr/bin:/sbin:/bin
 echo
 echo "@ironkeel@ host $(uname -m) $(test -d /run/systemd/system && echo systemd)"
-read -r digest name size || exit 1
+read -r digest name size IRONKEEL_OPERATOR || exit 1
+export IRONKEEL_OPERATOR
 kept=/opt/ironkeel/agent/$name
 spare=/run/ironkeel/agent/$name
 

@@ -1,5 +1,6 @@
 //! Scenarios that change a running cluster: its members, versions and settings, and reboots.
 
+mod day_two;
 pub mod failover;
 mod kills;
 mod membership;

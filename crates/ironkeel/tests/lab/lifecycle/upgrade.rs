@@ -56,7 +56,6 @@ fn what_cannot_work_is_refused(lab: &Lab) {
         applied.says(sign).says("Nothing was changed.");
     };
     refused(&|| lab.set_line(VERSION, "1.34.3"), "apply each in turn: 1.33, then 1.34.3");
-    refused(&|| lab.set_line(VERSION, "1.32.2"), "would be a downgrade");
     refused(&|| lab.set_line("containerd: ", "{version: 2.2.0}"), "--allow-containerd-skip");
     refused(
         &|| lab.add_section("network: {dnsDomain: other.test}"),

@@ -79,7 +79,8 @@ fn all_of_it_can_be_removed(lab: &Lab) {
     for key in ["proxy", "registries", "oidc", "trustedCAs"] {
         remove_section(lab, key);
     }
-    lab.apply().ok();
+    // The lab's containerd restarts only on a drained node.
+    lab.apply().words("--allow-bare-pod-loss").ok();
     for host in lab.names("") {
         let search = format!(
             "grep -rls -e {OUTSIDE} -e 3128$ -e lab-only /etc/systemd /etc/kubernetes /etc/ironkeel /etc/containerd /var/lib/kubelet/config.json || true"

@@ -180,9 +180,8 @@ fn an_upgrade_is_undone_from_its_backup(lab: &Lab) {
     lab.apply().ok();
     let backup = await_backup(lab, "before-upgrade", &Value::Null);
     let restore = || lab.ironkeel("restore --yes").arg(text(&backup["location"]));
-    restore().exits(1).says("set `kubernetes.version` to 1.33.4");
+    restore().ok().says("`kubernetes.version: 1.33.4`");
     set_version("1.33.4");
-    restore().ok();
     assert_whole(lab, &["cp1"]);
     assert_eq!(lab.get("node cp1")["status"]["nodeInfo"]["kubeletVersion"], "v1.33.4");
 }

@@ -1,6 +1,8 @@
 //! Makes locksmithd and Zincati follow the files that Ironkeel places or removes for them. Both
 //! read their settings only as they start.
 
+pub mod patch;
+
 use std::path::Path;
 use std::time::Duration;
 

@@ -1,0 +1,6 @@
+//! The commands that only report on a cluster.
+
+pub mod alerts;
+pub mod history;
+pub mod status;
+pub mod versions;

@@ -1,0 +1,5 @@
+//! Switching machines, and the whole site, off and on.
+
+pub mod power;
+pub mod shutdown;
+pub mod start;
