@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{put, shell};
+use super::put;
 use crate::harness::{BRIDGE, Lab, PATIENCE, eventually, items, require, text};
 
 pub fn prometheus_fires_for_a_kubelet_and_a_backup(lab: &Lab) {
@@ -28,6 +28,7 @@ pub fn prometheus_fires_for_a_kubelet_and_a_backup(lab: &Lab) {
     );
     let server = lab
         .on_network("prometheus --config.file=prometheus.yaml --web.listen-address=127.0.0.1:9090")
+        .arg(format!("--storage.tsdb.path={}", lab.scratch("prometheus").display()))
         .in_dir(lab.dir())
         .spawn();
     let ask = |path: &str| {
@@ -63,7 +64,6 @@ pub fn prometheus_fires_for_a_kubelet_and_a_backup(lab: &Lab) {
         require(firing.iter().eq(expected), format!("{firing:?}"))
     });
     drop(server);
-    shell(lab, "rm -r data").ok();
     lab.exec("cp1", "umount /srv/backups").ok();
     lab.set_file(&file);
     lab.apply().ok();

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::history::runs;
 use super::{CONTROLLERS, put, shell};
-use crate::checks::changes::{assert_whole, cordoned, steps};
+use crate::checks::changes::{assert_whole, cordoned};
 use crate::harness::{Lab, PATIENCE, Run, eventually, require};
 
 fn patch(lab: &Lab, options: &str, script: &str) -> Run {
@@ -90,7 +92,8 @@ pub fn a_health_gate_holds_the_next_node(lab: &Lab) {
     lab.set_line("rollout: ", &gate("nothing"));
     patch(lab, "w1", "true").exits(1).says("there is no Deployment");
     lab.set_line("rollout: ", &gate("coredns"));
-    assert_eq!(steps(&patch(lab, "w1", "true").ok(), &["health-gate"]).len(), 2);
+    let is_passed = |it: &Value| it["event"] == "step-done" && it["kind"] == "health-gate";
+    assert_eq!(patch(lab, "w1", "true").ok().events().into_iter().filter(is_passed).count(), 2);
     lab.set_file(&file);
     patch(lab, "w1 --timeout 2s", "sleep 600").exits(1).says("ended after 2 s");
 }

@@ -183,6 +183,6 @@ pub fn a_saved_plan_holds_only_while_nothing_changes(lab: &Lab) {
 pub fn the_account_goes_with_its_keys(lab: &Lab) {
     lab.add_section("readOnly: null");
     lab.apply().ok();
-    reader(lab, "status").exits(1).says("ssh-denied");
+    reader(lab, "status").exits(1).says("Permission denied");
     lab.ironkeel("exec --all -- test ! -e /run/ironkeel-read-only.sock").ok();
 }

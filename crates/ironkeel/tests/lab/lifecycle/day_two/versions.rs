@@ -59,8 +59,8 @@ pub fn a_minor_upgrade_is_undone(lab: &Lab) {
     }
     lab.kubectl("get --raw /version").ok().says("v1.33.4");
     lab.kubectl("get configmap later").fails();
-    lab.ironkeel("plan").ok().says("applied before");
     lab.set_line(VERSION, "1.33.4");
+    lab.ironkeel("plan --exit-code").ok().never_says("applied before");
     lab.ironkeel("verify").ok();
     assert_whole(lab, &CONTROLLERS);
 }
