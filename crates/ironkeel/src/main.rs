@@ -108,11 +108,13 @@ fn run(
                 &name.replace(' ', "-"),
                 output.is_verbose,
             ));
-            let words =
+            let mut words =
                 Vec::from_iter(std::env::args_os().skip(1).map(|it| it.display().to_string()));
+            // The arguments of the user's own command may hold a secret.
+            words.truncate(words.iter().position(|it| it == "--").map_or(words.len(), |at| at + 2));
             tracing::info!("Ironkeel {}: {}", ironkeel_wire::protocol::VERSION, words.join(" "));
             project.skip(&cli.skip_check)?;
-            project.login = cli.login;
+            project.log_in_as(cli.login)?;
             if !matches!(command, ClusterCommand::Validate | ClusterCommand::Bundle(_)) {
                 ssh::make_room(project.cluster.nodes.len())?;
             }

@@ -1,6 +1,8 @@
 //! Runs a person's own command, for `exec` and `logs`, and hands on what it prints.
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::ExitStatus;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +17,7 @@ use crate::os::{process, shutdown, systemd};
 /// A longer line goes in pieces.
 const LINE_BYTES: u64 = 65_536;
 const LINES_AT_ONCE: usize = 1024;
+const SILENCE: Duration = Duration::from_secs(1);
 /// Without `--since`.
 const LAST_LINES: &str = "--lines=200";
 
@@ -32,11 +35,13 @@ impl Running {
         let (sender, lines) = mpsc::channel(LINES_AT_ONCE);
         shutdown::take_along(child.id());
         tokio::spawn(async move {
+            let status = OnceLock::new();
             tokio::join!(
-                pass(stdout, Printed::Stdout, &sender),
-                pass(stderr, Printed::Stderr, &sender)
+                async { status.set(child.wait().await.ok()).ok() },
+                pass(stdout, Printed::Stdout, &sender, &status),
+                pass(stderr, Printed::Stderr, &sender, &status)
             );
-            let status = child.wait().await.ok();
+            let status = status.into_inner().flatten();
             shutdown::take_along(None);
             let code = status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
             let _ = sender.send(Printed::Exited(code.unwrap_or(255))).await;
@@ -83,17 +88,24 @@ impl Running {
     }
 }
 
+/// What the command has left in the background may hold the pipe open, so silence after its exit is the end too.
 async fn pass(
     pipe: impl AsyncRead + Unpin,
     wrap: fn(String) -> Printed,
     sender: &mpsc::Sender<Printed>,
+    exit: &OnceLock<Option<ExitStatus>>,
 ) {
     let (mut pipe, mut line) = (BufReader::new(pipe), Vec::new());
-    while let Ok(1..) = (&mut pipe).take(LINE_BYTES).read_until(b'\n', &mut line).await {
+    loop {
+        let (had_exited, mut piece) = (exit.get().is_some(), (&mut pipe).take(LINE_BYTES));
+        let read = tokio::time::timeout(SILENCE, piece.read_until(b'\n', &mut line)).await;
+        if read.is_err() && !had_exited {
+            continue;
+        }
         let text = String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']).to_owned();
-        line.clear();
-        if sender.send(wrap(text)).await.is_err() {
+        if line.is_empty() || sender.send(wrap(text)).await.is_err() {
             return;
         }
+        line.clear();
     }
 }

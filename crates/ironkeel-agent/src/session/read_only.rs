@@ -49,12 +49,14 @@ const ALLOWED: [&str; 28] = [
     "PreviewAddon",
     "PreviewAddonRemoval",
 ];
+const ONLY_IRONKEEL: &str = "the read-only account has no shell: it serves only `ironkeel`";
 /// Far more than the script that the operator's side sends first.
 const GREETING_BYTES: usize = 65_536;
 const GREETING_TIME: Duration = Duration::from_secs(60);
 
 /// The account's login shell.
 pub fn relay() -> Result<()> {
+    ensure!(std::env::var("SSH_ORIGINAL_COMMAND").is_ok_and(|it| it == "sh"), ONLY_IRONKEEL);
     let mut socket = UnixStream::connect(layout::read_only::SOCKET)
         .context("the read-only account is switched off here: run `ironkeel apply` with `readOnly` in the file")?;
     let mut input = socket.try_clone()?;
@@ -91,7 +93,7 @@ pub fn greet(input: &mut impl Read, build: &str) -> Result<String> {
             return Ok(String::from_utf8_lossy(operator).into_owned());
         }
     }
-    anyhow::bail!("this account serves only `ironkeel`")
+    anyhow::bail!(ONLY_IRONKEEL)
 }
 
 /// Judges a request as it came, and then its arguments.

@@ -185,7 +185,7 @@ pub fn parse(source: &str, report: &mut Report) -> Option<Node> {
         [] => report.error_at(
             &(0..0),
             "the file is empty",
-            "it needs apiVersion, name, kubernetes and nodes",
+            "a cluster's file needs apiVersion, name, kubernetes and nodes",
         ),
         [_] => {}
         [_, second, ..] => report.error_at(

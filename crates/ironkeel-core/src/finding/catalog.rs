@@ -191,7 +191,8 @@ catalog! {
     "Changes", "" {
         FileSuperseded = "file-superseded", "The file was applied before, and another has replaced it since", "Update your checkout, unless you mean to go back";
         PlanOutdated = "plan-outdated", "The file or the cluster has changed since the plan was saved", "Plan again";
-        PatchFailed = "patch-failed", "The command of `node patch` failed on a node", "Mend the cause, and run it again";
+        PatchFailed = "patch-failed", "The command of `node patch` failed on a node, or its reboot is still owed", "Mend the cause, and run it again";
+        NoFailureDomain = "no-failure-domain", "No node has the label that `rollout.failureDomain` names", "Correct the name, or label the nodes";
         PatchResumed = "patch-resumed", "`node patch` leaves out a node that an earlier run got through", "Nothing";
         StillOn = "still-on", "After `shutdown`, a host is not known to be off", "Look at its console";
         PodsNotStopped = "pods-not-stopped", "`shutdown` could not stop pods through the API, and left them to their kubelets", "Raise `rollout.drainTimeout`";

@@ -136,6 +136,11 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
             "While the only API server is away, the API is down. Pods keep running.".to_owned(),
         );
     }
+    let turns = plan.steps.iter().filter(|step| step.action == Action::Reboot);
+    if turns.clone().count() > 1 {
+        let names = list(turns.map(|step| &step.on));
+        lines.push(format!("The nodes go in this order, unless etcd's leader changes: {names}."));
+    }
     lines.extend(backend::forecast(survey));
     lines
 }

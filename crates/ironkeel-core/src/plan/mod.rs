@@ -120,6 +120,7 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
         api::conditions(&survey, &mut plan);
         patch::end(&survey, &mut plan);
     }
+    turns::check_domains(&survey, &mut plan);
     turns::pass_last_health_gate(&survey, &mut plan);
     plan.partial = forecast::gaps(&survey, &plan);
     plan.forecast = forecast::of(&survey, &plan);

@@ -20,6 +20,15 @@ pub fn scrape_config(cluster: &Cluster) -> Value {
     json!({"job_name": format!("{JOB}-{}", cluster.name), "scrape_interval": "15s", "static_configs": Vec::from_iter(targets)})
 }
 
+fn advice(alert: &str) -> &'static str {
+    match alert {
+        "CertificateExpiring" => "Run `ironkeel certs renew`.",
+        "CAExpiring" => "Replace it with `ironkeel certs rotate`.",
+        "RebootWaiting" => "Run `ironkeel node reboot {{ $labels.node }}`.",
+        _ => "`ironkeel doctor` names the cause.",
+    }
+}
+
 /// A rule file. `$` in an expression stands for the labels that choose this cluster.
 pub fn rules(cluster: &Cluster) -> Value {
     let mut rules = Vec::new();
@@ -29,7 +38,7 @@ pub fn rules(cluster: &Cluster) -> Value {
             "expr": expression.replace('$', &format!("{{job=\"{JOB}-{}\"}}", cluster.name)),
             "for": time,
             "labels": {"severity": severity},
-            "annotations": {"summary": summary.replace('<', "{{ $labels.").replace('>', " }}"), "description": "`ironkeel doctor` names the cause."},
+            "annotations": {"summary": summary.replace('<', "{{ $labels.").replace('>', " }}"), "description": advice(name)},
         }));
     };
     add("NodeDown", "critical", "up$ == 0", "5m", "<node> or its node service does not answer");

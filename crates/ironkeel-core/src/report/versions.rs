@@ -83,7 +83,7 @@ pub fn assess(survey: &Survey, available: &Available, now: i64) -> VersionReport
         }
         if let Some(end) = end_of_life.filter(|end| today.get(..end.len()) > Some(*end)) {
             let message =
-                format!("{name} {}.{} reached its end of life in {end}", first.major, first.minor);
+                format!("{name} {}.{} is past its end of life ({end})", first.major, first.minor);
             findings
                 .push(Finding::warning(Id::EndOfLife, message).fix("upgrade, as the path shows"));
         }
@@ -129,8 +129,17 @@ fn running(survey: &Survey, program: Program) -> BTreeMap<Version, BTreeSet<Stri
 /// To the newest minor that this Ironkeel knows, by steps that `apply` accepts.
 fn path(mut now: Versions, available: &Available) -> Vec<Upgrade> {
     let mut path = Vec::new();
-    let mut add =
-        |key, version: String, reason: String| path.push(Upgrade { key, version, reason });
+    let mut add = |key, version: String, mut reason: String| {
+        let listed = PROGRAMS.iter().find(|it| it.0 == key).and_then(|it| available.get(&it.1));
+        let is_it = |it: &Version| match version.strip_suffix('x') {
+            Some(minor) => it.to_string().starts_with(minor),
+            None => it.to_string() == version,
+        };
+        if listed.is_some_and(|all| !all.iter().any(is_it)) {
+            reason += "; not found";
+        }
+        path.push(Upgrade { key, version, reason });
+    };
     let newest = |minor: u32| {
         available.get(&Program::Kubelet)?.iter().rfind(|it| it.minor == minor).copied()
     };
@@ -188,4 +197,6 @@ fn the_path_takes_each_minor_and_what_it_needs_first() {
     let expected = "kubernetes 1.33.4, containerd 2.3.4, kubernetes 1.34.3, etcd 3.5.32, etcd 3.6.14, \
                     kubernetes 1.35.x, kubernetes 1.36.x, kubernetes 1.37.x";
     assert_eq!(steps.join(", "), expected);
+    let lacking = path(now, &available).into_iter().filter(|it| it.reason.ends_with("not found"));
+    assert!(lacking.map(|it| it.version).eq(["1.35.x", "1.36.x", "1.37.x"]));
 }

@@ -92,7 +92,10 @@ impl SavedPlan {
         } else if (&self.cluster_id, self.generations) != (&now.cluster_id, now.generations) {
             ("the cluster", "its members, versions or keys are no longer the same".to_owned())
         } else if self.steps != now.steps {
-            let new = now.steps.difference(&self.steps).map(|(step, _)| format!("now: {step}"));
+            let new = now.steps.difference(&self.steps).map(|(step, _)| {
+                let was_there = self.steps.iter().any(|it| it.0 == *step);
+                format!("now: {step}{}", if was_there { ", with another diff" } else { "" })
+            });
             let gone = self.steps.difference(&now.steps).map(|(step, _)| format!("then: {step}"));
             (
                 "the cluster",

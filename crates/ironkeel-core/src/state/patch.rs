@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest;
+use crate::base::text::date;
+use crate::finding::{Finding, Id};
 
 pub const FORMAT: u32 = 1;
 /// After this long the same command is a new round of patching, with new packages to install.
@@ -58,6 +60,22 @@ impl Patch {
     ) -> Option<&'p PatchStage> {
         let is_own = |it: &&PatchProgress| it.id == self.id() && now - it.started < RESUMED_SECONDS;
         progress.filter(is_own).map(|it| &it.stage)
+    }
+}
+
+impl PatchProgress {
+    /// What a run that was killed could not say of the node `name`, which is now in the boot `boot_id`.
+    pub fn unfinished(&self, name: &str, boot_id: &str) -> Option<Finding> {
+        let cause = match &self.stage {
+            PatchStage::Failed { why, .. } => why,
+            PatchStage::Succeeded { reboots: true } if self.boot_id == boot_id => {
+                "it still has to reboot"
+            }
+            _ => return None,
+        };
+        let message = format!("the patch of {name} from {} is not through", date(self.started));
+        let fix = "run that `ironkeel node patch` again, or another in its place";
+        Some(Finding::warning(Id::PatchFailed, message).on(name).cause(cause).fix(fix))
     }
 }
 

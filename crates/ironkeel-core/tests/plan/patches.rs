@@ -71,6 +71,16 @@ fn two_failure_domains_are_never_down_together() {
 }
 
 #[test]
+fn a_failure_domain_that_no_node_has_is_named() {
+    let mut sim = cluster(&["cp1", "w1"]);
+    edit(&mut sim, |file| file.set("rollout.failureDomain", "rakc"));
+    set(&mut sim, "kubernetes.version", "1.32.4");
+    assert!(
+        said(&sim.plan(&Options::new()).notices).concat().contains("no node has the label rakc")
+    );
+}
+
+#[test]
 fn a_shut_health_gate_lets_no_node_go_unless_it_is_skipped() {
     let mut sim = cluster(&["cp1", "w1"]);
     edit(&mut sim, |file| {

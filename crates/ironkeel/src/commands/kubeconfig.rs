@@ -92,6 +92,7 @@ async fn obtain(project: &Project, spec: &CertSpec, wish: &Kubeconfig) -> Outcom
     let mut findings = Vec::new();
     for node in cluster.with_role(Role::Controller) {
         let mut fleet = Fleet::connect_to(project, [node]).await;
+        fleet.require_root("kubeconfig")?;
         let world = fleet.observe_hosts().await;
         let survey = Survey::new(Intent::of(cluster), &world);
         match survey.keyring.and_then(|(_, keys)| keys.authorities.get(&Authority::ClusterCa)) {

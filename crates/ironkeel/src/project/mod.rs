@@ -131,6 +131,18 @@ impl Project {
             && self.included.iter().all(|it| self.text(&it.path).as_ref() == Ok(&it.text))
     }
 
+    /// `ssh` passes over a key that it cannot read, and may get in with another.
+    pub fn log_in_as(&mut self, login: Login) -> Result<(), Finding> {
+        if let Some(key) = &login.ssh_key {
+            std::fs::metadata(key).map_err(|error| {
+                Finding::error(Id::SshKey, format!("cannot read {}: {error}", key.display()))
+                    .fix("correct `--ssh-key` or `IRONKEEL_SSH_KEY`")
+            })?;
+        }
+        self.login = login;
+        Ok(())
+    }
+
     /// A text that needs no other file.
     pub fn standalone(&self) -> String {
         if self.included.is_empty() { self.source.clone() } else { yaml::to_string(&self.written) }

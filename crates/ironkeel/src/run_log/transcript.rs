@@ -13,6 +13,7 @@ pub struct Transcript {
     /// Without the lines for debugging.
     pub log: String,
     pub plan: String,
+    pub subject: String,
     pub has_changed: bool,
     /// The run makes the cluster follow the file.
     pub applies_file: bool,
@@ -21,6 +22,7 @@ pub struct Transcript {
 static TRANSCRIPT: Mutex<Transcript> = Mutex::new(Transcript {
     log: String::new(),
     plan: String::new(),
+    subject: String::new(),
     has_changed: false,
     applies_file: false,
 });
@@ -42,6 +44,10 @@ pub(super) fn add_line(line: &str) {
 
 pub fn add_plan(text: &str) {
     held(&TRANSCRIPT).plan += &(super::redacted(text) + "\n");
+}
+
+pub fn is_about(subject: String) {
+    held(&TRANSCRIPT).subject = subject;
 }
 
 pub fn applies_file() {

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -18,6 +19,9 @@ use crate::state;
 const UNIT: &str = "ironkeel-patch.service";
 /// In memory and for root alone, so that no argument is in a unit or on the disk.
 const ORDER: &str = "/run/ironkeel/patch.json";
+/// A command may end by rebooting the host, and how it ended must still be noted.
+const OUTLASTS_A_REBOOT: [&str; 3] =
+    ["--property=KillMode=mixed", "--property=KillSignal=SIGCONT", "--property=TimeoutStopSec=60"];
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 10;
 
@@ -53,19 +57,37 @@ pub async fn start(order: &Patch) -> Result<()> {
         stage: PatchStage::Running(String::new()),
     })?;
     let (unit, agent) = (format!("--unit={UNIT}"), std::env::args().next().unwrap_or_default());
-    process::run("systemd-run", &[&unit, "--collect", &agent, "agent", "patch"], 30).await.map(drop)
+    let words =
+        [&[&*unit, "--collect"], &OUTLASTS_A_REBOOT[..], &[&agent, "agent", "patch"]].concat();
+    process::run("systemd-run", &words, 30).await.map(drop)
 }
 
 /// The unit's main process. systemd ends whatever is left when it returns.
 pub async fn run() -> Result<()> {
     let progress = stored().context("no patch was started")?;
-    let stage = match execute().await {
-        Ok(reboots) => PatchStage::Succeeded { reboots },
+    let (ended, is_going_down) = (execute().await, notice_a_shutdown().await);
+    let stage = match ended {
+        Ok(reboots) => PatchStage::Succeeded { reboots: reboots || is_going_down },
         Err(error) => PatchStage::Failed { why: format!("{error:#}"), log: Vec::new() },
     };
     // What it installed must be on the disk before it counts as done.
     let _ = process::run("sync", &["--file-system", "/usr", "/etc", "/var"], 300).await;
     store(&PatchProgress { stage, ..progress })
+}
+
+/// Marks the host as going down, if the command has set that off. logind knows first, while it
+/// waits for the kubelet, and is gone by the time that systemd says so.
+async fn notice_a_shutdown() -> bool {
+    let question = "get-property org.freedesktop.login1 /org/freedesktop/login1 \
+        org.freedesktop.login1.Manager PreparingForShutdown";
+    let by_logind = process::run("busctl", &Vec::from_iter(question.split_whitespace()), 10).await;
+    let by_systemd = systemd::systemctl(&["show", "--property=SystemState", "--value"]).await;
+    let is_going_down = by_logind.is_ok_and(|it| it.trim() == "b true")
+        || by_systemd.is_ok_and(|it| it.trim() == "stopping");
+    if is_going_down {
+        let _ = std::fs::write(layout::GOING_DOWN, "");
+    }
+    is_going_down
 }
 
 /// Says whether the host must reboot.
@@ -103,8 +125,10 @@ async fn package_manager_asks() -> bool {
             return true;
         }
     }
-    // That of transactional-update.
-    std::path::Path::new("/run/reboot-needed").exists()
+    // That of transactional-update, and of `shutdown -r +5`.
+    ["/run/reboot-needed", "/run/systemd/shutdown/scheduled"]
+        .iter()
+        .any(|it| Path::new(it).exists())
 }
 
 /// With the end of the command's output, as `redact` leaves it.
@@ -118,7 +142,10 @@ pub async fn observe(redact: impl Fn(&[String]) -> Vec<String>) -> Result<Option
         PatchStage::Running(_) if is_gone => {
             PatchStage::Failed { why: "the command was cut short".to_owned(), log: log() }
         }
-        PatchStage::Running(_) => PatchStage::Running(log().pop().unwrap_or_default()),
+        PatchStage::Running(_) => {
+            notice_a_shutdown().await;
+            PatchStage::Running(log().pop().unwrap_or_default())
+        }
         PatchStage::Failed { why, .. } => PatchStage::Failed { why, log: log() },
         done => done,
     };

@@ -67,7 +67,7 @@ fn health_gate(written: &types::HealthGate, report: &mut Report) -> Option<Healt
         or("namespace", &written.namespace, "default"),
         or("condition", &written.condition, "Available"),
     );
-    let kind = report.required(&key("kind"), &written.kind, "Deployment", word);
+    let kind = report.required(&key("kind"), &written.kind, "Deployment", kind);
     let name = report.required(&key("name"), &written.name, "shop", word);
     let object = ObjectCondition { api_version, namespace, condition, kind: kind?, name: name? };
     Some(HealthGate { check: HealthCheck::Condition(object), seconds })
@@ -82,6 +82,16 @@ fn word(text: &str) -> Parsed<String> {
         format!("`{text}` is not a name in Kubernetes"),
         "write it as `kubectl get -o yaml` shows it",
     )
+}
+
+fn kind(text: &str) -> Parsed<String> {
+    match word(text)? {
+        kind if kind.starts_with(char::is_uppercase) => Ok(kind),
+        _ => wrong(
+            format!("`{text}` is not a kind"),
+            "write it as in a manifest, such as `Deployment`",
+        ),
+    }
 }
 
 #[test]

@@ -86,6 +86,11 @@ fn old_pods_do_not_stand_in_for_new_ones() {
 
 /// Why `object` does not have the condition of this type, if it does not.
 pub fn lacks_condition(object: &Value, wanted: &str) -> Option<String> {
+    // These two have no conditions of their own.
+    if wanted == "Available" && matches!(object["kind"].as_str(), Some("DaemonSet" | "StatefulSet"))
+    {
+        return problem(object, 0);
+    }
     let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
     let conditions = || crate::base::json::items(&status["conditions"]);
     let Some(found) = conditions()
@@ -101,4 +106,13 @@ pub fn lacks_condition(object: &Value, wanted: &str) -> Option<String> {
     let text = |key: &str| found[key].as_str().unwrap_or_default();
     (found["status"] != "True")
         .then(|| format!("{wanted} is {}: {}", text("status"), text("message")))
+}
+
+#[test]
+fn a_stateful_set_is_available_once_all_its_pods_are_ready() {
+    let set = |ready: u64| {
+        let status = serde_json::json!({"updatedReplicas": 2, "readyReplicas": ready});
+        serde_json::json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": {"replicas": 2}, "status": status})
+    };
+    assert_eq!([1, 2].map(|it| lacks_condition(&set(it), "Available").is_some()), [true, false]);
 }

@@ -12,13 +12,17 @@ use crate::plan::{Awaited, Blocker, Chain, Gate, Plan, Standing, Survey, rollout
 /// Servers test their memory for a long time.
 const RETURN_SECONDS: u64 = 1200;
 
-/// While a node that was told to reboot is away, there is nothing to do but wait for it.
+/// While a node is away that was told to reboot, or that its patch may have rebooted, there is nothing to do but wait for it.
 /// Says whether it added such a wait.
 pub fn wait_if_rebooting(survey: &Survey, plan: &mut Plan) -> bool {
     let options = survey.intent.options;
-    for (name, boot) in
-        options.reboot.iter().filter(|(name, _)| options.has_done(name, &Action::Reboot))
-    {
+    let patch = options.patch.clone().map(Action::Patch);
+    let is_told = |name: &str| {
+        let is_away = survey.world.seen(name).is_none_or(|found| found.going_down);
+        options.has_done(name, &Action::Reboot)
+            || (is_away && patch.as_ref().is_some_and(|it| options.has_done(name, it)))
+    };
+    for (name, boot) in options.reboot.iter().filter(|(name, _)| is_told(name)) {
         let error = match survey.world.hosts.get(name) {
             Some(Ok(found)) if found.boot_id != *boot => continue,
             Some(Err(finding)) => finding.cause.clone().unwrap_or(finding.message.clone()),

@@ -1,6 +1,6 @@
 //! Which nodes may be out of service together, and the user's own gate before each one's turn.
 
-use crate::finding::Id;
+use crate::finding::{Finding, Id};
 use crate::model::{Node, Role};
 use crate::observed::pods::Cordon;
 use crate::plan::step::Action;
@@ -11,6 +11,18 @@ pub fn domain<'s>(survey: &'s Survey, node: &Node) -> Option<&'s String> {
     let label = survey.cluster.rollout.failure_domain.as_ref()?;
     let written = survey.cluster.node(&node.name).and_then(|it| it.labels.get(label));
     written.or_else(|| survey.view(&node.name)?.shape.labels.get(label))
+}
+
+/// A misspelt label would make one domain of all nodes, with no sign of it.
+pub fn check_domains(survey: &Survey, plan: &mut Plan) {
+    let Some(label) = &survey.cluster.rollout.failure_domain else { return };
+    if !plan.cordoned.is_empty()
+        && survey.cluster.nodes.iter().all(|it| domain(survey, it).is_none())
+    {
+        let message = format!("no node has the label {label}, so all count as one failure domain");
+        let finding = Finding::warning(Id::NoFailureDomain, message);
+        plan.notices.push(finding.fix("correct `rollout.failureDomain`, or label the nodes"));
+    }
 }
 
 /// Whether `node` may go down beside the nodes `down`. A controller or an etcd member has the cluster

@@ -295,10 +295,15 @@ fn assess_node(survey: &Survey, node: &Node, findings: &mut Vec<Finding>) -> Nod
         _ => None,
     };
     if let Some((by, fix)) = cordon {
-        findings.push(
-            Finding::warning(Id::Cordoned, format!("{name} is cordoned by {by}")).on(name).fix(fix),
-        );
+        // `shutdown` leaves no node for the pods to run on.
+        let is_shut_down = view.is_some_and(|it| it.cordon == Some(Cordon::Shutdown));
+        let report = if is_shut_down { Finding::error } else { Finding::warning };
+        findings
+            .push(report(Id::Cordoned, format!("{name} is cordoned by {by}")).on(name).fix(fix));
     }
+    findings.extend(
+        survey.world.seen(name).and_then(|it| it.patch.as_ref()?.unfinished(name, &it.boot_id)),
+    );
     let healthy = components.iter().all(|component| component.healthy)
         && findings[before..].iter().all(|finding| finding.severity != Severity::Error);
     if node.maintenance {

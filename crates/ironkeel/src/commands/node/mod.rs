@@ -6,7 +6,7 @@ pub mod tools;
 use std::time::{Duration, Instant};
 
 use ironkeel_core::base::text::list;
-use ironkeel_core::finding::{Finding, Id};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::Node;
 use ironkeel_core::observed::pods::Cordon;
 use ironkeel_core::observed::{Observation, World};
@@ -19,6 +19,7 @@ use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::project::Project;
 use crate::remote::fleet::Fleet;
+use crate::run_log::transcript;
 
 /// As long as a run waits for a reboot of its own.
 const RETURN: Duration = Duration::from_secs(1200);
@@ -27,7 +28,10 @@ enum Wish {
     /// With a patch, only where that calls for it.
     Reboot(Option<Patch>),
     Drain,
-    Uncordon,
+    /// Another's cordon is an error only on a node that was named.
+    Uncordon {
+        are_named: bool,
+    },
     Replace,
 }
 
@@ -56,23 +60,30 @@ pub async fn run(project: &Project, output: &Output, command: NodeCommand) -> Ou
         NodeCommand::Drain { names, consent, losses } => {
             (Wish::Drain, names, losses.into(), consent)
         }
-        NodeCommand::Uncordon { nodes, .. } => {
-            (Wish::Uncordon, working(&nodes)?, Allow::default(), Consent { yes: true })
-        }
+        NodeCommand::Uncordon { nodes, .. } => (
+            Wish::Uncordon { are_named: !nodes.names.is_empty() },
+            working(&nodes)?,
+            Allow::default(),
+            Consent { yes: true },
+        ),
         NodeCommand::Replace { name, consent, risks } => {
             (Wish::Replace, vec![name], risks.into(), consent)
         }
     };
     let (mut fleet, mut world) = connect::begin(project, wish.command()).await?;
+    transcript::is_about(list(&names));
     connect::known(project, &world, &names)?;
     if matches!(wish, Wish::Reboot(_)) {
         world = await_reboots(&mut fleet, world, &names, output).await?;
-    } else if matches!(wish, Wish::Uncordon) {
+    } else if matches!(wish, Wish::Uncordon { .. }) {
         world = fleet.with_api(world).await;
     }
     let (survey, mut options) = (Survey::new(Intent::of(&project.cluster), &world), Options::new());
     for name in &names {
-        wish.add(&survey, name, &mut options).map_err(|it| Failure::from(it).unchanged())?;
+        match wish.add(&survey, name, &mut options) {
+            Err(finding) if finding.severity == Severity::Warning => output.findings(&[finding]),
+            added => added.map_err(|it| Failure::from(it).unchanged())?,
+        }
     }
     (options.hold, options.allow) = (!matches!(wish, Wish::Replace), allow);
     converge::carry_out(project, output, fleet, world, options, consent).await
@@ -104,7 +115,7 @@ impl Wish {
             Self::Reboot(None) => "node reboot",
             Self::Reboot(Some(_)) => "node patch",
             Self::Drain => "node drain",
-            Self::Uncordon => "node uncordon",
+            Self::Uncordon { .. } => "node uncordon",
             Self::Replace => "node replace",
         }
     }
@@ -137,7 +148,7 @@ impl Wish {
                 options.drain.insert(name.to_owned());
                 None
             }
-            Self::Uncordon => {
+            Self::Uncordon { are_named } => {
                 options.uncordon.insert(name.to_owned());
                 let other = match survey.view(name).and_then(|it| it.cordon) {
                     Some(Cordon::Foreign) => {
@@ -149,9 +160,11 @@ impl Wish {
                     }
                     _ => None,
                 };
+                let severity = if *are_named { Severity::Error } else { Severity::Warning };
                 other.map(|(by, command)| {
-                    Finding::error(Id::Cordoned, format!("{name} was cordoned by {by}"))
-                        .fix(format!("run `{command}`"))
+                    let finding =
+                        Finding::error(Id::Cordoned, format!("{name} was cordoned by {by}"));
+                    Finding { severity, ..finding.fix(format!("run `{command}`")) }
                 })
             }
             // One that is not recorded, as after a replace that was cut short, has only to join.

@@ -70,6 +70,7 @@ pub async fn exec(
 ) -> Outcome {
     let nodes = super::chosen(project, nodes)?;
     let fleet = &Fleet::connect_to(project, nodes.iter().copied()).await;
+    fleet.require_root("exec")?;
     let width = nodes.iter().map(|it| it.name.len()).max().unwrap_or(0);
     let run = async |name: &str| {
         let mut texts = [String::new(), String::new()];
@@ -114,6 +115,7 @@ pub async fn exec(
 pub async fn logs(project: &Project, output: &Output, wish: Logs) -> Outcome {
     let Logs { node: name, unit, follow, since } = wish;
     let fleet = Fleet::connect_to(project, [node_of_file(project, &name)?]).await;
+    fleet.require_root("logs")?;
     // journalctl reads a time ago only with a sign.
     let since =
         since.map(|text| values::duration(&text).map_or(text, |seconds| format!("-{seconds}s")));

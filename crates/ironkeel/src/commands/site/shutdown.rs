@@ -75,6 +75,7 @@ pub async fn run(
             None
         }
     };
+    output.note("If this is cut short, run it again, or undo it with `ironkeel start`.");
     say("Cordoning the nodes, and stopping the pods.".to_owned());
     if let Err(error) = stop_pods(&fleet, &survey, &up).await {
         let finding =

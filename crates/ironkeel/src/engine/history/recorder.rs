@@ -115,7 +115,7 @@ impl<'a> Recorder<'a> {
         let run = Run {
             ended: outcome.map(|_| now()),
             outcome: result,
-            summary: error.map(|it: &Finding| run_log::redacted(&it.message)).unwrap_or_default(),
+            summary: error.map_or(so_far.subject, |it: &Finding| run_log::redacted(&it.message)),
             changed: so_far.has_changed,
             file: Some(FileVersion { applied, ..self.file.clone() }),
             ..self.run.clone()

@@ -35,6 +35,8 @@ fn on_a_controller_and_a_worker() {
         #[slow]
         patches::with_no_command_the_distribution_upgrades,
         #[slow]
+        patches::a_command_may_reboot_its_node,
+        #[slow]
         pipeline::the_account_goes_with_its_keys,
         #[slow]
         alerts::prometheus_fires_for_a_kubelet_and_a_backup,

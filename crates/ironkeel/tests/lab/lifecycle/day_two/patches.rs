@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::history::runs;
 use super::{CONTROLLERS, put, shell};
 use crate::checks::changes::{assert_whole, cordoned};
-use crate::harness::{Lab, PATIENCE, Run, eventually, require};
+use crate::harness::{Lab, PATIENCE, Run, eventually, require, text};
 
 fn patch(lab: &Lab, options: &str, script: &str) -> Run {
     lab.ironkeel("node patch --yes -o json")
@@ -38,8 +38,11 @@ pub fn a_drain_lasts_until_it_is_undone(lab: &Lab) {
     lab.ironkeel("plan --exit-code").ok();
     lab.ironkeel("status").run().says("ironkeel node uncordon w1");
     assert_eq!(cordoned(lab), ["w1"]);
-    lab.ironkeel("node uncordon w1").ok();
-    assert_eq!(cordoned(lab), [""; 0]);
+    lab.kubectl("cordon cp1").ok();
+    lab.ironkeel("node uncordon cp1 w1").exits(1).says("cp1 was cordoned by somebody else");
+    lab.ironkeel("node uncordon --all").ok().says("cp1 was cordoned by somebody else");
+    assert_eq!(cordoned(lab), ["cp1"]);
+    lab.kubectl("uncordon cp1").ok();
 }
 
 pub fn a_failure_names_its_node_and_the_rest_resumes(lab: &Lab) {
@@ -54,6 +57,7 @@ pub fn a_failure_names_its_node_and_the_rest_resumes(lab: &Lab) {
         .says("exit status: 3")
         .says("no room for the kernel");
     assert_eq!(cordoned(lab), [""; 0]);
+    lab.ironkeel("status").run().says("the patch of cp1 from").says("exit status: 3");
     lab.exec("cp1", "rm /root/broken").ok();
     patch(lab, "--all", script).ok().says("w1 ran this command at");
     assert_eq!(["cp1", "w1"].map(|host| count(lab, host, "tries")), ["2", "1"]);
@@ -62,6 +66,8 @@ pub fn a_failure_names_its_node_and_the_rest_resumes(lab: &Lab) {
         Vec::from_iter(runs(lab, "node patch").iter().map(|it| it["outcome"].clone())),
         ["failed", "succeeded"]
     );
+    let last = runs(lab, "node patch").pop().expect("a run");
+    lab.ironkeel("history").arg(text(&last["id"])).ok().says("cp1, w1").never_says("/root/tries");
     // A patch that is over is not remembered.
     lab.ironkeel("exec --all -- test ! -e /var/lib/ironkeel/patch.json").ok();
 }
@@ -115,6 +121,14 @@ pub fn with_no_command_the_distribution_upgrades(lab: &Lab) {
     lab.ironkeel("node patch w1 --yes").ok();
     assert_eq!(lab.exec("w1", "dpkg-query --show probe").out(), "probe\t2");
     assert_ne!(boot(lab, "w1"), before);
+}
+
+pub fn a_command_may_reboot_its_node(lab: &Lab) {
+    for (script, status) in [("systemctl reboot", 0), ("systemctl reboot; sleep 5; exit 3", 1)] {
+        let before = boot(lab, "w1");
+        let ran = patch(lab, "w1", script).exits(status);
+        assert!(cordoned(lab).is_empty() && boot(lab, "w1") != before, "{ran}");
+    }
 }
 
 pub fn all_reboot_under_traffic_and_a_kill_repeats_none(lab: &Lab) {

@@ -101,6 +101,8 @@ pub fn the_read_only_account_is_refused_all_else(lab: &Lab) {
         "apply --yes",
         "kubeconfig",
         "exec cp1 -- id",
+        "logs cp1 etcd",
+        "ssh cp1 -- id",
         "reset --yes",
         "shutdown --yes",
         "backup fetch",
@@ -111,7 +113,7 @@ pub fn the_read_only_account_is_refused_all_else(lab: &Lab) {
             .fails()
             .says("read-only account");
     }
-    reader(lab, "ssh cp1 -- id").run().never_says("uid=");
+    lab.ironkeel("status --ssh-key nothing").fails().says("correct `--ssh-key`");
     let ssh = format!("ssh -F ssh_config -i ci.key -l {ACCOUNT} -W 127.0.0.1:2379 cp1");
     shell(lab, &ssh).fails().says("administratively prohibited");
 

@@ -36,6 +36,8 @@ pub fn commands_and_logs_need_no_api(lab: &Lab) {
     let ran = lab.ironkeel("exec --all -o json -- sh -c").arg(script).exits(1).json();
     let node = |name, status| json!({"name": name, "exitStatus": status, "stdout": "out\n", "stderr": "err\n"});
     assert_eq!(ran["nodes"], json!([node("cp1", 0), node("w1", 7)]));
+    let leaves_a_child = lab.ironkeel("exec w1 -- sh -c").arg("sleep 600 & printf last");
+    assert_eq!(leaves_a_child.out(), "w1 | last");
     lab.ironkeel("exec --all -- no-such-program").exits(1).says("Exit status: cp1 127, w1 127");
 
     lab.ironkeel("logs cp1 kube-apiserver --since 10m").ok().says("Stopped");
