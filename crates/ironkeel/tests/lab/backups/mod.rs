@@ -61,7 +61,8 @@ fn take_a_backup(lab: &Lab) {
 fn stock_programs_open_it(lab: &Lab) {
     let files =
         shell(lab, "mkdir opened; age -d -i backup.key cluster.tar.age | tar -xv -C opened");
-    assert_eq!(files.out(), "manifest.json\ncluster.yaml\nrecord.json\nkeyring.json\netcd.db");
+    let names = "manifest.json cluster.yaml record.json keyring.json history.json etcd.db";
+    assert_eq!(files.out().replace('\n', " "), names);
     let opened = |name: &str| fs::read(lab.scratch("opened").join(name)).expect("a file");
     assert_eq!(opened("cluster.yaml"), lab.file().as_bytes());
     let restore = "cat >/var/tmp/etcd.db; /opt/ironkeel/bin/etcdutl snapshot restore /var/tmp/etcd.db --data-dir /var/tmp/etcd";
