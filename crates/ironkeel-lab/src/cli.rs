@@ -108,7 +108,10 @@ pub(crate) struct Up {
     /// Containers with the part of a profile that needs no kernel of its own
     #[arg(long, value_name = "HOST=PROFILE", value_delimiter = ',')]
     pub profile: Option<Vec<Choice>>,
-    /// Stop before `apply`
+    /// Make the cluster with kubeadm, for `ironkeel adopt`
+    #[arg(long, conflicts_with_all = ["pxe", "vm", "debian_12"])]
+    pub kubeadm: bool,
+    /// Stop before `apply`, or before kubeadm
     #[arg(long)]
     pub hosts_only: bool,
 }

@@ -20,6 +20,8 @@ const SHARED_MACHINE_SETTINGS: &str = "  kubelet:
     extraArgs: {conntrack-max-per-core: 0}
 ";
 
+const SSH: &str = "ssh: {user: root, configFile: ssh_config}\n";
+
 /// What the file says for virtual machines.
 pub struct Boot {
     section: String,
@@ -55,9 +57,14 @@ boot:
 }
 
 pub fn render(plan: &Plan, mirror: Option<&Mirror>, image: &Path, boot: Option<&Boot>) -> String {
-    let mut text = String::from("apiVersion: ironkeel/v1\nname: lab\nkubernetes:\n");
-    text += &format!("  version: {}\n{SHARED_MACHINE_SETTINGS}", plan.kubernetes);
-    for (component, version) in mirror.iter().flat_map(|mirror| &mirror.defaults) {
+    let mut text = String::from("apiVersion: ironkeel/v1\nname: lab\n");
+    if !plan.kubeadm {
+        text += &format!("kubernetes:\n  version: {}\n{SHARED_MACHINE_SETTINGS}", plan.kubernetes);
+    }
+    let pins = mirror.iter().flat_map(|mirror| &mirror.defaults);
+    // `adopt` finds these two in the cluster.
+    let is_found = |key: &str| plan.kubeadm && ["etcd", "coredns"].contains(&key);
+    for (component, version) in pins.filter(|(key, _)| !is_found(key)) {
         let older = mirror.filter(|_| component == "runc" && !plan.debian_12.is_empty());
         let version = older.map_or(version, |mirror| &mirror.older_runc);
         text += &format!("{component}: {{version: {version}}}\n");
@@ -68,10 +75,13 @@ pub fn render(plan: &Plan, mirror: Option<&Mirror>, image: &Path, boot: Option<&
     if let Some(mirror) = mirror {
         text += &format!("  mirror: {}\n", scalar(&mirror.files()));
     }
+    if plan.kubeadm {
+        return text + SSH;
+    }
     text += &format!("  images: [{}]\n", scalar(image));
     text += &format!("api: {{vip: {FLOATING_ADDRESS}}}\n");
     text.extend(boot.map(|boot| boot.section.as_str()));
-    text += "ssh: {user: root, configFile: ssh_config}\nnodes:\n";
+    text += &format!("{SSH}nodes:\n");
     for machine in plan.machines() {
         let roles = match machine.kind {
             Kind::Controller if plan.workers + plan.pxe == 0 => "controller, worker",

@@ -9,6 +9,7 @@ mod cli;
 mod cluster_file;
 mod down;
 mod host;
+pub mod kubeadm;
 mod lab;
 mod listing;
 mod network;

@@ -156,6 +156,6 @@ pub fn on_own_thread(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     thread::scope(|scope| system::join(scope.spawn(work)))
 }
 
-fn ip(arguments: &str) -> Result<()> {
+pub fn ip(arguments: &str) -> Result<()> {
     system::run(Command::new("ip").args(arguments.split(' ')))
 }

@@ -61,6 +61,8 @@ pub struct Plan {
     pub secure_boot: bool,
     #[serde(default)]
     pub used_disks: bool,
+    #[serde(default)]
+    pub kubeadm: bool,
     pub kubernetes: String,
     #[serde(default)]
     pub debian_12: Vec<String>,
@@ -79,6 +81,7 @@ impl Default for Plan {
             pxe: 0,
             secure_boot: false,
             used_disks: false,
+            kubeadm: false,
             kubernetes: DEFAULT_KUBERNETES.to_owned(),
             debian_12: Vec::new(),
             vm: Vec::new(),
@@ -97,6 +100,7 @@ impl Plan {
             pxe: options.pxe.unwrap_or(self.pxe),
             secure_boot: options.secure_boot || self.secure_boot,
             used_disks: options.used_disks || self.used_disks,
+            kubeadm: options.kubeadm || self.kubeadm,
             kubernetes: options.kubernetes.as_ref().unwrap_or(&self.kubernetes).clone(),
             debian_12: options.debian_12.as_ref().unwrap_or(&self.debian_12).clone(),
             vm: options.vm.as_ref().unwrap_or(&self.vm).clone(),
@@ -136,7 +140,7 @@ impl fmt::Display for Plan {
             self;
         write!(f, "--controllers {controllers} --workers {workers} ")?;
         write!(f, "--spare {spare} --pxe {pxe} --kubernetes {kubernetes}")?;
-        let flags = [(self.secure_boot, " --secure-boot"), (self.used_disks, " --used-disks")];
+        let flags = [(self.secure_boot, " --secure-boot"), (self.used_disks, " --used-disks"), (self.kubeadm, " --kubeadm")];
         flags.iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, flag)| f.write_str(flag))?;
         debian_12.iter().try_for_each(|host| write!(f, " --debian-12 {host}"))?;
         vm.iter().try_for_each(|it| write!(f, " --vm {}={}", it.host, it.profile))?;

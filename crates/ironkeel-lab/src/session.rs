@@ -73,6 +73,12 @@ pub fn refresh_kubeconfig(lab: &Lab) -> Result<()> {
         printed.rewind()?;
         printed.read_to_end(&mut kubeconfig)?;
     }
+    if kubeconfig.is_empty() && lab.record()?.plan.kubeadm {
+        // Ironkeel's own file there only names the keys.
+        let read = Host::find(lab, "cp1")?.read_file(crate::kubeadm::ADMIN_KUBECONFIG);
+        let has_key = |it: &Vec<u8>| String::from_utf8_lossy(it).contains("client-key-data");
+        kubeconfig = read.ok().filter(has_key).unwrap_or_default();
+    }
     if kubeconfig.is_empty() { Ok(()) } else { system::write(&lab.kubeconfig(), kubeconfig, 0o600) }
 }
 

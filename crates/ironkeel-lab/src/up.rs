@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use crate::cache::{self, Cache};
 use crate::cli::Up;
 use crate::host::{Host, ssh};
+use crate::kubeadm::Kubeadm;
 use crate::lab::{Lab, Record};
 use crate::network::Network;
 use crate::plan::{KUBERNETES_VERSIONS, Kind, Plan};
@@ -28,7 +29,9 @@ pub fn up(lab: &Lab, options: &Up, json: bool) -> Result<ExitCode> {
         }
     }
 
-    if options.hosts_only {
+    if lab.record()?.plan.kubeadm {
+        return with_kubeadm(lab, options, json).map(|()| ExitCode::SUCCESS);
+    } else if options.hosts_only {
         crate::listing::print_hosts(lab, json)?;
         match lab.record()?.plan.pxe {
             0 => eprintln!("Next: ironkeel -c {:?} apply", lab.cluster_file()),
@@ -50,6 +53,24 @@ pub fn up(lab: &Lab, options: &Up, json: bool) -> Result<ExitCode> {
         eprintln!("Next: ironkeel lab --dir {:?} run -- kubectl get nodes", lab.dir);
     }
     Ok(system::exit_code(status))
+}
+
+fn with_kubeadm(lab: &Lab, options: &Up, json: bool) -> Result<()> {
+    if options.hosts_only {
+        return crate::listing::print_hosts(lab, json);
+    }
+    let kubeadm = Kubeadm::prepare(&lab.dir, &[&lab.record()?.plan.kubernetes])?;
+    let done = lab.state().join("kubeadm-done");
+    if done.exists() {
+        kubeadm.start_balancer()?;
+    } else {
+        eprintln!("Running kubeadm");
+        kubeadm.install()?;
+        kubeadm.await_pods()?;
+        system::write(&done, "", 0o644)?;
+    }
+    eprintln!("Next: ironkeel -c {:?} adopt cp1", lab.cluster_file());
+    Ok(())
 }
 
 fn boot_hosts(lab: &Lab, options: &Up) -> Result<()> {

@@ -17,7 +17,7 @@ const LAYERS: [(&str, &str); 7] = [
     ("ironkeel-boot", "loader store power site script handoff watch dhcp shared tftp http server"),
     (
         "ironkeel-lab",
-        "system profile cli plan lab preflight cache cgroups network host vm proxy session cluster_file listing down up",
+        "system profile cli plan lab preflight cache cgroups network host vm proxy kubeadm session cluster_file listing down up",
     ),
     ("ironkeel", "cli failure files run_log output project downloads remote engine commands ui"),
 ];

@@ -62,13 +62,19 @@ impl Mirror {
         self.dir.join("etcdctl")
     }
 
-    fn kubernetes_release(&self, version: &str) -> Result<PathBuf> {
+    /// The one that a new lab starts with, by its key in `cluster.yaml`.
+    pub fn version_of(&self, key: &str) -> Result<&str> {
+        let found = self.defaults.iter().find(|(name, _)| name == key);
+        found.map(|(_, version)| version.as_str()).with_context(|| format!("the mirror lacks {key}"))
+    }
+
+    pub(super) fn kubernetes_release(&self, version: &str) -> Result<PathBuf> {
         let arch = architecture()?;
         Ok(self.files().join(format!("dl.k8s.io/release/v{version}/bin/linux/{arch}")))
     }
 
     /// Makes the folder of a GitHub release.
-    fn release(&self, repository: &str, version: &str) -> Result<PathBuf> {
+    pub(super) fn release(&self, repository: &str, version: &str) -> Result<PathBuf> {
         let dir =
             self.files().join(format!("github.com/{repository}/releases/download/v{version}"));
         system::create_dir(&dir)?;

@@ -6,6 +6,7 @@ mod debian;
 mod guest;
 mod image;
 mod mirror;
+pub mod packages;
 mod profiles;
 
 use std::path::{Path, PathBuf};

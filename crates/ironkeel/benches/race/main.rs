@@ -1,4 +1,4 @@
-//! Ironkeel, kubeadm and the floor in turn, on the same blank hosts. It needs root and `haproxy`.
+//! Ironkeel, kubeadm and the floor in turn, on the same blank hosts. It needs root.
 //!
 //! `cargo bench --bench race -- [--runs N] [install] [upgrade]`
 
@@ -8,9 +8,6 @@ mod floor;
 mod hosts;
 mod images;
 mod kubeadm;
-#[allow(dead_code, reason = "the tests use more of it")]
-#[path = "../../tests/lab/checks/mirror.rs"]
-mod mirror;
 mod proof;
 
 use std::time::{Duration, Instant};
@@ -18,7 +15,6 @@ use std::time::{Duration, Instant};
 use common::harness::{self, Lab};
 use common::{Options, Report, SHAPE};
 use floor::Floor;
-use kubeadm::Kubeadm;
 
 const OLD: &str = "1.33.4";
 const NEW: &str = "1.34.3";
@@ -29,10 +25,10 @@ fn main() {
 
 fn install(options: &Options, report: &mut Report) {
     let lab = options.hosts(&format!("{SHAPE} --kubernetes {NEW}"));
-    let (kubeadm, mut floor) = (Kubeadm::prepare(&lab, &[NEW]), None);
+    let (kubeadm, mut floor) = (kubeadm::prepare(&lab, &[NEW]), None);
     for _ in 0..options.runs {
-        proof::time(&lab, report, "kubeadm", || kubeadm.install(&lab, NEW));
-        kubeadm.stop_balancer(&lab);
+        proof::time(&lab, report, "kubeadm", || kubeadm.install().expect("a cluster"));
+        kubeadm.stop_balancer().expect("a balancer");
         let apply = || eprintln!("{}", lab.apply().arg("--timings").ok().stderr);
         proof::time(&lab, report, "Ironkeel", apply);
         let floor = floor.get_or_insert_with(|| Floor::copy(&lab));
@@ -45,7 +41,7 @@ fn install(options: &Options, report: &mut Report) {
 
 fn upgrade(options: &Options, report: &mut Report) {
     let lab = options.hosts(&format!("{SHAPE} --kubernetes {OLD}"));
-    let kubeadm = Kubeadm::prepare(&lab, &[OLD, NEW]);
+    let kubeadm = kubeadm::prepare(&lab, &[OLD, NEW]);
     let mut measure = |name: &str, balancer: &str, upgrade: &dyn Fn()| {
         lab.start_web();
         let traffic = lab.traffic_through("w2", balancer.parse().expect("an address"));
@@ -65,9 +61,9 @@ fn upgrade(options: &Options, report: &mut Report) {
     };
     for _ in 0..options.runs {
         hosts::wipe(&lab);
-        kubeadm.install(&lab, OLD);
-        measure("kubeadm", &format!("{}:6443", harness::VIP), &|| kubeadm.upgrade(&lab, NEW));
-        kubeadm.stop_balancer(&lab);
+        kubeadm.install().expect("a cluster");
+        measure("kubeadm", &format!("{}:6443", harness::VIP), &|| kubeadm::upgrade(&kubeadm, &lab, NEW));
+        kubeadm.stop_balancer().expect("a balancer");
         hosts::wipe(&lab);
         lab.set_line("  version: ", OLD);
         lab.install();
