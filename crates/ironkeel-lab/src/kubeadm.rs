@@ -70,7 +70,8 @@ impl Kubeadm {
         ssh.arg("-F").arg(self.lab.ssh_config()).arg(host);
         ssh.arg(format!("set -e; export KUBECONFIG={ADMIN_KUBECONFIG}; {script}"));
         let ended = ssh.stdin(input).output().context("cannot run ssh")?;
-        let [out, errors] = [ended.stdout, ended.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        let [out, errors] =
+            [ended.stdout, ended.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
         ensure!(ended.status.success(), "on {host}:\n{}", system::last_lines(&(out + &errors)));
         Ok(out)
     }
@@ -78,7 +79,7 @@ impl Kubeadm {
     /// Unpacks archives into `/`, with no checksum, and then runs `script`.
     fn unpack(&self, host: &str, archives: &[PathBuf], script: &str) -> Result<()> {
         let mut cat = Command::new("cat").args(archives).stdout(Stdio::piped()).spawn()?;
-        let script = format!("tar -xif - -C / -b 512 --numeric-owner --no-overwrite-dir; {script}");
+        let script = format!("tar -xif - -C / -b 512 --numeric-owner; {script}");
         let ended = self.ssh(host, &script, cat.stdout.take().context("cat has no output")?.into());
         cat.wait()?;
         ended.map(drop)
@@ -98,10 +99,14 @@ impl Kubeadm {
         let release = Packages::release(&self.cache, version.trim_start_matches('v'))?;
         let is_controller = machine.kind == Kind::Controller;
         let mut archives = Packages::common(&self.cache)?.archives(is_controller);
-        let mut script = format!("{}; systemctl enable --now containerd pod-routes; {LOAD}", self.network(machine));
+        let mut script = format!(
+            "{}; systemctl enable --now containerd pod-routes; {LOAD}",
+            self.network(machine)
+        );
         if machine.kind != Kind::Spare {
             archives.extend(release.archives(is_controller));
-            script += "; mv /usr/bin/kubelet.new /usr/bin/kubelet; systemctl enable --no-reload kubelet";
+            script +=
+                "; mv /usr/bin/kubelet.new /usr/bin/kubelet; systemctl enable --no-reload kubelet";
         }
         self.unpack(&machine.name, &archives, &script)
     }
@@ -109,11 +114,13 @@ impl Kubeadm {
     /// A script that gives a host a fixed range of pods, and a unit with routes to the others'.
     fn network(&self, own: &Machine) -> String {
         let range = |it: &Machine| format!("10.244.{}.0/24", it.address.octets()[3]);
-        let ipam = json!({"type": "host-local", "subnet": range(own), "routes": [{"dst": "0.0.0.0/0"}]});
+        let ipam =
+            json!({"type": "host-local", "subnet": range(own), "routes": [{"dst": "0.0.0.0/0"}]});
         let plugins = json!([{"type": "ptp", "ipam": ipam}, {"type": "portmap", "capabilities": {"portMappings": true}}]);
         let list = json!({"cniVersion": "1.0.0", "name": "plain", "plugins": plugins});
         let others = self.machines.iter().filter(|it| it.name != own.name);
-        let routes = others.map(|it| format!("ExecStart=ip route replace {} via {}\n", range(it), it.address));
+        let routes = others
+            .map(|it| format!("ExecStart=ip route replace {} via {}\n", range(it), it.address));
         format!(
             "mkdir -p /etc/cni/net.d; echo '{list:#}' >/etc/cni/net.d/10-static.conflist; \
              echo '[Service]\nType=oneshot\nExecStart=sysctl net.ipv4.ip_forward=1\n{}[Install]\nWantedBy=multi-user.target' \
@@ -131,7 +138,9 @@ impl Kubeadm {
             "cat >/etc/kubeadm.yaml; test -e /etc/kubernetes/kubelet.conf || \
              timeout 300 kubeadm {command} --config /etc/kubeadm.yaml"
         );
-        self.ssh(host, &script, input.into()).map(drop).context(format!("`kubeadm {command}` failed"))
+        self.ssh(host, &script, input.into())
+            .map(drop)
+            .context(format!("`kubeadm {command}` failed"))
     }
 
     /// From blank hosts to a cluster. Its `admin.conf` becomes the lab's kubeconfig.
@@ -174,7 +183,10 @@ impl Kubeadm {
     /// HAProxy at the lab's floating address, if the cluster has an endpoint and none runs.
     pub fn start_balancer(&self) -> Result<()> {
         let server = |it: &Machine| {
-            format!("server {} {}:6443 check check-ssl verify none inter 500 fall 1 rise 1\n", it.name, it.address)
+            format!(
+                "server {} {}:6443 check check-ssl verify none inter 500 fall 1 rise 1\n",
+                it.name, it.address
+            )
         };
         let config = format!(
             "listen api\nbind {FLOATING_ADDRESS}:6443\nmode tcp\ntimeout connect 2s\ntimeout check 3s\n\
@@ -182,7 +194,12 @@ impl Kubeadm {
             String::from_iter(self.those(Kind::Controller).into_iter().map(server))
         );
         let mut haproxy = packages::haproxy(&self.cache.base)?;
-        haproxy.arg("-D").arg("-f").arg(self.balancer_file("cfg")).arg("-p").arg(self.balancer_file("pid"));
+        haproxy
+            .arg("-D")
+            .arg("-f")
+            .arg(self.balancer_file("cfg"))
+            .arg("-p")
+            .arg(self.balancer_file("pid"));
         network::on_own_thread(|| {
             Network::of(&self.lab).enter()?;
             let is_up = std::net::TcpListener::bind((FLOATING_ADDRESS, 0)).is_ok();
@@ -205,7 +222,8 @@ impl Kubeadm {
     }
 
     fn registration(&self) -> Value {
-        let mut registration = json!({"ignorePreflightErrors": ["all"], "imagePullPolicy": "Never"});
+        let mut registration =
+            json!({"ignorePreflightErrors": ["all"], "imagePullPolicy": "Never"});
         if self.those(Kind::Worker).is_empty() {
             registration["taints"] = json!([]);
         }

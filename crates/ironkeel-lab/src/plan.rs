@@ -140,7 +140,11 @@ impl fmt::Display for Plan {
             self;
         write!(f, "--controllers {controllers} --workers {workers} ")?;
         write!(f, "--spare {spare} --pxe {pxe} --kubernetes {kubernetes}")?;
-        let flags = [(self.secure_boot, " --secure-boot"), (self.used_disks, " --used-disks"), (self.kubeadm, " --kubeadm")];
+        let flags = [
+            (self.secure_boot, " --secure-boot"),
+            (self.used_disks, " --used-disks"),
+            (self.kubeadm, " --kubeadm"),
+        ];
         flags.iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, flag)| f.write_str(flag))?;
         debian_12.iter().try_for_each(|host| write!(f, " --debian-12 {host}"))?;
         vm.iter().try_for_each(|it| write!(f, " --vm {}={}", it.host, it.profile))?;

@@ -29,6 +29,8 @@ pub fn new_keyring(now: i64) -> Result<Keyring> {
         vip_key: secret()?,
         supplied: Default::default(),
         rotation: None,
+        adoption: None,
+        other_encryption: None,
         cluster_id,
     })
 }
@@ -56,6 +58,7 @@ pub fn describe(keyring: &Keyring) -> Result<KeyringInfo> {
         api_certificate: keyring
             .file(layout::API_CERTIFICATE)
             .and_then(|pem| inspect(pem.expose()).ok()),
+        adoption: keyring.adoption.as_ref().map(|it| it.stage),
         rotation: keyring.rotation.as_ref().map(|rotation| rotation.progress.clone()),
     })
 }

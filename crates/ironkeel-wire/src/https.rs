@@ -31,6 +31,19 @@ pub fn client_trusting(bundle: &[u8], identity: Option<&[u8]>) -> Result<Client>
     Ok(builder.build()?)
 }
 
+/// For a server on loopback that kubeadm has set up. Its certificate may be self-signed or expired,
+/// and does not name that address.
+pub fn unverified(identity: Option<&[u8]>) -> Result<Client> {
+    let builder = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+    let identity =
+        identity.map(Identity::from_pem).transpose().context("unusable client certificate")?;
+    Ok(identity
+        .into_iter()
+        .fold(builder, |it, own| it.identity(own))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .build()?)
+}
+
 /// Reads a certificate and its key into the form that [`client`] takes.
 pub fn identity(cert_file: impl AsRef<Path>, key_file: impl AsRef<Path>) -> Result<Vec<u8>> {
     Ok([read(cert_file.as_ref())?, read(key_file.as_ref())?].join(&b'\n'))

@@ -1,6 +1,7 @@
 //! Files on the operator's machine: text as people save it, and new files that overwrite nothing.
 
-use std::io::Read;
+use std::io::{Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -75,6 +76,32 @@ pub fn keep_new(file: NamedTempFile, path: &Path) -> Result<()> {
     file.persist_noclobber(path)
         .map(drop)
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes a file in one step. One that exists keeps its mode and its owner.
+pub fn replace(path: &Path, text: &str) -> Result<()> {
+    // A link stays a link.
+    let path = path.canonicalize().unwrap_or(path.to_owned());
+    let (mut new, old) = (beside(&path)?, path.metadata().ok());
+    let mut write = || {
+        new.write_all(text.as_bytes())?;
+        let mode = old.as_ref().map_or(0o644, MetadataExt::mode);
+        new.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
+        // Only root may, and under sudo the file must stay its owner's.
+        let _ = std::os::unix::fs::fchown(
+            new.as_file(),
+            old.as_ref().map(MetadataExt::uid),
+            old.as_ref().map(MetadataExt::gid),
+        );
+        new.as_file().sync_all()
+    };
+    let failed = || format!("cannot write {}", path.display());
+    write().with_context(failed)?;
+    match old {
+        Some(_) => drop(new.persist(&path).with_context(failed)?),
+        None => keep_new(new, &path)?,
+    }
+    Ok(())
 }
 
 pub const SHA256_DIGITS: usize = 64;

@@ -74,7 +74,13 @@ fn run(
     output: &Output,
     log: &mut Option<anyhow::Result<PathBuf>>,
 ) -> Outcome {
-    match cli.command {
+    let command = match cli.command {
+        Command::Adopt(wish) if wish.undo => {
+            Command::Cluster(ClusterCommand::UndoAdoption(wish.consent))
+        }
+        command => command,
+    };
+    match command {
         // These two enter namespaces or build their own runtime, so they come before any thread.
         #[cfg(target_os = "linux")]
         Command::Agent(command) => {
@@ -83,6 +89,15 @@ fn run(
         #[cfg(target_os = "linux")]
         Command::Lab(args) => ironkeel_lab::run(args, output.is_json()).map_err(Failure::from),
         Command::Init(init) => commands::init::run(&init, &cli.config, output),
+        Command::Adopt(wish) => {
+            let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from)?;
+            runtime.block_on(commands::adopt::run(
+                &wish.host.unwrap_or_default(),
+                &cli.config,
+                &cli.login,
+                output,
+            ))
+        }
         Command::Ui { listen } => ui::serve(&cli.config, listen, output),
         Command::Completions { shell } => commands::help::completions(shell, output),
         Command::Man { folder } => commands::help::man(&folder),

@@ -2,7 +2,7 @@
 
 import { Refusal, call, findingsOf, poll } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { checkbox, dialog, field, findings, loading, quiet } from "./parts.js";
+import { checkbox, dialog, field, findings, loading, prose, quiet } from "./parts.js";
 
 export const PASTE_HINT =
   "Hosts as [user@]host, with ranges such as node[1:3]; a table with a header; or an Ansible inventory.";
@@ -19,6 +19,37 @@ export function paste(draft) {
   });
   const body = [field("Machines", pasted, PASTE_HINT), field("Or read them from a file", file)];
   dialog("Paste or import", body, ["Add them", () => draft.change({ pasted: pasted.value }, true)]);
+}
+
+const FATES = { "carried-over": "Carried over", "left-alone": "Left alone", replaced: "Replaced" };
+
+/** @param {import("./draft.js").Draft} draft */
+export function adopt(draft) {
+  const host = h("input", { required: true, placeholder: "root@203.0.113.11", spellcheck: "false" });
+  const body = [
+    quiet("Ironkeel reads the cluster and saves its file. No machine changes until you confirm a plan."),
+    field("One of its controllers", host, "As [user@]host. The page's SSH settings apply."),
+  ];
+  const read = async () => {
+    // A new file's version and ranges are only proposals.
+    const kept = ["name", "ssh", "artifacts"].filter((key) => draft.get([key]) !== null);
+    const lines = kept.map((key) => `${key}: ${JSON.stringify(draft.get([key]))}\n`);
+    const text = draft.base === null ? `apiVersion: ironkeel/v1\n${lines.join("")}` : draft.revision.text;
+    /** @type {{report: {fate: string, subject: string, reason: string}[]}} */
+    const { report } = await call("adopt", { host: host.value.trim(), version: { text, base: draft.base } });
+    await draft.discard();
+    const section = (/** @type {[string, string]} */ [fate, title]) => [
+      h("h3", {}, title),
+      h(
+        "ul",
+        {},
+        report.filter((it) => it.fate === fate).map((it) => h("li", {}, prose(`${it.subject}: ${it.reason}`))),
+      ),
+    ];
+    const next = quiet("The file is saved. Read it, and plan the takeover under Review.");
+    dialog("What was found", [next, Object.entries(FATES).map(section)]);
+  };
+  dialog("Adopt a kubeadm cluster", body, ["Read the cluster", read]);
 }
 
 /** @param {import("./draft.js").Draft} draft */

@@ -2,7 +2,7 @@
 
 import { h, keyed } from "./dom.js";
 import { button, prose, quiet } from "./parts.js";
-import { discover, paste } from "./sources.js";
+import { adopt, discover, paste } from "./sources.js";
 
 /** @typedef {import("./fields.js").Fields} Fields */
 
@@ -20,6 +20,12 @@ function eachMachine({ draft }, draw) {
 /** @param {Fields} f */
 function cluster(f) {
   return [
+    f.draft.list(["nodes"]).length === 0 &&
+      h(
+        "div",
+        { class: "buttons" },
+        button("Adopt a kubeadm cluster", () => adopt(f.draft)),
+      ),
     grid(
       f.text("Cluster name", ["name"], { required: true, hint: "Lower-case letters, digits and dashes." }),
       f.text("Kubernetes version", ["kubernetes", "version"], { required: true, hint: "In full, as in 1.34.3." }),

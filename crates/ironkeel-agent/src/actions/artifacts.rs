@@ -14,8 +14,8 @@ use ironkeel_core::services::network::cni::IPAM_PLUGIN;
 use ironkeel_wire::system::CHUNK;
 use ironkeel_wire::unpack::unpack;
 
-use super::incoming::Incoming;
 use crate::os::disk;
+use crate::os::incoming::Incoming;
 
 /// Lists each file of an artifact's folder with its size, so that a damaged folder counts as absent.
 const CONTENTS: &str = ".contents";

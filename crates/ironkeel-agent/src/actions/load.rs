@@ -45,9 +45,17 @@ pub fn capacity() -> Capacity {
     }
 }
 
+fn running_config() -> Result<Option<String>> {
+    if !crate::os::systemd::is_foreign(ironkeel_core::model::unit::Unit::Kubelet) {
+        return disk::read(layout::KUBELET_CONFIG);
+    }
+    let host = state::adoption::Saved::load()?.host;
+    Ok(host.map(|it| ironkeel_core::base::yaml::to_string(&it.kubelet_config)))
+}
+
 /// Present if the kubelet has a config that is not known to have every safeguard.
 pub async fn unguarded_kubelet() -> Result<Option<UnguardedKubelet>> {
-    let text = disk::read(layout::KUBELET_CONFIG)?;
+    let text = running_config()?;
     let is_ours = Path::new(layout::MEMBERSHIP).exists();
     let Some(text) = text.filter(|text| is_ours && !text.starts_with(safeguards::COMPLETE)) else {
         return Ok(None);
@@ -60,7 +68,7 @@ pub async fn unguarded_kubelet() -> Result<Option<UnguardedKubelet>> {
 pub async fn ensure_pods_fit(files: &[File]) -> Result<()> {
     let config = files.iter().find(|file| file.path == layout::KUBELET_CONFIG);
     let Some(new) = config.and_then(File::shown) else { return Ok(()) };
-    let old = disk::read(layout::KUBELET_CONFIG)?.unwrap_or_default();
+    let old = running_config()?.unwrap_or_default();
     let (old, new, capacity) = (kubelet::parse(&old), kubelet::parse(&new), capacity());
     let storage = space(layout::KUBELET_DATA)?.bytes;
     let [before, after] = [&old, &new].map(|it| Resources::allocatable(it, capacity, storage));

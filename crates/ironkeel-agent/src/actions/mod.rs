@@ -1,13 +1,13 @@
 //! What changes a node or the cluster. Each action is safe to repeat after a crash.
 
 pub mod addons;
+pub mod adoption;
 pub mod artifacts;
 pub mod backups;
 pub mod extras;
 pub mod firewall;
 pub mod host_firewall;
 pub mod images;
-mod incoming;
 pub mod install;
 pub mod load;
 pub mod managed_files;

@@ -16,8 +16,8 @@ use ironkeel_core::state::record::Record;
 use ironkeel_wire::protocol::{Inspection, RestoredMember, Staging};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
-use super::incoming::Incoming;
 use crate::clients::etcd::key_counts::Store;
+use crate::os::incoming::Incoming;
 use crate::os::systemd::{self, systemctl};
 use crate::os::{disk, process};
 use crate::state::{self, trial};
@@ -125,6 +125,7 @@ pub async fn halt(mark: bool) -> Result<()> {
     if mark {
         state::store_text(layout::RESTORING, "")?;
     }
+    super::adoption::takeover::stop_control_plane().await?;
     let units =
         Vec::from_iter(systemd::show().await?.into_keys().filter(|unit| *unit != Unit::Containerd));
     for unit in &units {

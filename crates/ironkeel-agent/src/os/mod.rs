@@ -3,11 +3,13 @@
 pub mod accounts;
 pub mod caller;
 pub mod disk;
+pub mod incoming;
 pub mod kernel;
 pub mod logging;
 pub mod mount_table;
 pub mod net;
 pub mod notify;
+pub mod pod_processes;
 pub mod process;
 pub mod resolver;
 pub mod selinux;

@@ -29,8 +29,57 @@ pub async fn systemctl(args: &[&str]) -> Result<String> {
     process::run("systemctl", args, 120).await
 }
 
+/// Ironkeel's own units alone.
 pub async fn show() -> Result<BTreeMap<Unit, UnitProperties>> {
-    UnitCache::default().show().await
+    let mut all = UnitCache::default().show().await?;
+    all.retain(|_, shown| !shown.state.foreign);
+    Ok(all)
+}
+
+/// The whole of a drop-in that shadows another of its name.
+pub const MASK: &str =
+    "# Written by Ironkeel: the drop-in of this name must not replace the unit's command.\n";
+
+pub fn foreign_mark(unit: Unit) -> PathBuf {
+    Path::new(layout::FOREIGN_UNITS).join(unit.name())
+}
+
+/// Whether a unit of this name is somebody else's, if there is one. An adoption marks kubeadm's. A
+/// containerd is the host's own unless something shows that Ironkeel has set it up.
+pub fn is_foreign(unit: Unit) -> bool {
+    let is_ours = || {
+        [layout::CONTAINERD_CONFIG, &unit.stamp_path()].iter().any(|path| Path::new(path).exists())
+            || has_own_file(unit)
+    };
+    foreign_mark(unit).exists() || unit == Unit::Containerd && !is_ours()
+}
+
+pub fn has_own_file(unit: Unit) -> bool {
+    super::kernel::read(unit.path()).starts_with(ironkeel_core::render::HEADER)
+}
+
+/// What systemd says of one unit, a property a line.
+pub async fn properties(unit: Unit, names: &str) -> Result<Vec<(String, String)>> {
+    let text =
+        process::run("systemctl", &["show", &format!("--property={names}"), &unit.service()], 10)
+            .await?;
+    let pairs = text.lines().filter_map(|line| line.split_once('='));
+    Ok(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+}
+
+/// The drop-ins of a unit, and not those for all services, which are the distribution's business.
+pub fn drop_ins(unit: Unit, listed: &str) -> Vec<String> {
+    let paths = listed.split(' ').filter(|path| path.contains(&format!("/{}.d/", unit.service())));
+    paths
+        .filter(|path| {
+            *path != layout::OPEN_FILES && super::kernel::read(path).trim() != MASK.trim()
+        })
+        .map(str::to_owned)
+        .collect()
+}
+
+pub fn sets_command(drop_in: &Path) -> bool {
+    super::kernel::read(drop_in).lines().any(|line| line.starts_with("ExecStart="))
 }
 
 /// What systemd last said of each unit. Asking is most of an observation's cost, so a unit at rest
@@ -104,6 +153,9 @@ fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, Unit
         if get("LoadState") == "not-found" && activity == Activity::Stopped && !enabled {
             continue;
         }
+        let is_in_use =
+            enabled || activity != Activity::Stopped || Path::new(&unit.path()).exists();
+        let foreign = is_in_use && get("LoadState") != "not-found" && is_foreign(unit);
         let stamp = disk::read(unit.stamp_path())?.map(|text| StartedWith::parse(&text));
         let state = UnitState {
             activity,
@@ -114,13 +166,8 @@ fn read<'a>(blocks: impl Iterator<Item = &'a str>) -> Result<BTreeMap<Unit, Unit
                 .parse()
                 .map_or(0, |micros| now.saturating_sub(Duration::from_micros(micros)).as_secs()),
             on_trial: Path::new(&unit.trial_path()).exists(),
-            // Those for all services are the distribution's business.
-            drop_ins: get("DropInPaths")
-                .split(' ')
-                .filter(|path| path.contains(&format!("/{}.d/", unit.service())))
-                .filter(|path| *path != layout::OPEN_FILES)
-                .map(str::to_owned)
-                .collect(),
+            drop_ins: drop_ins(unit, get("DropInPaths")),
+            foreign,
             ..UnitState::default()
         };
         units.insert(unit, UnitProperties { state, invocation: get("InvocationID").to_owned() });

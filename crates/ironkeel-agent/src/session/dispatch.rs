@@ -12,13 +12,14 @@ use tokio::task::spawn_blocking;
 
 use super::{Session, perform};
 use crate::actions::{
-    addons, artifacts, backups, images, install, quiesce, reset, restore, sharing, verify,
+    addons, adoption, artifacts, backups, images, install, quiesce, reset, restore, sharing, verify,
 };
 use crate::clients::etcd::{self, snapshot};
 use crate::clients::kubernetes::{self, Api};
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{barriers, endpoints, examine, journal, observe, support_files, trace, work};
 use crate::state::{self, certs, history, lock};
+use ironkeel_core::observed::kubeadm;
 
 /// A `match` on a request, in which each arm must give that request's type of reply.
 macro_rules! answers {
@@ -127,6 +128,14 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         ReadMarker(disk) => {
             spawn_blocking(move || install::marker_on(&disk)).await?
         },
+        ReadKubeadm => {
+            let addresses = observe::addresses()?.iter().map(ipnet::IpNet::addr).collect();
+            Ok(adoption::read().await?.map(|host| kubeadm::Host { addresses, ..host }))
+        },
+        ReadKubeadmObjects { stored } => adoption::objects(stored).await,
+        ReadKubeadmKeys => adoption::keys().await,
+        AdoptKeys(keys) => state::adopt_keys(*keys),
+        Leave => adoption::leave(),
         ReadKeyring => state::require_keyring(),
         WriteKeyring(keyring) => state::write_keyring(&keyring),
         CreateKeys(own) => state::create_keys(own),

@@ -14,6 +14,7 @@ use ironkeel_core::render::spec::{Content, File};
 use serde_json::json;
 
 use super::{Session, vetting};
+use crate::actions::adoption::{self, takeover};
 use crate::actions::{
     addons, extras, firewall, host_firewall, images, quiesce, reset, rotation, updaters,
 };
@@ -40,14 +41,24 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             write(session, &files).await
         }
         Action::RemoveFiles(paths) => remove(session, &paths).await,
+        Action::Adopt(step) => adoption::perform(step).await,
+        Action::Start { unit, .. } if systemd::foreign_mark(unit).exists() => {
+            takeover::give_back(&[unit]).await
+        }
         Action::Start { unit, files } => start(session, unit, &files, "start").await,
         Action::Restart { unit, files } => {
             crate::actions::load::ensure_pods_fit(&files).await?;
             vetting::runtimes(&files)?;
+            if systemd::is_foreign(unit) {
+                takeover::begin(unit, &files).await?;
+                write(session, &files).await?;
+                takeover::end(unit)?;
+                return start(session, unit, &[], "start").await;
+            }
             trial::begin(unit, &files)?;
             restart(session, unit, &files).await
         }
-        Action::Confirm(unit) => trial::end(unit),
+        Action::Confirm(unit) => takeover::confirm(unit).and_then(|()| trial::end(unit)),
         Action::RollBack(unit) => roll_back(session, unit).await.map(drop),
         Action::CheckFlags { program, flags, .. } => vetting::flags(&program, &flags).await,
         Action::CheckCorefile { program, text } => {
@@ -130,6 +141,9 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
 /// Returns the unit's files that are still not as they were, such as certificates and the cluster's keys.
 /// It returns nothing if no restart had begun.
 pub async fn roll_back(session: &Session, unit: Unit) -> Result<Option<Vec<String>>> {
+    if takeover::is_on_trial(unit) || systemd::foreign_mark(unit).exists() {
+        return takeover::give_back(&[unit]).await.map(|()| Some(Vec::new()));
+    }
     let Some(saved) = trial::saved(unit)? else { return Ok(None) };
     restart(session, unit, &saved).await?;
     let changed = trial::changed(unit)?;

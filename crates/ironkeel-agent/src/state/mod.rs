@@ -1,7 +1,9 @@
 //! The cluster's own state on a node: membership, identity, record and keyring.
 
+pub mod adoption;
 pub mod certs;
 pub mod history;
+pub mod kubeadm;
 pub mod lock;
 pub mod stored;
 pub mod trial;
@@ -10,10 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use ironkeel_core::base::secret::Secret;
+use ironkeel_core::base::yaml;
 use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::ROOT;
 use ironkeel_core::observed::Observation;
+use ironkeel_core::observed::kubeadm::Keys;
+use ironkeel_core::state::adoption::{Adoption, Encryption, Stage};
 use ironkeel_core::state::keyring::{self, Keyring, Signer};
 use ironkeel_core::state::record::{self, Membership, Record};
 use ironkeel_core::state::rotation::{RotationProgress, Target};
@@ -112,6 +117,34 @@ pub fn create_keys(own: BTreeMap<Authority, Signer>) -> Result<()> {
     store(layout::KEYRING, &fresh_keys(own)?)
 }
 
+pub fn adopt_keys(found: Keys) -> Result<()> {
+    ensure_cluster(None)?;
+    let mut keys = fresh_keys(found.authorities)?;
+    (keys.service_account_key, keys.service_account_public) =
+        found.service_account.context("no controller has the key for service accounts")?;
+    let config = found.encryption_config.map(|it| yaml::documents(it.expose())).transpose();
+    let config =
+        config.map_err(anyhow::Error::msg)?.and_then(|mut it| it.pop()).unwrap_or_default();
+    let Encryption { providers, others } = Encryption::of(&config);
+    let secret =
+        |list: Vec<serde_json::Value>| Secret::new(serde_json::Value::from(list).to_string());
+    // A stored Secret names its key, and kubeadm's may be called key1 too.
+    keys.encryption_keys
+        .iter_mut()
+        .for_each(|key| key.name = format!("ironkeel-{}", keys.cluster_id));
+    keys.other_encryption = (!others.is_empty()).then(|| secret(others));
+    keys.adoption = Some(Adoption { stage: Stage::TakingOver, providers: secret(providers) });
+    store(layout::KEYRING, &keys)
+}
+
+pub fn advance_adoption(stage: Option<Stage>) -> Result<()> {
+    let mut keys = require_keyring()?;
+    let adoption = keys.adoption.take().context("the keyring holds no adoption")?;
+    keys.adoption = stage.map(|stage| Adoption { stage, ..adoption });
+    keys.generation += 1;
+    store(layout::KEYRING, &keys)
+}
+
 pub fn supply_keys(secrets: BTreeMap<String, Option<Secret>>) -> Result<()> {
     let mut keys = require_keyring()?;
     let mut held = std::mem::take(&mut keys.supplied);
@@ -125,6 +158,8 @@ pub fn supply_keys(secrets: BTreeMap<String, Option<Secret>>) -> Result<()> {
 pub fn begin_rotation(targets: BTreeSet<Target>, own: BTreeMap<Authority, Signer>) -> Result<()> {
     let mut keys = require_keyring()?;
     ensure!(keys.rotation.is_none(), "a rotation is under way");
+    let is_settled = keys.adoption.as_ref().is_none_or(|it| it.stage == Stage::Adopted);
+    ensure!(is_settled, "the adoption is not finished");
     let mut expired = ironkeel_pki::describe(&keys)?.authorities;
     expired.retain(|_, signer| signer.info.not_after < ironkeel_wire::system::now());
     keys.begin_rotation(targets, &fresh_keys(own)?, &Vec::from_iter(expired.into_keys()));

@@ -40,6 +40,7 @@ pub fn all() -> impl Iterator<Item = String> {
         layout::RECORD,
         layout::KEYRING,
         layout::EXTRAS,
+        layout::ADOPTION,
         layout::BACKUP_REPORT,
         layout::BACKUP_COPY,
     ];

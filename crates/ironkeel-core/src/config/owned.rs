@@ -109,9 +109,9 @@ pub fn flag(unit: Unit, name: &str) -> Option<&'static str> {
         Unit::KubeControllerManager => {
             find(CONTROLLER_MANAGER, name).or(find(EVERY_CONTROLLER, name))
         }
-        Unit::KubeScheduler if name == "config" => {
-            Some("with it the scheduler would ignore its kubeconfig")
-        }
+        Unit::KubeScheduler if name == "config" => Some(
+            "name one of `files`, whose `clientConnection.kubeconfig` is /etc/kubernetes/scheduler.conf",
+        ),
         Unit::KubeScheduler => find(EVERY_CONTROLLER, name),
         Unit::Kubelet => find(KUBELET, name),
         Unit::KubeProxy => find(KUBE_PROXY, name),

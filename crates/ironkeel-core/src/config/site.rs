@@ -164,6 +164,10 @@ sections! {
         /// More server blocks for the Corefile.
         #[schemars(extend("contentMediaType" = "text/plain"))]
         pub servers: Option<String>,
+        /// A file with the whole Corefile, in place of the keys above but `replicas`.
+        pub corefile: Option<String>,
+        /// The address of the Service `kube-dns`. It cannot change later. Default: the tenth of `network.serviceSubnet`
+        pub address: Option<String>,
     }
 
     pub struct DataFolders {

@@ -63,6 +63,7 @@ sections! {
         pub units: Vec<site::ExtraUnit>,
         pub data_folders: site::DataFolders,
         pub pki: Pki,
+        pub adopt: Adopt,
         pub backup: Backup,
         pub artifacts: Artifacts,
         pub bundle: site::Bundle,
@@ -189,6 +190,12 @@ sections! {
         pub etcd_ca: OwnCa,
         #[serde(rename = "frontProxyCA")]
         pub front_proxy_ca: OwnCa,
+    }
+
+    pub struct Adopt {
+        /// The digest of the CA of the kubeadm cluster that `apply` may [take over](adopt.md). `adopt` writes it.
+        #[serde(rename = "clusterCA")]
+        pub cluster_ca: Option<String>,
     }
 
     pub struct OwnCa {

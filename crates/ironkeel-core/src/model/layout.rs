@@ -36,6 +36,12 @@ pub const KEYRING_GENERATION: &str = "/etc/ironkeel/keyring-generation";
 pub const EXTRAS: &str = "/var/lib/ironkeel/extras.json";
 /// What those files took the place of.
 pub const ORIGINALS: &str = "/var/lib/ironkeel/originals";
+/// What an adoption has noted of this host, and the folder with the files that it found here.
+pub const ADOPTION: &str = "/var/lib/ironkeel/adoption.json";
+pub const ADOPTION_FILES: &str = "/var/lib/ironkeel/adoption/files";
+/// An empty file for each unit that is still kubeadm's or the host's, and for each whose takeover is on trial.
+pub const FOREIGN_UNITS: &str = "/var/lib/ironkeel/adoption/foreign";
+pub const TRIED_UNITS: &str = "/var/lib/ironkeel/adoption/tried";
 /// The private keys of this node: the newest, and until that is published the one before.
 pub const WIREGUARD_KEYS: &str = "/var/lib/ironkeel/wireguard";
 pub const FIREWALLD_INPUT: &str = "/etc/firewalld/policies/ironkeel-input.xml";

@@ -37,7 +37,7 @@ use security::Security;
 use unit::Unit;
 use user_files::UserFiles;
 
-pub use network::{Backend, FamilyRanges, Network};
+pub use network::{Backend, FamilyRanges, Network, service_address};
 pub use node::{LabelsAndTaints, Node, Role, Ssh, Taint};
 pub use rollout::Rollout;
 
@@ -51,6 +51,8 @@ pub struct Cluster {
     pub leaf_lifetime_seconds: i64,
     /// CAs of the user's own, for a first install or a rotation.
     pub authorities: BTreeMap<Authority, KeyFiles>,
+    /// The digest of the CA of the kubeadm cluster that may be taken over.
+    pub adopts: Option<String>,
     pub admin_generation: u16,
     pub backup: backup::BackupPolicy,
     /// The user's secrets that nodes need, by the path of the file that each becomes. Whoever can
@@ -165,6 +167,16 @@ impl Cluster {
     /// The group of everyday admins' kubeconfigs. Only the current one is bound to a role.
     pub fn admin_group(&self) -> String {
         format!("{ADMIN_GROUP}:{}", self.admin_generation)
+    }
+
+    /// By default the tenth of the Services' range, as kubeadm has it.
+    pub fn dns_address(&self) -> IpAddr {
+        self.dns.address.unwrap_or(service_address(self.network.service_subnet, 10))
+    }
+
+    /// Whether the hosts' own containerd runs where Ironkeel's would, and so can give way to that.
+    pub fn uses_hosts_containerd(&self) -> bool {
+        self.hosts.runtime_socket.as_deref() == Some(layout::CONTAINERD_SOCKET)
     }
 
     pub fn skips(&self, finding: &Finding) -> bool {

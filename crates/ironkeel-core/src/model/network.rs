@@ -72,19 +72,14 @@ impl Network {
 
     /// The address of the `kubernetes` Service.
     pub fn api_address(&self) -> IpAddr {
-        self.service_address(1)
+        service_address(self.service_subnet, 1)
     }
+}
 
-    /// The tenth address, as kubeadm has it.
-    pub fn dns_address(&self) -> IpAddr {
-        self.service_address(10)
-    }
-
-    fn service_address(&self, offset: u32) -> IpAddr {
-        match self.service_subnet.network() {
-            IpAddr::V4(base) => IpAddr::V4((base.to_bits() + offset).into()),
-            IpAddr::V6(base) => IpAddr::V6((base.to_bits() + u128::from(offset)).into()),
-        }
+pub fn service_address(range: IpNet, offset: u32) -> IpAddr {
+    match range.network() {
+        IpAddr::V4(base) => IpAddr::V4((base.to_bits() + offset).into()),
+        IpAddr::V6(base) => IpAddr::V6((base.to_bits() + u128::from(offset)).into()),
     }
 }
 
@@ -99,10 +94,13 @@ pub struct Dns {
     /// The user's own lines of the Corefile: inside the main server block, and after it.
     pub plugins: String,
     pub servers: String,
+    /// The path of a whole Corefile, as written.
+    pub corefile: Option<String>,
+    pub address: Option<IpAddr>,
 }
 
 impl Dns {
     pub fn has_snippets(&self) -> bool {
-        !self.plugins.is_empty() || !self.servers.is_empty()
+        !self.plugins.is_empty() || !self.servers.is_empty() || self.corefile.is_some()
     }
 }

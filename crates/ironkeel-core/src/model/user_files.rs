@@ -70,6 +70,7 @@ impl Cluster {
                     .iter()
                     .map(|path| ("kubernetes.admissionConfig", ADMISSION, path)),
             )
+            .chain(self.dns.corefile.iter().map(|path| ("dns.corefile", FileKind::Text, path)))
             .chain(self.hosts.extras.iter().map(|extra| ("source", FileKind::Text, &extra.source)))
             .chain(
                 self.hosts

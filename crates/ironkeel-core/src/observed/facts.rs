@@ -69,6 +69,8 @@ pub struct Facts {
     pub volume_folder: Option<String>,
     /// Signs of another installer, looked for only on a host that has not joined.
     pub leftovers: Vec<String>,
+    /// The one whose node it is, if they are more than leftovers.
+    pub installer: Option<super::kubeadm::Installer>,
     /// It has Ironkeel's units, and neither a membership nor an identity key.
     pub state_lost: bool,
 }

@@ -2,6 +2,7 @@
 
 mod facts;
 pub mod kube;
+pub mod kubeadm;
 pub mod node_fields;
 pub mod pods;
 pub mod volumes;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::version::Version;
 use crate::finding::Finding;
 use crate::model::artifact::Artifact;
-use crate::model::cert::{HeldCert, Leaf};
+use crate::model::cert::{Authority, HeldCert, Leaf};
 use crate::model::unit::Unit;
 use crate::model::{Backend, Node, layout};
 use crate::services::{BalancerStatus, NodeFeature, NodeStatus, Transport};
@@ -55,9 +56,12 @@ impl World {
     /// A node on which calls to the API can be made.
     pub fn api_host(&self) -> Option<&str> {
         let able = |found: &Observation| {
-            found.keyring.is_some()
-                && found.record.is_some()
-                && found.health(Unit::KubeApiserver).is_ok()
+            let signs =
+                |it: &kubeadm::Former| it.signing.get(&Authority::ClusterCa) == Some(&Ok(()));
+            let has_keys = found.keyring.is_some() && found.record.is_some()
+                || found.is_foreign(Unit::KubeApiserver)
+                    && found.former.as_ref().is_some_and(signs);
+            has_keys && found.health(Unit::KubeApiserver).is_ok()
         };
         self.all_seen().find(|(_, found)| able(found)).map(|(name, _)| name)
     }
@@ -130,6 +134,10 @@ pub struct Observation {
     pub firewall_missing: bool,
     /// The runtime has some network plugin's config to go by.
     pub has_cni_config: bool,
+    /// Present from before its adoption until that can no longer be undone.
+    pub former: Option<kubeadm::Former>,
+    /// Those of `files` that are still as they were before its adoption.
+    pub inherited: BTreeSet<String>,
 }
 
 impl Observation {
@@ -144,6 +152,15 @@ impl Observation {
 
     pub fn is_enabled(&self, unit: Unit) -> bool {
         self.units.get(&unit).is_some_and(|state| state.enabled)
+    }
+
+    pub fn is_foreign(&self, unit: Unit) -> bool {
+        self.units.get(&unit).is_some_and(|state| state.foreign)
+    }
+
+    /// Whether kubeadm still runs some part of the cluster here.
+    pub fn runs_kubeadm(&self) -> bool {
+        self.units.iter().any(|(unit, state)| state.foreign && *unit != Unit::Containerd)
     }
 
     /// Whether the state file at `path` has no checksum.
@@ -267,6 +284,8 @@ pub struct FileState {
 #[serde(default, rename_all = "camelCase")]
 pub struct UnitState {
     pub activity: Activity,
+    /// kubeadm or the host runs it, as a pod or by a unit of its own.
+    pub foreign: bool,
     /// Whether it starts at boot.
     pub enabled: bool,
     /// How often systemd has started it again after an exit.

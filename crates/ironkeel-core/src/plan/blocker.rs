@@ -79,6 +79,10 @@ pub enum Blocker {
     BackendsLabelled,
     BackendReady(Transport, String),
 
+    // An adoption
+    ApiPrepared,
+    StageNoted,
+    AdoptionEnded,
     // Rollouts, drains and removals
     FlagsChecked,
     ApiServersAt {
@@ -110,6 +114,9 @@ impl fmt::Display for Blocker {
             Self::StepDone { summary, node } => write!(f, "`{summary}` is done for {node}"),
             Self::OtherStepsDone => write!(f, "its other steps are done"),
             Self::ClusterWhole => write!(f, "the cluster itself is whole"),
+            Self::ApiPrepared => write!(f, "Ironkeel's roles are bound"),
+            Self::StageNoted => write!(f, "the keyring has the adoption's next stage"),
+            Self::AdoptionEnded => write!(f, "the adoption has ended"),
             Self::KeysMade => write!(f, "the keys are made"),
             Self::AllEnrolled => write!(f, "every node is enrolled"),
             Self::KeysOnControllers => write!(f, "every controller has the keys"),

@@ -55,6 +55,9 @@ fn of_file(file: &File, state: Option<&FileState>) -> String {
             )
         }
         (_, None) => format!("{path}: secret, not shown\n"),
+        (Some(_), Some(text)) if text == crate::render::KEYS_TO_COME => {
+            format!("{path}: keeps its keys\n")
+        }
         (state, Some(text)) => {
             let old = state.map(|state| state.text.as_deref().unwrap_or_default());
             let (shown_old, shown) = (old.map(redact::settings), redact::settings(&text));

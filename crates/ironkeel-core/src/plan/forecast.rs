@@ -1,5 +1,6 @@
 //! What a plan means for quorum and for the API, and what it cannot show, in a few sentences.
 
+use super::membership::adoption;
 use super::step::Action;
 use super::{Plan, Standing, Survey};
 use crate::base::text::{count, list};
@@ -46,7 +47,7 @@ pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {
             && survey.member(node).is_some_and(|member| !member.departing)
             && survey.intact(node).is_some_and(may_wake)
     });
-    let mut gaps = Vec::from_iter(backend::gap(survey));
+    let mut gaps = Vec::from_iter(backend::gap(survey).into_iter().chain(adoption::gap(plan)));
     if !waking.is_empty() {
         gaps.push(format!(
             "the kubelet of {waking} is not healthy, and needs a drain if it comes up"
@@ -63,7 +64,7 @@ pub fn gaps(survey: &Survey, plan: &Plan) -> Vec<String> {
     if survey.intent.options.rotate_through.is_some() {
         gaps.push("each phase of a rotation has restarts of its own".to_owned());
     }
-    if survey.settled().is_some() && survey.world.api.is_err() {
+    if (survey.settled().is_some() || survey.is_adopting()) && survey.world.api.is_err() {
         gaps.push("the API does not answer, so what it holds is unknown".to_owned());
     } else if !ailing.is_empty() {
         gaps.push(format!("units on {ailing} are not healthy yet, and may need more"));
@@ -92,9 +93,9 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
     let then = survey.with_departing.nodes.iter().filter(at_end).count();
     let mut lines = Vec::from_iter(match survey.settled() {
         _ if survey.cluster.external_etcd.is_some() => None,
-        None => Some(format!("etcd will have {}.", size(then))),
-        Some(_) if now == then => Some(format!("etcd has {}.", size(now))),
-        Some(_) => Some(format!("etcd goes from {}, to {}.", size(now), size(then))),
+        None if !survey.is_adopting() => Some(format!("etcd will have {}.", size(then))),
+        _ if now == then => Some(format!("etcd has {}.", size(now))),
+        _ => Some(format!("etcd goes from {}, to {}.", size(now), size(then))),
     });
     let changes = plan
         .steps
@@ -142,5 +143,6 @@ pub fn of(survey: &Survey, plan: &Plan) -> Vec<String> {
         lines.push(format!("The nodes go in this order, unless etcd's leader changes: {names}."));
     }
     lines.extend(backend::forecast(survey));
+    lines.extend(adoption::forecast(survey));
     lines
 }

@@ -45,6 +45,8 @@ pub struct Options {
     pub renew: BTreeSet<String>,
     /// Lead a rotation that has begun to the end of this phase.
     pub rotate_through: Option<Phase>,
+    /// Give an adopted cluster back to kubeadm.
+    pub undoes_adoption: bool,
     /// The add-ons are this run's business too.
     pub addons: bool,
     /// The add-ons are in place, so a network plugin among them must make the Nodes Ready.
@@ -96,6 +98,7 @@ impl Options {
             is_winding_down: false,
             renew: BTreeSet::new(),
             rotate_through: None,
+            undoes_adoption: false,
             expects_network: false,
             addons: false,
             done: BTreeSet::new(),

@@ -38,7 +38,8 @@ use checks::admission;
 pub use checks::admission::absence;
 pub(crate) use checks::admission::{fixed, identity};
 pub use intent::{Allow, Intent, Options};
-use membership::{departure, growth, ledger};
+pub(crate) use membership::adoption::admission::refusals as adoption_refusals;
+use membership::{adoption, departure, growth, ledger};
 pub(crate) use node::host_firewall;
 use node::units;
 pub use render_cache::RenderCache;
@@ -95,27 +96,35 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
     if reboot::wait_if_rebooting(&survey, &mut plan) {
         return plan;
     }
+    if intent.options.undoes_adoption && !intent.options.hold {
+        adoption::undo::plan(&survey, &mut plan, |plan| drop(converge(&survey, memory, plan)));
+        plan.steps.retain(|_| plan.refusals.is_empty());
+        return plan;
+    }
     admission::judge(&survey, &mut plan);
     if !plan.refusals.is_empty() {
         return plan;
     }
+    let mut ledger = None;
     if intent.options.hold {
         units::keep_running(&survey, &mut plan);
         growth::promote(&survey, &mut plan);
         reboot::plan(&survey, &mut plan);
     } else {
-        converge(&survey, memory, &mut plan);
+        ledger = Some(converge(&survey, memory, &mut plan));
     }
     growth::promote_last(&mut plan);
     cordons::drain_and_uncordon(&survey, &mut plan);
     if !plan.refusals.is_empty() {
         return Plan { refusals: plan.refusals, findings: plan.findings, ..Plan::default() };
     }
-    if !intent.options.hold {
+    if let Some(ledger) = &ledger {
+        adoption::prepare(&survey, ledger, &mut plan);
         api::conditions(&survey, &mut plan);
         api::dns::restart_stale(&survey, &mut plan);
         rotation::plan(&survey, &mut plan);
         steadiness::await_controller_manager(&survey, &mut plan);
+        adoption::finish(&survey, &mut plan);
     } else if intent.options.awaits_nodes() {
         api::conditions(&survey, &mut plan);
         patch::end(&survey, &mut plan);
@@ -129,7 +138,7 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
 
 /// Dead members leave first, since etcd takes no new member while it has them. Live ones leave
 /// last, once their successors serve.
-fn converge(survey: &Survey, memory: &mut RenderCache, plan: &mut Plan) {
+fn converge(survey: &Survey, memory: &mut RenderCache, plan: &mut Plan) -> ledger::Ledger {
     memory.refresh(survey);
     let ledger = ledger::plan(survey, plan);
     let held_back = api::backend::held_back(survey, plan);
@@ -149,6 +158,7 @@ fn converge(survey: &Survey, memory: &mut RenderCache, plan: &mut Plan) {
     api::backend::plan(survey, plan);
     node::tidy(&nodes, plan);
     departure::orderly(survey, &ledger, leaving, plan);
+    ledger
 }
 
 /// What must happen before a step, if anything must.

@@ -12,6 +12,8 @@ use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
 use crate::model::user_files::FileKind;
 use crate::model::{Role, https};
+use crate::rules::adoption;
+use crate::state::adoption::Stage;
 
 pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
     let (cluster, node) = (context.cluster, context.node);
@@ -46,7 +48,6 @@ pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
             context.secret(layout::ENCRYPTION_CONFIG, Unit::KubeApiserver),
         )
         .flag("kubelet-preferred-address-types", "InternalIP")
-        .shared_flag("kubelet-certificate-authority", layout::CLUSTER_TRUST)
         .leaf_flags(
             "kubelet-client-certificate",
             "kubelet-client-key",
@@ -91,6 +92,12 @@ pub fn api_server(context: &RenderContext, spec: &mut NodeSpec) -> Service {
         ]);
     let service =
         outbound::fit(gated(store(service, context), context), Unit::KubeApiserver, context);
+    // kubeadm's kubelets sign their own certificates.
+    let service = match context.keyring.and_then(|keys| keys.adoption) {
+        Some(stage) if stage.is_mixed() => service,
+        None if context.keyring.is_none() && cluster.adopts.is_some() => service,
+        _ => service.shared_flag("kubelet-certificate-authority", layout::CLUSTER_TRUST),
+    };
     let service = match policies::admission(cluster) {
         Some(text) => service
             .file_flag("admission-control-config-file", File::text(layout::ADMISSION_CONFIG, text)),
@@ -203,6 +210,14 @@ pub fn controller_manager(context: &RenderContext) -> Service {
     // It creates this folder, and the default is under /usr.
     .flag("flex-volume-plugin-dir", "/run/kube-controller-manager/volumeplugins")
     .with(&["RuntimeDirectory=kube-controller-manager"]);
+    let stage = context.keyring.and_then(|keys| keys.adoption);
+    let service = match stage.is_some_and(Stage::is_mixed)
+        && adoption::batches_endpoints(&context.versions)
+    {
+        true => service
+            .flag("endpointslice-updates-batch-period", format!("{}s", adoption::BATCH_SECONDS)),
+        false => service,
+    };
     network.stacks().fold(service, |service, stack| {
         service.flag(
             if stack.is_ipv6() { "node-cidr-mask-size-ipv6" } else { "node-cidr-mask-size-ipv4" },

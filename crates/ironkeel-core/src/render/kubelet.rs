@@ -103,7 +103,7 @@ fn config(cluster: &Cluster, traits: &Traits) -> Fields {
         "readOnlyPort": 0,
         "cgroupDriver": "systemd",
         "containerRuntimeEndpoint": format!("unix://{}", cluster.hosts.runtime_socket.as_deref().unwrap_or(layout::CONTAINERD_SOCKET)),
-        "clusterDNS": [network.dns_address()],
+        "clusterDNS": [cluster.dns_address()],
         "clusterDomain": network.dns_domain,
         "resolvConf": traits.resolver_file.as_deref().unwrap_or_default(),
         // Swap that comes back at a reboot must not keep the node down. Pods still get none.

@@ -34,7 +34,7 @@ use crate::state::keyring::KeyringInfo;
 pub use etcd::Join;
 pub use extras::data_mounts;
 use spec::{Content, File, NodeSpec};
-pub(crate) use systemd::HEADER;
+pub use systemd::HEADER;
 pub use systemd::is_untouched;
 
 /// What is the same for every node.
@@ -167,6 +167,8 @@ pub fn shape(node: &Node) -> LabelsAndTaints {
     }
 }
 
+pub const KEYS_TO_COME: &str = "(made with the cluster's keys)\n";
+
 impl RenderContext<'_> {
     fn release(&self, program: Program) -> Release {
         program.of(&self.versions)
@@ -174,10 +176,7 @@ impl RenderContext<'_> {
 
     /// Public key material, or a note in its place while a plan looks ahead of the keys.
     fn public(&self, pick: impl Fn(&KeyringInfo) -> Option<&String>) -> String {
-        self.keyring
-            .and_then(pick)
-            .cloned()
-            .unwrap_or_else(|| "(made with the cluster's keys)\n".to_owned())
+        self.keyring.and_then(pick).cloned().unwrap_or_else(|| KEYS_TO_COME.to_owned())
     }
 
     fn secret(&self, path: &str, reader: Unit) -> File {

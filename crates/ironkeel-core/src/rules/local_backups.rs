@@ -42,14 +42,16 @@ impl Disk {
     }
 }
 
-/// Whether a backup with the keys `saved` is outdated by a rotation that has ended since.
+/// Whether a backup with the keys `saved` is outdated by a rotation or a takeover that has ended since.
 pub fn is_outdated(saved: &Keyring, held: &Keyring) -> bool {
     let identity = |keys: &Keyring| {
         let trust = keys.authorities.values().map(|signer| signer.trust.clone());
         let names = keys.encryption_keys.iter().map(|key| key.name.clone());
         Vec::from_iter(trust.chain(names).chain([keys.service_account_public.clone()]))
     };
-    held.rotation.is_none() && identity(saved) != identity(held)
+    let is_mixed = |keys: &Keyring| keys.adoption.as_ref().is_some_and(|it| it.stage.is_mixed());
+    held.rotation.is_none()
+        && (identity(saved) != identity(held) || is_mixed(saved) && !is_mixed(held))
 }
 
 /// The versions that still run when an upgrade begins. The record names the wanted ones by then.

@@ -1,5 +1,6 @@
 //! Policy that the planner and the node service share. Each rule is a pure function.
 
+pub mod adoption;
 pub mod ceph;
 pub mod drain;
 pub mod drop_ins;

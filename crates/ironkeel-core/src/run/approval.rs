@@ -27,6 +27,7 @@ fn disruption(step: &Step) -> Option<(Option<String>, Disruption)> {
         Action::Restart { .. }
         | Action::RestartPod { .. }
         | Action::LabelNetwork { restart_pods: true, .. }
+        | Action::Adopt(crate::plan::step::Adopt::GiveBack(_))
         | Action::Reboot
         | Action::Patch(_)
         | Action::Reset

@@ -182,6 +182,7 @@ impl Run {
             matches!(
                 step.action,
                 Action::Restart { .. }
+                    | Action::Adopt(crate::plan::step::Adopt::GiveBack(_))
                     | Action::Cordon { .. }
                     | Action::Evict { .. }
                     | Action::Reboot

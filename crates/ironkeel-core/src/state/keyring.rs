@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::adoption::{Adoption, Stage};
 use super::rotation::{Rotation, RotationProgress};
 use crate::base::secret::Secret;
 use crate::model::cert::{Authority, CertInfo};
@@ -33,6 +34,11 @@ pub struct Keyring {
     pub supplied: BTreeMap<String, Secret>,
     #[serde(default)]
     pub rotation: Option<Box<Rotation>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Adoption>,
+    /// How an adopted cluster encrypts other resources than Secrets, as a list in JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_encryption: Option<Secret>,
 }
 
 /// A CA, with its private key.
@@ -59,12 +65,26 @@ impl Keyring {
             .chain(self.encryption_keys.iter().map(|key| &key.secret))
             .chain([&self.service_account_key, &self.vip_key])
             .chain(self.supplied.values())
+            .chain(self.adoption.iter().map(|it| &it.providers).chain(&self.other_encryption))
             .chain(self.rotation.iter().flat_map(|rotation| rotation.secrets()))
     }
 
     /// The digest of all that it holds, whatever its format.
     pub fn digest(&self) -> String {
         crate::base::digest::of(json!(Self { format: FORMAT, ..self.clone() }).to_string())
+    }
+
+    fn encrypted_resources(&self) -> Vec<Value> {
+        let list = |text: Option<&Secret>| -> Vec<Value> {
+            text.and_then(|it| serde_json::from_str(it.expose()).ok()).unwrap_or_default()
+        };
+        let mut providers = list(self.adoption.as_ref().map(|it| &it.providers));
+        // The first one writes.
+        let is_last = self.adoption.as_ref().is_some_and(|it| it.stage.is_mixed());
+        let own = json!({"secretbox": {"keys": self.encryption_keys}});
+        providers.insert(if is_last { providers.len() } else { 0 }, own);
+        let secrets = json!({"resources": ["secrets"], "providers": providers});
+        [vec![secrets], list(self.other_encryption.as_ref())].concat()
     }
 
     /// The content of one of [`layout::SECRET_FILES`].
@@ -83,10 +103,7 @@ impl Keyring {
             layout::ENCRYPTION_CONFIG => Some(Secret::new(crate::base::yaml::to_string(&json!({
                 "apiVersion": "apiserver.config.k8s.io/v1",
                 "kind": "EncryptionConfiguration",
-                "resources": [{
-                    "resources": ["secrets"],
-                    "providers": [{"secretbox": {"keys": self.encryption_keys}}],
-                }],
+                "resources": self.encrypted_resources(),
             })))),
             _ => self.supplied.get(path).cloned(),
         }
@@ -113,6 +130,8 @@ pub struct KeyringInfo {
     pub api_certificate: Option<CertInfo>,
     #[serde(default)]
     pub rotation: Option<RotationProgress>,
+    #[serde(default)]
+    pub adoption: Option<Stage>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! What a cluster stores: its keys, its record, its backups and the boot state. Each has a format number.
 
+pub mod adoption;
 pub mod backup;
 pub mod boot;
 pub mod history;

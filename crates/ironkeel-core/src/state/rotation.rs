@@ -162,6 +162,8 @@ impl Keyring {
         for key in &mut new.encryption {
             key.name = format!("key{}", self.generation + 1);
         }
+        // kubeadm's files hold the old keys.
+        self.adoption = None;
         let progress = RotationProgress { targets, phase: Phase::Trust, proved_at: None };
         self.enter(Rotation { progress, old, new });
     }

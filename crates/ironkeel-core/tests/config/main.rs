@@ -2,6 +2,7 @@
 
 mod edit;
 mod include;
+mod kubeadm;
 mod reference;
 mod refusals;
 mod workloads;

@@ -3,6 +3,7 @@
 //! `IRONKEEL_SIM_HISTORIES=100000` runs more than the usual thousand, and `IRONKEEL_SIM_SEED=N`
 //! runs that one alone, or with both, that many from there.
 
+mod adoption;
 mod edits;
 mod history;
 mod model;

@@ -22,7 +22,9 @@ pub fn build(base: &Path, out: &Path) -> Result<()> {
 
 /// An image for pods' sandboxes.
 pub fn sandbox(name: &str, base: &Path, archive: &Path) -> Result<()> {
-    write(name, &["/bin/busybox", "sleep", "inf"], &busybox(base)?, archive)
+    // kubeadm's health check runs it with `-v`, and waits for its end.
+    let script = "test $0 = -v || exec /bin/busybox sleep inf";
+    write(name, &["/bin/busybox", "sh", "-c", script], &busybox(base)?, archive)
 }
 
 /// An image of these files, each by its place in it. The first is the entry point. They get the

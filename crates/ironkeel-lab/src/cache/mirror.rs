@@ -65,7 +65,9 @@ impl Mirror {
     /// The one that a new lab starts with, by its key in `cluster.yaml`.
     pub fn version_of(&self, key: &str) -> Result<&str> {
         let found = self.defaults.iter().find(|(name, _)| name == key);
-        found.map(|(_, version)| version.as_str()).with_context(|| format!("the mirror lacks {key}"))
+        found
+            .map(|(_, version)| version.as_str())
+            .with_context(|| format!("the mirror lacks {key}"))
     }
 
     pub(super) fn kubernetes_release(&self, version: &str) -> Result<PathBuf> {

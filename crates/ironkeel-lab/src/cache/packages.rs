@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::{Cache, Mirror, architecture, debian, entry, folder, image};
 use crate::system;
 
-const KUBEADM: &str = "kubeadm-1";
+const KUBEADM: &str = "kubeadm-2";
 const HAPROXY: [&str; 5] =
     ["haproxy", "libjemalloc2", "liblua5.4-0", "libopentracing-c-wrapper0t64", "libopentracing1"];
 
@@ -53,7 +53,9 @@ impl Packages {
             fill(&trees[0], &trees[1])?;
             trees.iter().try_for_each(|tree| {
                 let mut tar = Command::new("tar");
-                system::run(tar.arg("-cf").arg(tree.with_extension("tar")).arg("-C").arg(tree).arg("."))?;
+                system::run(
+                    tar.arg("-cf").arg(tree.with_extension("tar")).arg("-C").arg(tree).arg("."),
+                )?;
                 system::remove(tree)
             })
         };
@@ -108,7 +110,9 @@ fn release(cache: &Cache, version: &str, every: &Path, controllers: &Path) -> Re
 
 /// `nft` and `iptables`, with the extensions that kube-proxy's rules use.
 fn packet_filters(base: &Path) -> Result<Vec<(String, PathBuf)>> {
-    let mut files = vec![("usr/sbin/nft".to_owned(), base.join("usr/sbin/nft"))];
+    // Without the protocols' names, kube-proxy takes its own rules for stale ones, and deletes them.
+    let mut files =
+        Vec::from(["usr/sbin/nft", "etc/protocols"].map(|it| (it.to_owned(), base.join(it))));
     for name in ["iptables", "iptables-save", "iptables-restore"] {
         files.push((format!("usr/sbin/{name}"), base.join("usr/sbin/xtables-nft-multi")));
     }
@@ -131,18 +135,24 @@ fn common(cache: &Cache, every: &Path, controllers: &Path) -> Result<()> {
         tar.arg(format!("--strip-components={strip}")).arg("-xf").arg(download).arg("-C");
         system::run(tar.arg(&into)).map(|()| into)
     };
-    let bin = unpack(download("containerd/containerd", "containerd", ".gz")?, every.join("usr/bin"), 1)?;
+    let bin =
+        unpack(download("containerd/containerd", "containerd", ".gz")?, every.join("usr/bin"), 1)?;
     copy(&download("opencontainers/runc", "runc", arch)?, &bin.join("runc"))?;
     unpack(download("containernetworking/plugins", "cni", ".tgz")?, every.join("opt/cni/bin"), 1)?;
     system::write(&every.join("etc/containerd/config.toml"), CONTAINERD, 0o644)?;
-    system::write(&every.join("usr/lib/systemd/system/containerd.service"), CONTAINERD_UNIT, 0o644)?;
+    system::write(
+        &every.join("usr/lib/systemd/system/containerd.service"),
+        CONTAINERD_UNIT,
+        0o644,
+    )?;
 
     let scratch = tempfile::tempdir_in(folder()?)?;
     let etcd = unpack(download("etcd-io/etcd", "etcd", ".gz")?, scratch.path().into(), 1)?;
     let name = format!("lab.test/etcd:{}-0", mirror.version_of("etcd")?);
     let files = [("usr/local/bin/etcd".to_owned(), etcd.join("etcd"))];
     image::of(&name, &files, base, &controllers.join("opt/images/etcd.tar"))?;
-    let coredns = unpack(download("coredns/coredns", "coredns", ".tgz")?, scratch.path().into(), 0)?;
+    let coredns =
+        unpack(download("coredns/coredns", "coredns", ".tgz")?, scratch.path().into(), 0)?;
     let name = format!("lab.test/coredns:v{}", mirror.version_of("coredns")?);
     let images = every.join("opt/images");
     let files = [("coredns".to_owned(), coredns.join("coredns"))];

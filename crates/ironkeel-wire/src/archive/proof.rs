@@ -44,6 +44,12 @@ pub fn try_keys(keyring: &Keyring, samples: &[SecretSample]) -> Result<Vec<Strin
     let (mut closed, mut works) = (Vec::new(), BTreeMap::new());
     for SecretSample { secret, value } in samples {
         let value = BASE64_STANDARD.decode(value)?;
+        let is_own =
+            |(name, _): (&str, _)| keyring.encryption_keys.iter().any(|key| key.name == name);
+        // Until an adoption has written them all again, some are as kubeadm had them.
+        if keyring.adoption.is_some() && !backup::encrypted_by(&value).is_some_and(is_own) {
+            continue;
+        }
         let Some((name, sealed)) = backup::encrypted_by(&value) else {
             closed.push(format!("the Secret {secret} is not encrypted as the cluster's are"));
             continue;

@@ -8,9 +8,9 @@ use ironkeel_core::model::artifact::{Artifact, Release};
 use ironkeel_core::model::backup::BackupLocation;
 use ironkeel_core::model::cert::{Authority, CertSpec, Leaf};
 use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::Observation;
 use ironkeel_core::observed::kube::{ApiView, DeprecatedApi};
 use ironkeel_core::observed::pods::{CredentialPod, EvictablePod};
+use ironkeel_core::observed::{Observation, kubeadm};
 use ironkeel_core::plan::addons::removal::Removal;
 use ironkeel_core::plan::addons::{AddonError, Inventory, LoadedAddon, Preview};
 use ironkeel_core::plan::install::disk::{Disk, Hardware};
@@ -177,6 +177,17 @@ requests! {
     ReadMarker(Disk) -> Option<InstallMarker>;
     /// Followed by the image's chunks, and then an empty one.
     WriteImage(Box<ImageWrite>) -> ();
+
+    // An adoption
+    /// What kubeadm runs here, if anything.
+    ReadKubeadm -> Option<kubeadm::Host>;
+    /// From this controller's API server, or with `stored` from the file of this host's etcd.
+    ReadKubeadmObjects { stored: bool } -> kubeadm::Objects;
+    ReadKubeadmKeys -> kubeadm::Keys;
+    /// Makes the cluster's keyring of them.
+    AdoptKeys(Box<kubeadm::Keys>) -> ();
+    /// Removes the agent from a host that holds nothing else of Ironkeel's.
+    Leave -> ();
 
     // Keys and certificates
 

@@ -62,7 +62,9 @@ fn upgrade(options: &Options, report: &mut Report) {
     for _ in 0..options.runs {
         hosts::wipe(&lab);
         kubeadm.install().expect("a cluster");
-        measure("kubeadm", &format!("{}:6443", harness::VIP), &|| kubeadm::upgrade(&kubeadm, &lab, NEW));
+        measure("kubeadm", &format!("{}:6443", harness::VIP), &|| {
+            kubeadm::upgrade(&kubeadm, &lab, NEW)
+        });
         kubeadm.stop_balancer().expect("a balancer");
         hosts::wipe(&lab);
         lab.set_line("  version: ", OLD);

@@ -68,6 +68,8 @@ pub enum Format {
 pub enum Command {
     /// Write a first cluster.yaml, from hosts, an Ansible inventory or a CSV file
     Init(Init),
+    /// Read a running kubeadm cluster into cluster.yaml, for `apply` to take it over
+    Adopt(Adopt),
     /// Print the JSON Schema of cluster.yaml, for editors
     Schema,
     #[command(flatten)]
@@ -117,6 +119,18 @@ pub struct Init {
     /// Print the file instead of writing it
     #[arg(long)]
     pub print: bool,
+}
+
+#[derive(Args)]
+pub struct Adopt {
+    /// One of its controllers, as [USER@]HOST[:PORT]; HOST may be an SSH alias
+    #[arg(required_unless_present = "undo", conflicts_with = "undo")]
+    pub host: Option<String>,
+    /// Give the cluster back to kubeadm
+    #[arg(long)]
+    pub undo: bool,
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 /// The commands that read the cluster's file.
@@ -256,6 +270,8 @@ pub enum ClusterCommand {
     /// Upkeep of the cluster's database
     #[command(subcommand)]
     Etcd(EtcdCommand),
+    #[command(skip)]
+    UndoAdoption(Consent),
     /// Destroy the cluster, and remove all of it from its hosts
     Reset {
         #[command(flatten)]

@@ -1,5 +1,6 @@
 //! One module for each command that works on a cluster.
 
+pub mod adopt;
 pub mod apply;
 pub mod backup;
 mod boot;
@@ -7,7 +8,6 @@ mod bundle;
 mod certs;
 mod defrag;
 pub mod doctor;
-mod explain;
 pub mod help;
 pub mod init;
 mod kubeconfig;
@@ -28,7 +28,7 @@ use crate::failure::Outcome;
 use crate::output::Output;
 use crate::project::Project;
 use certs::rotate;
-use reports::{alerts, history, status, versions};
+use reports::{alerts, explain, history, status, versions};
 use site::{power, shutdown, start};
 
 /// `name` is the command as people type it.
@@ -45,7 +45,10 @@ pub async fn run(
         ClusterCommand::Backup(BackupCommand::Verify { .. }) | ClusterCommand::Reset { .. }
     );
     let work = Box::pin(dispatch(command, project, output, &recorder));
-    if is_recorded { recorder.follow(work).await } else { work.await }
+    crate::remote::fleet::as_guest(async {
+        if is_recorded { recorder.follow(work).await } else { work.await }
+    })
+    .await
 }
 
 async fn dispatch(
@@ -119,6 +122,7 @@ async fn dispatch(
             defrag::run(project, output, consent).await
         }
         ClusterCommand::Certs(CertsCommand::List) => certs::list(project, output).await,
+        ClusterCommand::UndoAdoption(consent) => adopt::undo::run(project, output, consent).await,
         ClusterCommand::Reset { consent } => reset::run(project, output, consent).await,
     }
 }

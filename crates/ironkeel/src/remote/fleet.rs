@@ -11,7 +11,7 @@ use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Node, Role};
 use ironkeel_core::observed::kube::DeprecatedApi;
-use ironkeel_core::observed::{Probe, World};
+use ironkeel_core::observed::{Observation, Probe, World};
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::plan::{self, Intent, Plan};
 use ironkeel_core::render::objects;
@@ -29,6 +29,28 @@ pub type Links = BTreeMap<String, Arc<Link>>;
 tokio::task_local! {
     /// Those on which this command holds the lock. They outlast its fleet, so that its end can be recorded.
     pub static LOCKED: Mutex<Links>;
+    /// Those to the nodes of another installer's cluster.
+    static VISITED: Mutex<Links>;
+}
+
+/// Does a command's `work`, and then takes the agent off the hosts that are another installer's.
+pub async fn as_guest<T>(work: impl Future<Output = T>) -> T {
+    let visit = async {
+        let outcome = work.await;
+        let links = VISITED.with(|links| std::mem::take(&mut *ironkeel_wire::system::held(links)));
+        join_all(links.values().map(|link| link.call(request::Leave))).await;
+        outcome
+    };
+    VISITED.scope(Mutex::default(), visit).await
+}
+
+fn note_visit(name: &str, link: &Arc<Link>, found: &Observation) {
+    let is_guest =
+        found.membership.is_none() && (found.former.is_some() || found.facts.installer.is_some());
+    let _ = VISITED.try_with(|links| match (ironkeel_wire::system::held(links), is_guest) {
+        (mut links, true) => links.insert(name.to_owned(), link.clone()),
+        (mut links, false) => links.remove(name),
+    });
 }
 
 fn edit_locked(edit: impl FnOnce(&mut Links)) {
@@ -265,12 +287,16 @@ impl Fleet {
     pub async fn observe_hosts(&self) -> World {
         let observe = async |(name, link): (&String, &Result<Arc<Link>, Finding>)| {
             let found = match link {
-                Ok(link) => link.call(request::Observe).await.map_err(|error| {
-                    let id = if link.is_open() { Id::Unobservable } else { Id::Unreachable };
-                    Finding::error(id, format!("cannot observe {name}"))
-                        .on(name)
-                        .cause(format!("{error:#}"))
-                }),
+                Ok(link) => link
+                    .call(request::Observe)
+                    .await
+                    .inspect(|found| note_visit(name, link, found))
+                    .map_err(|error| {
+                        let id = if link.is_open() { Id::Unobservable } else { Id::Unreachable };
+                        Finding::error(id, format!("cannot observe {name}"))
+                            .on(name)
+                            .cause(format!("{error:#}"))
+                    }),
                 Err(finding) => Err(finding.clone()),
             };
             (name.clone(), found)

@@ -1,10 +1,8 @@
 //! `cluster.yaml` on disk. It is replaced only if it is still the one that the page started from.
 
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use ironkeel_core::base::digest;
 use ironkeel_core::config::{self, import};
 use ironkeel_core::finding::{Finding, Id, Severity};
@@ -65,8 +63,8 @@ impl ClusterFile {
         Ok(Opened { path: self.path.display().to_string(), version: Version { text, base } })
     }
 
-    /// Gives what saving would write, or why it would not.
-    pub fn prepare(&self, version: &Version) -> Outcome<String> {
+    /// What is on disk, unless that is no longer what `version` was made from.
+    pub fn base_of(&self, version: &Version) -> Outcome<Option<String>> {
         let (found, name) = (self.read()?, self.path.display());
         if found.as_ref().map(digest::of) != version.base {
             let finding = Finding::error(
@@ -76,7 +74,12 @@ impl ClusterFile {
             let fix = "under Design, press \"Discard changes\", and make yours again";
             return Err(finding.fix(fix).into());
         }
-        let found = found.unwrap_or_default();
+        Ok(found)
+    }
+
+    /// Gives what saving would write, or why it would not.
+    pub fn prepare(&self, version: &Version) -> Outcome<String> {
+        let found = self.base_of(version)?.unwrap_or_default();
         if version.text.len() > config::MAX_BYTES {
             return Err(refusal("the file would be too large to read again"));
         }
@@ -90,27 +93,7 @@ impl ClusterFile {
     /// Gives the new base.
     pub fn save(&self, version: &Version) -> Outcome<String> {
         let text = self.prepare(version)?;
-        // A link stays a link.
-        let path = self.path.canonicalize().unwrap_or(self.path.clone());
-        let (mut new, old) = (files::beside(&path)?, path.metadata().ok());
-        let mut write = || {
-            new.write_all(text.as_bytes())?;
-            let mode = old.as_ref().map_or(0o644, MetadataExt::mode);
-            new.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
-            // Only root may, and under sudo the file must stay its owner's.
-            let _ = std::os::unix::fs::fchown(
-                new.as_file(),
-                old.as_ref().map(MetadataExt::uid),
-                old.as_ref().map(MetadataExt::gid),
-            );
-            new.as_file().sync_all()
-        };
-        let failed = || format!("cannot write {}", path.display());
-        write().with_context(failed)?;
-        match old {
-            Some(_) => drop(new.persist(&path).with_context(failed)?),
-            None => files::keep_new(new, &path)?,
-        }
+        files::replace(&self.path, &text)?;
         Ok(digest::of(text))
     }
 }

@@ -66,6 +66,7 @@ async fn api(app: &Rc<App>, call: &str, request: Request<Incoming>) -> Outcome<V
         ("POST", "log") => app.watch.log(body(request).await?).await,
         ("POST", "discovered") => discovery::list(app, body(request).await?).await,
         ("POST", "kubeconfig") => Ok(json!({"text": run::kubeconfig(&app.file).await?})),
+        ("POST", "adopt") => run::adopt(&app.file, body(request).await?).await,
         ("POST", "run") => run::start(app, body(request).await?).await,
         ("POST", "answer") => app.runs.answer(&app.file, body(request).await?).map(|()| json!({})),
         ("POST", "stop") => {

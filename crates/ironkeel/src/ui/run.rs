@@ -160,6 +160,37 @@ pub async fn kubeconfig(file: &ClusterFile) -> Outcome<String> {
     Err(finding.cause(String::from_utf8_lossy(&ran.stderr)).into())
 }
 
+#[derive(Deserialize)]
+pub struct Adoption {
+    host: String,
+    /// It need hold no more than how to log in.
+    version: Version,
+}
+
+/// What `adopt` reports, once it has written the file.
+pub async fn adopt(file: &ClusterFile, wish: Adoption) -> Outcome<Value> {
+    let (mut command, old) = (command(file)?, file.base_of(&wish.version)?);
+    if file.open()?.version.text != wish.version.text {
+        files::replace(&file.path, &wish.version.text)?;
+    }
+    let ran = command
+        .args(["--output=json", "adopt", "--", &wish.host])
+        .output()
+        .await
+        .context("cannot run `adopt`")?;
+    let printed: Value = serde_json::from_slice(&ran.stdout).unwrap_or_default();
+    if ran.status.success() {
+        return Ok(printed);
+    }
+    match old {
+        Some(text) => files::replace(&file.path, &text)?,
+        None => std::fs::remove_file(&file.path).context("cannot remove the unfinished file")?,
+    }
+    let unexplained = Finding::error(Id::Failed, "cannot read the cluster")
+        .cause(String::from_utf8_lossy(&ran.stderr));
+    Err(serde_json::from_value(printed["findings"].clone()).unwrap_or(vec![unexplained]).into())
+}
+
 pub async fn start(app: &Rc<App>, wish: Wish) -> Outcome<Value> {
     let _no_probes = app.watch.probing.lock().await;
     if app.runs.is_active() {

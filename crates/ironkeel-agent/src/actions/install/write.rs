@@ -12,7 +12,7 @@ use ironkeel_wire::protocol::ImageWrite;
 
 use super::table::{self, Partition};
 use super::{hardware, mounted, unpack, volumes};
-use crate::actions::incoming::Incoming;
+use crate::os::incoming::Incoming;
 
 pub const EDGE: usize = 1 << 20;
 pub const UNFINISHED: &[u8] =

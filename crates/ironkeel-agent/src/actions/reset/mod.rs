@@ -42,6 +42,7 @@ const SHARED_FOLDERS: &[&str] = &[
     "/etc/apparmor.d/abstractions/base.d",
     "/etc/systemd/logind.conf.d",
     "/etc/systemd/system/containerd.service.d",
+    "/etc/systemd/system/kubelet.service.d",
     "/etc/systemd/system/system.slice.d",
     "/etc/systemd/system/locksmithd.service.d",
 ];
@@ -58,7 +59,8 @@ pub async fn reset() -> Result<Vec<String>> {
         // With a runtime of the user's own, containerd's folders are not Ironkeel's.
         let has_containerd = Path::new(layout::OPT)
             .join(ironkeel_core::model::artifact::Program::Containerd.name())
-            .exists();
+            .exists()
+            && !systemd::foreign_mark(Unit::Containerd).exists();
         let pod_folders = if has_containerd { POD_FOLDERS } else { &[layout::KUBELET_DATA] };
         mounts::release(pod_folders, "/run/netns/cni-")?;
         crate::os::net::clean_up().await?;
@@ -71,9 +73,7 @@ pub async fn reset() -> Result<Vec<String>> {
         }
         // Last, since the data folders may be mounted by these.
         super::extras::release_all().await?;
-        for folder in SHARED_FOLDERS {
-            let _ = std::fs::remove_dir(folder);
-        }
+        remove_empty_folders("/");
         // Until the membership goes, a second run knows that the rest is Ironkeel's.
         [layout::KEYRING, layout::RECORD, layout::IDENTITY_KEY]
             .into_iter()
@@ -104,7 +104,7 @@ pub async fn retire_kube_proxy() -> Result<()> {
 }
 
 async fn stop() -> Result<()> {
-    Unit::ALL.map(systemd::boot_link).into_iter().try_for_each(disk::remove)?;
+    own_units().map(systemd::boot_link).try_for_each(disk::remove)?;
     let mut names: Vec<String> = systemd::show()
         .await?
         .into_keys()
@@ -131,13 +131,29 @@ async fn stop() -> Result<()> {
     }
 }
 
-async fn remove_files() -> Result<()> {
-    Unit::ALL.map(Unit::path).into_iter().try_for_each(disk::remove)?;
-    layout::PUBLIC_FILES.iter().try_for_each(disk::remove)?;
-    rival_cni_files()?.into_iter().chain([layout::CNI_FILE.into()]).try_for_each(disk::remove)?;
+fn own_units() -> impl Iterator<Item = Unit> {
+    Unit::ALL.into_iter().filter(|unit| !systemd::is_foreign(*unit))
+}
+
+pub(super) fn remove_empty_folders(below: &str) {
+    SHARED_FOLDERS
+        .iter()
+        .filter(|it| it.starts_with(below))
+        .for_each(|folder| drop(std::fs::remove_dir(folder)));
+}
+
+/// Those to Ironkeel's own CNI plugins.
+pub(super) fn remove_links() -> Result<()> {
     let ours =
         |link: &PathBuf| link.read_link().is_ok_and(|target| target.starts_with(layout::OPT));
-    disk::children(layout::CNI_BIN)?.into_iter().filter(ours).try_for_each(disk::remove)?;
+    disk::children(layout::CNI_BIN)?.into_iter().filter(ours).try_for_each(disk::remove)
+}
+
+async fn remove_files() -> Result<()> {
+    own_units().map(Unit::path).try_for_each(disk::remove)?;
+    layout::PUBLIC_FILES.iter().try_for_each(disk::remove)?;
+    rival_cni_files()?.into_iter().chain([layout::CNI_FILE.into()]).try_for_each(disk::remove)?;
+    remove_links()?;
     systemctl(&["daemon-reload"]).await?;
     // It reads its settings again, if it runs.
     let _ = systemctl(&["kill", "--signal=HUP", "systemd-logind.service"]).await;

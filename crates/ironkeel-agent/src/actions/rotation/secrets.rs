@@ -64,7 +64,10 @@ pub async fn rewrite_secrets() -> Result<()> {
     let keyring = state::require_keyring()?;
     let mut by_key =
         Store::Live(&Etcd::led(Duration::from_secs(30)).await?).secrets().await?.by_key;
-    by_key.remove(&keyring.encryption_keys.first().context("the keyring has no key")?.name);
+    let own = &keyring.encryption_keys.first().context("the keyring has no key")?.name;
+    // When an adoption is undone, Ironkeel's is the old key.
+    let goes_back = keyring.adoption.as_ref().is_some_and(|it| it.stage.is_mixed());
+    by_key.retain(|name, _| (name == own) == goes_back);
     let left: u64 = by_key.values().sum();
     ensure!(left == 0, "etcd still holds {} under an old key", count(left as usize, "Secret"));
     Ok(())

@@ -30,6 +30,9 @@ use ironkeel_core::model::layout::{self, port};
 use ironkeel_core::services::ApiAccess;
 use ironkeel_wire::https;
 
+use ironkeel_core::model::unit::Unit;
+use ironkeel_core::state::keyring::Signer;
+
 use crate::os::{caller, process};
 use crate::state::{self, certs};
 pub use error::{ApiError, Refusal};
@@ -65,9 +68,19 @@ impl Api {
             subject,
             lifetime_seconds: 600,
         };
-        let identity = certs::passing_from_keyring(&spec)?;
-        let https = https::client(layout::CLUSTER_TRUST, Some(identity.expose().as_bytes()))?;
-        let server = model::https(address, state::require_record()?.api_port);
+        let (https, port) = match kubeadm_server()?.filter(|_| address.is_loopback()) {
+            Some((signer, port)) => (
+                https::unverified(Some(certs::passing(&signer, &spec)?.expose().as_bytes()))?,
+                port,
+            ),
+            None => {
+                let identity = certs::passing_from_keyring(&spec)?;
+                let https =
+                    https::client(layout::CLUSTER_TRUST, Some(identity.expose().as_bytes()))?;
+                (https, state::require_record()?.api_port)
+            }
+        };
+        let server = model::https(address, port);
         Ok(Self { client: transport::connect(server, timeout, move || Ok(https.clone())) })
     }
 
@@ -94,6 +107,27 @@ impl Api {
         let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
         Ok(self.client.request_text(request).await?)
     }
+}
+
+/// The CA and the port of this controller's API server, while that is kubeadm's.
+fn kubeadm_server() -> Result<Option<(Signer, u16)>> {
+    let unit = Unit::KubeApiserver;
+    let components = if crate::os::systemd::is_foreign(unit) {
+        state::adoption::Saved::load()?.host.unwrap_or_default().components
+    } else if std::path::Path::new(layout::MEMBERSHIP).exists() || state::has_units() {
+        return Ok(None);
+    } else {
+        state::kubeadm::control_plane()?
+    };
+    let Some(signer) = state::kubeadm::keys::signer(&components, Authority::ClusterCa) else {
+        return Ok(None);
+    };
+    let signer =
+        match state::keyring()?.and_then(|mut it| it.authorities.remove(&Authority::ClusterCa)) {
+            Some(own) => own,
+            None => signer.map_err(anyhow::Error::msg)?,
+        };
+    Ok(Some((signer, components[&unit].api_port())))
 }
 
 /// Runs the controller's own kubectl, for what needs a streaming protocol.

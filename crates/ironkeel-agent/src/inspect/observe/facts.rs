@@ -70,6 +70,7 @@ pub async fn gather() -> Result<Facts> {
         resolver_given: for_pods.path,
         volume_folder: volume_folder(),
         leftovers: Vec::new(),
+        installer: None,
         state_lost: false,
     })
 }
@@ -114,7 +115,7 @@ pub fn ip(socket: Option<SockaddrStorage>) -> Option<IpAddr> {
         .or(socket.as_sockaddr_in6().map(|v6| v6.ip().into()))
 }
 
-fn addresses() -> Result<Vec<IpNet>> {
+pub fn addresses() -> Result<Vec<IpNet>> {
     // Each pod's interface has a link-local one.
     let is_local = |address: IpAddr| {
         address.is_loopback() || matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
@@ -160,8 +161,10 @@ pub fn leftovers(units: &BTreeMap<Unit, UnitProperties>) -> Result<Vec<String>> 
         folders.iter().map(String::as_str).chain(["/usr/lib/systemd/system/kubelet.service.d"])
     {
         let sets_command = |path: &&std::path::PathBuf| {
+            let shadow = Path::new(layout::UNITS)
+                .join(path.strip_prefix("/usr/lib/systemd/system").unwrap_or(path));
             path.extension().is_some_and(|it| it == "conf")
-                && kernel::read(path).lines().any(|line| line.starts_with("ExecStart="))
+                && crate::os::systemd::sets_command(if shadow.exists() { &shadow } else { path })
         };
         let drop_ins = disk::children(folder)?;
         found.extend(drop_ins.iter().filter(sets_command).map(|path| path.display().to_string()));

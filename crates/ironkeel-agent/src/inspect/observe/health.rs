@@ -19,7 +19,7 @@ use crate::actions::images;
 use crate::clients::etcd::{Etcd, EtcdError};
 use crate::os::disk;
 
-const PATIENT: Duration = Duration::from_secs(3);
+pub const PATIENT: Duration = Duration::from_secs(3);
 /// A starting server accepts connections long before it answers, and must not hold up a round.
 const BRIEF: Duration = Duration::from_millis(400);
 
@@ -99,7 +99,7 @@ pub async fn check(cache: &Cache, unit: Unit, invocation: &str, api_port: Option
     check
 }
 
-async fn page(request: reqwest::RequestBuilder, path: &str) -> Result<String> {
+pub async fn page(request: reqwest::RequestBuilder, path: &str) -> Result<String> {
     let exchange = async {
         let response = request.send().await?;
         Ok((response.status(), response.text().await?))

@@ -1,6 +1,7 @@
 //! Looks at the node, and changes nothing.
 
 mod facts;
+mod foreign;
 mod health;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,8 +21,9 @@ use crate::actions::{artifacts, quiesce, updaters};
 use crate::clients::etcd::Etcd;
 use crate::os::disk;
 use crate::os::systemd::UnitProperties;
+use crate::state::adoption::Saved;
 use crate::state::{self, certs};
-pub use facts::ip;
+pub use facts::{addresses, ip};
 
 /// What one connection remembers between observations, to keep them cheap.
 #[derive(Default)]
@@ -73,7 +75,7 @@ impl HealthCache {
 }
 
 pub async fn node(cache: &Cache) -> Result<Observation> {
-    let shown = cache.systemd.lock().await.show().await?;
+    let mut shown = cache.systemd.lock().await.show().await?;
     let mut found = Observation {
         facts: facts::gather().await?,
         boot_id: disk::read("/proc/sys/kernel/random/boot_id")?
@@ -84,12 +86,17 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
         has_etcd_data: Path::new(layout::ETCD_DATA).join("member/wal").try_exists()?,
         ..state::observe()?
     };
+    let mut saved = Saved::load()?;
     if found.membership.is_none() && found.identity.is_none() {
         found.facts.leftovers = facts::leftovers(&shown)?;
         found.facts.state_lost = state::has_units();
-        return Ok(found);
+        found.facts.installer = state::kubeadm::installer().filter(|_| !found.facts.state_lost);
+        let Some(host) = foreign::unadopted(&mut found).await else { return Ok(found) };
+        saved = Saved::default();
+        saved.host = Some(host);
     }
     found.files = files()?;
+    let foreign = foreign::take(&saved, &mut shown, &mut found).await?;
     found.failed_units = crate::actions::extras::failed_units().await?;
     found.has_cni_config = !crate::actions::reset::cni_files()?.is_empty();
     found.restoring = Path::new(layout::RESTORING).try_exists()?;
@@ -106,6 +113,7 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
         unit.split_once("--secure-port=")?.1.split_whitespace().next()?.parse().ok()
     });
     check_units(cache, &shown, port, &mut found).await;
+    foreign::check(&saved, foreign, &mut found).await;
     found.firewall_missing = found.service.as_ref().is_some_and(|it| it.firewall_error.is_some());
     let knows_leader = match found.has_etcd_data {
         true => found.etcd_has_leader(),
@@ -120,7 +128,8 @@ pub async fn node(cache: &Cache) -> Result<Observation> {
 
 /// Fills in only the units, with their health, and what is learnt on the way.
 pub async fn units(cache: &Cache) -> Result<Observation> {
-    let (shown, mut found) = (cache.systemd.lock().await.show().await?, Observation::default());
+    let (mut shown, mut found) = (cache.systemd.lock().await.show().await?, Observation::default());
+    shown.retain(|_, it| !it.state.foreign);
     check_units(cache, &shown, state::record()?.map(|it| it.api_port), &mut found).await;
     Ok(found)
 }

@@ -4,6 +4,7 @@
 mod ansible;
 mod ini;
 pub mod join;
+pub mod kubeadm;
 mod ranges;
 mod sheet;
 pub mod write;

@@ -44,10 +44,21 @@ pub fn extra_args(config: &Config, report: &mut Report) -> BTreeMap<Unit, Args> 
         (Unit::Kubelet, &kubernetes.kubelet.extra_args),
         (Unit::KubeProxy, &kubernetes.kube_proxy.extra_args),
     ];
+    let is_own_config = |unit, flag: &str| {
+        let path = kubernetes.scheduler.extra_args.get("config").and_then(|it| it.last());
+        (unit, flag) == (Unit::KubeScheduler, "config")
+            && config.files.iter().any(|it| it.path.as_ref() == path)
+    };
     let mut all = BTreeMap::new();
     for (unit, args) in sections {
         let key = unit.flags_key().unwrap_or_default();
-        flags(key, unit.name(), args, |flag| owned::flag(unit, flag), report);
+        flags(
+            key,
+            unit.name(),
+            args,
+            |flag| owned::flag(unit, flag).filter(|_| !is_own_config(unit, flag)),
+            report,
+        );
         all.insert(unit, args.clone());
     }
     all

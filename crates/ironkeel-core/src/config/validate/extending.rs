@@ -176,10 +176,10 @@ pub fn stub_zones(config: &Config, report: &mut Report) -> BTreeMap<String, Vec<
 
 pub fn socket(text: &str) -> Parsed<String> {
     match values::node_path(text.trim_start_matches("unix://"))? {
-        path if path.ends_with(layout::CONTAINERD_SOCKET) => wrong(
-            "this is the socket of the containerd that Ironkeel runs".to_owned(),
-            "remove `runtime`, and containerd from the hosts",
-        ),
+        // /var/run is a link to /run.
+        path if path.strip_prefix("/var") == Some(layout::CONTAINERD_SOCKET) => {
+            Ok(layout::CONTAINERD_SOCKET.to_owned())
+        }
         path => Ok(path),
     }
 }

@@ -26,7 +26,7 @@ use crate::model::outbound::Outbound;
 use crate::model::security::Security;
 use crate::model::unit::Unit;
 use crate::model::values::{self, Parsed};
-use crate::model::{Cluster, Dns, Node};
+use crate::model::{Cluster, Dns, Network, Node};
 
 pub use backup::without_ssh;
 
@@ -97,11 +97,12 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         feature_gates: components::feature_gates(config, report),
         security: security(config, report),
         outbound: outbound(config, report),
-        dns: dns(config, report),
+        dns: dns(config, network.as_ref(), report),
         hosts,
         user_files: Default::default(),
         kubelet_configs,
         authorities,
+        adopts: report.optional("adopt.clusterCA", &config.adopt.cluster_ca, values::sha256),
         backup,
         admin_generation: config.pki.admin_generation.unwrap_or(1),
         supplies: Default::default(),
@@ -165,8 +166,32 @@ fn outbound(config: &Config, report: &mut Report) -> Outbound {
     }
 }
 
-fn dns(config: &Config, report: &mut Report) -> Dns {
+fn dns(config: &Config, network: Option<&Network>, report: &mut Report) -> Dns {
+    for key in
+        ["forwarders", "stubZones", "hosts", "plugins", "servers"].map(|it| format!("dns.{it}"))
+    {
+        if report.has("dns.corefile") && report.has(&key) {
+            report.key_error(
+                &key,
+                format!("`dns.corefile` takes the place of `{key}`"),
+                "write it in that file",
+            );
+        }
+    }
+    let address = |text: &str| match (values::address(text)?, network) {
+        (address, Some(it))
+            if !it.service_subnet.contains(&address) || address == it.api_address() =>
+        {
+            values::wrong(
+                format!("{address} is not free in {}", it.service_subnet),
+                "choose an address of that range, but not its first",
+            )
+        }
+        (address, _) => Ok(address),
+    };
     Dns {
+        corefile: report.optional("dns.corefile", &config.dns.corefile, values::local_path),
+        address: report.optional("dns.address", &config.dns.address, address),
         forwarders: report.each("dns.forwarders", &config.dns.forwarders, values::name_server),
         stub_zones: extending::stub_zones(config, report),
         replicas: config.dns.replicas.map(usize::from),

@@ -15,6 +15,7 @@ use crate::plan::node::Prepared;
 use crate::plan::step::{Action, Reason};
 use crate::plan::{Blocker, Gate, Plan, RenderCache, Survey, diff, gate};
 use crate::render::objects::{self, Found, dns, ingress};
+use crate::state::adoption::Stage;
 
 fn found(survey: &Survey, api: &ApiView) -> Found {
     let mut kubelets = survey.seen().filter(|(node, _)| node.has_kubelet());
@@ -80,6 +81,22 @@ pub(super) fn plan(
     }
     let mut stale = Vec::from_iter(stale(api, &wanted).chain(stale(api, &admission)).cloned());
     stale.retain(|object| !backend::still_needs(survey, object));
+    // Its pods are replaced only once Services follow them promptly, and no scheduler restarts.
+    let is_amid = survey.is_adopting() || survey.adoption().is_some_and(|it| it != Stage::Adopted);
+    let is_later =
+        |it: &mut Value| is_amid && is_coredns(it) && api.objects.contains_key(dns::DEPLOYMENT);
+    let later = Vec::from_iter(stale.extract_if(.., is_later));
+    if !later.is_empty() {
+        let diffs = plan.diffs(|| later.iter().map(|wanted| difference(api, wanted)).collect());
+        plan.add_on(
+            None,
+            on,
+            Action::ApplyObjects(later),
+            "CoreDNS, after the adoption",
+            Some(Blocker::AdoptionEnded),
+        )
+        .diffs = diffs;
+    }
     if stale.is_empty() {
         return;
     }
@@ -113,13 +130,21 @@ fn taken(api: &ApiView, wanted: &Value) -> Option<Finding> {
     )
 }
 
+fn is_coredns(object: &Value) -> bool {
+    [dns::CONFIG_MAP, dns::DEPLOYMENT].contains(&kube::path(object).as_str())
+}
+
 /// Closed until CoreDNS has started once with the user's snippets, away from the cluster.
 fn check_corefile(survey: &Survey, wanted: &[Value], stale: &[Value], plan: &mut Plan) -> Gate {
-    let is_due = |it: &Value| [dns::CONFIG_MAP, dns::DEPLOYMENT].contains(&kube::path(it).as_str());
-    if !survey.cluster.dns.has_snippets() || !stale.iter().any(is_due) {
+    if !survey.cluster.dns.has_snippets() || !stale.iter().any(is_coredns) {
         return None;
     }
     let corefile = wanted.iter().find_map(|it| it["data"]["Corefile"].as_str())?;
+    let live = survey.world.api.as_ref().ok().and_then(|api| api.objects.get(dns::CONFIG_MAP));
+    // It may name files that only the pods have.
+    if survey.adoption().is_some() && live.is_none_or(|it| it["data"]["Corefile"] == corefile) {
+        return None;
+    }
     let release = Program::Coredns.of(&survey.versions);
     let action =
         Action::CheckCorefile { program: release.executable(), text: dns::without_api(corefile) };

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::fitness;
 use crate::base::text::list;
 use crate::finding::{Finding, Id};
+use crate::model::unit::Unit;
 use crate::model::{FamilyRanges, Node, Role, SuppliedSecret};
 use crate::observed::Observation;
-use crate::plan::membership::{copies, recovery};
+use crate::plan::membership::{adoption, copies, recovery};
 use crate::plan::rollout::upgrade;
 use crate::plan::{Plan, Standing, Survey};
 use crate::rules::quorum;
@@ -50,6 +51,7 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
         plan.refusals.splice(0..0, versions.refusals);
     }
     reach(survey, plan);
+    plan.refusals.extend(adoption::admission::refusals(survey).into_iter().filter(|_| !hold));
     if !plan.refusals.is_empty() || hold {
         return;
     }
@@ -60,7 +62,8 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
         findings.retain(|finding| !survey.cluster.skips(finding));
     }
     if survey.cluster_id.is_some()
-        && (survey.keyring.is_none() || (survey.record.is_none() && !survey.pristine))
+        && (survey.keyring.is_none()
+            || (survey.record.is_none() && !survey.pristine && !survey.is_adopting()))
     {
         let message = format!(
             "hosts belong to {}, but no controller that answered holds its keys and record",
@@ -75,7 +78,8 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
     }
     match survey.settled() {
         Some(record) => {
-            plan.refusals.extend(fixed(survey.cluster, record));
+            plan.refusals
+                .extend(fixed(survey.cluster, record).into_iter().chain(own_containerd(survey)));
             plan.refusals
                 .extend(founders(survey, record).map_or_else(|| members(survey), |it| vec![it]));
             upgrade::judge(survey, record, plan);
@@ -254,6 +258,10 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
         // As a member it is lost, which `absence` says.
         None if survey.has_lost_state(node) => None,
         None if found.facts.state_lost => Some(state_lost(name)),
+        None if found.former.is_some() => None,
+        None if let Some(installer) = found.facts.installer => {
+            Some(crate::rules::adoption::installed_by(installer, name, survey.cluster_id.is_some()))
+        }
         None if !found.facts.leftovers.is_empty() => Some(
             Finding::error(Id::Leftovers, format!("{name} holds parts of another installation"))
                 .cause(list(&found.facts.leftovers))
@@ -334,6 +342,19 @@ fn members(survey: &Survey) -> Vec<Finding> {
     refusals
 }
 
+fn own_containerd(survey: &Survey) -> Option<Finding> {
+    let own = list(
+        survey.seen().filter(|(_, it)| it.is_enabled(Unit::Containerd)).map(|(node, _)| &node.name),
+    );
+    (survey.cluster.uses_hosts_containerd() && !own.is_empty()).then(|| {
+        Finding::error(
+            Id::FixedSetting,
+            format!("`runtime.socket` names the containerd that Ironkeel runs on {own}"),
+        )
+        .fix("take `runtime` out of the file")
+    })
+}
+
 /// What a cluster that has run cannot change.
 pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
     let (was, now) = (&record.network, &cluster.network);
@@ -347,7 +368,9 @@ pub fn fixed(cluster: &crate::model::Cluster, record: &Record) -> Vec<Finding> {
     ];
     let shown = |text: String| if text.is_empty() { "unset".to_owned() } else { text };
     let external = both.map(|it| if it.etcd_endpoints.is_empty() { "unset" } else { "set" });
-    let sockets = both.map(|it| shown(list(&it.runtime_socket)));
+    // Ironkeel's containerd can take the place of the hosts' own, with its images and containers.
+    let is_other = |socket: &&String| *socket != crate::model::layout::CONTAINERD_SOCKET;
+    let sockets = both.map(|it| shown(list(it.runtime_socket.iter().filter(is_other))));
     let folders = both.map(|it| {
         shown(list(it.data_folders.iter().map(|(usual, real)| format!("{real} for {usual}"))))
     });

@@ -170,7 +170,8 @@ pub fn advice(survey: &Survey, plan: &mut Plan) {
     }
     for (node, found) in survey.active() {
         plan.findings.extend(failed_extras(&node.name, found));
-        for path in found.units.values().flat_map(|state| &state.drop_ins) {
+        for path in found.units.values().filter(|it| !it.foreign).flat_map(|state| &state.drop_ins)
+        {
             let finding = Finding::warning(
                 Id::UnitOverridden,
                 format!("{path} on {} overrides a unit of Ironkeel's", node.name),
@@ -216,7 +217,11 @@ pub fn untested_runtime(survey: &Survey) -> Option<Finding> {
 
 /// The reservations and thresholds that a kubelet goes without, since they would cost it pods.
 fn unguarded(survey: &Survey, node: &Node, found: &Observation) -> Option<Finding> {
-    found.facts.unguarded_kubelet.as_ref()?;
+    found
+        .facts
+        .unguarded_kubelet
+        .as_ref()
+        .filter(|_| !found.is_foreign(crate::model::unit::Unit::Kubelet))?;
     let (name, postponed) =
         (&node.name, safeguards::of(survey.cluster, node, &found.facts).postponed);
     let lacking = postponed.iter().map(|(it, _)| format!("{}.{} {}", it.field, it.key, it.value));

@@ -6,7 +6,7 @@ use super::copies;
 use crate::base::version::Versions;
 use crate::model::{Node, Role, SuppliedSecret};
 use crate::observed::Observation;
-use crate::plan::step::Action;
+use crate::plan::step::{Action, Adopt};
 use crate::plan::{Blocker, Chain, Gate, Plan, Standing, Survey, gate};
 use crate::render;
 use crate::state::record::{CertSettings, FORMAT, FixedSettings, Member, Membership, Record};
@@ -36,10 +36,20 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
     }
 
     let before = plan.steps.len();
-    if survey.cluster_id.is_none() {
+    if survey.cluster_id.is_none() && survey.is_adopting() {
+        let holders =
+            survey.active().filter(|(node, _)| node.is(Role::Controller) || node.is(Role::Etcd));
+        let action = Adopt::TakeKeys(holders.map(|(node, _)| node.name.clone()).collect());
+        plan.add(
+            survey.key_holder(),
+            Action::Adopt(action),
+            "every kubeconfig and token goes on working",
+            None,
+        );
+    } else if survey.cluster_id.is_none() {
         plan.add(survey.key_holder(), Action::CreateKeys, "no host belongs to a cluster", None);
     }
-    for (node, _) in
+    for (node, found) in
         survey.active().filter(|(_, found)| found.membership.is_none() || found.identity.is_none())
     {
         let membership = Membership {
@@ -48,7 +58,15 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
             cluster_name: record.name.clone(),
             node: node.name.clone(),
         };
-        plan.add(&node.name, Action::Enrol(membership), "it is new", keys_exist());
+        match found.former {
+            Some(_) => plan.add(
+                &node.name,
+                Action::Adopt(Adopt::Enrol(membership)),
+                "it is kubeadm's",
+                keys_exist(),
+            ),
+            None => plan.add(&node.name, Action::Enrol(membership), "it is new", keys_exist()),
+        };
     }
     copies::mend(survey, plan);
     let all_enrolled = gate(plan.steps.len() == before, Blocker::AllEnrolled);
@@ -170,6 +188,7 @@ fn wanted(survey: &Survey) -> Record {
         });
     }
     let founders = match settled {
+        None if survey.is_adopting() => BTreeMap::new(),
         None => {
             cluster.with_role(Role::Etcd).map(|node| (node.name.clone(), node.peer_url())).collect()
         }
@@ -236,7 +255,7 @@ fn member(survey: &Survey, node: &Node, found: &Observation) -> Member {
             .clone(),
         identity: found.identity.clone().unwrap_or_default(),
         host_keys: found.facts.host_keys.clone(),
-        voter: old.is_some_and(|old| old.voter),
+        voter: old.is_some_and(|old| old.voter) || found.is_foreign(crate::model::unit::Unit::Etcd),
         keeps_say: old.is_some_and(|old| {
             old.keeps_say
                 || (old.has_say() && !old.roles.contains(&Role::Etcd) && node.is(Role::Etcd))

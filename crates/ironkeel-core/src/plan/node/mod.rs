@@ -135,8 +135,12 @@ fn files(prepared: &mut Prepared, ledger: &Ledger, delivered: Gate, plan: &mut P
     // The files of units that have never run go in one step, since systemd reloads slowly.
     let new_units =
         prepared.spec.units.iter().filter(|(unit, _)| !prepared.found.is_enabled(**unit));
-    let stale = prepared
+    let mut stale = prepared
         .stale(prepared.spec.files.iter().chain(new_units.flat_map(|(_, unit)| &unit.files)));
+    // kubeadm's stays until its API server goes, since a static pod such as kube-vip may use it.
+    stale.retain(|it| {
+        it.path != layout::ADMIN_KUBECONFIG || !prepared.found.is_foreign(Unit::KubeApiserver)
+    });
     let (links, files): (Vec<_>, Vec<_>) = stale.into_iter().partition(File::is_link);
     prepared.owed.extend(files.iter().map(|file| file.path.clone()));
     for (files, after) in [(files, ledger.gate.clone()), (links, ledger.gate.clone().or(delivered))]
@@ -207,7 +211,8 @@ pub fn tidy(nodes: &[Prepared], plan: &mut Plan) {
         let files = found
             .files
             .keys()
-            .filter(|path| !wanted.contains(&path.as_str()) && !path.starts_with(layout::CNI_BIN));
+            .filter(|path| !wanted.contains(&path.as_str()) && !path.starts_with(layout::CNI_BIN))
+            .filter(|path| !found.inherited.contains(*path));
         let leaves = found.certs.keys().filter(|leaf| !spec.certs.contains_key(leaf));
         let paths: Vec<String> = files
             .cloned()

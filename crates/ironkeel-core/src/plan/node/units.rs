@@ -98,7 +98,17 @@ pub fn plan<'a>(
             let is_loading =
                 unit == Unit::Containerd && found.images.is_some() && !prepared.has_images;
             let after = after.or(gate(!is_loading, Blocker::OwnImagesLoaded));
-            let files = prepared.stale(&spec.files);
+            let mut files = prepared.stale(&spec.files);
+            if state.foreign && unit == Unit::KubeApiserver {
+                files.extend(
+                    prepared
+                        .spec
+                        .files
+                        .iter()
+                        .filter(|it| it.path == layout::ADMIN_KUBECONFIG)
+                        .cloned(),
+                );
+            }
             // With a file gone, or its unit file masked or edited, it may not start as it is.
             let is_damaged = |file: &File| {
                 found.files.get(&file.path).is_none_or(|state| {
@@ -106,7 +116,7 @@ pub fn plan<'a>(
                         && !state.text.as_deref().is_some_and(render::is_untouched)
                 })
             };
-            let damaged = files.iter().any(is_damaged);
+            let damaged = state.foreign || files.iter().any(is_damaged);
             let restart = owed_restart(prepared, spec, unit, &files).map(|reason| Restart {
                 prepared,
                 unit,
@@ -367,6 +377,14 @@ fn owed_restart(
     stale: &[File],
 ) -> Option<String> {
     let found = prepared.found;
+    if found.is_foreign(unit) {
+        let owner = match unit {
+            Unit::Containerd => "the host's own",
+            Unit::KubeProxy => "its DaemonSet's pod",
+            _ => "kubeadm's",
+        };
+        return Some(format!("Ironkeel's unit takes the place of {owner}"));
+    }
     let stamp = found.units.get(&unit)?.stamp.as_ref();
     let changed = |path: &&String| {
         prepared.owed.contains(*path)

@@ -111,6 +111,18 @@ fn restarts_old_containerd(survey: &Survey, restart: &Restart) -> bool {
     restart.unit == Unit::Containerd && !survey.versions.containerd_has_config_v3()
 }
 
+/// The takeover of a kubelet with another patch level restarts no container.
+fn replaces_runtime(survey: &Survey, restart: &Restart) -> bool {
+    let (found, unit) = (restart.prepared.found, restart.unit);
+    match unit {
+        Unit::Containerd => restart.changes_version || found.is_foreign(unit),
+        Unit::Kubelet if found.is_foreign(unit) => {
+            found.versions(unit).iter().any(|it| it.line() != survey.versions.kubernetes.line())
+        }
+        _ => restart.changes_version && unit == Unit::Kubelet,
+    }
+}
+
 fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) {
     let mut by_node: BTreeMap<_, Vec<Restart>> = BTreeMap::new();
     for restart in restarts {
@@ -144,7 +156,7 @@ fn nodes(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Plan) 
         }
         let crosses = backend::is_crossing(survey, node, restarts[0].prepared.found);
         let needs_drain = |restart: &&Restart| {
-            (restart.changes_version && matches!(restart.unit, Unit::Kubelet | Unit::Containerd))
+            replaces_runtime(survey, restart)
                 || restarts_old_containerd(survey, restart)
                 || (crosses && units::is_part_of_network(restart.unit))
         };

@@ -5,7 +5,7 @@ pub(super) mod standing;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::membership::copies;
+use super::membership::{adoption, copies};
 use super::{Intent, Standing};
 use crate::base::version::Versions;
 use crate::finding::{Finding, Id};
@@ -15,6 +15,7 @@ use crate::observed::kube::NodeView;
 use crate::observed::pods::EvictablePod;
 use crate::observed::{EtcdView, Observation, World};
 use crate::render::Shared;
+use crate::state::adoption::Stage;
 use crate::state::keyring::KeyringInfo;
 use crate::state::record::{Member, Record};
 
@@ -70,6 +71,7 @@ pub fn newest_record<'a>(cluster: &Cluster, world: &'a World) -> Option<&'a Reco
 /// `membership.json` is no stranger.
 pub fn forget_strangers(cluster: &Cluster, world: &mut World) {
     copies::recognise(&cluster.name, world);
+    adoption::admission::forget_foreign(cluster, world);
     let mut listed = World { hosts: BTreeMap::new(), api: Err(String::new()), deprecated: None };
     let (ours, others) = std::mem::take(&mut world.hosts)
         .into_iter()
@@ -210,6 +212,17 @@ impl<'a> Survey<'a> {
         self.record.filter(|_| !self.pristine)
     }
 
+    /// How far an adoption has come, for as long as it can be undone.
+    pub fn adoption(&self) -> Option<Stage> {
+        self.keyring?.1.adoption
+    }
+
+    /// Whether kubeadm's static pods and units are to be taken over.
+    pub fn is_adopting(&self) -> bool {
+        self.adoption() == Some(Stage::TakingOver)
+            || self.cluster_id.is_none() && self.cluster.adopts.is_some()
+    }
+
     pub fn member(&self, node: &Node) -> Option<&'a Member> {
         self.settled()?.members.get(&node.name)
     }
@@ -332,6 +345,10 @@ impl<'a> Survey<'a> {
         if let lost @ [_, ..] = &self.without_state()[..] {
             return super::checks::admission::state_lost(&lost.join(", "));
         }
+        let installed = self.seen().find_map(|(node, it)| Some((node, it.facts.installer?)));
+        if let Some((node, installer)) = installed.filter(|_| !self.is_adopting()) {
+            return crate::rules::adoption::installed_by(installer, &node.name, false);
+        }
         let message = format!("no host that answered belongs to {}", self.cluster.name);
         Finding::error(Id::NotInstalled, message).fix("run `ironkeel apply`")
     }
@@ -353,7 +370,9 @@ impl<'a> Survey<'a> {
             Ok(found) => self.foreign(name, found),
             Err(finding) => Some(finding.clone()),
         };
-        self.world.hosts.iter().filter_map(refusal).collect()
+        let is_mixed = self.world.all_seen().any(|(_, it)| it.runs_kubeadm());
+        let unfinished = adoption::unfinished(self).filter(|_| is_mixed);
+        self.world.hosts.iter().filter_map(refusal).chain(unfinished).collect()
     }
 
     pub fn shared(&self) -> Shared<'_> {

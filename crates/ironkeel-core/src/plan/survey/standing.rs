@@ -126,6 +126,7 @@ pub(in crate::plan) fn of_new(
         // Nothing is signed or started on a node before the record lists it.
         Some(found)
             if settled
+                && !found.runs_kubeadm()
                 && found.membership.is_some()
                 && (found.has_etcd_data || !found.certs.is_empty() || found.record.is_some()) =>
         {

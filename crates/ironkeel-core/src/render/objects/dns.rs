@@ -36,7 +36,8 @@ pub(super) fn objects(cluster: &Cluster, versions: &Versions, found: Found) -> [
     if replicas(cluster) != USUAL_REPLICAS {
         deployment["metadata"]["annotations"] = json!({REPLICAS: replicas(cluster).to_string()});
     }
-    let service = json!({"clusterIP": cluster.network.dns_address(), "selector": labels(), "ports": ports("port")});
+    let service =
+        json!({"clusterIP": cluster.dns_address(), "selector": labels(), "ports": ports("port")});
     let budget = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": labels()}});
     [
         role("system:coredns", rules),
@@ -83,7 +84,16 @@ pub(super) fn keep_scale(object: &mut Value, cluster: &Cluster, found: Found) {
 
 /// The Corefile for a trial outside a pod, where there is no API and no token for it.
 pub fn without_api(corefile: &str) -> String {
-    corefile.replacen("pods insecure", "endpoint http://127.0.0.1:1", 1)
+    let line = |line: &str| match line.split_whitespace().next() {
+        Some("kubernetes") if line.contains('{') => {
+            format!("{line}\nendpoint http://127.0.0.1:1\n")
+        }
+        Some("kubernetes") => format!("{line} {{\nendpoint http://127.0.0.1:1\n}}\n"),
+        // So that an error has the number of its line.
+        Some("pods") => String::new(),
+        _ => format!("{line}\n"),
+    };
+    corefile.lines().map(line).collect()
 }
 
 fn block(head: &str, lines: &[String]) -> String {
@@ -117,6 +127,9 @@ fn ports(key: &str) -> Value {
 }
 
 fn corefile(cluster: &Cluster, versions: &Versions, forward: bool) -> String {
+    if let Some(path) = &cluster.dns.corefile {
+        return cluster.user_files.text(crate::model::user_files::FileKind::Text, path).to_owned();
+    }
     let domain = &cluster.network.dns_domain;
     let zone = ["pods insecure", "fallthrough in-addr.arpa ip6.arpa", "ttl 30"].map(str::to_owned);
     let mut plugins = vec![

@@ -16,6 +16,9 @@ use crate::services::{load_balancer, metrics, volumes};
 const RBAC: &str = "rbac.authorization.k8s.io";
 const METRICS_ROLE: &str = "ironkeel:metrics-reader";
 const VOLUMES_ROLE: &str = "ironkeel:volumes";
+const KUBELET_ACCESS: &str = "ironkeel:kubelet-access";
+pub const KUBELET_BINDING: &str =
+    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/ironkeel:kubelet-access";
 pub const NETWORK_ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/ironkeel:network";
 pub const POOL_CONFIG_MAP: &str =
     "/api/v1/namespaces/kube-system/configmaps/ironkeel-load-balancer";
@@ -54,11 +57,7 @@ pub fn vital(cluster: &Cluster, versions: &Versions, found: Found) -> Vec<Value>
         json!([person("Group", cert::ADMIN_GROUP), person("Group", &cluster.admin_group())]);
     let mut objects = vec![
         admins,
-        binding(
-            "ironkeel:kubelet-access",
-            "system:kubelet-api-admin",
-            person("User", cert::KUBELET_CALLER),
-        ),
+        binding(KUBELET_ACCESS, "system:kubelet-api-admin", person("User", cert::KUBELET_CALLER)),
         role(cert::NETWORK_GROUP, json!(network_rules)),
         binding(cert::NETWORK_GROUP, cert::NETWORK_GROUP, person("Group", cert::NETWORK_GROUP)),
     ];

@@ -55,6 +55,8 @@ pub struct Inside {
 pub fn subjects<'a>(survey: &Survey<'a>) -> Vec<(&'a Node, &'a Observation)> {
     let counts = |(node, found): &(&Node, &Observation)| match survey.standing(node) {
         _ if found.facts.state_lost => false,
+        // Its ports and routes are a running cluster's, and nothing to be cleared away.
+        _ if found.facts.installer.is_some() && found.former.is_none() => false,
         Standing::Active | Standing::Aside => survey.foreign(&node.name, found).is_none(),
         Standing::Departing(_) | Standing::Lost(_) => found.membership.is_none(),
         _ => false,

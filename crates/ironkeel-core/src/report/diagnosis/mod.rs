@@ -54,7 +54,7 @@ struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     fn is_member(&self) -> bool {
-        self.found.membership.is_some()
+        self.found.membership.is_some() || self.found.former.is_some()
     }
 
     fn unit(&self, unit: crate::model::unit::Unit) -> Part<'a> {
@@ -195,6 +195,10 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
     }
     case.judge_hosts_and_network(&mut faults);
     case.fitness(&mut faults);
+    plan::adoption_refusals(&survey).into_iter().for_each(|finding| _ = faults.add(finding));
+    if inside && let Some(finding) = plan::membership::adoption::unfinished(&survey) {
+        faults.add(finding).breaks(case.subjects().map(|host| Part::Host(host.name)));
+    }
     if inside && survey.cluster_id.is_some() {
         copies::findings(&survey).into_iter().for_each(|finding| _ = faults.add(finding));
         sysctls::judge(&case, &mut faults);

@@ -129,9 +129,10 @@ fn claims<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
 fn ports<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
     for (port, unit) in brief::ports(case.cluster, host.node) {
         let is_ours = |listener: &&super::evidence::Listener| {
-            host.is_member()
-                && (listener.service == Some(unit.service())
-                    || (listener.pid == 1 && unit.socket().is_some()))
+            host.found.is_foreign(unit)
+                || host.is_member()
+                    && (listener.service == Some(unit.service())
+                        || (listener.pid == 1 && unit.socket().is_some()))
         };
         let Some(other) = host
             .exam
@@ -199,6 +200,8 @@ fn routes<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
             route.to.prefix_len() > 1
                 && overlap(&route.to, &range)
                 && !(host.is_member() && range.contains(&route.to))
+                // A network plugin may be set up before its host joins.
+                && !(network.backend == Backend::None && key == "podSubnet" && route.gateway.is_some() && range.contains(&route.to))
         });
         let Some(route) =
             foreign.max_by_key(|route| (route.gateway.is_none(), route.to.prefix_len()))

@@ -110,6 +110,7 @@ pub fn assess(survey: &Survey) -> Status {
     );
     findings.extend(copies::findings(survey));
     findings.extend(backend::finding(survey));
+    findings.extend(crate::plan::membership::adoption::unfinished(survey));
     let etcd = etcd::assess(survey, &mut findings);
     let versions = versions::assess(survey, &mut findings);
     match &world.api {

@@ -64,7 +64,9 @@ impl Sim {
         }
         for (name, view) in &mut self.api.nodes {
             let host = &self.hosts[name.as_str()];
-            let reports = host.is_healthy(Unit::Kubelet) && host.is_healthy(Unit::IronkeelBalancer);
+            let reports = host.is_healthy(Unit::Kubelet)
+                && (host.is_healthy(Unit::IronkeelBalancer)
+                    || host.disk.kubeadm.foreign.contains(&Unit::Kubelet));
             view.error = (!reports).then(|| "its kubelet does not report".to_owned());
             if let Some(version) = reports.then(|| host.processes[&Unit::Kubelet].version).flatten()
             {

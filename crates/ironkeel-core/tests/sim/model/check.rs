@@ -7,7 +7,7 @@ use ironkeel_core::model::Role;
 use ironkeel_core::model::cert::Authority;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::Options;
-use ironkeel_core::plan::step::Action;
+use ironkeel_core::plan::step::{Action, Adopt};
 use ironkeel_core::services::Transport;
 
 use super::host::{Host, State};
@@ -88,6 +88,7 @@ impl Sim {
 
         let restarted = match action {
             Action::Restart { unit, .. } | Action::RollBack(unit) => Some(*unit),
+            Action::Adopt(Adopt::GiveBack(units)) => units.first().copied(),
             _ => None,
         };
         let allowed = *action == Action::Reboot && self.checker.downtime_allowed;

@@ -60,7 +60,7 @@ impl Sim {
                 host.is_healthy(Unit::IronkeelBalancer)
                     || host.text(&Unit::IronkeelBalancer.path()).is_none()
             }
-            Unit::Kubelet => host.is_healthy(Unit::Containerd),
+            Unit::Kubelet => host.has_runtime(),
             Unit::KubeControllerManager | Unit::Containerd | Unit::KubeProxy => true,
         }
     }

@@ -49,6 +49,7 @@ pub struct Disk {
     /// The member whose data this is.
     pub etcd_data: Option<u64>,
     pub backends: Vec<SocketAddr>,
+    pub kubeadm: super::adoption::Kubeadm,
 }
 
 #[derive(Clone)]
@@ -99,6 +100,9 @@ impl Host {
 
     /// The version that the unit would start with.
     pub fn installed(&self, unit: Unit) -> Option<Version> {
+        if self.disk.kubeadm.foreign.contains(&unit) {
+            return self.disk.held.former.as_ref()?.units[&unit];
+        }
         between(self.text(&unit.path())?, "ExecStart=", " ")?.split('/').nth(4)?.parse().ok()
     }
 
@@ -124,6 +128,9 @@ impl Host {
 
     /// What systemd makes of the unit's file. The flag `poison` says how the program misbehaves.
     pub fn spawn(&self, unit: Unit, now: u64, delay: u64) -> Option<Process> {
+        if self.disk.kubeadm.foreign.contains(&unit) {
+            return self.spawn_foreign(unit, now, delay);
+        }
         let (text, held) = (self.text(&unit.path())?, &self.disk.held);
         let digest = |path: &str| {
             let leaf = || held.certs.iter().find(|(leaf, _)| Leaf::cert_path(**leaf) == path);

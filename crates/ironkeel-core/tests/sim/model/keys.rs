@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use ironkeel_core::base::secret::Secret;
+use ironkeel_core::base::yaml;
 use ironkeel_core::model::cert::{Authority, BACKDATE_SECONDS, CertInfo, CertSpec, HeldCert, Leaf};
 use ironkeel_core::model::layout;
+use ironkeel_core::state::adoption::Encryption;
 use ironkeel_core::state::keyring::{
     self, EncryptionKey, Keyring, KeyringInfo, Signer, SignerInfo,
 };
@@ -30,6 +32,8 @@ pub(super) fn keyring(id: &str) -> Keyring {
         vip_key: Secret::new(id),
         supplied: Default::default(),
         rotation: None,
+        adoption: None,
+        other_encryption: None,
     }
 }
 
@@ -41,7 +45,13 @@ fn describe(keys: &Keyring) -> KeyringInfo {
     };
     let digest = |path: &str| match path {
         layout::ENCRYPTION_CONFIG => {
-            keys.encryption_keys.iter().map(|key| format!("{} ", key.secret.expose())).collect()
+            let config = keys.file(path).and_then(|it| yaml::documents(it.expose()).ok()?.pop());
+            let providers = Encryption::of(&config.expect("a config")).providers;
+            let names = providers.iter().flat_map(|it| match it["secretbox"]["keys"].as_array() {
+                Some(keys) => Vec::from_iter(keys.iter().filter_map(|key| key["secret"].as_str())),
+                None => vec![super::adoption::PLAIN],
+            });
+            names.map(|name| format!("{name} ")).collect()
         }
         _ => keys.file(path).map(|secret| secret.expose().to_owned()).unwrap_or_default(),
     };
@@ -53,6 +63,7 @@ fn describe(keys: &Keyring) -> KeyringInfo {
         service_account_public: keys.service_account_public.clone(),
         digests: layout::SECRET_FILES.iter().map(|it| ((*it).to_owned(), digest(it))).collect(),
         rotation: keys.rotation.as_ref().map(|rotation| rotation.progress.clone()),
+        adoption: keys.adoption.as_ref().map(|it| it.stage),
         ..KeyringInfo::default()
     }
 }

@@ -1,5 +1,6 @@
 //! A model of machines, etcd and the Kubernetes API, which the real planner observes and changes.
 
+pub mod adoption;
 pub mod api;
 mod check;
 mod clock;

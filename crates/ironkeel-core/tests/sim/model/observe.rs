@@ -101,11 +101,14 @@ impl Sim {
         (found.facts.now, found.boot_id) = (self.unix_time(), host.boots.to_string());
         found.has_etcd_data = host.disk.etcd_data.is_some();
         for unit in Unit::ALL {
-            if found.units.contains_key(&unit) || found.files.contains_key(&unit.path()) {
+            if found.units.contains_key(&unit)
+                || found.files.contains_key(&unit.path())
+                || host.disk.enabled.contains(&unit)
+            {
                 self.describe(host, unit, found.units.entry(unit).or_default());
             }
         }
-        found.images = host.is_healthy(Unit::Containerd).then(|| host.disk.images.clone());
+        found.images = host.has_runtime().then(|| host.disk.images.clone());
         let member = host.disk.etcd_data.and_then(|id| self.etcd.member(id));
         found.etcd = member.filter(|_| host.works(Unit::Etcd, self.now)).map(|member| EtcdView {
             id: member.id,
@@ -137,6 +140,7 @@ impl Sim {
     fn describe(&self, host: &Host, unit: Unit, state: &mut UnitState) {
         let process = host.processes.get(&unit);
         state.enabled = host.disk.enabled.contains(&unit);
+        state.foreign = host.disk.kubeadm.foreign.contains(&unit);
         state.on_trial = host.disk.trials.contains_key(&unit);
         state.activity = match process.map(|process| process.state) {
             None | Some(State::Stopped) => Activity::Stopped,

@@ -49,6 +49,19 @@ impl Sim {
             Action::ApplyAddon(_) | Action::PruneAddon(_) | Action::InstallOs(_) => {
                 unreachable!("the model's machines have an OS")
             }
+            Action::Adopt(step) => self.adopt(on, step, fuse),
+            Action::Start { unit, .. } if self.is_foreign(on, *unit) => {
+                self.give_back(on, *unit, fuse)
+            }
+            Action::Restart { unit, files } if self.is_foreign(on, *unit) => {
+                self.take_over(on, *unit, files, fuse)
+            }
+            Action::RollBack(unit)
+                if self.is_foreign(on, *unit)
+                    || self.hosts[on].disk.kubeadm.tried.contains(unit) =>
+            {
+                self.give_back(on, *unit, fuse)
+            }
             Action::SupplyKeys => unreachable!("the model's file names no secret"),
             Action::AdvanceRotation(from) => self.advance_rotation(on, from),
             // The real proof would stop a wrong planner. Here it passes, so that the checker sees one.
@@ -88,6 +101,7 @@ impl Sim {
                 self.restart(on, *unit, states(files), fuse)
             }
             Action::Confirm(unit) => {
+                self.host(on).disk.kubeadm.tried.remove(unit);
                 self.host(on).disk.trials.remove(unit);
                 Ok(())
             }
@@ -103,7 +117,11 @@ impl Sim {
                 require(flags.iter().all(|flag| flag != "--poison=unknown"), "unknown flag")
             }
             Action::LoadImages(images) => {
-                require(self.hosts[on].works(Unit::Containerd, self.now), "containerd is down")?;
+                require(
+                    self.hosts[on].works(Unit::Containerd, self.now)
+                        || self.hosts[on].disk.kubeadm.has_runtime,
+                    "containerd is down",
+                )?;
                 self.host(on).disk.images.extend(images.iter().map(Image::name));
                 Ok(())
             }
@@ -175,7 +193,7 @@ impl Sim {
         }
     }
 
-    fn write(
+    pub(super) fn write(
         &mut self,
         on: &str,
         files: impl IntoIterator<Item = (String, FileState)>,
@@ -242,7 +260,7 @@ impl Sim {
     }
 }
 
-fn states(files: &[File]) -> impl Iterator<Item = (String, FileState)> {
+pub(super) fn states(files: &[File]) -> impl Iterator<Item = (String, FileState)> {
     files.iter().map(|file| {
         let (digest, text) = (file.digest(), file.shown());
         (file.path.clone(), FileState { digest, owner: file.owner.clone(), mode: file.mode, text })

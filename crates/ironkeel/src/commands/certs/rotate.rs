@@ -43,6 +43,9 @@ pub async fn run(project: &Project, output: &Output, wish: &Rotate) -> Outcome {
     let survey = Survey::new(intent, &world);
     let (holder, keys) = survey.keyring.ok_or_else(|| survey.not_installed())?;
     let refuse = |finding| Failure::from(finding).unchanged();
+    if let Some(finding) = ironkeel_core::plan::membership::adoption::unfinished(&survey) {
+        return Err(refuse(finding));
+    }
     let question = format!("Do this to {}?", project.cluster.name);
     match &keys.rotation {
         Some(progress) if progress.targets != targets => {
@@ -63,6 +66,9 @@ pub async fn run(project: &Project, output: &Output, wish: &Rotate) -> Outcome {
             let own = own_keys::authorities(project, &authorities, Some(keys)).map_err(refuse)?;
             judge_pods(&fleet, &world, &targets, options.allow).await?;
             output.note(&rotation::describe(&targets));
+            if keys.adoption.is_some() {
+                output.note("After it, `adopt --undo` is no longer possible.");
+            }
             if project.cluster.with_role(Role::Controller).count() == 1 {
                 output.note(ALONE);
             }

@@ -13,8 +13,9 @@ use ironkeel_core::model::cert::{Authority, Leaf};
 use ironkeel_core::model::rollout::{HealthCheck, HealthGate};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Role, layout};
+use ironkeel_core::observed::kubeadm::Keys;
 use ironkeel_core::plan::membership::recovery;
-use ironkeel_core::plan::step::{Action, Step};
+use ironkeel_core::plan::step::{Action, Adopt, Step};
 use ironkeel_core::plan::{Intent, LogSource, Survey};
 use ironkeel_core::render::spec::File;
 use ironkeel_core::rules::exits;
@@ -58,6 +59,16 @@ async fn instruct(fleet: &Fleet, step: &Step) -> Result<()> {
             gate: HealthGate { check: HealthCheck::Command(words), .. },
             before,
         } => run_health_gate(fleet, words, before.as_deref()).await,
+        Action::Adopt(Adopt::TakeKeys(holders)) => {
+            let mut keys = Keys::default();
+            for holder in holders {
+                let held = fleet.link(holder)?.call(request::ReadKubeadmKeys).await?;
+                keys.authorities.extend(held.authorities);
+                keys.service_account = keys.service_account.or(held.service_account);
+                keys.encryption_config = keys.encryption_config.or(held.encryption_config);
+            }
+            link.call(request::AdoptKeys(Box::new(keys))).await
+        }
         Action::SupplyKeys => {
             link.call(request::SupplyKeys(own_keys::secrets(&fleet.project))).await
         }

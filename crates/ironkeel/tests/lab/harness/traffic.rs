@@ -101,6 +101,11 @@ fn now() -> f64 {
 impl Lab {
     /// Two replicas on different nodes, with a budget and a Service, all named `web`.
     pub fn start_web(&self) {
+        self.start_web_on(2);
+    }
+
+    /// One replica has a budget that lets it go.
+    pub fn start_web_on(&self, replicas: usize) {
         let mut pod = Pod::manifest("web", None);
         let spread = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"});
         pod["spec"]["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [spread]}});
@@ -109,9 +114,10 @@ impl Lab {
         pod["spec"]["containers"][0]["readinessProbe"]["timeoutSeconds"] = json!(5);
         pod["spec"]["terminationGracePeriodSeconds"] = json!(3);
         let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": pod["spec"]});
-        let spec = json!({"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": template});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": template});
         self.create(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}));
-        self.kubectl("create poddisruptionbudget web --selector=app=web --min-available=1").ok();
+        let budget = format!("--min-available={}", replicas - 1);
+        self.kubectl("create poddisruptionbudget web --selector=app=web").arg(budget).ok();
         self.kubectl("expose deployment web --port=80 --target-port=8080").ok();
         let object = |index| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("traffic-{index}")}});
         self.create(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter((0..OBJECTS).map(object))}));

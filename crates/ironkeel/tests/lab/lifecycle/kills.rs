@@ -7,16 +7,16 @@ use nix::unistd::Pid;
 
 use crate::checks::changes::{assert_whole, write_data};
 use crate::checks::{mirror, service_addresses};
-use crate::harness::{Lab, checks, is_thorough, items};
+use crate::harness::{Lab, Run, checks, is_thorough, items};
 
 const THREE: [&str; 3] = ["cp1", "cp2", "cp3"];
 const LIMIT: Duration = Duration::from_secs(600);
 
 /// A linear congruential generator, so that a seed always names the same points.
-struct Dice(u64);
+pub struct Dice(pub u64);
 
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 =
             self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % bound
@@ -29,7 +29,14 @@ fn kill_and_resume(lab: &Lab, dice: &mut Dice, what: &str) {
     let planned = lab.ironkeel("plan").words(options).ok().json();
     let steps = items(&planned["steps"]).iter().filter(|step| step["kind"] != "deliver").count();
     let (point, delay) = (1 + dice.below(steps - 1), dice.below(300));
-    let mut apply = lab.apply().words(options).within(LIMIT).spawn();
+    let step = kill_in_step(lab.apply().words(options), point, delay);
+    eprintln!("{what}: killed {delay} ms into step {point} of {steps}: {step}");
+    lab.apply().words(options).within(LIMIT).ok();
+}
+
+/// Kills a command `delay` milliseconds after it begins the step of that number, and gives its event.
+pub fn kill_in_step(command: Run, point: usize, delay: usize) -> String {
+    let mut apply = command.within(LIMIT).spawn();
     let step = loop {
         let printed = apply.printed();
         let mut begun = printed
@@ -40,15 +47,14 @@ fn kill_and_resume(lab: &Lab, dice: &mut Dice, what: &str) {
         }
         assert!(
             apply.is_running() && !apply.is_overdue(),
-            "it never began step {point} of {steps}\n{printed}"
+            "it never began step {point}\n{printed}"
         );
         std::thread::sleep(Duration::from_millis(20));
     };
     std::thread::sleep(Duration::from_millis(delay as u64));
     kill(Pid::from_raw(apply.id().cast_signed()), Signal::SIGKILL).expect("a running apply");
     assert!(apply.finish().code.is_none(), "it ended before it was killed");
-    eprintln!("{what}: killed {delay} ms into step {point} of {steps}: {step}");
-    lab.apply().words(options).within(LIMIT).ok();
+    step
 }
 
 fn shrink_file(lab: &Lab, kept: &str) {

@@ -1,5 +1,6 @@
 //! Scenarios that change a running cluster: its members, versions and settings, and reboots.
 
+mod adoption;
 mod day_two;
 pub mod failover;
 mod kills;

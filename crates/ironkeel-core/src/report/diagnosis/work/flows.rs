@@ -181,7 +181,7 @@ pub fn to_try(
                 );
             }
             if has_services && !dns_pods.is_empty() {
-                add(from, (cluster.network.dns_address(), DNS), None, Target::Service, resolve());
+                add(from, (cluster.dns_address(), DNS), None, Target::Service, resolve());
             }
         }
         let outside = || Knock::Ask(briefs[name].outside_name.clone());

@@ -1,0 +1,238 @@
+//! Clusters of the real kubeadm, taken over and given back.
+
+mod afterwards;
+mod refusals;
+mod shapes;
+mod witness;
+
+use std::time::Duration;
+
+use ironkeel_lab::kubeadm::Kubeadm;
+
+use super::kills::{Dice, kill_in_step};
+use crate::checks::changes::write_data;
+use crate::harness::{Browser, Lab, PATIENCE, Ran, Served, VIP, checks, eventually, require};
+use witness::{Before, files};
+
+const LIMIT: Duration = Duration::from_secs(900);
+const OLD: &str = "1.33.4";
+const NEW: &str = "1.34.3";
+
+/// A cluster of kubeadm's with a Secret and the application `web`. `change` comes before `kubeadm init`.
+fn made_by_kubeadm(options: &str, change: impl FnOnce(&Lab, &mut Kubeadm)) -> Lab {
+    let lab = Lab::hosts(&format!("--kubeadm {options}"));
+    let mut kubeadm = Kubeadm::prepare(&lab.dir(), &[OLD]).expect("kubeadm's packages");
+    change(&lab, &mut kubeadm);
+    kubeadm.install().and_then(|()| kubeadm.await_pods()).expect("a cluster of kubeadm's");
+    write_data(&lab);
+    lab.start_web_on(lab.names("w").len().max(1));
+    lab
+}
+
+/// Writes the file, and changes nothing on any host.
+fn read(lab: &Lab) -> Ran {
+    let before = files(lab);
+    let adopted = lab.ironkeel("adopt cp1").ok();
+    adopted.never_says("warning");
+    witness::assert_same(&before, &files(lab));
+    adopted
+}
+
+/// Does `work` under traffic. With one controller, the API is away while it restarts.
+fn unnoticed(lab: &Lab, work: impl FnOnce()) {
+    let host = lab.names("w").pop().unwrap_or("cp1");
+    let is_alone = lab.names("cp").len() == 1;
+    let endpoint = if is_alone { lab.address("cp1") } else { VIP };
+    let traffic =
+        lab.traffic_through(host, format!("{endpoint}:6443").parse().expect("an address"));
+    work();
+    let tally = traffic.stop();
+    eprintln!("{}", Vec::from_iter(tally.to_string().lines().take(2)).join("\n"));
+    let is_excused = tally.failed.is_empty() || is_alone;
+    assert!(is_excused && tally.service_failed.is_empty() && tally.requests > 0, "{tally}");
+}
+
+fn take_over(lab: &Lab) {
+    let before = Before::note(lab);
+    lab.ironkeel("plan").ok().says("until the first upgrade or rotation").never_says("CERTIFICATE");
+    unnoticed(lab, || eprintln!("adopted in {:.1?}", lab.apply().within(LIMIT).ok().took));
+    before.assert_adopted(lab);
+}
+
+fn undo(lab: &Lab) {
+    unnoticed(lab, || drop(lab.ironkeel("adopt --undo --yes").within(LIMIT).ok()));
+    witness::assert_kubeadms(lab);
+}
+
+#[test]
+fn one_node() {
+    let lab = made_by_kubeadm("--controllers 1 --workers 0 --spare 1", |_, _| ());
+    checks!(
+        lab,
+        refusals::other_commands_name_the_installer,
+        refusals::what_cannot_be_carried,
+        the_page_reads_it_too,
+        there_and_back,
+        #[slow]
+        take_over,
+        #[slow]
+        afterwards::the_life_cycle_works,
+    );
+}
+
+fn the_page_reads_it_too(lab: &Lab) {
+    let path = lab.dir().join("from-the-page.yaml");
+    let (page, browser) = (Served::by(lab.ironkeel("ui -c").arg(&path)), Browser::start());
+    browser.open(&page.url);
+    browser.enter("SSH config file", "ssh_config");
+    browser.await_text("#yaml", "ssh_config");
+    browser.press("Adopt a kubeadm cluster");
+    browser.enter("One of its controllers", "spare1");
+    browser.press("Read the cluster");
+    browser.await_text("dialog .finding", "kubeadm runs nothing on spare1");
+    assert!(!path.exists());
+    browser.enter("One of its controllers", "root@cp1");
+    browser.press("Read the cluster");
+    browser.await_text("dialog", "the network plugin");
+    browser.audit("adopted");
+    browser.press("Close");
+    browser.await_text("#yaml", &format!("version: \"{OLD}\""));
+    assert_eq!(std::fs::read_to_string(&path).ok(), Some(browser.text("#yaml")));
+    lab.ironkeel("validate -c").arg(&path).ok();
+}
+
+fn there_and_back(lab: &Lab) {
+    let before = files(lab);
+    read(lab).says("the network plugin").says("Secrets, now in plain text");
+    refusals::a_file_that_says_otherwise(lab);
+    take_over(lab);
+    undo(lab);
+    let is_account =
+        |line: &String| ["passwd", "shadow", "/group"].iter().any(|it| line.contains(it));
+    let [before, after] =
+        [before, files(lab)].map(|all| all.into_iter().filter(|it| !is_account(it)).collect());
+    witness::assert_same(&before, &after);
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn three_controllers_and_two_workers() {
+    let lab = made_by_kubeadm("--controllers 3 --workers 2 --spare 1", |_, _| ());
+    read(&lab).says("the balancer or floating address at 198.51.100.10:6443");
+    take_over(&lab);
+    checks!(
+        lab,
+        an_upgrade_of_the_kubelets_package_changes_nothing,
+        afterwards::the_life_cycle_works
+    );
+}
+
+/// It puts its unit, its drop-in and its program back, and restarts the unit.
+fn an_upgrade_of_the_kubelets_package_changes_nothing(lab: &Lab) {
+    let script = "cd /usr/lib/systemd/system; touch kubelet.service kubelet.service.d/10-kubeadm.conf; \
+        ln -sf /bin/false /usr/bin/kubelet; systemctl daemon-reload; systemctl restart kubelet";
+    lab.sh("w1", script).ok();
+    lab.await_health();
+    lab.sh("w1", "readlink /proc/$(systemctl show -P MainPID kubelet)/exe")
+        .ok()
+        .says("/opt/ironkeel/");
+    lab.ironkeel("plan --exit-code").ok();
+}
+
+/// Each run is killed a few steps after the last one was.
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn killed_at_ten_points_and_undone() {
+    let (lab, mut dice) = (&made_by_kubeadm("--controllers 3 --workers 1", |_, _| ()), Dice(4));
+    read(lab);
+    let before = Before::note(lab);
+    let mut kill = |command: &str, most: usize| {
+        let (point, delay) = (1 + dice.below(most), dice.below(600));
+        let step = kill_in_step(lab.ironkeel(command).words("--yes --output=json"), point, delay);
+        eprintln!("`{command}` killed {delay} ms into step {point}: {step}");
+    };
+    (0..10).for_each(|_| kill("apply", 15));
+    lab.ironkeel("status").fails().says("the adoption is not finished");
+    lab.apply().within(LIMIT).ok();
+    before.assert_adopted(lab);
+    (0..4).for_each(|_| kill("adopt --undo", 9));
+    lab.ironkeel("adopt --undo --yes").within(LIMIT).ok();
+    witness::assert_kubeadms(lab);
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn with_changed_flags_an_audit_policy_and_aescbc() {
+    let lab = made_by_kubeadm("--controllers 1 --workers 1 --spare 1", shapes::change_flags);
+    shapes::change_the_running_cluster(&lab);
+    read(&lab)
+        .says("Secrets, now under aescbc")
+        .says("the static pod /etc/kubernetes/manifests/vip.yaml");
+    checks!(
+        lab,
+        a_unit_that_fails_gives_way_to_the_static_pod,
+        take_over,
+        shapes::the_changes_hold,
+        afterwards::the_life_cycle_works,
+        shapes::the_changes_hold,
+    );
+}
+
+fn a_unit_that_fails_gives_way_to_the_static_pod(lab: &Lab) {
+    let file = lab.file();
+    lab.edit("NodeRestriction,LimitPodHardAntiAffinityTopology", "NoSuchPlugin");
+    let applied = lab.apply().within(LIMIT).run();
+    lab.set_file(&file);
+    applied.says("kube-apiserver on cp1 will not start").says("rolled back");
+    lab.exec("cp1", "test -e /etc/kubernetes/manifests/kube-apiserver.yaml").ok();
+    eventually("the static pod serves", PATIENCE, || lab.kubectl("get secret keepsake").attempt());
+    let unit = lab.exec("cp1", "systemctl is-active kube-apiserver").run();
+    require(unit.code != Some(0), &unit).expect("no unit beside the static pod");
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn with_etcd_as_units_and_on_a_host_of_its_own() {
+    let lab =
+        made_by_kubeadm("--controllers 2 --workers 1 --spare 2", shapes::etcd_as_kubespray_has_it);
+    read(&lab).says("`--election-timeout` of etcd");
+    assert!(
+        lab.file().contains("name: spare2") && lab.file().contains("roles: [etcd]"),
+        "{}",
+        lab.file()
+    );
+    checks!(lab, take_over, undo, take_over, afterwards::the_life_cycle_works);
+}
+
+fn mend(lab: &Lab, before: &Before) {
+    lab.ironkeel("adopt cp1").ok().says("expired at");
+    lab.ironkeel("plan").ok().says("There is no `adopt --undo`");
+    eprintln!("mended in {:.1?}", lab.apply().within(LIMIT).ok().took);
+    before.assert_adopted(lab);
+    lab.ironkeel("adopt --undo --yes").fails().says("expired at");
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn with_leaves_that_expired_while_it_ran() {
+    let lab = &made_by_kubeadm("--controllers 3 --workers 1", |_, _| ());
+    let before = Before::note(lab);
+    shapes::expire(lab);
+    mend(lab, &before);
+}
+
+/// No kubelet starts, so neither etcd nor the API runs.
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn with_leaves_that_expired_before_its_controllers_rebooted() {
+    let lab = &made_by_kubeadm("--controllers 3 --workers 1 --spare 1", |_, _| ());
+    let before = Before::note(lab);
+    shapes::expire(lab);
+    for state in ["off", "on"] {
+        lab.names("cp")
+            .iter()
+            .for_each(|host| drop(lab.control(&format!("power {host} {state}")).ok()));
+    }
+    mend(lab, &before);
+    afterwards::the_life_cycle_works(lab);
+}
