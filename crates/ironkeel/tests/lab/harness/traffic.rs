@@ -129,7 +129,8 @@ impl Lab {
         self.traffic_through(host, ([127, 0, 0, 1], 6444).into())
     }
 
-    /// With another balancer than the host's own.
+    /// With another balancer than the host's own. Behind any other, a stopping API server turns a few
+    /// requests away with `Retry-After`. Those are sent again, as client-go does.
     pub fn traffic_through(&self, host: &str, balancer: SocketAddr) -> Traffic<'_> {
         let service = format!("{}:80", text(&self.get("service web")["spec"]["clusterIP"]));
         let service = service.parse().expect("an address");
@@ -254,6 +255,15 @@ async fn sample(request: impl Future<Output = Result<()>>) -> Sample {
     Sample { began, ended: now(), error: result.err().map(|error| format!("{error:#}")) }
 }
 
+#[derive(Debug)]
+struct RetryAfter;
+
+impl std::fmt::Display for RetryAfter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("503 with Retry-After")
+    }
+}
+
 type Connection = SendRequest<bytes::Bytes>;
 
 async fn connect(tls: &TlsConnector, address: SocketAddr) -> Result<Connection> {
@@ -299,6 +309,9 @@ async fn through_balancer(
         };
         match exchange(connection, method, &path, body.clone()).await {
             Err(error) if turned_away(&error) => {}
+            Err(error) if error.is::<RetryAfter>() && !balancer.ip().is_loopback() => {
+                tokio::time::sleep(Duration::from_secs(1)).await
+            }
             result => return result,
         }
     }
@@ -325,6 +338,7 @@ async fn exchange(
         body.flow_control().release_capacity(chunk.len())?;
         answer.extend(chunk);
     }
+    ensure!(head.status != 503 || !head.headers.contains_key("retry-after"), RetryAfter);
     ensure!(
         head.status.is_success(),
         "{method} {}: {}",

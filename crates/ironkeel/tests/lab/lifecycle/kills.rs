@@ -29,19 +29,21 @@ fn kill_and_resume(lab: &Lab, dice: &mut Dice, what: &str) {
     let planned = lab.ironkeel("plan").words(options).ok().json();
     let steps = items(&planned["steps"]).iter().filter(|step| step["kind"] != "deliver").count();
     let (point, delay) = (1 + dice.below(steps - 1), dice.below(300));
-    let step = kill_in_step(lab.apply().words(options), point, delay);
+    let step = kill_in_step(lab.apply().words(options), "", point, delay);
     eprintln!("{what}: killed {delay} ms into step {point} of {steps}: {step}");
     lab.apply().words(options).within(LIMIT).ok();
 }
 
-/// Kills a command `delay` milliseconds after it begins the step of that number, and gives its event.
-pub fn kill_in_step(command: Run, point: usize, delay: usize) -> String {
+/// Kills a command `delay` milliseconds after it begins the step of that number, among those that
+/// have `sign` in their event. Gives that event.
+pub fn kill_in_step(command: Run, sign: &str, point: usize, delay: usize) -> String {
     let mut apply = command.within(LIMIT).spawn();
     let step = loop {
         let printed = apply.printed();
         let mut begun = printed
             .lines()
-            .filter(|line| line.contains("\"step-started\"") && !line.contains("\"deliver\""));
+            .filter(|line| line.contains("\"step-started\"") && !line.contains("\"deliver\""))
+            .filter(|line| line.contains(sign));
         if let Some(step) = begun.nth(point - 1) {
             break step.to_owned();
         }

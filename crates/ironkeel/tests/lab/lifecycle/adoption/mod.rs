@@ -139,23 +139,37 @@ fn an_upgrade_of_the_kubelets_package_changes_nothing(lab: &Lab) {
     lab.ironkeel("plan --exit-code").ok();
 }
 
-/// Each run is killed a few steps after the last one was.
 #[test]
 #[ignore = "slow: scripts/test --all"]
 fn killed_at_ten_points_and_undone() {
     let (lab, mut dice) = (&made_by_kubeadm("--controllers 3 --workers 1", |_, _| ()), Dice(4));
     read(lab);
     let before = Before::note(lab);
-    let mut kill = |command: &str, most: usize| {
-        let (point, delay) = (1 + dice.below(most), dice.below(600));
-        let step = kill_in_step(lab.ironkeel(command).words("--yes --output=json"), point, delay);
-        eprintln!("`{command}` killed {delay} ms into step {point}: {step}");
+    let mut kill = |command: &str, sign: &str, steps: usize, milliseconds: usize| {
+        let (point, delay) = (1 + dice.below(steps), dice.below(milliseconds));
+        let step = kill_in_step(lab.ironkeel(command).words("--yes --output=json"), sign, point, delay);
+        eprintln!("`{command}` killed {delay} ms into {step}");
     };
-    (0..10).for_each(|_| kill("apply", 15));
+    for (sign, steps, milliseconds) in [
+        ("adopt-host", 3, 100),
+        ("", 12, 600),
+        ("restart etcd", 1, 3000),
+        ("restart kube-apiserver", 1, 1000),
+        ("restart etcd", 1, 6000),
+        ("restart kube-controller-manager", 2, 600),
+        ("restart kubelet", 2, 400),
+        ("restart kube-proxy", 2, 1500),
+        ("advance-adoption", 1, 300),
+        ("restart kube-apiserver", 1, 5000),
+    ] {
+        kill("apply", sign, steps, milliseconds);
+    }
     lab.ironkeel("status").fails().says("the adoption is not finished");
     lab.apply().within(LIMIT).ok();
     before.assert_adopted(lab);
-    (0..4).for_each(|_| kill("adopt --undo", 9));
+    for (sign, milliseconds) in [("restart", 5000), ("give kubelet", 400), ("give etcd", 6000), ("release-host", 400)] {
+        kill("adopt --undo", sign, 2, milliseconds);
+    }
     lab.ironkeel("adopt --undo --yes").within(LIMIT).ok();
     witness::assert_kubeadms(lab);
 }

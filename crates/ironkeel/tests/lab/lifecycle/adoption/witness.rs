@@ -65,7 +65,8 @@ impl Before {
     pub fn note(lab: &Lab) -> Self {
         lab.kubectl("label nodes --all --overwrite rack=a").ok();
         let read = "exec deployment/web -- /bin/busybox cat /var/run/secrets/kubernetes.io/serviceaccount/token";
-        Self { containers: containers(lab), nodes: nodes(lab), token: lab.kubectl(read).out() }
+        let token = eventually("the pod shows its token", PATIENCE, || lab.kubectl(read).attempt());
+        Self { containers: containers(lab), nodes: nodes(lab), token }
     }
 
     /// The lab's kubeconfig is still kubeadm's `admin.conf`.
