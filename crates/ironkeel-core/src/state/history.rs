@@ -120,7 +120,7 @@ impl Run {
         format!("`{command}` by {user} on {host} at {} (run {id})", date(self.started))
     }
 
-    fn applied(&self) -> Option<&str> {
+    pub fn applied(&self) -> Option<&str> {
         self.file.as_ref().filter(|it| it.applied).map(|it| it.settings.as_str())
     }
 }

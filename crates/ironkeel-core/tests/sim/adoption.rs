@@ -132,3 +132,12 @@ fn the_first_upgrade_closes_the_way_back() {
     );
     assert!(matches!(sim.run(undoing(), &[]), Outcome::Refused(all) if all[0].id == Id::NoWayBack));
 }
+
+#[test]
+fn the_dns_address_cannot_change() {
+    let mut sim = adopted(SHAPES[1]);
+    sim.edit(|file| file.set("dns.address", "10.96.0.3")).unwrap();
+    assert!(
+        matches!(sim.run(Options::new(), &[]), Outcome::Refused(all) if all[0].id == Id::FixedSetting)
+    );
+}

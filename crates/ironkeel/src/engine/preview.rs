@@ -16,10 +16,6 @@ use crate::cli::Consent;
 use crate::failure::Outcome;
 use crate::remote::fleet::Fleet;
 
-pub async fn foresee(fleet: &mut Fleet, options: &Options) -> Outcome<Plan> {
-    Ok(Preview::of(fleet, options).await?.plan)
-}
-
 /// A warning if `plan` takes the cluster back to a file that it has had before.
 pub async fn superseded(fleet: &Fleet, plan: &Plan) -> Option<Finding> {
     plan.steps.first()?;

@@ -153,7 +153,7 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
         let is_ailing = findings.iter().any(|finding| finding.severity == Severity::Error);
         let mut options = Options::new();
         options.addons = true;
-        let drift = match preview::foresee(&mut fleet, &options).await {
+        let drift = match preview::Preview::of(&mut fleet, &options).await.map(|it| it.plan) {
             Ok(plan) => {
                 json!({"plan": plan::PlanOutline::of(&plan, false), "refusals": plan.refusals})
             }

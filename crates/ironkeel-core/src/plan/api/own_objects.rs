@@ -100,7 +100,8 @@ pub(super) fn plan(
     if stale.is_empty() {
         return;
     }
-    plan.refusals.extend(stale.iter().filter_map(|wanted| taken(api, wanted)));
+    plan.refusals
+        .extend(stale.iter().filter_map(|wanted| taken(api, wanted).or(moved(api, wanted))));
     let diffs = plan.diffs(|| stale.iter().map(|wanted| difference(api, wanted)).collect());
     let exists = |wanted: &Value| api.objects.contains_key(&kube::path(wanted));
     let reason = if stale.iter().any(exists) { "changed".into() } else { Reason::Missing };
@@ -128,6 +129,22 @@ fn taken(api: &ApiView, wanted: &Value) -> Option<Finding> {
         Finding::error(Id::ObjectTaken, message)
             .fix(format!("remove it and what serves it, or take `{key}` out of the file")),
     )
+}
+
+/// Pods keep the name server that they started with.
+fn moved(api: &ApiView, wanted: &Value) -> Option<Finding> {
+    let live = api
+        .objects
+        .get(&kube::path(wanted))
+        .filter(|_| wanted["metadata"]["name"] == "kube-dns")?;
+    let (was, now) = (live["spec"]["clusterIP"].as_str()?, wanted["spec"]["clusterIP"].as_str()?);
+    let finding = Finding::error(
+        Id::FixedSetting,
+        format!("`dns.address` cannot change from {was} to {now}"),
+    );
+    (was != now).then(|| {
+        finding.cause("running pods would lose their name server").fix(format!("set it to {was}"))
+    })
 }
 
 fn is_coredns(object: &Value) -> bool {

@@ -83,13 +83,12 @@ impl<'a> Recorder<'a> {
         }
         let write = async {
             let history = History::on(links).await;
-            let applied =
-                |run: &Run| run.file.as_ref().filter(|it| it.applied).map(|it| it.settings.clone());
             // An `apply` every few minutes that finds nothing to do must not push out those that did.
             let is_idle = outcome.is_ok()
                 && !stored.run.changed
-                && applied(&stored.run).is_some()
-                && history::last_applied(&history.runs).and_then(applied) == applied(&stored.run);
+                && stored.run.applied().is_some()
+                && history::last_applied(&history.runs).and_then(Run::applied)
+                    == stored.run.applied();
             let new = if is_idle { &[] } else { std::slice::from_ref(&*stored) };
             history.share(&self.project.cluster.name, new).await
         };

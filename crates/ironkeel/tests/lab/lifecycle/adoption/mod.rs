@@ -48,7 +48,10 @@ fn unnoticed(lab: &Lab, work: impl FnOnce()) {
     work();
     let tally = traffic.stop();
     eprintln!("{}", Vec::from_iter(tally.to_string().lines().take(2)).join("\n"));
-    let is_excused = tally.failed.is_empty() || is_alone;
+    // An etcd that stops drops the calls that it has, from API servers on other hosts too.
+    let shares_etcd = lab.file().contains("roles: [etcd]");
+    let is_dropped = |error: &String| shares_etcd && error.contains("rpc error");
+    let is_excused = is_alone || tally.failed.iter().flat_map(|it| &it.error).all(is_dropped);
     assert!(is_excused && tally.service_failed.is_empty() && tally.requests > 0, "{tally}");
 }
 
@@ -147,7 +150,8 @@ fn killed_at_ten_points_and_undone() {
     let before = Before::note(lab);
     let mut kill = |command: &str, sign: &str, steps: usize, milliseconds: usize| {
         let (point, delay) = (1 + dice.below(steps), dice.below(milliseconds));
-        let step = kill_in_step(lab.ironkeel(command).words("--yes --output=json"), sign, point, delay);
+        let step =
+            kill_in_step(lab.ironkeel(command).words("--yes --output=json"), sign, point, delay);
         eprintln!("`{command}` killed {delay} ms into {step}");
     };
     for (sign, steps, milliseconds) in [
@@ -167,7 +171,9 @@ fn killed_at_ten_points_and_undone() {
     lab.ironkeel("status").fails().says("the adoption is not finished");
     lab.apply().within(LIMIT).ok();
     before.assert_adopted(lab);
-    for (sign, milliseconds) in [("restart", 5000), ("give kubelet", 400), ("give etcd", 6000), ("release-host", 400)] {
+    for (sign, milliseconds) in
+        [("restart", 5000), ("give kubelet", 400), ("give etcd", 6000), ("release-host", 400)]
+    {
         kill("adopt --undo", sign, 2, milliseconds);
     }
     lab.ironkeel("adopt --undo --yes").within(LIMIT).ok();
