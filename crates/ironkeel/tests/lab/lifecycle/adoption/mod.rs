@@ -11,7 +11,9 @@ use ironkeel_lab::kubeadm::Kubeadm;
 
 use super::kills::{Dice, kill_in_step};
 use crate::checks::changes::write_data;
-use crate::harness::{Browser, Lab, PATIENCE, Ran, Served, VIP, checks, eventually, require};
+use crate::harness::{
+    Browser, Lab, PATIENCE, Ran, Served, VIP, checks, eventually, is_thorough, require,
+};
 use witness::{Before, files};
 
 const LIMIT: Duration = Duration::from_secs(900);
@@ -63,7 +65,12 @@ fn take_over(lab: &Lab) {
 }
 
 fn undo(lab: &Lab) {
-    unnoticed(lab, || drop(lab.ironkeel("adopt --undo --yes").within(LIMIT).ok()));
+    unnoticed(lab, || {
+        let undone = lab.ironkeel("adopt --undo --yes").within(LIMIT).run();
+        // Only the kubelet knows why a static pod does not start.
+        let log = || lab.exec("cp1", "journalctl --unit=kubelet --since=-3min").out();
+        assert!(undone.code == Some(0), "{undone}\n{}", log());
+    });
     witness::assert_kubeadms(lab);
 }
 
@@ -109,6 +116,9 @@ fn there_and_back(lab: &Lab) {
     read(lab).says("the network plugin").says("Secrets, now in plain text");
     refusals::a_file_that_says_otherwise(lab);
     take_over(lab);
+    if !is_thorough() {
+        return;
+    }
     undo(lab);
     let is_account =
         |line: &String| ["passwd", "shadow", "/group"].iter().any(|it| line.contains(it));
