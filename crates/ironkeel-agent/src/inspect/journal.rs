@@ -1,12 +1,16 @@
 //! A unit's own last words.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::rules::exits;
 use serde_json::Value;
 
-use crate::os::{process, systemd};
+use crate::os::{disk, process, systemd};
+use crate::state::adoption::Saved;
 
+const POD_LOGS: &str = "/var/log/pods";
 const WIDTH: usize = 600;
 /// How many of the last lines of systemd about a unit are of its last start.
 const SYSTEMDS_LINES: usize = 8;
@@ -31,7 +35,33 @@ pub async fn recent(unit: Unit) -> Result<Vec<String>> {
     Ok(lines.iter().map(|line| line.chars().take(3 * WIDTH).collect()).collect())
 }
 
+/// Of a pod of kubeadm's: what its newest container said, and what the kubelet says of it.
+async fn pod_lines(unit: Unit) -> Result<Vec<String>> {
+    let pod = format!("kube-system_{unit}-");
+    let is_it = |folder: &PathBuf| folder.to_string_lossy().contains(&pod);
+    let mut logs = Vec::new();
+    for folder in disk::children(POD_LOGS)?.into_iter().filter(is_it) {
+        logs.extend(disk::children(folder.join(unit.name()))?);
+    }
+    let mut said = String::new();
+    if let Some(log) = logs.iter().max_by_key(|it| it.metadata().and_then(|it| it.modified()).ok())
+    {
+        said = process::run("tail", &["-n", "300", &log.to_string_lossy()], 10).await?;
+    }
+    // Each line begins with its time, its stream and a tag.
+    let said = Vec::from_iter(said.lines().filter_map(|line| line.splitn(4, ' ').nth(3)));
+    let arguments = ["--unit=kubelet", "--boot", "--lines=3000", "--output=cat", "--quiet"];
+    let (kubelet, pod) = (process::run("journalctl", &arguments, 10).await?, pod.replace('_', "/"));
+    let about = Vec::from_iter(kubelet.lines().filter(|line| line.contains(&pod)));
+    Ok([exits::telling(&said), exits::telling(&about)].concat())
+}
+
 async fn raw_lines(unit: Unit, exited: bool) -> Result<Vec<String>> {
+    if systemd::is_foreign(unit)
+        && (unit == Unit::KubeProxy || Saved::load()?.manifest(unit).is_some())
+    {
+        return pod_lines(unit).await;
+    }
     let service = unit.service();
     let read = async |filter: String| {
         let fields = "--output-fields=MESSAGE,_SYSTEMD_INVOCATION_ID";

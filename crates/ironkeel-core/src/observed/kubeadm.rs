@@ -59,6 +59,7 @@ pub struct Host {
     pub providers: Vec<String>,
     pub other_encrypted: Vec<String>,
     pub api_names: BTreeSet<San>,
+    pub etcd_names: BTreeSet<San>,
     /// The server in `admin.conf`.
     pub endpoint: Option<String>,
     /// When the first of its certificates expires, and that file.
@@ -144,6 +145,8 @@ pub struct Former {
     pub settings: BTreeMap<String, String>,
     pub signing: BTreeMap<Authority, Probe<()>>,
     pub expiry: Option<(i64, String)>,
+    /// Its API server calls other hosts' etcd members, where Ironkeel's can use the local one alone.
+    pub calls_other_members: bool,
     /// Why it cannot be adopted.
     pub objections: Vec<Finding>,
 }

@@ -219,6 +219,12 @@ impl Observation {
                 state.crashes
             )),
             Activity::Running => state.error.clone().map_or(Ok(()), Err),
+            Activity::Restarting(_)
+                if state.foreign
+                    && let Some(error) = &state.error =>
+            {
+                Err(error.clone())
+            }
             Activity::Restarting(how) => Err(format!("it exited ({how}) and is starting again")),
             Activity::Changing => Err("starting or stopping".to_owned()),
             Activity::Stopped => Err("stopped".to_owned()),

@@ -82,6 +82,18 @@ fn an_adoption_that_is_cut_short_is_finished_or_undone() {
 }
 
 #[test]
+fn no_etcd_member_stops_while_another_controller_calls_it() {
+    let mut start = Sim::of_kubeadm(SHAPES[0]);
+    start.share_etcd();
+    let mut sim = start.clone();
+    sim.trace = Some(String::new());
+    adopt(&mut sim);
+    expect(&sim, !sim.counts.contains_key("dropped calls"));
+    disturb(&start, &Options::new(), adopt);
+    disturb(&start, &Options::new(), undo);
+}
+
+#[test]
 fn an_undo_that_is_cut_short_is_finished_or_taken_back() {
     for start in SHAPES.map(adopted) {
         disturb(&start, &undoing(), undo);

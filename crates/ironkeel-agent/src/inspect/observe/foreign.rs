@@ -66,15 +66,17 @@ pub async fn take(
         let (mut state, manifest) =
             (shown.remove(&unit).map(|it| it.state).unwrap_or_default(), saved.manifest(unit));
         if manifest.is_some() || unit == Unit::KubeProxy {
-            let process = processes.iter().find(|it| it.unit == unit);
-            let activity = process
-                .map_or(Activity::Restarting("its pod does not run".to_owned()), |_| {
-                    Activity::Running
-                });
-            state = UnitState {
-                activity,
-                uptime_seconds: process.map_or(0, |it| it.uptime_seconds),
-                ..UnitState::default()
+            state = match processes.iter().find(|it| it.unit == unit) {
+                Some(it) => UnitState {
+                    activity: Activity::Running,
+                    uptime_seconds: it.uptime_seconds,
+                    ..UnitState::default()
+                },
+                None => UnitState {
+                    activity: Activity::Restarting(String::new()),
+                    error: Some("its pod does not run".to_owned()),
+                    ..UnitState::default()
+                },
             };
         }
         if saved.handovers.contains_key(&unit) || manifest.is_some_and(|it| !Path::new(it).exists())

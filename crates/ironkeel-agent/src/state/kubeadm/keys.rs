@@ -1,13 +1,13 @@
 //! The CAs, keys and certificates that a host's components name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ironkeel_core::base::digest;
 use ironkeel_core::base::json::items;
 use ironkeel_core::base::secret::Secret;
-use ironkeel_core::model::cert::Authority;
+use ironkeel_core::model::cert::{Authority, San};
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::Probe;
@@ -101,6 +101,7 @@ pub fn describe(host: &mut Host) -> Result<()> {
         host.signing.extend(signer(&host.components, ca).map(|it| (ca, it.map(drop))));
     }
     host.expiry = host.components.values().flat_map(certificates).min();
+    host.etcd_names = names(file(&host.components, Unit::Etcd, "cert-file"))?;
     let Some(server) = host.components.get(&Unit::KubeApiserver) else { return Ok(()) };
     let config = server
         .file("encryption-provider-config")
@@ -109,19 +110,20 @@ pub fn describe(host: &mut Host) -> Result<()> {
         .unwrap_or_default();
     let Encryption { providers, others } = Encryption::of(&config);
     let all = providers.iter().chain(others.iter().flat_map(|it| items(&it["providers"])));
-    let kinds = std::collections::BTreeSet::from_iter(
-        all.filter_map(|it| it.as_object()?.keys().next().cloned()),
-    );
+    let kinds = BTreeSet::from_iter(all.filter_map(|it| it.as_object()?.keys().next().cloned()));
     host.providers = kinds.into_iter().collect();
     let resources = others.iter().flat_map(|it| items(&it["resources"]));
     host.other_encrypted = resources.filter_map(|it| it.as_str()).map(str::to_owned).collect();
     let signing_key =
         read(&host.components)?.service_account.map(|(key, _)| key.expose().to_owned());
     host.shared_secrets = Some(digest::of(format!("{signing_key:?}{config}")));
-    let served = server.file("tls-cert-file").map(|it| text(&it)).transpose()?;
-    host.api_names =
-        served.and_then(|it| ironkeel_pki::inspect(&it).ok()).unwrap_or_default().subject.sans;
+    host.api_names = names(server.file("tls-cert-file"))?;
     Ok(())
+}
+
+fn names(certificate: Option<String>) -> Result<BTreeSet<San>> {
+    let pem = certificate.map(|it| text(&it)).transpose()?;
+    Ok(pem.and_then(|it| ironkeel_pki::inspect(&it).ok()).unwrap_or_default().subject.sans)
 }
 
 /// When each of a component's own certificates expires, and its file.

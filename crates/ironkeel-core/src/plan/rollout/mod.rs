@@ -12,6 +12,7 @@ pub(super) mod upgrade;
 use std::collections::BTreeMap;
 
 use super::api::backend;
+use super::membership::adoption;
 use super::node::units::{self, Restart};
 use super::step::Action;
 use super::{Blocker, Chain, Gate, Plan, Survey, gate, safety};
@@ -44,16 +45,19 @@ pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Pla
             && survey.shared().etcd_servers.iter().any(|address| *address != node.address)
             && safety::is_only_store(survey, node)
     };
+    let is_shared = adoption::etcd_is_shared(survey);
+    let follows_api =
+        |restart: &Restart| restart.unit == Unit::Etcd && is_shared || strands(restart);
     control_plane.sort_by_cached_key(|restart| {
         // One that a killed run left on trial goes first, since all others wait for it.
         let untried = !restart.prepared.found.is_on_trial(restart.unit);
         let place = match restart.unit {
-            _ if strands(restart) => Unit::KubeApiserver,
+            _ if follows_api(restart) => Unit::KubeApiserver,
             // Restarts of etcd wait for it too.
             Unit::KubeApiserver if !untried => Unit::Etcd,
             unit => unit,
         };
-        (place, strands(restart), untried, leads(restart))
+        (place, follows_api(restart), untried, leads(restart))
     });
     for restart in &control_plane {
         let (node, unit) = (restart.prepared.node, restart.unit);

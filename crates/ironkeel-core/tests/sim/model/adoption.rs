@@ -107,6 +107,17 @@ impl Sim {
         sim
     }
 
+    /// As Kubespray has it: each API server calls every member of etcd.
+    pub fn share_etcd(&mut self) {
+        let all = Vec::from_iter(self.cluster.with_role(Role::Etcd).map(|it| it.address));
+        for host in self.hosts.values_mut() {
+            let Some(server) = host.processes.get_mut(&Unit::KubeApiserver) else { continue };
+            server.etcd_servers.clone_from(&all);
+            host.disk.kubeadm.etcd_servers.clone_from(&all);
+            host.disk.held.former.as_mut().expect("kubeadm's").calls_other_members = true;
+        }
+    }
+
     pub(super) fn is_foreign(&self, on: &str, unit: Unit) -> bool {
         self.hosts[on].disk.kubeadm.foreign.contains(&unit)
     }
@@ -174,6 +185,14 @@ impl Sim {
         fuse: &mut Fuse,
     ) -> Done {
         if unit == Unit::Etcd {
+            let address = self.cluster.node(on).expect("a node").address;
+            let calls = |(name, host): (&&str, &Host)| {
+                let server = host.processes.get(&Unit::KubeApiserver);
+                *name != on && server.is_some_and(|it| it.etcd_servers.contains(&address))
+            };
+            if self.hosts.iter().any(calls) {
+                self.counts.insert("dropped calls", 1);
+            }
             self.stop_foreign(on, Unit::KubeApiserver);
             fuse.burn()?;
         }

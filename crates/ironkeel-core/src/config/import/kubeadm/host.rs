@@ -1,6 +1,7 @@
 //! What one host runs with, and why it cannot be adopted.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use super::flags;
 use crate::base::json::items;
@@ -8,7 +9,7 @@ use crate::base::text::list;
 use crate::base::{version, yaml};
 use crate::config::owned;
 use crate::finding::Finding;
-use crate::model::cert::Authority;
+use crate::model::cert::{Authority, San};
 use crate::model::layout::{self, port};
 use crate::model::unit::Unit;
 use crate::model::values;
@@ -29,6 +30,8 @@ pub fn former(host: &Host) -> Former {
         settings: settings(host),
         signing: host.signing.clone(),
         expiry: host.expiry.clone(),
+        calls_other_members: host.etcd_names.contains(&San::Ip(Ipv4Addr::LOCALHOST.into()))
+            && host.flag(Unit::KubeApiserver, "etcd-servers").is_some_and(|it| it.contains(',')),
         objections,
     }
 }

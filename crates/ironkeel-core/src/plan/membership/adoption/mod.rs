@@ -256,6 +256,17 @@ fn has_expired(survey: &Survey, time: i64) -> bool {
     survey.seen().any(|(_, found)| found.facts.now >= time)
 }
 
+/// Whether an API server that calls every etcd member is still kubeadm's. A member drops the calls
+/// that it has as it stops, so that server goes first, and then uses only the member beside it.
+pub(in crate::plan) fn etcd_is_shared(survey: &Survey) -> bool {
+    let is_valid = || expiry(survey).is_none_or(|(time, _)| !has_expired(survey, time));
+    let calls_others = |(_, found): (_, &crate::observed::Observation)| {
+        found.is_foreign(Unit::KubeApiserver)
+            && found.former.as_ref().is_some_and(|it| it.calls_other_members)
+    };
+    survey.active().any(calls_others) && is_valid()
+}
+
 /// What an adoption means for pods, and for how long it can be undone.
 pub(in crate::plan) fn forecast(survey: &Survey) -> Vec<String> {
     if !survey.is_adopting() {

@@ -40,8 +40,9 @@ fn read(lab: &Lab) -> Ran {
     adopted
 }
 
-/// Does `work` under traffic. With one controller, the API is away while it restarts.
-fn unnoticed(lab: &Lab, work: impl FnOnce()) {
+/// Does `work` under traffic. Only API requests whose error has the `excuse` may fail, unless there
+/// is one controller: then the API is away while it restarts.
+fn unnoticed(lab: &Lab, excuse: Option<&str>, work: impl FnOnce()) {
     let host = lab.names("w").pop().unwrap_or("cp1");
     let is_alone = lab.names("cp").len() == 1;
     let endpoint = if is_alone { lab.address("cp1") } else { VIP };
@@ -50,22 +51,22 @@ fn unnoticed(lab: &Lab, work: impl FnOnce()) {
     work();
     let tally = traffic.stop();
     eprintln!("{}", Vec::from_iter(tally.to_string().lines().take(2)).join("\n"));
-    // An etcd that stops drops the calls that it has, from API servers on other hosts too.
-    let shares_etcd = lab.file().contains("roles: [etcd]");
-    let is_dropped = |error: &String| shares_etcd && error.contains("rpc error");
-    let is_excused = is_alone || tally.failed.iter().flat_map(|it| &it.error).all(is_dropped);
+    let has_excuse = |error: &String| excuse.is_some_and(|it| error.contains(it));
+    let is_excused = is_alone || tally.failed.iter().flat_map(|it| &it.error).all(has_excuse);
     assert!(is_excused && tally.service_failed.is_empty() && tally.requests > 0, "{tally}");
 }
 
 fn take_over(lab: &Lab) {
     let before = Before::note(lab);
     lab.ironkeel("plan").ok().says("until the first upgrade or rotation").never_says("CERTIFICATE");
-    unnoticed(lab, || eprintln!("adopted in {:.1?}", lab.apply().within(LIMIT).ok().took));
+    unnoticed(lab, None, || eprintln!("adopted in {:.1?}", lab.apply().within(LIMIT).ok().took));
     before.assert_adopted(lab);
 }
 
 fn undo(lab: &Lab) {
-    unnoticed(lab, || {
+    // Where kubeadm's API servers call every member, one that stops drops some of their calls.
+    let excuse = lab.file().contains("roles: [etcd]").then_some("rpc error");
+    unnoticed(lab, excuse, || {
         let undone = lab.ironkeel("adopt --undo --yes").within(LIMIT).run();
         // Only the kubelet knows why a static pod does not start.
         let log = || lab.exec("cp1", "journalctl --unit=kubelet --since=-3min").out();
