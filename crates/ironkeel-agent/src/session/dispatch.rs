@@ -54,6 +54,9 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         ObserveApi { paths, detail, holders, isolated, ask_dns } => {
             let api = Api::local()?;
             let mut view = api.observe(&paths, detail).await?;
+            if std::path::Path::new(layout::ADOPTION).exists() && !crate::os::caller::is_read_only() {
+                view.lacks_proxy = api.object(kubeadm::PROXY).await?.is_null();
+            }
             if ask_dns {
                 api.ask_dns(&mut view.dns_pods).await;
             }

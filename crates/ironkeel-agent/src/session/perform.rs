@@ -142,7 +142,11 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
 /// It returns nothing if no restart had begun.
 pub async fn roll_back(session: &Session, unit: Unit) -> Result<Option<Vec<String>>> {
     if takeover::is_on_trial(unit) || systemd::foreign_mark(unit).exists() {
-        return takeover::give_back(&[unit]).await.map(|()| Some(Vec::new()));
+        // The takeover of etcd has stopped the static pod of the API server too.
+        let server = Some(Unit::KubeApiserver)
+            .filter(|it| unit == Unit::Etcd && systemd::foreign_mark(*it).exists());
+        let units = Vec::from_iter([unit].into_iter().chain(server));
+        return takeover::give_back(&units).await.map(|()| Some(Vec::new()));
     }
     let Some(saved) = trial::saved(unit)? else { return Ok(None) };
     restart(session, unit, &saved).await?;

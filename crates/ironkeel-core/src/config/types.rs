@@ -196,6 +196,8 @@ sections! {
         /// The digest of the CA of the kubeadm cluster that `apply` may [take over](adopt.md). `adopt` writes it.
         #[serde(rename = "clusterCA")]
         pub cluster_ca: Option<String>,
+        /// The digest of the flags and files that `adopt` read. The takeover begins only if they are still the same.
+        pub read: Option<String>,
     }
 
     pub struct OwnCa {

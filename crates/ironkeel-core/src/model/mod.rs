@@ -53,6 +53,8 @@ pub struct Cluster {
     pub authorities: BTreeMap<Authority, KeyFiles>,
     /// The digest of the CA of the kubeadm cluster that may be taken over.
     pub adopts: Option<String>,
+    /// The digest of what `adopt` read of the hosts.
+    pub adopt_read: Option<String>,
     pub admin_generation: u16,
     pub backup: backup::BackupPolicy,
     /// The user's secrets that nodes need, by the path of the file that each becomes. Whoever can

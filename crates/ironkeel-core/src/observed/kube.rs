@@ -16,6 +16,9 @@ use crate::services::network::policy::IsolatedPod;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiView {
+    /// The cluster was adopted, and kubeadm's DaemonSet of kube-proxy is not there.
+    #[serde(default)]
+    pub lacks_proxy: bool,
     pub nodes: BTreeMap<String, NodeView>,
     /// Those of Ironkeel's objects that exist, by [`path`].
     pub objects: BTreeMap<String, Value>,

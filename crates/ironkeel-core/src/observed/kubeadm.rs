@@ -17,6 +17,7 @@ use crate::model::{Args, Taint};
 use crate::state::keyring::Signer;
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 /// The DaemonSet of kube-proxy runs only on the Nodes that still have this label.
 pub const PROXY_LABEL: &str = "ironkeel/kube-proxy-pod";
 
@@ -68,6 +69,8 @@ pub struct Host {
     pub static_pods: BTreeMap<String, bool>,
     /// Those of `nft`, `iptables` and `ipset` that it has.
     pub programs: BTreeSet<String>,
+    /// The units' folders that are symbolic links, with their targets.
+    pub linked_folders: BTreeMap<String, String>,
 }
 
 /// One program of the cluster, as a static pod or a unit runs it.
@@ -76,6 +79,8 @@ pub struct Host {
 pub struct Component {
     /// The path of its static pod. A unit has none.
     pub manifest: Option<String>,
+    /// The executable of a unit.
+    pub program: Option<String>,
     pub version: Option<Version>,
     pub flags: Args,
     /// The host's path of each volume, by its path in the container.
@@ -84,6 +89,10 @@ pub struct Component {
     pub files: BTreeMap<String, NamedFile>,
     /// What else its manifest or its drop-ins set, such as `env HTTP_PROXY`.
     pub extras: Vec<String>,
+    /// Those of its `hostAliases` that /etc/hosts lacks, as lines for that.
+    pub host_aliases: Vec<String>,
+    /// Each with whether it sets the command.
+    pub drop_ins: BTreeMap<String, bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -143,10 +152,14 @@ pub struct Former {
     pub units: BTreeMap<Unit, Option<Version>>,
     /// What it runs with, by the keys of `cluster.yaml` that must say the same.
     pub settings: BTreeMap<String, String>,
+    /// Of all the flags, settings and files that `adopt` carries over.
+    pub digest: String,
     pub signing: BTreeMap<Authority, Probe<()>>,
     pub expiry: Option<(i64, String)>,
     /// Its API server calls other hosts' etcd members, where Ironkeel's can use the local one alone.
     pub calls_other_members: bool,
+    /// The programs of kubeadm's units that have been removed since.
+    pub lost: Vec<String>,
     /// Why it cannot be adopted.
     pub objections: Vec<Finding>,
 }
@@ -170,6 +183,8 @@ pub struct Objects {
     pub dns_image: Option<String>,
     /// Each Service's address, by `NAMESPACE/NAME`.
     pub services: BTreeMap<String, IpAddr>,
+    /// The pods and CronJobs that mount each file or folder of the hosts below /etc/kubernetes.
+    pub mounts: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -146,3 +146,10 @@ pub fn with_certificates(pod: &Value) -> Option<Value> {
     }
     Some(pod)
 }
+
+/// The value of `adopt.read`.
+pub fn digest_of_all<'f>(hosts: impl IntoIterator<Item = &'f Former>) -> String {
+    let mut digests = Vec::from_iter(hosts.into_iter().map(|it| it.digest.as_str()));
+    digests.sort_unstable();
+    crate::base::digest::of(digests.concat())
+}

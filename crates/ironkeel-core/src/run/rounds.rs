@@ -36,6 +36,9 @@ pub struct Run {
     performed: usize,
     /// It has stopped or cordoned something, and so may have something to put back.
     has_disrupted: bool,
+    /// The units that were rolled back while it wound down, and whether this round has added one.
+    rolled_back: BTreeSet<(String, Unit)>,
+    has_rolled_back: bool,
     /// Why it is winding down, once it is.
     stopping: Option<Vec<Finding>>,
 }
@@ -105,6 +108,8 @@ impl Run {
             retrying: BTreeMap::new(),
             performed: 0,
             has_disrupted: false,
+            rolled_back: BTreeSet::new(),
+            has_rolled_back: false,
             stopping: None,
         }
     }
@@ -162,6 +167,9 @@ impl Run {
         for (wait, finding) in self.deadlines.exhausted(&plan.waits, now) {
             let roll_back = wait.node.clone().zip(wait.roll_back);
             self.has_disrupted |= roll_back.is_some();
+            if let Some(unit) = roll_back.clone().filter(|_| self.is_winding_down()) {
+                self.has_rolled_back |= self.rolled_back.insert(unit);
+            }
             failures.push(RunFailure { finding, log_source: wait.log_source.clone(), roll_back });
         }
         failures
@@ -259,7 +267,14 @@ impl Run {
             (Round::Failed(reasons), None) => (Ending::Stopped, reasons),
             (Round::Failed(mut more), Some(reasons)) => {
                 more.retain(|finding| !reasons.iter().any(|known| is_repeat(known, finding)));
-                (Ending::OutOfOrder, [reasons, more].concat())
+                let reasons = [reasons, more].concat();
+                // What stopped with that unit may be able to start now.
+                if std::mem::take(&mut self.has_rolled_back) {
+                    self.restart_deadlines(now);
+                    self.stopping = Some(reasons);
+                    return Next::Round;
+                }
+                (Ending::OutOfOrder, reasons)
             }
         };
         Next::End(ending, [std::mem::take(&mut self.notices), findings].concat())

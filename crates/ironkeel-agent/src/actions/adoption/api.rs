@@ -1,12 +1,15 @@
 //! What an adoption reads and changes in the API: above all, where kube-proxy's DaemonSet runs.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use ironkeel_core::observed::kubeadm::{self, Objects, PROXY_LABEL};
+use ironkeel_core::observed::kubeadm::{self, Objects, PROXY, PROXY_LABEL};
 use ironkeel_core::render::objects::dns;
 use ironkeel_core::services::metrics;
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::batch::v1::CronJob;
+use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Service};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
@@ -14,7 +17,6 @@ use serde_json::{Value, json};
 use crate::clients::kubernetes::{Api, views};
 use crate::state;
 
-const PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 const PROXY_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kube-proxy";
 /// Holds the DaemonSet's own update strategy for as long as it is tied to labelled Nodes.
 const STRATEGY: &str = "ironkeel/update-strategy";
@@ -45,7 +47,35 @@ pub async fn objects() -> Result<Objects> {
         corefile: text(dns::CONFIG_MAP, "/data/Corefile").await?,
         dns_image: text(dns::DEPLOYMENT, "/spec/template/spec/containers/0/image").await?,
         services: api.all().list(ListParams::default(), service).await?.into_iter().collect(),
+        mounts: mounts(&api).await?,
     })
+}
+
+async fn mounts(api: &Api) -> Result<BTreeMap<String, BTreeSet<String>>> {
+    let of = |kind: &str, metadata: &ObjectMeta, spec: PodSpec| {
+        let paths = spec.volumes.into_iter().flatten().filter_map(|it| Some(it.host_path?.path));
+        let user = format!("the {kind} {}", views::title(metadata));
+        Vec::from_iter(
+            paths.filter(|it| it.starts_with("/etc/kubernetes/")).map(|it| (it, user.clone())),
+        )
+    };
+    let pod = |pod: Pod| {
+        // The hosts' manifests tell of static pods, and a Job's pods are its CronJob's.
+        let is_covered =
+            pod.owner_references().iter().any(|it| it.kind == "Node" || it.kind == "Job");
+        Some(of("pod", &pod.metadata, pod.spec.filter(|_| !is_covered)?))
+    };
+    let job = |job: CronJob| {
+        Some(of("CronJob", &job.metadata, job.spec.job_template.spec?.template.spec?))
+    };
+    let pods = api.all().list(ListParams::default(), pod).await?;
+    let mut all = BTreeMap::<_, BTreeSet<_>>::new();
+    for (path, user) in
+        pods.into_iter().chain(api.all().list(ListParams::default(), job).await?).flatten()
+    {
+        all.entry(path).or_default().insert(user);
+    }
+    Ok(all)
 }
 
 async fn label(api: &Api, node: &str, wanted: bool) -> Result<()> {

@@ -47,7 +47,11 @@ pub async fn take(
     found: &mut Observation,
 ) -> Result<BTreeMap<Unit, UnitState>> {
     static CONTAINERD: OnceCell<Option<Version>> = OnceCell::const_new();
-    found.former = saved.host.as_ref().map(former);
+    found.former = saved.host.as_ref().map(|host| {
+        let programs = host.components.values().filter_map(|it| it.program.clone());
+        let is_lost = |path: &String| path.starts_with('/') && !Path::new(path).exists();
+        Former { lost: programs.filter(is_lost).collect(), ..former(host) }
+    });
     let is_same = |(path, digest): &(&String, &Option<String>)| {
         found.files.get(*path).is_some_and(|it| Some(&it.digest) == digest.as_ref())
     };

@@ -50,11 +50,50 @@ fn add_etcd_variables(flags: &mut Args, variables: impl Iterator<Item = (String,
     }
 }
 
-pub fn of_pod(path: &str, pod: &Value) -> Component {
+/// The fields of a manifest that kubeadm does not write, and that a unit has no place for.
+fn unusual_fields(spec: &Value) -> Vec<String> {
+    const OF_POD: &str = "containers initContainers hostAliases hostNetwork priority priorityClassName securityContext volumes";
+    const OF_CONTAINER: &str = "args command env image imagePullPolicy livenessProbe name ports readinessProbe resources startupProbe volumeMounts";
+    let container = &spec["containers"][0];
+    let places = [
+        (spec, "", OF_POD),
+        (&spec["securityContext"], "securityContext.", "seccompProfile"),
+        (container, "", OF_CONTAINER),
+        (&container["resources"], "resources.", "requests"),
+    ];
+    let mut all = Vec::new();
+    for (fields, path, usual) in places {
+        let names = fields.as_object().into_iter().flat_map(|it| it.keys());
+        let names = names.filter(|name| usual.split(' ').all(|it| it != *name));
+        all.extend(names.map(|name| format!("the field `{path}{name}`")));
+    }
+    all
+}
+
+/// Those that `hosts`, the text of /etc/hosts, does not have.
+fn host_aliases(spec: &Value, hosts: &str) -> Vec<String> {
+    let has = |ip: &str, name: &str| {
+        let mut lines =
+            hosts.lines().map(|it| it.split('#').next().unwrap_or(it).split_whitespace());
+        lines.any(|mut words| words.next() == Some(ip) && words.any(|it| it == name))
+    };
+    let pairs = items(&spec["hostAliases"]).flat_map(|alias| {
+        items(&alias["hostnames"]).filter_map(|name| alias["ip"].as_str().zip(name.as_str()))
+    });
+    pairs.filter(|(ip, name)| !has(ip, name)).map(|(ip, name)| format!("{ip} {name}")).collect()
+}
+
+pub fn of_pod(path: &str, pod: &Value, hosts: &str) -> Component {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (spec, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
+    // As the kubelet does.
+    let expand = |word: &Value| {
+        let values = items(&container["env"])
+            .filter_map(|it| Some((text(&it["name"]), it["value"].as_str()?)));
+        values.fold(text(word), |word, (name, value)| word.replace(&format!("$({name})"), value))
+    };
     let words =
-        Vec::from_iter(items(&container["command"]).chain(items(&container["args"])).map(text));
+        Vec::from_iter(items(&container["command"]).chain(items(&container["args"])).map(expand));
     let mount = |mount: &Value| {
         let volume = items(&spec["volumes"]).find(|it| it["name"] == mount["name"])?;
         Some((text(&mount["mountPath"]), volume["hostPath"]["path"].as_str()?.to_owned()))
@@ -73,7 +112,8 @@ pub fn of_pod(path: &str, pod: &Value) -> Component {
             .next()
             .and_then(|it| version_in(it.rsplit('/').next()?.split_once(':')?.1)),
         mounts: items(&container["volumeMounts"]).filter_map(mount).collect(),
-        extras: extras.collect(),
+        extras: extras.chain(unusual_fields(spec)).collect(),
+        host_aliases: host_aliases(spec, hosts),
         flags,
         ..Component::default()
     }
@@ -141,7 +181,16 @@ pub async fn of_unit(unit: Unit) -> Result<Component> {
         known.keys().filter(|it| it.to_lowercase().ends_with("_proxy") && !it.starts_with("ETCD_"));
     let extras = proxies.map(|name| format!("the variable {name}")).collect();
     add_etcd_variables(&mut flags, known.into_iter().filter(|_| unit == Unit::Etcd));
-    Ok(Component { version: version_at(&program).await, flags, extras, ..Component::default() })
+    let drop_ins = values("DropInPaths").flat_map(|it| systemd::drop_ins(unit, it));
+    let drop_ins = drop_ins.map(|it| (it.clone(), systemd::sets_command(it.as_ref()))).collect();
+    Ok(Component {
+        version: version_at(&program).await,
+        program: Some(program),
+        flags,
+        extras,
+        drop_ins,
+        ..Component::default()
+    })
 }
 
 fn strings(value: &Value) -> Vec<&str> {
@@ -208,5 +257,26 @@ fn a_command_line_is_read_as_systemd_and_the_program_would() {
     assert_eq!(
         versions.map(|it| version_in(it).map(|it| it.patch)),
         [Some(16), Some(4), Some(24), None]
+    );
+}
+
+#[test]
+fn nothing_that_a_manifest_sets_goes_unmentioned() {
+    let pod = serde_json::json!({"spec": {
+        "hostNetwork": true,
+        "dnsPolicy": "ClusterFirstWithHostNet",
+        "hostAliases": [{"ip": "203.0.113.5", "hostnames": ["known.test", "hooks.test"]}],
+        "containers": [{
+            "command": ["kube-apiserver", "--event-ttl=$(TTL)"],
+            "env": [{"name": "TTL", "value": "3h"}],
+            "resources": {"requests": {"cpu": "1"}, "limits": {"memory": "4Gi"}},
+        }],
+    }});
+    let read = of_pod("", &pod, "203.0.113.5\tother.test known.test # hooks.test\n");
+    assert_eq!(read.flag("event-ttl"), Some("3h"));
+    assert_eq!(read.host_aliases, ["203.0.113.5 hooks.test"]);
+    assert_eq!(
+        read.extras,
+        ["the variable TTL", "the field `dnsPolicy`", "the field `resources.limits`"]
     );
 }

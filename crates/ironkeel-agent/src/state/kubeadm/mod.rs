@@ -18,7 +18,7 @@ use serde_json::Value;
 
 pub use components::version_of;
 
-use crate::os::{disk, process};
+use crate::os::{disk, kernel, process};
 
 /// Whose node this is. What `kubeadm reset` or an uninstaller leaves behind is nobody's.
 pub fn installer() -> Option<Installer> {
@@ -54,11 +54,11 @@ pub fn static_pods() -> Result<Vec<(String, Value)>> {
 
 /// The static pods of etcd and the control plane.
 pub fn control_plane() -> Result<BTreeMap<Unit, Component>> {
-    let mut all = BTreeMap::new();
+    let (mut all, hosts) = (BTreeMap::new(), kernel::read("/etc/hosts"));
     for (path, pod) in static_pods()? {
         let Some(unit) = unit_of(&pod) else { continue };
         if let Some(other) =
-            all.insert(unit, components::of_pod(&path, &pod)).and_then(|it| it.manifest)
+            all.insert(unit, components::of_pod(&path, &pod, &hosts)).and_then(|it| it.manifest)
         {
             anyhow::bail!(
                 "{other} and {path} both hold the static pod {unit}: move the stale one out of {MANIFESTS}"
@@ -91,6 +91,12 @@ pub async fn read(has_etcd_unit: bool) -> Result<Option<Host>> {
     let programs =
         ["nft", "iptables", "ipset"].into_iter().filter(|it| process::find(it).is_some());
     let admin = document(layout::ADMIN_KUBECONFIG).unwrap_or_default();
+    let folders = [(Unit::Etcd, layout::ETCD_DATA), (Unit::KubeApiserver, layout::AUDIT_LOGS)];
+    let link = |(unit, folder): (Unit, &str)| {
+        let is_linked = components.contains_key(&unit) && Path::new(folder).is_symlink();
+        let target = Path::new(folder).canonicalize().ok().filter(|_| is_linked)?;
+        Some((folder.to_owned(), target.display().to_string()))
+    };
     let mut host = Host {
         hostname: nix::unistd::gethostname()?.to_string_lossy().to_lowercase(),
         kubelet_config: kubelet_config(components.get(&Unit::Kubelet))?,
@@ -99,6 +105,7 @@ pub async fn read(has_etcd_unit: bool) -> Result<Option<Host>> {
         endpoint: items(&admin["clusters"])
             .find_map(|it| it["cluster"]["server"].as_str())
             .map(str::to_owned),
+        linked_folders: folders.into_iter().filter_map(link).collect(),
         components,
         ..Host::default()
     };

@@ -103,6 +103,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         kubelet_configs,
         authorities,
         adopts: report.optional("adopt.clusterCA", &config.adopt.cluster_ca, values::sha256),
+        adopt_read: report.optional("adopt.read", &config.adopt.read, values::sha256),
         backup,
         admin_generation: config.pki.admin_generation.unwrap_or(1),
         supplies: Default::default(),

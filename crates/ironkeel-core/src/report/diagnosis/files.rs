@@ -179,7 +179,7 @@ fn files<'a>(host: Subject<'a>, comparison: &'a Comparison, faults: &mut Faults<
         }
     }
     for (unit, state) in &host.found.units {
-        for path in &state.drop_ins {
+        for path in state.drop_ins.iter().filter(|_| !state.foreign) {
             faults
                 .add(
                     host.warning(

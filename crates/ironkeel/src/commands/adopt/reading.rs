@@ -240,22 +240,27 @@ impl<'a> Reader<'a> {
 
 async fn read_host(name: &str, link: &Link) -> Result<Host, Finding> {
     let unreadable = |error: anyhow::Error| {
-        blocking(
-            format!("cannot read {name}"),
-            "mend that; `ironkeel apply` goes on with an adoption that has begun",
-        )
-        .on(name)
-        .cause(format!("{error:#}"))
+        blocking(format!("cannot read {name}"), "mend that, and run this again")
+            .on(name)
+            .cause(format!("{error:#}"))
     };
-    match link.call(request::ReadKubeadm).await.map_err(unreadable)? {
-        Some(host) => Ok(host),
-        None => Err(match link.call(request::Observe).await.map_err(unreadable)?.facts.installer {
-            Some(installer) => installed_by(installer, name, false),
-            None => blocking(
-                format!("kubeadm runs nothing on {name}"),
-                "check that address; for blank hosts, see `ironkeel init`",
-            )
-            .on(name),
-        }),
-    }
+    let error = match link.call(request::ReadKubeadm).await {
+        Ok(Some(host)) => return Ok(host),
+        other => other.err(),
+    };
+    let found = link.call(request::Observe).await.map_err(unreadable)?;
+    Err(match (found.membership, error, found.facts.installer) {
+        (Some(member), ..) => blocking(
+            format!("{name} is a node of Ironkeel's cluster {} already", member.cluster_name),
+            "`ironkeel status` shows it, and `ironkeel apply` finishes an adoption that has begun",
+        )
+        .on(name),
+        (_, Some(error), _) => unreadable(error),
+        (.., Some(installer)) => installed_by(installer, name, false),
+        _ => blocking(
+            format!("kubeadm runs nothing on {name}"),
+            "check that address; for blank hosts, see `ironkeel init`",
+        )
+        .on(name),
+    })
 }

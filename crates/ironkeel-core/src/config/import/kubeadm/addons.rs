@@ -138,7 +138,7 @@ pub(super) fn coredns(objects: &Objects, import: &mut Import) {
         }
         import.carry(image, "coredns.image", image);
     }
-    import.note(Fate::Replaced, "CoreDNS's Deployment", "it gets Ironkeel's resources, probes and placement, so its pods are replaced one at a time");
+    import.note(Fate::Replaced, "CoreDNS's Deployment", "it gets Ironkeel's resources, probes and placement, with at most one pod on each Node; set `dns.replicas` for another number");
     let domain = import.config["network"]["dnsDomain"].as_str().unwrap_or("cluster.local");
     if let Some(corefile) = objects.corefile.as_ref().filter(|it| !is_usual(it, domain)) {
         let source = format!("{FOLDER}/Corefile");

@@ -87,7 +87,7 @@ pub(super) fn is_translated(unit: Unit, name: &str) -> bool {
 
 /// Whether the file that a flag names is read along. The cluster's keys never are.
 pub fn carries_file(unit: Unit, name: &str) -> bool {
-    let is_written = ["audit-log-path", "log-file"].contains(&name);
+    let is_written = ["audit-log-path", "log-file", "log-outputs"].contains(&name);
     !is_written
         && (owned::flag(unit, name).is_none()
             || is_translated(unit, name)
@@ -131,6 +131,14 @@ pub(super) fn carry_flags(
     }
     if unit == Unit::KubeApiserver {
         api_server(first, &mut flags, import);
+    }
+    let is_log_file = |name: &String, paths: &mut Vec<String>| {
+        name.starts_with("log-")
+            && paths.iter().any(|it| it.split(',').any(|it| it.starts_with('/')))
+    };
+    for (name, _) in flags.extract_if(.., is_log_file) {
+        let reason = "its account cannot write there, so it logs to the journal";
+        import.note(Fate::Replaced, format!("`--{name}` of {unit}"), reason);
     }
     flags.retain(|name, _| owned::flag(unit, name).is_none() || is_translated(unit, name));
     for (name, mut values) in flags {

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use super::flags;
 use crate::base::json::items;
 use crate::base::text::list;
-use crate::base::{version, yaml};
+use crate::base::{digest, version, yaml};
 use crate::config::owned;
 use crate::finding::Finding;
 use crate::model::cert::{Authority, San};
@@ -25,15 +25,31 @@ pub fn former(host: &Host) -> Former {
     let mut objections =
         Vec::from_iter(host.components.iter().flat_map(|(unit, it)| component(*unit, it)));
     objections.extend([api_server(host), etcd(host), kubelet(host)].concat());
+    objections.extend(host.linked_folders.iter().map(|(folder, target)| {
+        blocking(
+            format!("{folder} is a symbolic link, and systemd gives no unit such a folder"),
+            format!("while its program is stopped, put a folder there and add `{target} {folder} none bind 0 0` to /etc/fstab; mount that, and {THEN}"),
+        )
+    }));
     Former {
         units,
         settings: settings(host),
+        digest: digest_of(host),
         signing: host.signing.clone(),
         expiry: host.expiry.clone(),
         calls_other_members: host.etcd_names.contains(&San::Ip(Ipv4Addr::LOCALHOST.into()))
             && host.flag(Unit::KubeApiserver, "etcd-servers").is_some_and(|it| it.contains(',')),
+        lost: Vec::new(),
         objections,
     }
+}
+
+fn digest_of(host: &Host) -> String {
+    let parts = host.components.values().map(|it| {
+        let files = Vec::from_iter(it.files.values().map(|file| file.text.expose()));
+        serde_json::json!([it.flags, it.extras, files])
+    });
+    digest::of(serde_json::json!([Vec::from_iter(parts), host.kubelet_config]).to_string())
 }
 
 fn runtime(host: &Host) -> Option<String> {
@@ -97,6 +113,12 @@ fn component(unit: Unit, component: &Component) -> Vec<Finding> {
         ),
         Some(_) => {}
     }
+    all.extend(component.host_aliases.iter().map(|line| {
+        blocking(
+            format!("{unit} has `hostAliases`, and as a unit it reads only /etc/hosts"),
+            format!("add the line `{line}` to /etc/hosts; {THEN}"),
+        )
+    }));
     for (name, values) in flags::changed(unit, component) {
         if let Some(why) = owned::flag(unit, name).filter(|_| !flags::is_translated(unit, name)) {
             let message =

@@ -58,7 +58,7 @@ fn fill(
     let below = |step: Value| [path.clone(), vec![step]].concat();
     let key = Vec::from_iter(path.iter().map(plain)).join(".");
     match found {
-        _ if written.is_null() => {
+        _ if written.is_null() || key == "adopt.read" => {
             *text =
                 edit::set(text, &path, found).map_err(|why| format!("cannot set `{key}`: {why}"))?
         }

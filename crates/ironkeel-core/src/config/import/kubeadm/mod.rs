@@ -22,9 +22,9 @@ use crate::base::text::{date, list};
 use crate::finding::Finding;
 use crate::model::cert::{Authority, San};
 use crate::model::unit::Unit;
-use crate::model::{Role, service_address, values};
+use crate::model::{Role, layout, service_address, values};
 use crate::observed::kubeadm::{Host, Node, Objects};
-use crate::rules::adoption::{blocking, missing_keys};
+use crate::rules::adoption::{blocking, digest_of_all, missing_keys};
 
 /// Beside the cluster's file, it holds the files that are carried over.
 pub const FOLDER: &str = "kubeadm";
@@ -146,6 +146,7 @@ pub fn import(machines: &[Machine], objects: &Objects, written: &Value, now: i64
             _ => import.carry(title(key, value), key, value),
         }
     }
+    import.set("adopt.read", digest_of_all(&formers));
     network(machines, written, &mut import);
     api(machines, &mut import);
     keys_and_data(machines, now, &mut import);
@@ -156,6 +157,8 @@ pub fn import(machines: &[Machine], objects: &Objects, written: &Value, now: i64
         }
     }
     let own_fields = kubelet::carry(machines, &mut import);
+    drop_ins(machines, &mut import);
+    mounted_kubeconfigs(objects, &mut import);
     addons::kube_proxy(machines, objects, &mut import);
     addons::coredns(objects, &mut import);
     nodes(machines, own_fields, has_own_etcd, &mut import);
@@ -224,6 +227,37 @@ fn network(machines: &[Machine], written: &Value, import: &mut Import) {
             false => "the kubelet goes on running it",
         };
         import.note(Fate::LeftAlone, format!("the static pod {manifest}"), reason);
+    }
+}
+
+fn drop_ins(machines: &[Machine], import: &mut Import) {
+    let components = machines.iter().flat_map(|it| it.host.components.values());
+    let all = components.flat_map(|it| &it.drop_ins);
+    for (path, sets_command) in all.filter(|(path, _)| !path.ends_with("/10-kubeadm.conf")) {
+        let (fate, reason) = match sets_command {
+            true => (
+                Fate::Replaced,
+                "its flags are carried over, and it is masked; move its other lines to a drop-in of their own",
+            ),
+            false => (Fate::LeftAlone, "it applies to Ironkeel's unit too, and `plan` warns of it"),
+        };
+        import.note(fate, format!("the drop-in {path}"), reason);
+    }
+}
+
+fn mounted_kubeconfigs(objects: &Objects, import: &mut Import) {
+    const WHY: &str =
+        "the new one calls the API at 127.0.0.1, and names its key's file in /etc/kubernetes/pki";
+    let is_replaced = |path: &str| path.ends_with(".conf") && layout::is_fixed(path);
+    for (path, users) in objects.mounts.iter().filter(|(path, _)| is_replaced(path)) {
+        let more = users.len().checked_sub(3).filter(|it| *it > 0).map(|it| format!("{it} more"));
+        let users = list(users.iter().take(3).chain(&more));
+        if path == layout::ADMIN_KUBECONFIG {
+            let fix = "give it a ServiceAccount, or mount a copy of that file; then run this again";
+            import.blocking.push(blocking(format!("{path} is mounted by {users}"), fix).cause(WHY));
+        } else {
+            import.note(Fate::Replaced, format!("{path}, which is mounted by {users}"), WHY);
+        }
     }
 }
 
@@ -323,7 +357,7 @@ fn keys_and_data(machines: &[Machine], now: i64, import: &mut Import) {
     import.note(
         Fate::Replaced,
         "/etc/kubernetes/admin.conf",
-        "the new one names its key's file; copies of the old one go on working",
+        "the new one works only on its host; copies of the old one go on working, and `ironkeel kubeconfig` makes more",
     );
     import.note(
         Fate::LeftAlone,

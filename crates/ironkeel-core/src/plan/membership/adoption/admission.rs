@@ -6,7 +6,7 @@ use crate::model::unit::Unit;
 use crate::model::{Cluster, Role, layout};
 use crate::observed::{Observation, World};
 use crate::plan::Survey;
-use crate::rules::adoption::{blocking, differences, missing_keys};
+use crate::rules::adoption::{blocking, differences, digest_of_all, missing_keys};
 use crate::state::adoption::Stage;
 
 /// Takes out of the observations what others run, and the file does not ask to take over.
@@ -63,7 +63,10 @@ pub fn refusals(survey: &Survey) -> Vec<Finding> {
             Finding { message: format!("on {}, {}", node.name, it.message), ..it.clone() }
                 .on(&node.name)
         }));
-        all.extend(differences(survey.cluster, node, former));
+        // With no units, the host could not be read.
+        if !former.units.is_empty() {
+            all.extend(differences(survey.cluster, node, former));
+        }
     }
     if survey.record.is_none() {
         all.extend(strangers(survey));
@@ -71,6 +74,13 @@ pub fn refusals(survey: &Survey) -> Vec<Finding> {
     let is_whole = survey.seen().count() == survey.cluster.nodes.len();
     if survey.keyring.is_none() && is_whole && all.is_empty() {
         let hosts = Vec::from_iter(survey.seen().filter_map(|(_, it)| it.former.as_ref()));
+        if survey.cluster.adopt_read.as_ref().is_some_and(|it| *it != digest_of_all(hosts.clone()))
+        {
+            all.push(blocking(
+                "a flag, a kubelet's config or a file that they name has changed since `adopt` read the hosts",
+                "run `ironkeel adopt` again: it adds what is new to the file, and lists each value that the file has otherwise",
+            ));
+        }
         all.extend(missing_keys(hosts.into_iter(), survey.cluster.external_etcd.is_none()));
     }
     let mut seen = std::collections::BTreeSet::new();

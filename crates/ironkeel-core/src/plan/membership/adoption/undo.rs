@@ -25,6 +25,10 @@ const ORDER: [Unit; 6] = [
     Unit::KubeApiserver,
 ];
 
+/// Until a kubelet has reported, it admits pods by what the last one said of the Node, and a static
+/// pod that it refuses is never tried again.
+const REPORT_SECONDS: u64 = 10;
+
 fn is_taken(found: &Observation, unit: Unit) -> bool {
     found.is_enabled(unit) && !found.is_foreign(unit)
 }
@@ -68,6 +72,7 @@ fn refusals(survey: &Survey) -> Vec<Finding> {
         survey.standing(node) != Standing::Active && !is_done
             || survey.cluster.node(&node.name).is_none()
     });
+    let lost = survey.seen().find_map(|(node, it)| Some((node, it.former.as_ref()?.lost.first()?)));
     if !unfit.is_empty() {
         unfit
     } else if survey.adoption().is_none() && (survey.keyring.is_some() || !is_done) {
@@ -82,6 +87,18 @@ fn refusals(survey: &Survey) -> Vec<Finding> {
         no(
             format!("{aside} is not as the file has it"),
             "run `apply` first, with every node in the file and none in maintenance",
+        )
+    } else if let Some((node, program)) = lost {
+        no(
+            format!("{program} is gone from {}", node.name),
+            "install its package there again, at the cluster's version",
+        )
+    } else if survey.world.api.as_ref().is_ok_and(|api| api.lacks_proxy)
+        && survey.seen().any(|(_, it)| is_taken(it, Unit::KubeProxy))
+    {
+        no(
+            "the DaemonSet kube-system/kube-proxy has been deleted".to_owned(),
+            "make it again, from a backup or with `kubeadm init phase addon kube-proxy`",
         )
     } else if let Some(change) = super::point_of_no_return(survey).filter(|_| !is_done) {
         no(format!("the file asks for {change}"), "set it back to what `adopt` wrote")
@@ -135,6 +152,19 @@ pub fn plan(survey: &Survey, plan: &mut Plan, converge: impl FnOnce(&mut Plan)) 
             plan.steps.retain(|it| !matches!(it.action, Action::Start { unit, .. } if it.after.is_some() && !is_theirs(&it.on, unit)));
         }
         _ => {}
+    }
+    let is_young = |found: &Observation| {
+        found
+            .units
+            .get(&Unit::Kubelet)
+            .is_some_and(|it| it.foreign && it.uptime_seconds < REPORT_SECONDS)
+    };
+    if let Some((node, _)) = turns.first().filter(|(node, units)| {
+        units[0].is_control_plane()
+            && plan.waits.is_empty()
+            && survey.world.seen(&node.name).is_some_and(is_young)
+    }) {
+        plan.wait(Some(&node.name), Awaited::Unit(Unit::Kubelet), "it has only just started", 90);
     }
     let mut after =
         gate(plan.steps.is_empty() && plan.waits.is_empty(), Blocker::StayingNodesSettled);

@@ -113,13 +113,15 @@ fn the_page_reads_it_too(lab: &Lab) {
 }
 
 fn there_and_back(lab: &Lab) {
-    let before = files(lab);
     read(lab).says("the network plugin").says("Secrets, now in plain text");
+    refusals::a_change_since_the_hosts_were_read(lab);
+    let before = files(lab);
     refusals::a_file_that_says_otherwise(lab);
     take_over(lab);
     if !is_thorough() {
         return;
     }
+    refusals::an_undo_with_nothing_to_go_back_to(lab);
     undo(lab);
     let is_account =
         |line: &String| ["passwd", "shadow", "/group"].iter().any(|it| line.contains(it));
@@ -201,12 +203,22 @@ fn with_changed_flags_an_audit_policy_and_aescbc() {
         .says("the static pod /etc/kubernetes/manifests/vip.yaml");
     checks!(
         lab,
+        an_etcd_that_cannot_start_leaves_the_api_running,
         a_unit_that_fails_gives_way_to_the_static_pod,
         take_over,
         shapes::the_changes_hold,
         afterwards::the_life_cycle_works,
         shapes::the_changes_hold,
     );
+}
+
+fn an_etcd_that_cannot_start_leaves_the_api_running(lab: &Lab) {
+    let drop_in = "/etc/systemd/system/etcd.service.d/broken.conf";
+    lab.write("cp1", drop_in, "[Service]\nExecStartPre=/bin/false\n");
+    let applied = lab.apply().within(LIMIT).run();
+    lab.sh("cp1", &format!("rm {drop_in}; systemctl daemon-reload")).ok();
+    applied.says("cannot restart etcd on cp1").says("rolled back").says("Stopped at a safe point");
+    lab.kubectl("get secret keepsake").ok();
 }
 
 fn a_unit_that_fails_gives_way_to_the_static_pod(lab: &Lab) {

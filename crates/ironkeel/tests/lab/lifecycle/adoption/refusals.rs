@@ -1,5 +1,7 @@
 //! What is refused, with every file on the host as it was.
 
+use serde_json::json;
+
 use super::witness::{assert_same, files};
 use crate::harness::Lab;
 
@@ -65,8 +67,27 @@ pub fn what_cannot_be_carried(lab: &Lab) {
         refused(lab, "adopt cp1", &signs);
         lab.exec("cp1", "cp -p /run/kept").arg(path).ok();
     }
-    lab.sh("cp1", "rm /etc/kubernetes/pki/kms.yaml; systemctl start kubelet").ok();
+    lab.exec("cp1", "ln -s /var/tmp /var/log/kubernetes").ok();
+    let volumes = json!([{"name": "admin", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}]);
+    let pod = json!({"restartPolicy": "Never", "volumes": volumes, "containers": [{"name": "main", "image": "none.test/none:1"}]});
+    let spec = json!({"schedule": "@daily", "suspend": true, "jobTemplate": {"spec": {"template": {"spec": pod}}}});
+    lab.create(&json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "tidy"}, "spec": spec}));
+    refused(
+        lab,
+        "adopt cp1",
+        &["is a symbolic link", "admin.conf is mounted by the CronJob default/tidy"],
+    );
+    lab.kubectl("delete cronjob tidy").ok();
+    lab.sh("cp1", "rm /var/log/kubernetes /etc/kubernetes/pki/kms.yaml; systemctl start kubelet")
+        .ok();
     super::witness::await_web(lab);
+}
+
+pub fn a_change_since_the_hosts_were_read(lab: &Lab) {
+    lab.sh("cp1", "echo 'podPidsLimit: 4096' >>/var/lib/kubelet/config.yaml").ok();
+    refused(lab, "apply --yes", &["has changed since `adopt` read the hosts"]);
+    lab.ironkeel("adopt cp1").ok();
+    assert!(lab.file().contains("podPidsLimit"), "{}", lab.file());
 }
 
 pub fn a_file_that_says_otherwise(lab: &Lab) {
@@ -80,4 +101,15 @@ pub fn a_file_that_says_otherwise(lab: &Lab) {
         ],
     );
     lab.set_file(&file);
+}
+
+pub fn an_undo_with_nothing_to_go_back_to(lab: &Lab) {
+    lab.exec("cp1", "mv /usr/bin/kubelet /root/").ok();
+    lab.ironkeel("adopt --undo --yes").exits(1).says("/usr/bin/kubelet is gone from cp1");
+    lab.exec("cp1", "mv /root/kubelet /usr/bin/").ok();
+    let mut proxy = lab.get("-n kube-system daemonset kube-proxy");
+    lab.kubectl("-n kube-system delete daemonset kube-proxy").ok();
+    lab.ironkeel("adopt --undo --yes").exits(1).says("kube-system/kube-proxy has been deleted");
+    proxy["metadata"]["resourceVersion"].take();
+    lab.create(&proxy);
 }
