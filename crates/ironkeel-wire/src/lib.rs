@@ -4,6 +4,7 @@
 pub mod archive;
 pub mod hash;
 pub mod https;
+pub mod parcel;
 pub mod protocol;
 pub mod registry;
 pub mod system;

@@ -2,22 +2,20 @@
 //!
 //! `cargo bench --bench applications -- [--runs N] [NAME…]`
 
-#[allow(dead_code, reason = "the other benchmarks use more of it")]
 mod common;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use futures_util::{StreamExt, stream};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use common::harness::{Lab, PATIENCE, Pod, Run, eventually, require};
-use common::{Benchmark, Options, Report};
+use common::{Benchmark, Options, Report, create_all};
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[("memory", memory), ("crowd", crowd)];
 const SHAPE: &str = "--controllers 1 --workers 1";
@@ -138,20 +136,6 @@ fn start_kubelets(lab: &Lab) -> Arc<Mutex<Vec<[Instant; 2]>>> {
         }
     });
     times
-}
-
-fn create_all(lab: &Lab, path: &str, objects: impl Iterator<Item = Value> + Send) {
-    let file = |name: &str| lab.read("cp1", &format!("/etc/kubernetes/pki/{name}"));
-    let identity = file("admin.crt") + &file("admin.key");
-    let client =
-        ironkeel_wire::https::client_trusting(file("ca.crt").as_bytes(), Some(identity.as_bytes()))
-            .expect("a client");
-    let create = async |object: Value| {
-        let sent =
-            client.post(format!("https://127.0.0.1:6443/api/v1/{path}")).json(&object).send().await;
-        sent.and_then(reqwest::Response::error_for_status).expect("an object");
-    };
-    lab.network_of("cp1").block_on(stream::iter(objects).for_each_concurrent(8, create));
 }
 
 /// Real Node and Pod objects, with nothing that would schedule or evict them.

@@ -9,8 +9,8 @@ mod mirror;
 
 use std::time::Duration;
 
-use common::harness::{self, API, Lab, PATIENCE, Ran, Run, eventually, require};
-use common::{Benchmark, Options, Report, SHAPE};
+use common::harness::{self, API, Lab, PATIENCE, Run, eventually, require};
+use common::{Benchmark, Options, Report, SHAPE, megabytes, watch};
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("install", install),
@@ -19,7 +19,6 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("failover", failover),
     ("upgrade", upgrade),
     ("backup", backup),
-    ("crowd", crowd),
     ("plan", plan),
 ];
 
@@ -174,52 +173,6 @@ fn backup(options: &Options, report: &mut Report) {
     }
 }
 
-/// An install of 3+25, and what the operator sends for it, by its own word and by the bridge's count.
-fn crowd(options: &Options, report: &mut Report) {
-    for _ in 0..options.runs {
-        let lab = options.hosts("--controllers 3 --workers 25");
-        let sent = || {
-            let links = lab.on_network("ip -json -stats link show ironkeel-lab").ok().json();
-            links[0]["stats64"]["tx"]["bytes"].as_f64().expect("a count") / 1e6
-        };
-        // The first command leaves the agent on each host.
-        lab.ironkeel("plan").ok();
-        let agents = sent();
-        let (applied, peak, _) =
-            watch(lab.apply().words("-o json").within(Duration::from_secs(900)));
-        let bytes = sent() - agents;
-        let mut copies = std::collections::BTreeMap::new();
-        for event in applied.events().iter().filter(|it| it.get("from").is_some()) {
-            *copies.entry(event["summary"].to_string()).or_insert(0.0) +=
-                f64::from(event["from"].is_null());
-        }
-        lab.fetch_kubeconfig();
-        lab.ironkeel("verify").ok();
-        let held = lab.sh("cp1", "du -sb --exclude=agent /opt/ironkeel | cut -f1").out();
-        for (measure, value) in [
-            ("apply (s)", applied.took.as_secs_f64()),
-            ("Nodes that are Ready", lab.ready_nodes().len() as f64),
-            (
-                "most copies of one artifact from the operator",
-                copies.into_values().fold(0.0, f64::max),
-            ),
-            ("sent by the operator in `apply` (MB)", bytes),
-            ("sent before that, as agents (MB)", agents),
-            (
-                "artifacts on one controller, unpacked (MB)",
-                held.parse::<f64>().expect("a size") / 1e6,
-            ),
-            ("operator's peak RSS (MB)", peak),
-            (
-                "plan with nothing to do (s)",
-                lab.ironkeel("plan --exit-code").ok().took.as_secs_f64(),
-            ),
-        ] {
-            report.add(&format!("3+25: {measure}"), value);
-        }
-    }
-}
-
 /// `plan` of an install on more and more hosts, which have the agent already.
 fn plan(options: &Options, report: &mut Report) {
     let lab = options.hosts("--controllers 3 --workers 47");
@@ -233,33 +186,4 @@ fn plan(options: &Options, report: &mut Report) {
         let each = report.median(&measure) * 1000.0 / f64::from(hosts);
         report.add(&format!("plan of {hosts} hosts, for each (ms)"), each);
     }
-}
-
-/// Runs it to its end. Gives its peak memory, and the largest of an agent on any host.
-fn watch(run: Run) -> (Ran, f64, f64) {
-    let mut running = run.spawn();
-    let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
-    let peak = |id: &str| megabytes(&read(format!("/proc/{id}/status")), "VmHWM:").unwrap_or(0.0);
-    let (mut operator, mut agent) = (0.0_f64, 0.0_f64);
-    // The kernel keeps the peak, but only while the process lives.
-    while running.is_running() && !running.is_overdue() {
-        operator = operator.max(peak(&running.id().to_string()));
-        let ids = std::fs::read_dir("/proc")
-            .expect("/proc")
-            .flatten()
-            .flat_map(|entry| entry.file_name().into_string());
-        let agents =
-            ids.filter(|id| read(format!("/proc/{id}/cmdline")).contains("/ironkeel\0agent\0"));
-        agent = agents.map(|id| peak(&id)).fold(agent, f64::max);
-        std::thread::sleep(Duration::from_millis(200));
-    }
-    let ran = running.finish();
-    assert!(ran.code == Some(0), "{ran}");
-    (ran, operator, agent)
-}
-
-/// A field of `/proc/PID/status`.
-fn megabytes(status: &str, field: &str) -> Option<f64> {
-    let value = status.lines().find_map(|line| line.strip_prefix(field))?;
-    Some(value.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }

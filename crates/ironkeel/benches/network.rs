@@ -2,7 +2,6 @@
 //!
 //! `cargo bench --bench network -- [--runs N] [NAME…]`
 
-#[allow(dead_code, reason = "the other benchmarks use more of it")]
 mod common;
 
 use std::io::{Read, Write};

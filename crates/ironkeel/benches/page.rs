@@ -2,7 +2,6 @@
 //!
 //! The real server gives the page. Its call for the overview is answered from the simulator's world.
 
-#[allow(dead_code, reason = "it needs no lab")]
 mod common;
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../../ironkeel-core/tests/sim/model/mod.rs"]

@@ -9,7 +9,7 @@ const LAYERS: [(&str, &str); 7] = [
         "base finding model services state observed rules config render plan run report",
     ),
     ("ironkeel-pki", "names inspect sign keyring adopt ssh"),
-    ("ironkeel-wire", "system hash unpack https registry protocol archive"),
+    ("ironkeel-wire", "system hash unpack parcel https registry protocol archive"),
     (
         "ironkeel-agent",
         "image os state clients actions inspect ipam daemon balancer probe_pod session command",

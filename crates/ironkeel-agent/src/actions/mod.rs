@@ -16,6 +16,5 @@ pub mod reset;
 pub mod restore;
 pub mod retention;
 pub mod rotation;
-pub mod sharing;
 pub mod updaters;
 pub mod verify;

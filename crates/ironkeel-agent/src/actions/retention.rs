@@ -4,12 +4,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 
 use super::managed_files;
 use crate::os::disk;
 
-/// Removes the folders beside `arriving`, but for the newest, and for those that a file of the node names.
+/// Where containerd keeps a folder for each container that runs, by namespace.
+const TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task";
+
+/// Removes the folders beside `arriving`, but for the newest, and for those that are in use.
 pub fn make_room(arriving: &Path) -> Result<()> {
     let older = older_siblings(arriving)?;
     if older.is_empty() {
@@ -22,12 +26,31 @@ pub fn make_room(arriving: &Path) -> Result<()> {
     for unit in Unit::ALL {
         texts.extend(disk::read(unit.trial_path())?);
     }
-    let is_named =
-        |folder: &Path| texts.iter().any(|text| text.contains(&*folder.to_string_lossy()));
+    texts.extend(running()?);
+    // By the last two parts, since `/opt` may be a link.
+    let is_named = |folder: &Path| {
+        let name = folder.strip_prefix(layout::OPT).unwrap_or(folder).to_string_lossy();
+        texts.iter().any(|text| text.contains(&*name))
+    };
     for folder in older.iter().filter(|folder| !is_named(folder)) {
         disk::optional(fs::remove_dir_all(folder), folder)?;
     }
     Ok(())
+}
+
+/// Texts that name each program that runs, and each runtime that a container will call again.
+fn running() -> Result<Vec<String>> {
+    let program =
+        |process: PathBuf| Some(process.join("exe").read_link().ok()?.display().to_string());
+    let mut texts = Vec::from_iter(disk::children("/proc")?.into_iter().filter_map(program));
+    for namespace in disk::children(TASKS)? {
+        for task in disk::children(namespace)? {
+            for name in ["options.json", "runtime", "shim-binary-path"] {
+                texts.extend(disk::read(task.join(name))?);
+            }
+        }
+    }
+    Ok(texts)
 }
 
 fn older_siblings(arriving: &Path) -> Result<Vec<PathBuf>> {

@@ -11,13 +11,15 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 
 use super::{Session, perform};
+use crate::actions::artifacts::sharing;
 use crate::actions::{
-    addons, adoption, artifacts, backups, images, install, quiesce, reset, restore, sharing, verify,
+    addons, adoption, artifacts, backups, images, install, quiesce, reset, restore, verify,
 };
 use crate::clients::etcd::{self, snapshot};
 use crate::clients::kubernetes::{self, Api};
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{barriers, endpoints, examine, journal, observe, support_files, trace, work};
+use crate::os::incoming::Incoming;
 use crate::state::{self, certs, history, lock};
 use ironkeel_core::observed::kubeadm;
 
@@ -36,12 +38,21 @@ macro_rules! answers {
 
 /// Whether chunks follow the request, so that it is for [`receive`].
 pub fn takes_upload(request: &Request) -> bool {
-    matches!(request, Request::Receive(_) | Request::WriteImage(_) | Request::StageSnapshot(_))
+    matches!(
+        request,
+        Request::Receive(_)
+            | Request::ReceiveParcel(_)
+            | Request::WriteImage(_)
+            | Request::StageSnapshot(_)
+    )
 }
 
 pub fn receive(request: Request, chunks: Receiver<Vec<u8>>) -> Result<Value> {
     answers! { request;
         Receive { artifact, digest } => artifacts::receive(&artifact, &digest, chunks),
+        ReceiveParcel { artifact, manifest } => {
+            artifacts::receive_parcel(&artifact, &manifest, Incoming::new(chunks))
+        },
         WriteImage(order) => install::install(&order, chunks),
         StageSnapshot(staging) => restore::stage(&staging, chunks),
         ; _ => "this request takes no upload"
@@ -53,7 +64,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         Observe => observe::node(&session.cache).await,
         ObserveApi { paths, detail, holders, isolated, ask_dns } => {
             let api = Api::local()?;
-            let mut view = api.observe(&paths, detail).await?;
+            let mut view = api.observe(&paths, detail, &mut *session.nodes.lock().await).await?;
             if std::path::Path::new(layout::ADOPTION).exists() && !crate::os::caller::is_read_only() {
                 view.lacks_proxy = api.object(kubeadm::PROXY).await?.is_null();
             }
@@ -120,9 +131,14 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         StopPods { nodes, seconds } => Api::local()?.stop_pods(&nodes, seconds).await,
         PowerOff => quiesce::go_down("poweroff").await,
         Share(address) => match &mut *held(&session.offer) {
-            Some(offer) => Ok(offer.clone()),
-            none => Ok(none.insert(sharing::offer(address)?).clone()),
+            Some(offer) => Ok(offer.server.clone()),
+            none => Ok(none.insert(sharing::offer(address)?).server.clone()),
         },
+        StopSharing => {
+            held(&session.offer).take();
+            Ok(())
+        },
+        Download { artifact, from } => artifacts::download(artifact, *from).await,
         Fetch { artifact, manifest, from } => {
             spawn_blocking(move || sharing::fetch(&artifact, &manifest, &from)).await?
         },
@@ -215,6 +231,6 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
             Ok(())
         },
         Reset => reset::reset().await,
-        ; Request::Receive(_) | Request::WriteImage(_) | Request::StageSnapshot(_) => "an upload is not a plain request"
+        ; Request::Receive(_) | Request::ReceiveParcel(_) | Request::WriteImage(_) | Request::StageSnapshot(_) => "an upload is not a plain request"
     }
 }

@@ -24,14 +24,16 @@ use ironkeel_core::model::cert::Leaf;
 use ironkeel_core::model::layout;
 use ironkeel_pki::Key;
 use ironkeel_wire::protocol::{
-    ArtifactServer, FrameKind, HEARTBEAT, Header, LockOwner, MARKER, Reply, SILENCE, VERSION,
-    frame, widen_pipe,
+    FrameKind, HEARTBEAT, Header, LockOwner, MARKER, Messages, Reply, Request, SILENCE, Series,
+    VERSION, frame, widen_pipe,
 };
 use ironkeel_wire::system::held;
 use serde_json::Value;
 use tokio::runtime::{Handle, Runtime};
 
+use crate::actions::artifacts::sharing::Offer;
 use crate::clients::etcd::snapshot;
+use crate::clients::kubernetes::KnownNodes;
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{observe, trace, work};
 use crate::os::{caller, logging, shutdown};
@@ -45,7 +47,8 @@ pub struct Session {
     listeners: Mutex<Option<ProbeListeners>>,
     ends: tokio::sync::Mutex<work::Ends>,
     watch: Mutex<Option<trace::Watch>>,
-    offer: Mutex<Option<ArtifactServer>>,
+    offer: Mutex<Option<Offer>>,
+    nodes: tokio::sync::Mutex<KnownNodes>,
     /// New keys whose certificates are being signed.
     keys: Mutex<BTreeMap<Leaf, Key>>,
     secrets: Mutex<BTreeMap<String, Secret>>,
@@ -99,7 +102,7 @@ pub fn serve(runtime: Runtime, is_read_only: bool) -> Result<()> {
     std::thread::spawn(|| {
         loop {
             std::thread::sleep(HEARTBEAT);
-            send(FrameKind::Heartbeat, 0, &[]);
+            send(|_| Ok(frame(FrameKind::Heartbeat, 0, &[])));
         }
     });
     std::thread::spawn(move || {
@@ -111,16 +114,19 @@ pub fn serve(runtime: Runtime, is_read_only: bool) -> Result<()> {
     runtime.block_on(std::future::pending())
 }
 
-fn send(kind: FrameKind, id: u32, payload: &[u8]) {
+fn send(frame: impl FnOnce(&mut Messages) -> std::io::Result<Vec<u8>>) {
+    static SENT: Mutex<Messages> = Mutex::new(Messages::new());
     let mut out = std::io::stdout().lock();
-    if out.write_all(&frame(kind, id, payload)).and_then(|()| out.flush()).is_err() {
+    let frame = frame(&mut held(&SENT));
+    if frame.and_then(|it| out.write_all(&it)).and_then(|()| out.flush()).is_err() {
         shutdown::leave(1);
     }
 }
 
-fn reply(id: u32, result: Result<Value>) {
+fn reply(id: u32, series: Series, result: Result<Value>) {
     let reply: Reply = result.map_err(|error| format!("{error:#}"));
-    send(FrameKind::Message, id, &serde_json::to_vec(&reply).unwrap_or_default());
+    let json = serde_json::to_vec(&reply).unwrap_or_default();
+    send(|sent| sent.frame(id, series, json));
 }
 
 fn bug(panic: &(dyn Any + Send)) -> anyhow::Error {
@@ -135,9 +141,10 @@ async fn or_panic(answer: impl Future<Output = Result<Value>>) -> Result<Value> 
 /// Returns why the link ended.
 fn read(mut input: File, session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
     let mut uploads: BTreeMap<u32, SyncSender<Vec<u8>>> = BTreeMap::new();
+    let mut received = Messages::new();
     widen_pipe(&input);
     loop {
-        let (header, payload) = match next_frame(&mut input, session) {
+        let (header, payload) = match next_frame(&mut input, session, &mut received) {
             Ok(frame) => frame,
             Err(error) => return error,
         };
@@ -152,26 +159,31 @@ fn read(mut input: File, session: &Arc<Session>, runtime: &Handle) -> std::io::E
                 if caller::is_read_only()
                     && let Err(refusal) = read_only::admit(&payload) =>
             {
-                reply(id, Err(refusal))
+                reply(id, Series::None, Err(refusal))
             }
-            FrameKind::Message => match serde_json::from_slice(&payload) {
+            FrameKind::Message => match serde_json::from_slice::<Request>(&payload) {
                 Ok(request) if dispatch::takes_upload(&request) => {
                     let (sender, chunks) = mpsc::sync_channel(4);
                     uploads.insert(id, sender);
                     std::thread::spawn(move || {
                         let received =
                             catch_unwind(AssertUnwindSafe(|| dispatch::receive(request, chunks)));
-                        reply(id, received.unwrap_or_else(|panic| Err(bug(&*panic))));
+                        reply(id, Series::None, received.unwrap_or_else(|panic| Err(bug(&*panic))));
                     });
                 }
                 Ok(request) => {
                     let session = session.clone();
                     runtime.spawn(async move {
-                        reply(id, or_panic(dispatch::answer(&session, request)).await)
+                        reply(
+                            id,
+                            request.series(),
+                            or_panic(dispatch::answer(&session, request)).await,
+                        )
                     });
                 }
                 Err(_) => reply(
                     id,
+                    Series::None,
                     Err(anyhow::anyhow!(
                         "the agent is another build of Ironkeel, and does not know this request"
                     )),
@@ -181,7 +193,11 @@ fn read(mut input: File, session: &Arc<Session>, runtime: &Handle) -> std::io::E
     }
 }
 
-fn next_frame(input: &mut File, session: &Session) -> std::io::Result<(Header, Vec<u8>)> {
+fn next_frame(
+    input: &mut File,
+    session: &Session,
+    received: &mut Messages,
+) -> std::io::Result<(Header, Vec<u8>)> {
     // Any byte is a sign of life, since a whole chunk can take long on a slow link.
     let mut fill = |mut buffer: &mut [u8]| {
         while !buffer.is_empty() {
@@ -199,7 +215,7 @@ fn next_frame(input: &mut File, session: &Session) -> std::io::Result<(Header, V
     let header = Header::decode(header)?;
     let mut payload = vec![0; header.length];
     fill(&mut payload)?;
-    Ok((header, payload))
+    Ok((header, if header.kind == FrameKind::Message { received.read(&payload)? } else { payload }))
 }
 
 #[test]

@@ -308,6 +308,8 @@ sections! {
         pub mirror: Option<String>,
         /// A file with the [checksums](#checksums) of the mirror's files, as `sha256sum` prints them.
         pub checksums: Option<String>,
+        /// Whether nodes try the mirror or upstream themselves, before your machine [delivers](performance.md#deliveries). Default: true
+        pub fetch_on_nodes: Option<bool>,
         /// Image archives to load into containerd on every node.
         pub images: Vec<String>,
     }

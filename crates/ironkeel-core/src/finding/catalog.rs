@@ -228,7 +228,7 @@ catalog! {
         BlockingBudget = "blocking-budget", "A disruption budget allows no eviction", "Loosen it";
         CannotSpare = "cannot-spare", "The cluster cannot spare a node for a reboot", "Wait, or allow it";
         NotAMember = "not-a-member", "The node to reboot is not a member", "See `status`";
-        NoSharing = "no-sharing", "Nodes could not pass artifacts to each other, so your machine sent more copies", "Allow TCP 6449 between the nodes";
+        NoSharing = "no-sharing", "Nodes could not pass artifacts to each other, so more copies came from your machine or the mirror", "Allow TCP 6449 between the nodes";
         StepFailed = "step-failed", "A step failed", "Mend the cause, and run it again";
         NoEffect = "no-effect", "Something undoes a step", "Stop that";
         TimedOut = "timed-out", "A wait ran out", "Mend its last error";

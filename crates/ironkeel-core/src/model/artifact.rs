@@ -254,11 +254,26 @@ pub enum Artifact {
 pub enum Packing {
     /// It is stored under this name.
     Single(&'static str),
-    /// A `.tar.gz`, of which every program is taken. These must be among them.
-    Archive(&'static [&'static str]),
+    /// A `.tar.gz`, of which only these programs are taken.
+    Archive { needed: &'static [&'static str], optional: &'static [&'static str] },
+}
+
+impl Packing {
+    /// The files that it may become.
+    pub fn names(self) -> Vec<&'static str> {
+        let mut names = match self {
+            Self::Single(name) => vec![name],
+            Self::Archive { needed, optional } => [needed, optional].concat(),
+        };
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
 }
 
 pub const IMAGES_FILE: &str = "images.tar";
+/// In bytes. None comes near it, and a source that never ends must not fill a disk.
+pub const LARGEST_PROGRAM: u64 = 1 << 30;
 
 impl Artifact {
     pub fn dir(&self) -> String {
@@ -271,19 +286,21 @@ impl Artifact {
     }
 
     pub fn packing(&self) -> Packing {
+        let archive = |needed| Packing::Archive { needed, optional: &[] };
         match self {
             Self::Images { .. } => Packing::Single(IMAGES_FILE),
             Self::Release(release) => match release.program {
-                Program::Etcd => Packing::Archive(&["etcd", "etcdctl", "etcdutl"]),
-                Program::Containerd => {
-                    Packing::Archive(&["containerd", "containerd-shim-runc-v2", "ctr"])
-                }
-                Program::Cni => Packing::Archive(&["host-local", "loopback", "portmap", "ptp"]),
-                Program::Coredns => Packing::Archive(&["coredns"]),
-                Program::Crictl => Packing::Archive(&["crictl"]),
-                Program::Helm => Packing::Archive(&["helm"]),
-                Program::Traefik => Packing::Archive(&["traefik"]),
-                Program::Kustomize => Packing::Archive(&["kustomize"]),
+                Program::Etcd => archive(&["etcd", "etcdctl", "etcdutl"]),
+                Program::Containerd => archive(&["containerd", "containerd-shim-runc-v2", "ctr"]),
+                Program::Cni => Packing::Archive {
+                    needed: &["host-local", "loopback", "portmap", "ptp"],
+                    optional: layout::CNI_PLUGINS,
+                },
+                Program::Coredns => archive(&["coredns"]),
+                Program::Crictl => archive(&["crictl"]),
+                Program::Helm => archive(&["helm"]),
+                Program::Traefik => archive(&["traefik"]),
+                Program::Kustomize => archive(&["kustomize"]),
                 program => Packing::Single(program.name()),
             },
         }

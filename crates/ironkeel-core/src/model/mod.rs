@@ -67,6 +67,7 @@ pub struct Cluster {
     pub kubelet_configs: BTreeMap<String, kubelet::Fields>,
     pub feature_gates: BTreeMap<String, bool>,
     pub mirror: Option<Mirror>,
+    pub fetches_on_nodes: bool,
     /// The path of the user's list of checksums, as written.
     pub checksums: Option<String>,
     /// Paths of image archives, as written.

@@ -1,12 +1,13 @@
-//! Who sends an artifact to whom. The operator sends it once, and nodes that have just got it pass
-//! it on. Nodes that need nothing are left alone.
+//! Who sends a file to whom. One node downloads it, or else gets it from the operator, and nodes
+//! that have it pass it on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::finding::Finding;
 
-/// How many transfers leave the operator's machine at once, and how many leave one node.
+/// How many transfers leave the operator's machine, the mirror and one node at once.
 const FROM_OPERATOR: usize = 4;
+const FROM_MIRROR: usize = 8;
 const FROM_NODE: usize = 2;
 /// After this many failures between nodes and no success, the site is taken to forbid it.
 const FAILURES: u32 = 3;
@@ -14,10 +15,23 @@ const FAILURES: u32 = 3;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Operator,
+    /// Or upstream.
+    Mirror,
     Node(String),
 }
 
-/// A `parcel` names one artifact for one architecture.
+/// What is possible for one node and one parcel, besides a copy from the operator.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Means {
+    /// The node has what it takes to fetch from another.
+    pub can_fetch: bool,
+    /// The parcel has an address that a node may try.
+    pub has_url: bool,
+    /// The operator would have to download it, to learn the digests of the files that nodes pass on.
+    pub lacks_manifest: bool,
+}
+
+/// A `parcel` names one artifact, or the agent, for one architecture.
 #[derive(Default)]
 pub struct Spread {
     parcels: BTreeMap<String, Parcel>,
@@ -26,27 +40,53 @@ pub struct Spread {
     suspects: BTreeSet<String>,
     failures: u32,
     has_worked: bool,
+    /// The nodes whose download has failed.
+    offline: BTreeSet<String>,
+    has_downloaded: bool,
 }
 
 #[derive(Default)]
 struct Parcel {
-    holders: Vec<String>,
+    holders: BTreeSet<String>,
     under_way: usize,
 }
 
 impl Spread {
+    /// Notes that `node` has it already.
+    pub fn offer(&mut self, parcel: &str, node: &str) {
+        self.parcels.entry(parcel.to_owned()).or_default().holders.insert(node.to_owned());
+    }
+
+    pub fn is_held(&self, parcel: &str) -> bool {
+        self.parcels.get(parcel).is_some_and(|it| !it.holders.is_empty())
+    }
+
+    /// False once a download has failed, unless another has worked.
+    pub fn reaches_mirror(&self) -> bool {
+        self.offline.is_empty() || self.has_downloaded
+    }
+
     /// Where `node` may get it now, if anywhere. Each claim must be ended, and after any end those
     /// that had to wait ask again.
-    pub fn claim(&mut self, parcel: &str, node: &str) -> Option<Source> {
+    pub fn claim(&mut self, parcel: &str, node: &str, means: Means) -> Option<Source> {
+        let may_download = means.has_url && self.reaches_mirror() && !self.offline.contains(node);
+        let outside = match may_download {
+            true => (Source::Mirror, FROM_MIRROR),
+            false => (Source::Operator, FROM_OPERATOR),
+        };
         let parcel = self.parcels.entry(parcel.to_owned()).or_default();
-        let is_alone =
-            self.suspects.contains(node) || (self.failures >= FAILURES && !self.has_worked);
+        let is_alone = !means.can_fetch
+            || self.suspects.contains(node)
+            || (self.failures >= FAILURES && !self.has_worked);
+        // One that asks for it has lost it, as in a reinstall.
+        parcel.holders.remove(node);
         let holders = parcel.holders.iter().filter(|name| !self.suspects.contains(*name));
         let load = |source: &Source| self.sending.get(source).copied().unwrap_or(0);
         let (source, limit) = match holders.cloned().map(Source::Node).min_by_key(load) {
-            _ if is_alone => (Source::Operator, FROM_OPERATOR),
+            _ if is_alone => outside,
+            Some(_) if may_download && means.lacks_manifest => outside,
             Some(holder) => (holder, FROM_NODE),
-            None if parcel.under_way == 0 => (Source::Operator, FROM_OPERATOR),
+            None if parcel.under_way == 0 => outside,
             None => return None,
         };
         (load(&source) < limit).then(|| {
@@ -63,6 +103,8 @@ impl Spread {
         self.sending.entry(source.clone()).and_modify(|load| *load -= 1);
         match source {
             Source::Operator => {}
+            Source::Mirror if arrived => self.has_downloaded = true,
+            Source::Mirror => drop(self.offline.insert(node.to_owned())),
             Source::Node(_) if arrived => self.has_worked = true,
             Source::Node(holder) => {
                 self.failures += 1;
@@ -75,7 +117,7 @@ impl Spread {
 /// How a delivery went.
 #[derive(Default)]
 pub struct Delivered {
-    /// The node that sent it, unless this machine did.
+    /// The node that sent or downloaded it, unless this machine did.
     pub from: Option<String>,
     /// Why it could not come from a node.
     pub fallback_reason: Option<Finding>,
@@ -85,39 +127,80 @@ pub struct Delivered {
 mod tests {
     use super::*;
 
-    /// Gives one parcel to `nodes` in waves. Returns the waves, the operator's copies and the failures.
-    fn spread(nodes: usize, works: impl Fn(&str, &str) -> bool) -> (u32, usize, u32) {
-        let (mut spread, mut waves, mut copies) = (Spread::default(), 0, 0);
+    const FOLDER: Means = Means { can_fetch: true, has_url: false, lacks_manifest: false };
+    const URL: Means = Means { has_url: true, ..FOLDER };
+
+    #[derive(Debug, Default, PartialEq)]
+    struct Tally {
+        waves: u32,
+        copies: usize,
+        downloads: usize,
+    }
+
+    /// Gives one parcel to `nodes` in waves.
+    fn give(
+        spread: &mut Spread,
+        nodes: usize,
+        means: Means,
+        works: impl Fn(&Source, &str) -> bool,
+    ) -> Tally {
+        let mut tally = Tally::default();
         let mut needy = BTreeSet::from_iter((0..nodes).map(|index| format!("w{index}")));
         while !needy.is_empty() {
-            let claim = |node: &String| Some((node.clone(), spread.claim("kubelet", node)?));
+            let claim = |node: &String| Some((node.clone(), spread.claim("kubelet", node, means)?));
             let claims = Vec::from_iter(needy.iter().filter_map(claim));
             assert!(!claims.is_empty(), "all wait for each other");
-            assert!(spread.sending.values().all(|load| *load <= FROM_OPERATOR));
+            assert!(spread.sending.values().all(|load| *load <= FROM_MIRROR));
             for (node, source) in claims {
-                let arrived = !matches!(&source, Source::Node(from) if !works(from, &node));
+                let arrived = source == Source::Operator || works(&source, &node);
                 spread.end("kubelet", &node, &source, arrived);
-                copies += usize::from(source == Source::Operator);
+                tally.copies += usize::from(source == Source::Operator);
+                tally.downloads += usize::from(source == Source::Mirror);
                 needy.retain(|name| !arrived || *name != node);
             }
-            waves += 1;
+            tally.waves += 1;
         }
-        (waves, copies, spread.failures)
+        tally
     }
 
     #[test]
-    fn the_operator_sends_one_copy_and_each_wave_triples_the_holders() {
-        assert_eq!(spread(243, |_, _| true), (6, 1, 0));
+    fn one_copy_enters_the_site_and_each_wave_triples_the_holders() {
+        let all = |means| give(&mut Spread::default(), 243, means, |_, _| true);
+        assert_eq!(all(FOLDER), Tally { waves: 6, copies: 1, downloads: 0 });
+        assert_eq!(all(URL), Tally { waves: 6, copies: 0, downloads: 1 });
+    }
+
+    #[test]
+    fn a_member_serves_a_newcomer_unless_only_a_download_could_vouch_for_its_files() {
+        for (means, downloads) in
+            [(FOLDER, 0), (URL, 0), (Means { lacks_manifest: true, ..URL }, 1)]
+        {
+            let mut spread = Spread::default();
+            spread.offer("kubelet", "cp1");
+            let tally = give(&mut spread, 1, means, |_, _| true);
+            assert_eq!(tally, Tally { waves: 1, copies: 0, downloads });
+        }
+    }
+
+    #[test]
+    fn a_site_with_no_way_out_tries_one_download() {
+        let means = Means { lacks_manifest: true, ..URL };
+        let tally = give(&mut Spread::default(), 28, means, |from, _| *from != Source::Mirror);
+        assert_eq!((tally.copies, tally.downloads), (1, 1));
     }
 
     #[test]
     fn a_walled_off_node_costs_few_copies_and_a_walled_off_site_few_tries() {
         for walled in ["w0", "w1", "w27"] {
-            let (_, copies, _) = spread(28, |from, to| from != walled && to != walled);
-            assert!(copies <= 4, "{walled}: {copies}");
+            let works =
+                |from: &Source, to: &str| *from != Source::Node(walled.into()) && to != walled;
+            let tally = give(&mut Spread::default(), 28, FOLDER, works);
+            assert!(tally.copies <= 4, "{walled}: {tally:?}");
         }
-        let (_, copies, failures) = spread(100, |_, _| false);
-        assert_eq!(copies, 100);
-        assert!(failures <= FAILURES + 1, "{failures}");
+        let mut spread = Spread::default();
+        assert_eq!(give(&mut spread, 100, FOLDER, |_, _| false).copies, 100);
+        assert!(spread.failures <= FAILURES + 1, "{}", spread.failures);
+        let tally = give(&mut Spread::default(), 100, URL, |from, _| *from == Source::Mirror);
+        assert_eq!((tally.copies, tally.downloads), (0, 100));
     }
 }

@@ -27,6 +27,7 @@ impl Request {
                 60 * MINUTE
             }
             Self::Fetch(_)
+            | Self::Download(_)
             | Self::WriteImage(_)
             | Self::StageSnapshot(_)
             | Self::InspectStaged(_)

@@ -3,6 +3,7 @@
 //! Both ends are the same version of Ironkeel, so the messages are not a stored format.
 
 mod deadline;
+mod messages;
 pub mod request;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use ironkeel_core::state::backup::{SecretSample, SnapshotContents, StoredBackup}
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use messages::{Messages, Series};
 pub use request::{Call, Request};
 
 /// Starts every line that Ironkeel prints before the frames begin. Other lines come from the login
@@ -54,6 +56,19 @@ pub struct ArtifactServer {
     pub address: SocketAddr,
     pub ca: String,
     pub token: Secret,
+}
+
+/// Where a node may download a file, and the way there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Location {
+    pub url: String,
+    pub digest: String,
+    /// CAs besides the host's own, in PEM.
+    pub roots: String,
+    /// A name and its password.
+    pub login: Option<(String, Secret)>,
+    pub proxy: Option<String>,
+    pub proxy_login: Option<(String, Secret)>,
 }
 
 /// The parts of etcd's upkeep.
@@ -132,7 +147,7 @@ pub struct ProbePod {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Heartbeat,
-    /// JSON: a [`Request`] one way, a [`Reply`] the other.
+    /// A [`Request`] one way and a [`Reply`] the other, as [`Messages`] packs their JSON.
     Message,
     Chunk,
 }

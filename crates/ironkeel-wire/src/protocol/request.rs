@@ -34,10 +34,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArtifactServer, EtcdMaintenance, ImageWrite, Inspection, Listing, LockOwner, Printed, Probes,
-    ReceivedProbe, Staging,
+    ArtifactServer, EtcdMaintenance, ImageWrite, Inspection, Listing, Location, LockOwner, Printed,
+    Probes, ReceivedProbe, Staging,
 };
-use crate::unpack::Manifest;
+use crate::parcel::Manifest;
 
 /// A request, and the type of its reply. Both ends are held to that type.
 pub trait Call: Into<Request> {
@@ -165,10 +165,16 @@ requests! {
 
     // Artifacts and OS installs
 
-    /// Followed by its chunks, and then an empty one.
+    /// Followed by the chunks of the download as it is, and then an empty one.
     Receive { artifact: Artifact, digest: String } -> ();
-    /// Serves this node's artifacts to other nodes, until the connection ends.
+    /// The same for a packed parcel.
+    ReceiveParcel { artifact: Artifact, manifest: Manifest } -> ();
+    /// From the mirror or upstream. Lists the files, if it was an archive.
+    Download { artifact: Artifact, from: Box<Location> } -> Option<Manifest>;
+    /// Serves this node's artifacts and its agent to other nodes, until [`StopSharing`] or the connection's end.
     Share(SocketAddr) -> ArtifactServer;
+    StopSharing -> ();
+    /// From another node. A file may be smaller than the manifest says.
     Fetch { artifact: Artifact, manifest: Manifest, from: ArtifactServer } -> ();
     ListHardware -> Hardware;
     /// Whether the firmware will start its next boot from one of the ports with these MAC addresses.

@@ -35,7 +35,7 @@ pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> O
 }
 
 impl Downloads {
-    async fn look(&self, supply: &NeededDownload<'_>) -> Result<()> {
+    pub async fn look(&self, supply: &NeededDownload<'_>) -> Result<()> {
         let origin = match supply {
             NeededDownload::Program(release, arch) => self.locate(&release.download(*arch)).await?,
             NeededDownload::Os { source: BootFile::Debian(arch, _), .. }

@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use ironkeel_core::base::secret::Secret;
+use ironkeel_core::model::boot::Login;
 use ironkeel_core::model::outbound::Registry;
 use ironkeel_wire::https;
 use ironkeel_wire::protocol::VERSION;
@@ -60,20 +62,21 @@ fn failure(url: &str, error: &reqwest::Error) -> anyhow::Error {
 }
 
 impl Downloads {
-    /// With the CA and the login of the entry in `registries` that is for its host, if there is one.
-    pub(super) async fn get(&self, url: &str, accept: &str) -> Result<Response> {
+    /// The entry in `registries` that is for its host, if there is one.
+    pub(super) fn entry_for(&self, url: &str) -> Option<&Registry> {
         let host = url.split('/').nth(2).unwrap_or_default();
-        self.get_from(
-            self.project
-                .cluster
-                .outbound
-                .registries
-                .iter()
-                .find(|it| it.host == host && it.mirrors.is_empty()),
-            url,
-            accept,
-        )
-        .await
+        let mut entries = self.project.cluster.outbound.registries.iter();
+        entries.find(|it| it.host == host && it.mirrors.is_empty())
+    }
+
+    pub(super) fn login(&self, login: Option<&Login>) -> Result<Option<(String, Secret)>> {
+        let read = |it: &Login| Ok((it.user.clone(), self.project.secret(&it.password)?));
+        login.map(read).transpose().map_err(anyhow::Error::msg::<String>)
+    }
+
+    /// With the CA and the login of its [entry](Self::entry_for).
+    pub(super) async fn get(&self, url: &str, accept: &str) -> Result<Response> {
+        self.get_from(self.entry_for(url), url, accept).await
     }
 
     /// One try. See [`persist`].
@@ -91,13 +94,8 @@ impl Downloads {
             .user_agent(format!("ironkeel/{VERSION}"))
             .build()
             .context("cannot set up HTTPS; are CA certificates installed?")?;
-        let login = registry
-            .and_then(|it| it.login.as_ref())
-            .map(|it| Ok((it.user.clone(), self.project.secret(&it.password)?)));
-        let caller = RegistryClient {
-            client,
-            login: login.transpose().map_err(anyhow::Error::msg::<String>)?,
-        };
+        let login = self.login(registry.and_then(|it| it.login.as_ref()))?;
+        let caller = RegistryClient { client, login };
         let response =
             caller.get(url, accept).await.map_err(|error| match error.downcast_ref() {
                 Some(error) => failure(url, error),

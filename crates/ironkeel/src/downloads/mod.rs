@@ -7,6 +7,7 @@ mod http;
 mod manifests;
 mod offers;
 mod os;
+pub mod parcels;
 mod registry;
 mod signature;
 
@@ -37,11 +38,28 @@ const NOTE: &str = "verified";
 const AT_ONCE: usize = 4;
 const LARGEST_CHECKSUM_FILE: usize = 1024 * 1024;
 
-type Slot = Arc<OnceCell<Result<LocalFile, String>>>;
+/// Work that is done once for each key, however many nodes ask.
+struct Once<T>(Mutex<BTreeMap<String, Slot<T>>>);
+type Slot<T> = Arc<OnceCell<Result<T, String>>>;
+
+impl<T: Clone> Once<T> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    async fn get(&self, key: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let slot = held(&self.0).entry(key.to_owned()).or_default().clone();
+        slot.get_or_init(|| async { work.await.map_err(|error| format!("{error:#}")) })
+            .await
+            .clone()
+            .map_err(anyhow::Error::msg)
+    }
+}
 
 pub struct Downloads {
     project: Project,
-    slots: Mutex<BTreeMap<String, Slot>>,
+    origins: Once<Origin>,
+    files: Once<LocalFile>,
     running: Semaphore,
 }
 
@@ -53,6 +71,7 @@ enum Root {
 }
 
 /// Where one file is.
+#[derive(Clone)]
 enum Origin {
     Here(LocalFile),
     /// At `url`, unless it is in the cache at `path`. `witness` says where `digest` is from.
@@ -75,20 +94,12 @@ impl Downloads {
     pub fn new(project: &Project) -> Self {
         // Now, since unpacking would hold up the connections. Its error comes when it is used.
         let _ = project.bundle();
-        Self { project: project.clone(), slots: Mutex::default(), running: Semaphore::new(AT_ONCE) }
-    }
-
-    /// Does `work` once, however many nodes ask.
-    async fn once(
-        &self,
-        key: &str,
-        work: impl Future<Output = Result<LocalFile>>,
-    ) -> Result<LocalFile> {
-        let slot = held(&self.slots).entry(key.to_owned()).or_default().clone();
-        slot.get_or_init(|| async { work.await.map_err(|error| format!("{error:#}")) })
-            .await
-            .clone()
-            .map_err(anyhow::Error::msg)
+        Self {
+            project: project.clone(),
+            origins: Once::new(),
+            files: Once::new(),
+            running: Semaphore::new(AT_ONCE),
+        }
     }
 
     pub async fn artifact(&self, artifact: &Artifact, arch: Arch) -> Result<LocalFile> {
@@ -131,9 +142,9 @@ impl Downloads {
             .filter(|path| path.exists());
         let found = match beside {
             _ if own => {
-                self.once("self", async { LocalFile::hashed("/proc/self/exe".into()) }).await
+                self.files.get("self", async { LocalFile::hashed("/proc/self/exe".into()) }).await
             }
-            Some(path) => self.once(&name, async { LocalFile::hashed(path) }).await,
+            Some(path) => self.files.get(&name, async { LocalFile::hashed(path) }).await,
             None if self.project.cluster.mirror.is_some() => {
                 self.fetch(&Download { checksums: format!("{file}.sha256"), file: file.clone() })
                     .await
@@ -150,11 +161,15 @@ impl Downloads {
 
     async fn fetch(&self, download: &Download) -> Result<LocalFile> {
         let work = async { self.obtain(self.locate(download).await?).await };
-        self.once(&download.file, work).await
+        self.files.get(&download.file, work).await
     }
 
     /// Finds out where a file is and which digest it must have, without fetching it.
     async fn locate(&self, download: &Download) -> Result<Origin> {
+        self.origins.get(&download.file, self.origin_of(download)).await
+    }
+
+    async fn origin_of(&self, download: &Download) -> Result<Origin> {
         if let Some(bundle) = self.project.bundle()? {
             return bundle.file(&download.file).map(Origin::Here);
         }

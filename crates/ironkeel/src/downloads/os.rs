@@ -32,7 +32,7 @@ impl Downloads {
             }
             Ok(local)
         };
-        self.once(&format!("{source:?}"), work).await
+        self.files.get(&format!("{source:?}"), work).await
     }
 
     /// A file of the user's that has no `sha256` gets an empty digest.

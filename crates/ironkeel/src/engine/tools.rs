@@ -1,5 +1,6 @@
 //! Gives the nodes `crictl`, if it can be had. The cluster does not need it, so it is no step of a plan.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use futures_util::future::try_join_all;
 use ironkeel_core::model::artifact::{Artifact, Program, Release};
 use ironkeel_core::model::layout;
 use ironkeel_core::plan::Survey;
+use ironkeel_core::plan::downloads::NeededDownload;
 use ironkeel_core::plan::step::Action;
 use ironkeel_core::render::spec::{Content, File};
 
@@ -34,10 +36,9 @@ async fn deliver(fleet: &Fleet, survey: &Survey<'_>, crictl: Release) -> Result<
     let lacking = Vec::from_iter(
         survey.active().filter(|(node, found)| node.has_kubelet() && !found.has(&artifact)),
     );
-    try_join_all(
-        lacking.iter().map(|(_, found)| fleet.downloads.artifact(&artifact, found.facts.arch)),
-    )
-    .await?;
+    for arch in BTreeSet::from_iter(lacking.iter().map(|(_, found)| found.facts.arch)) {
+        fleet.downloads.look(&NeededDownload::Program(crictl, arch)).await?;
+    }
     let names = Vec::from_iter(lacking.iter().map(|(node, _)| node.name.as_str()));
     // The link comes first, since it is the program that shows a node to be done.
     let link = File::public(format!("{}/crictl", layout::BIN), Content::Link(crictl.executable()));

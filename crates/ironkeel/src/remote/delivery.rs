@@ -1,84 +1,56 @@
-//! Gets artifacts onto nodes: from this machine, or from a node that got them in the same run.
+//! Gets artifacts onto nodes: from a node that has them, from the mirror, or from this machine.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ironkeel_core::finding::{Finding, Id};
-use ironkeel_core::model::artifact::{Arch, Artifact, Packing, Release};
+use ironkeel_core::model::artifact::{Arch, Artifact, Release};
 use ironkeel_core::model::layout::port;
+use ironkeel_core::model::{Cluster, Role};
 use ironkeel_core::observed::World;
-use ironkeel_core::run::spread::{Delivered, Source, Spread};
+use ironkeel_core::run::spread::{Delivered, Means, Source};
 use ironkeel_wire::protocol::request;
 use ironkeel_wire::system::held;
-use ironkeel_wire::unpack::{self, Manifest};
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::OnceCell;
 
+use super::claims::Claims;
 use super::fleet::Fleet;
-use crate::files::{self, LocalFile};
+use super::ssh;
+use crate::downloads::parcels::Parcel;
+
+/// How many of the nodes that have an artifact already are asked for it. Those that get it join them.
+const FIRST_HOLDERS: usize = 8;
 
 #[derive(Default)]
 pub struct ArtifactDelivery {
-    spread: Mutex<Spread>,
-    ended: Notify,
-    /// By the download's digest.
-    manifests: Mutex<BTreeMap<String, Arc<OnceCell<Manifest>>>>,
+    claims: Claims,
+    parcels: Mutex<BTreeMap<String, Arc<OnceCell<Parcel>>>>,
 }
 
-/// Ends when it is dropped, also by a run that winds down.
-struct Claim<'a> {
-    delivery: &'a ArtifactDelivery,
-    parcel: &'a str,
-    node: &'a str,
-    source: Source,
-    arrived: bool,
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        held(&self.delivery.spread).end(self.parcel, self.node, &self.source, self.arrived);
-        self.delivery.ended.notify_waiters();
-    }
+fn name_of(artifact: &Artifact, arch: Arch) -> String {
+    format!("{} {arch}", artifact.dir())
 }
 
 impl ArtifactDelivery {
-    async fn claim<'a>(&'a self, parcel: &'a str, node: &'a str) -> Claim<'a> {
-        loop {
-            let ended = self.ended.notified();
-            if let Some(source) = held(&self.spread).claim(parcel, node) {
-                return Claim { delivery: self, parcel, node, source, arrived: false };
-            }
-            ended.await;
-        }
-    }
-
-    async fn manifest(&self, artifact: &Artifact, local: &LocalFile) -> Result<Manifest> {
-        let slot = held(&self.manifests).entry(local.digest.clone()).or_default().clone();
-        let (local, packing) = (local.clone(), artifact.packing());
-        let read = move || remembered(&local, packing);
-        slot.get_or_try_init(async || tokio::task::spawn_blocking(read).await?).await.cloned()
+    /// Notes who has it, before its first delivery.
+    pub fn find_holders(&self, cluster: &Cluster, world: &World, artifact: &Artifact, arch: Arch) {
+        let name = name_of(artifact, arch);
+        held(&self.parcels).entry(name.clone()).or_insert_with(|| {
+            let has_it = |node: &&String| {
+                world.seen(node).is_some_and(|it| it.facts.arch == arch && it.has(artifact))
+            };
+            let nodes = cluster.nodes.iter().filter(|it| !it.maintenance).map(|it| &it.name);
+            nodes
+                .filter(has_it)
+                .take(FIRST_HOLDERS)
+                .for_each(|node| self.claims.offer(&name, node));
+            Arc::default()
+        });
     }
 }
 
-/// Unpacking is the costly part, and its result follows from the digest, so it is done once for good.
-fn remembered(local: &LocalFile, packing: Packing) -> Result<Manifest> {
-    let folder = files::cache().ok().filter(|_| matches!(packing, Packing::Archive(_)));
-    let path = folder.map(|cache| cache.join("manifests-1").join(&local.digest));
-    let kept = path.as_ref().and_then(|path| serde_json::from_slice(&fs::read(path).ok()?).ok());
-    if let Some(manifest) = kept {
-        return Ok(manifest);
-    }
-    let manifest = unpack::manifest(&local.path, &local.digest, packing)?;
-    if let Some((path, folder)) = path.as_ref().and_then(|path| Some((path, path.parent()?))) {
-        // One that is missing or cut short is only made again.
-        let _ = fs::create_dir_all(folder)
-            .and_then(|()| fs::write(path, serde_json::to_vec(&manifest)?));
-    }
-    Ok(manifest)
-}
-
-/// Downloads it at once, and sends it when `turn` is over.
+/// Sends it when `turn` is over. If this machine must send it, it gets ready meanwhile.
 pub async fn deliver(
     fleet: &Fleet,
     node: &str,
@@ -86,21 +58,67 @@ pub async fn deliver(
     arch: Arch,
     turn: impl Future,
 ) -> Result<Delivered> {
-    let local = fleet.downloads.artifact(artifact, arch).await?;
-    turn.await;
-    let (parcel, mut receipt) = (format!("{} {arch}", artifact.dir()), Delivered::default());
-    // After a failure between nodes the next claim is on this machine, so this ends.
+    let name = name_of(artifact, arch);
+    let slot = held(&fleet.delivery.parcels).entry(name.clone()).or_default().clone();
+    let parcel = slot.get_or_try_init(|| fleet.downloads.parcel(artifact, arch)).await?;
+    let get_ready = async {
+        let is_needed = fleet.delivery.claims.until(|spread| {
+            let is_direct = parcel.location.is_some() && spread.reaches_mirror();
+            (!is_direct).then(|| !spread.is_held(&name) || parcel.manifest.get().is_none())
+        });
+        if is_needed.await {
+            parcel.packed(&fleet.downloads).await;
+        }
+        std::future::pending().await
+    };
+    let send = async {
+        turn.await;
+        from_any_source(fleet, node, &name, parcel).await
+    };
+    tokio::select! {
+        delivered = send => delivered,
+        never = get_ready => never,
+    }
+}
+
+async fn from_any_source(
+    fleet: &Fleet,
+    node: &str,
+    name: &str,
+    parcel: &Parcel,
+) -> Result<Delivered> {
+    let means = || Means {
+        can_fetch: true,
+        has_url: parcel.location.is_some(),
+        lacks_manifest: parcel.manifest.get().is_none(),
+    };
+    let (link, mut receipt) = (fleet.link(node)?, Delivered::default());
+    // A node tries another node once and the mirror once, so this ends.
     loop {
-        let mut claim = fleet.delivery.claim(&parcel, node).await;
+        let mut claim = fleet.delivery.claims.claim(name, node, means).await;
+        let artifact = parcel.artifact.clone();
         match &claim.source {
-            Source::Operator => {
-                let digest = local.digest.clone();
-                let request = request::Receive { artifact: artifact.clone(), digest };
-                let sent = fleet.link(node)?.upload(request, &local.path, drop).await;
-                sent.with_context(|| format!("from {}", local.path.display()))?;
+            Source::Operator => upload(fleet, link, parcel).await?,
+            Source::Mirror => {
+                let from = Box::new(parcel.location.clone().context("it has no address")?);
+                // Many sites have no way out, so that is no warning. The run's log has the cause.
+                let Ok(listed) = link.call(request::Download { artifact, from }).await else {
+                    continue;
+                };
+                // A controller holds the cluster's keys, so its word may stand for the other nodes.
+                let is_trusted =
+                    fleet.project.cluster.node(node).is_some_and(|it| it.is(Role::Controller));
+                let _ = listed.filter(|_| is_trusted).map(|it| parcel.manifest.set(it));
+                receipt.from = Some(node.to_owned());
             }
             Source::Node(holder) => {
-                if let Err(error) = pass_on(fleet, holder, node, artifact, &local).await {
+                let manifest = parcel.listed(&fleet.downloads).await?.clone();
+                let fetch = async {
+                    let from =
+                        ssh::share(&fleet.project.cluster, holder, fleet.link(holder)?).await?;
+                    link.call(request::Fetch { artifact, manifest, from }).await
+                };
+                if let Err(error) = fetch.await {
                     receipt.fallback_reason = Some(fallback_reason(holder, node, &error));
                     continue;
                 }
@@ -112,23 +130,27 @@ pub async fn deliver(
     }
 }
 
-async fn pass_on(
-    fleet: &Fleet,
-    holder: &str,
-    node: &str,
-    artifact: &Artifact,
-    local: &LocalFile,
-) -> Result<()> {
-    let cluster = &fleet.project.cluster;
-    ensure!(cluster.api.port != port::SHARING, "`api.port` takes that port");
-    let address = cluster.node(holder).context("it is not in the file")?.address;
-    let from = fleet.link(holder)?.call(request::Share((address, port::SHARING).into())).await?;
-    let manifest = fleet.delivery.manifest(artifact, local).await?;
-    fleet.link(node)?.call(request::Fetch { artifact: artifact.clone(), manifest, from }).await
+async fn upload(fleet: &Fleet, link: &ssh::Link, parcel: &Parcel) -> Result<()> {
+    let artifact = parcel.artifact.clone();
+    if let Some((path, manifest)) = parcel.packed(&fleet.downloads).await {
+        let request =
+            request::ReceiveParcel { artifact: artifact.clone(), manifest: manifest.clone() };
+        match link.upload(request, path, drop).await {
+            // The cache may be damaged.
+            Err(_) if link.is_open() => parcel.discard(),
+            outcome => return outcome,
+        }
+    }
+    let local = parcel.local(&fleet.downloads).await?;
+    let sent =
+        link.upload(request::Receive { artifact, digest: local.digest }, &local.path, drop).await;
+    sent.with_context(|| format!("from {}", local.path.display()))
 }
 
 fn fallback_reason(holder: &str, node: &str, error: &anyhow::Error) -> Finding {
-    let message = format!("{node} could not fetch from {holder}, so this machine sent more copies");
+    let message = format!(
+        "{node} could not fetch from {holder}, so more copies came from outside the cluster"
+    );
     Finding::warning(Id::NoSharing, message)
         .cause(format!("{error:#}"))
         .fix(format!("for faster deliveries, allow TCP {} between the nodes", port::SHARING))
@@ -141,6 +163,7 @@ pub async fn provide(fleet: &Fleet, world: &World, nodes: &[&str], release: Rele
         .iter()
         .filter_map(|node| Some((node, world.seen(node).filter(|found| !found.has(artifact))?)));
     let deliveries = lacking.map(async |(node, found)| {
+        fleet.delivery.find_holders(&fleet.project.cluster, world, artifact, found.facts.arch);
         let delivered = deliver(fleet, node, artifact, found.facts.arch, async {}).await;
         delivered.with_context(|| format!("cannot deliver {artifact} to {node}"))
     });

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use ironkeel_wire::protocol::{FrameKind, Header, Reply, Request, frame};
+use ironkeel_wire::protocol::{FrameKind, Header, Messages, Reply, Request, frame};
 use ironkeel_wire::system::held;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
@@ -48,6 +48,7 @@ async fn serve(
     mut agent: impl FnMut(&Request) -> Answer,
     received: Received,
 ) -> std::io::Result<()> {
+    let mut sent = Messages::new();
     loop {
         let mut header = [0; Header::SIZE];
         stream.read_exact(&mut header).await?;
@@ -58,14 +59,16 @@ async fn serve(
             stream.write_all(&frame(kind, id, &[])).await?;
             continue;
         }
-        let request: Request = serde_json::from_slice(&payload)?;
+        let request: Request = serde_json::from_slice(&Messages::new().read(&payload)?)?;
         held(&received).push(match &request {
             Request::Perform(perform) => perform.0.kind(),
             other => other.name(),
         });
         match agent(&request) {
             Answer::Reply(reply) => {
-                stream.write_all(&frame(kind, id, &serde_json::to_vec(&reply)?)).await?
+                stream
+                    .write_all(&sent.frame(id, request.series(), serde_json::to_vec(&reply)?)?)
+                    .await?
             }
             Answer::Hang => {}
             Answer::Disconnect => return Ok(()),

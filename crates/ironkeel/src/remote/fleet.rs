@@ -1,10 +1,11 @@
 //! The connections to a cluster's nodes, and what is done on all of them at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use ironkeel_core::base::text::date;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::cert::Authority;
@@ -124,9 +125,8 @@ impl Fleet {
         );
         let dialled =
             join_all(nodes.iter().map(|node| self.dialer.dial(&node.name, &node.ssh))).await;
-        self.links.extend(
-            nodes.iter().zip(dialled).map(|(node, link)| (node.name.clone(), link.map(Arc::new))),
-        );
+        self.dialer.stop_sharing().await;
+        self.links.extend(nodes.iter().map(|node| node.name.clone()).zip(dialled));
     }
 
     /// Observes the hosts, having also connected to the recorded members that are not in the file.
@@ -233,7 +233,7 @@ impl Fleet {
         self.link(node)?.call(request::Perform(Box::new(action))).await
     }
 
-    /// Takes the lock on every controller that answered, in name order. It lasts as long as the
+    /// Takes the lock on every controller that answered. It lasts as long as the
     /// connections. Whether they are enough is for the planner to say.
     pub async fn lock(&mut self, purpose: &str) -> Result<(), Finding> {
         self.require_root(purpose)?;
@@ -250,17 +250,18 @@ impl Fleet {
     /// Those that are held already stay as they are.
     pub async fn take_locks(&self) -> Result<(), Finding> {
         let Some(holder) = &self.holder else { return Ok(()) };
-        for (name, link) in &self.controller_links() {
-            let finding = match link
-                .call(request::Lock { holder: holder.clone() })
-                .await
-            {
+        let take = async |(name, link): (&String, &Arc<Link>)| {
+            if link.has_lock.load(Ordering::Relaxed) {
+                return Ok(());
+            }
+            let finding = match link.call(request::Lock { holder: holder.clone() }).await {
                 Ok(None) => {
+                    link.has_lock.store(true, Ordering::Relaxed);
                     edit_locked(|links| drop(links.insert(name.clone(), link.clone())));
-                    continue;
+                    return Ok(());
                 }
                 // It has just gone, and the next observation says so.
-                Err(_) if !link.is_open() => continue,
+                Err(_) if !link.is_open() => return Ok(()),
                 Ok(Some(LockOwner { run, silent_process: Some(pid) })) => Finding::error(
                     Id::Locked,
                     format!("process {pid} on {name} holds the cluster's lock, and shows no sign of life"),
@@ -278,9 +279,13 @@ impl Fleet {
                         .cause(format!("{error:#}"))
                 }
             };
-            return Err(finding.on(name));
-        }
-        Ok(())
+            Err(finding.on(name))
+        };
+        // Of two runs that begin together, the first lock lets one go on.
+        let links = self.controller_links();
+        let mut links = links.iter();
+        OptionFuture::from(links.next().map(take)).await.transpose()?;
+        join_all(links.map(take)).await.into_iter().collect()
     }
 
     /// The nodes alone: the API is left unasked.

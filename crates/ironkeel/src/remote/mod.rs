@@ -1,5 +1,6 @@
 //! The connections to a cluster's nodes.
 
+mod claims;
 pub mod delivery;
 #[cfg(test)]
 pub mod fake;

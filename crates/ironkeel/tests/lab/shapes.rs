@@ -53,6 +53,7 @@ fn host_gw_with_other_ranges_and_newer_programs_from_an_http_mirror() {
         "network: {backend: host-gw, podSubnet: 172.20.0.0/22, nodePrefix: 26, \
          serviceSubnet: 172.21.8.0/23, dnsDomain: lab.test}",
     );
+    lab.forget_parcels();
     let server = mirror::Server::start(mirror::folder(&lab));
     mirror::vouch_for(&lab, &mirror::folder(&lab));
     lab.set_line(mirror::KEY, &server.url);
@@ -82,6 +83,17 @@ fn host_gw_with_other_ranges_and_newer_programs_from_an_http_mirror() {
         operator::a_second_apply_changes_nothing,
         reset::it_clears_every_host_and_nftables,
     );
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn nodes_that_reach_the_mirror() {
+    let lab = Lab::hosts("--controllers 1 --workers 1 --spare 1");
+    deliveries::nodes_download_for_themselves(&lab);
+    lab.fetch_kubeconfig();
+    assert_eq!(lab.ready_nodes(), ["cp1", "w1"]);
+    lab.set_node("spare1", "roles: [worker]");
+    deliveries::a_false_agent_is_not_run(&lab, "spare1");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use kube::Resource;
 use kube::api::{DeleteParams, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams};
-use kube::core::{DynamicObject, PartialObjectMeta, Request};
+use kube::core::Request;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -43,7 +43,7 @@ impl Api {
     }
 
     /// Its lists hold only the objects' metadata.
-    pub fn metadata(&self, path: String) -> Collection<PartialObjectMeta<DynamicObject>> {
+    pub fn metadata<K>(&self, path: String) -> Collection<K> {
         Collection { lists_metadata: true, ..self.collection(path) }
     }
 

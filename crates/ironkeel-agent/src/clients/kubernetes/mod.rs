@@ -38,6 +38,7 @@ use crate::state::{self, certs};
 pub use error::{ApiError, Refusal};
 pub use events::event;
 pub use leases::holder;
+pub use observe::KnownNodes;
 pub use watch::Watched;
 
 pub const KUBE_SYSTEM: &str = "kube-system";

@@ -112,6 +112,7 @@ pub fn cluster(config: &Config, file: &serde_json::Value, report: &mut Report) -
         extra_args,
         kubelet_config,
         mirror,
+        fetches_on_nodes: config.artifacts.fetch_on_nodes.unwrap_or(true),
         checksums: report.optional(
             "artifacts.checksums",
             &config.artifacts.checksums,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use ironkeel_core::base::json::{items, overlaid};
 use ironkeel_core::base::version::KUBERNETES;
 use ironkeel_core::config::import::{self, kubeadm::Machine};
@@ -38,7 +38,7 @@ pub struct Reader<'a> {
 struct Reached {
     /// What it was dialled as.
     target: String,
-    link: Link,
+    link: Arc<Link>,
     host: Option<Host>,
 }
 
@@ -232,7 +232,7 @@ impl<'a> Reader<'a> {
     pub async fn leave(self) {
         let leave = async |Reached { link, .. }| {
             let _ = link.call(request::Leave).await;
-            link.close().await;
+            OptionFuture::from(Arc::into_inner(link).map(Link::close)).await;
         };
         join_all(self.reached.into_iter().map(leave)).await;
     }

@@ -147,7 +147,7 @@ impl Job<'_> {
         loop {
             tokio::time::sleep(2 * POLL).await;
             let found = async {
-                hardware(name, &self.fleet.dialer.dial(name, &self.node.ssh).await?).await
+                hardware(name, &*self.fleet.dialer.dial(name, &self.node.ssh).await?).await
             };
             let (last, is_stale) = match found.await {
                 Ok(found) if !found.live => break,

@@ -207,7 +207,7 @@ async fn contact(
         Some(Err(finding)) if finding.id == Id::SshDenied => {
             let user = project.cluster.boot.live_user(&node.name).map(str::to_owned);
             match fleet.dialer.dial(&node.name, &Ssh { user, ..node.ssh.clone() }).await {
-                Ok(link) => Arc::new(link),
+                Ok(link) => link,
                 Err(_) => return Ok((Contact::Refusing, None)),
             }
         }

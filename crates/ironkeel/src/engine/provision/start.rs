@@ -140,7 +140,7 @@ impl Job<'_> {
             Ok::<_, Finding>((hardware(name, &link).await?.live, link, key))
         };
         match found.await {
-            Ok((true, link, key)) => Ok(self.distrust(&key).await?.map_or(Ok(Arc::new(link)), Err)),
+            Ok((true, link, key)) => Ok(self.distrust(&key).await?.map_or(Ok(link), Err)),
             Ok(_) => Ok(Err("a system that runs from a disk answers".to_owned())),
             Err(finding) if may_heal(&finding) => Ok(Err(finding.cause.unwrap_or(finding.message))),
             Err(finding) => Err(finding),

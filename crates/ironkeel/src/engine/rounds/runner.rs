@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, join};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::run::spread::Delivered;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::steps;
@@ -34,8 +34,14 @@ impl StepRunner {
 
     pub fn start(&mut self, ready: &[&Step], world: &World, fleet: &Fleet) {
         let fleet = Arc::new(fleet.clone());
+        // Deliveries wait for the firewalls, since a member may be their source.
+        let (opening, opened) = watch::channel(());
         for &step in ready {
             let arch = world.seen(&step.on).map(|found| found.facts.arch).unwrap_or_default();
+            if let Action::Deliver(artifact) = &step.action {
+                fleet.delivery.find_holders(&fleet.project.cluster, world, artifact, arch);
+            }
+            let opening = matches!(step.action, Action::OpenFirewall(..)).then(|| opening.clone());
             let (done, ended) = oneshot::channel::<()>();
             let before = matches!(step.action, Action::Deliver(_))
                 .then(|| self.deliveries.insert(step.on.clone(), ended));
@@ -44,11 +50,11 @@ impl StepRunner {
             } else {
                 &mut self.foreground
             };
-            let (fleet, step) = (fleet.clone(), step.clone());
+            let (fleet, step, mut opened) = (fleet.clone(), step.clone(), opened.clone());
             tasks.spawn(async move {
-                let result =
-                    steps::perform(&fleet, &step, arch, OptionFuture::from(before.flatten())).await;
-                drop(done);
+                let turn = join(OptionFuture::from(before.flatten()), opened.changed());
+                let result = steps::perform(&fleet, &step, arch, turn).await;
+                drop((done, opening));
                 (step, result)
             });
         }

@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use ironkeel_core::base::digest;
 use ironkeel_core::finding::{Finding, Id};
-use ironkeel_core::model::Ssh;
 use ironkeel_core::model::artifact::Arch;
+use ironkeel_core::model::{Role, Ssh};
 use ironkeel_wire::protocol::{MARKER, VERSION};
 use ironkeel_wire::system::{CHUNK, held};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin};
 use tokio::sync::{Semaphore, mpsc};
 
+use super::agent_copies::AgentCopies;
 use super::link::Link;
 use super::{command, diagnose};
 use crate::downloads::Downloads;
@@ -33,8 +34,7 @@ pub struct Dialer {
     project: Project,
     downloads: Arc<Downloads>,
     handshakes: Semaphore,
-    /// Of the agent.
-    uploads: Semaphore,
+    copies: AgentCopies,
     /// Once a server has dropped a connection, handshakes also take this, and so go one at a time.
     single_file: Semaphore,
     crowded: AtomicBool,
@@ -63,7 +63,7 @@ impl Dialer {
             project: project.clone(),
             downloads,
             handshakes: Semaphore::new(HANDSHAKES),
-            uploads: Semaphore::new(HANDSHAKES),
+            copies: AgentCopies::default(),
             single_file: Semaphore::new(1),
             crowded: AtomicBool::new(false),
             refusing: Mutex::default(),
@@ -75,13 +75,22 @@ impl Dialer {
         held(&self.refusing).contains(node)
     }
 
-    pub async fn dial(&self, node: &str, ssh: &Ssh) -> Result<Link, Finding> {
+    /// Call it after dialling several nodes at once.
+    pub async fn stop_sharing(&self) {
+        self.copies.stop_sharing().await;
+    }
+
+    pub async fn dial(&self, node: &str, ssh: &Ssh) -> Result<Arc<Link>, Finding> {
         self.dial_with(node, ssh, &[]).await
     }
 
     /// To a live system, whose key is new at every boot. Its key is neither checked nor kept, so it
     /// is never sent a password. Also gives the fingerprint of the key that this connection saw.
-    pub async fn dial_unpinned(&self, node: &str, ssh: &Ssh) -> Result<(Link, String), Finding> {
+    pub async fn dial_unpinned(
+        &self,
+        node: &str,
+        ssh: &Ssh,
+    ) -> Result<(Arc<Link>, String), Finding> {
         let seen = tempfile::NamedTempFile::new().map_err(|error| {
             Finding::error(Id::Failed, format!("cannot make a scratch file: {error}"))
         })?;
@@ -104,7 +113,12 @@ impl Dialer {
         ))
     }
 
-    async fn dial_with(&self, node: &str, ssh: &Ssh, options: &[&str]) -> Result<Link, Finding> {
+    async fn dial_with(
+        &self,
+        node: &str,
+        ssh: &Ssh,
+        options: &[&str],
+    ) -> Result<Arc<Link>, Finding> {
         tracing::debug!("{node}: connecting to {}", ssh.host);
         held(&self.refusing).remove(node);
         let mut own_refused = None;
@@ -150,10 +164,13 @@ impl Dialer {
         ssh: &Ssh,
         options: &[&str],
         own_refused: Option<&str>,
-    ) -> Result<Link, Stop> {
+    ) -> Result<Arc<Link>, Stop> {
         let refuse = |id: Id, message: String, fix: &str| {
             Stop::from(Finding::error(id, message).fix(diagnose::fill(fix, ssh)))
         };
+        let cluster = &self.project.cluster;
+        let is_controller = cluster.node(node).is_some_and(|it| it.is(Role::Controller));
+        let mut undecided = is_controller.then(|| self.copies.expect_answer());
         let mut permit = self.handshakes.acquire().await.ok().map(|permit| (permit, None));
         if let Some((_, turn)) = permit.as_mut().filter(|_| self.crowded.load(Ordering::Relaxed)) {
             // A dead host that holds the turn must not make each of the others wait out its time limit.
@@ -171,6 +188,7 @@ impl Dialer {
         talk.write(script().as_bytes()).await?;
 
         let (mut password_sent, mut agent, mut is_read_only) = (false, None, false);
+        let mut copy = None;
         loop {
             let line = talk.next().await?;
             permit.take();
@@ -255,9 +273,22 @@ impl Dialer {
                         "use a Linux that does",
                     ));
                 }
-                ["send"] => {
-                    let _turn = self.uploads.acquire().await;
-                    talk.upload(agent.as_ref()).await?;
+                ["send", ref means @ ..] if let Some(agent) = &agent => {
+                    // A second request says that the last source has failed.
+                    drop((undecided.take(), copy.take()));
+                    let (claim, holder) =
+                        self.copies.claim(cluster, node, agent, means.contains(&"fetch")).await;
+                    copy = Some(claim);
+                    match holder {
+                        Some(at) => {
+                            talk.write(format!("fetch {} {}\n", at.ip(), at.port()).as_bytes())
+                                .await?
+                        }
+                        None => {
+                            tracing::debug!("{node}: the agent goes from this machine");
+                            self.upload(&mut talk, agent, means.contains(&"gzip")).await?
+                        }
+                    }
                 }
                 ["unrunnable"] => {
                     return Err(Stop::Unrunnable(talk.last_words().await.trim().to_owned()));
@@ -269,6 +300,9 @@ impl Dialer {
                     let mut link =
                         Link::new(node, stdin, stdout, async move { drop(child.wait().await) });
                     link.is_read_only = is_read_only;
+                    let link = Arc::new(link);
+                    agent.inspect(|agent| self.copies.note_running(node, agent, &link));
+                    copy.iter_mut().for_each(|claim| claim.arrived = true);
                     return Ok(link);
                 }
                 _ => {
@@ -280,6 +314,21 @@ impl Dialer {
                 }
             }
         }
+    }
+
+    async fn upload(&self, talk: &mut Talk, agent: &LocalFile, has_gzip: bool) -> Result<(), Stop> {
+        let (form, bytes) = match has_gzip {
+            true => ("gzip", self.copies.gzipped(agent).await),
+            false => ("plain", tokio::fs::read(&agent.path).await.map(Arc::new)),
+        };
+        let bytes = bytes.map_err(|error| {
+            Finding::error(Id::AgentUnreadable, format!("cannot read the agent: {error}"))
+        })?;
+        talk.write(format!("{form} {}\n", bytes.len()).as_bytes()).await?;
+        for chunk in bytes.chunks(CHUNK) {
+            talk.write(chunk).await?;
+        }
+        Ok(())
     }
 }
 
@@ -367,24 +416,6 @@ impl Talk {
             Ok(Ok(())) => Ok(()),
             Ok(Err(_)) => Err(Stop::Closed(self.last_words().await)),
             Err(_) => Err(Stop::Closed("sending the agent timed out".to_owned())),
-        }
-    }
-
-    async fn upload(&mut self, agent: Option<&LocalFile>) -> Result<(), Stop> {
-        let unreadable = |why: String| {
-            Stop::from(Finding::error(Id::AgentUnreadable, format!("cannot read the agent: {why}")))
-        };
-        let agent =
-            agent.ok_or_else(|| unreadable("the node asked for it too early".to_owned()))?;
-        let mut file = tokio::fs::File::open(&agent.path)
-            .await
-            .map_err(|error| unreadable(error.to_string()))?;
-        let mut buffer = vec![0; CHUNK];
-        loop {
-            match file.read(&mut buffer).await.map_err(|error| unreadable(error.to_string()))? {
-                0 => return Ok(()),
-                n => self.write(&buffer[..n]).await?,
-            }
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use ironkeel_wire::protocol::{
-    Call, FrameKind, HEARTBEAT, Header, Reply, Request, SILENCE, frame, request,
+    Call, FrameKind, HEARTBEAT, Header, Messages, Reply, Request, SILENCE, Series, frame, request,
 };
 use ironkeel_wire::system::{CHUNK, held};
 use serde::de::DeserializeOwned;
@@ -41,6 +41,8 @@ type Pending = Mutex<Result<BTreeMap<u32, oneshot::Sender<Reply>>, String>>;
 pub struct Link {
     node: String,
     pub is_read_only: bool,
+    /// Whether its agent has taken the cluster's lock.
+    pub has_lock: AtomicBool,
     frames: mpsc::Sender<Vec<u8>>,
     pending: Arc<Pending>,
     next_id: AtomicU32,
@@ -72,6 +74,7 @@ impl Link {
         Self {
             node: node.to_owned(),
             is_read_only: false,
+            has_lock: AtomicBool::new(false),
             frames,
             pending,
             next_id: AtomicU32::new(1),
@@ -162,8 +165,8 @@ impl Link {
         if let Ok(pending) = held(&self.pending).as_mut() {
             pending.insert(id, sender);
         }
-        let _ =
-            self.frames.send(frame(FrameKind::Message, id, &serde_json::to_vec(request)?)).await;
+        let message = Messages::new().frame(id, Series::None, serde_json::to_vec(request)?)?;
+        let _ = self.frames.send(message).await;
         Ok((id, reply))
     }
 
@@ -237,6 +240,7 @@ async fn read(
         }
         Ok(())
     };
+    let mut messages = Messages::new();
     loop {
         let mut header = [0; Header::SIZE];
         fill(&mut header).await?;
@@ -244,8 +248,10 @@ async fn read(
         let mut payload = vec![0; header.length];
         fill(&mut payload).await?;
         if header.kind == FrameKind::Message {
-            let reply = serde_json::from_slice(&payload)
-                .map_err(|_| Ended::Garbled("a reply could not be read".to_owned()))?;
+            let reply =
+                messages.read(&payload).ok().and_then(|it| serde_json::from_slice(&it).ok());
+            let reply =
+                reply.ok_or_else(|| Ended::Garbled("a reply could not be read".to_owned()))?;
             let waiter = held(pending).as_mut().ok().and_then(|pending| pending.remove(&header.id));
             // The caller may have given up.
             let _ = waiter.map(|waiter| waiter.send(reply));

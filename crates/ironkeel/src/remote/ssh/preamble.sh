@@ -22,12 +22,37 @@ place() {
   return 1
 }
 
+has() {
+  for program; do command -v "$program" >/dev/null || return; done
+}
+
+# From the node at the address $1 and the port $2. Only the digest of the operator vouches for it.
+fetch() {
+  open="exec 3<>/dev/tcp/\$0/\$1"
+  timeout 2 bash --norc -c "$open" "$1" "$2" &&
+    timeout 30 bash --norc -c "$open && echo agent >&3 && head -c $size <&3" "$1" "$2" >"$received" &&
+    [ "$(sha256sum <"$received")" = "$digest  -" ]
+}
+
+# Says what it can do, and asks again if another node has failed it.
+receive() {
+  means="$(has gzip && echo gzip) $(has bash timeout sha256sum && echo fetch)"
+  while echo "@ironkeel@ send $means" && read -r how first second; do
+    case $how in
+      fetch) fetch "$first" "$second" </dev/null 2>/dev/null || continue ;;
+      gzip) head -c "$first" | gzip -d >"$received" ;;
+      *) head -c "$first" >"$received" ;;
+    esac
+    return
+  done
+  return 1
+}
+
 if sound "$kept/ironkeel"; then exec "$kept/ironkeel" agent serve; fi
 if ! sound "$spare/ironkeel"; then
   mkdir -p /run/ironkeel || exit 1
   received=/run/ironkeel/received.$$
-  echo "@ironkeel@ send"
-  if head -c "$size" >"$received"; then
+  if receive; then
     place "$received" "$kept" 2>/dev/null || place "$received" "$spare" || {
       # Some systems mount /run noexec.
       grep -q " /run/ironkeel/agent " /proc/mounts || mount -t tmpfs -o mode=755 ironkeel /run/ironkeel/agent

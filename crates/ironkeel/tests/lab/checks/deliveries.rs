@@ -1,8 +1,12 @@
 //! What an install says of its deliveries and of its time.
 
 use std::collections::BTreeMap;
+use std::io::Write;
+use std::net::TcpListener;
+use std::time::Duration;
 
-use crate::harness::{Lab, PATIENCE, Ran, eventually, items, require, text};
+use super::mirror::{self, Mishap, Server};
+use crate::harness::{Lab, PATIENCE, Ran, Run, eventually, items, require, text};
 
 /// For each artifact, who sent each copy. `None` is the operator.
 fn senders(applied: &Ran) -> BTreeMap<String, Vec<Option<String>>> {
@@ -18,6 +22,7 @@ fn senders(applied: &Ran) -> BTreeMap<String, Vec<Option<String>>> {
 
 pub fn assert_the_operator_sent_one_copy(lab: &Lab, applied: &Ran) {
     let senders = senders(applied);
+    assert_eq!(copies_of_the_agent(lab), 1);
     assert_eq!(senders["deliver kubelet 1.34.3"].len(), lab.names("").len());
     for (artifact, senders) in senders {
         assert_eq!(senders.iter().filter(|it| it.is_none()).count(), 1, "{artifact}: {senders:?}");
@@ -28,6 +33,63 @@ pub fn assert_the_operator_sent_one_copy(lab: &Lab, applied: &Ran) {
             require(listening.is_empty(), listening)
         });
     }
+}
+
+/// How many hosts got the agent from this machine in the last run.
+pub fn copies_of_the_agent(lab: &Lab) -> usize {
+    let logs = std::fs::read_dir(lab.scratch("home/.local/state/ironkeel/logs/lab")).expect("logs");
+    let newest = logs.flatten().map(|it| it.path()).max().expect("a log");
+    std::fs::read_to_string(newest)
+        .expect("a log")
+        .matches("the agent goes from this machine")
+        .count()
+}
+
+pub fn assert_members_served_it(lab: &Lab, applied: &Ran, newcomer: &str) {
+    let is_member = |it: &Option<String>| it.as_ref().is_some_and(|it| it != newcomer);
+    let senders = senders(applied);
+    assert!(senders.len() > 4 && senders.values().flatten().all(is_member), "{senders:?}");
+    assert_eq!(copies_of_the_agent(lab), 0);
+}
+
+/// The mirror gives cp1 one file that is not what the operator's list says, and the operator the right one.
+pub fn nodes_download_for_themselves(lab: &Lab) {
+    lab.forget_parcels();
+    let server = Server::beside_hosts(lab, mirror::folder(lab));
+    mirror::vouch_for(lab, &mirror::folder(lab));
+    lab.set_line(mirror::KEY, &server.url);
+    server
+        .mishaps
+        .lock()
+        .expect("a sound lock")
+        .extend([("/kubectl", Mishap::None), ("/kubectl", Mishap::Altered)]);
+    let applied = lab.served("apply --yes -o json").within(Duration::from_secs(600)).ok();
+    assert_eq!(copies_of_the_agent(lab), 1);
+    let (senders, cache) = (senders(&applied), lab.scratch("home/.cache/ironkeel"));
+    assert_eq!(senders["deliver kubectl 1.34.3"], [None]);
+    assert_eq!(senders["deliver kube-apiserver 1.34.3"], [Some("cp1".to_owned())]);
+    // Once to learn that it exists, and once for both nodes.
+    assert_eq!(server.take_requests().iter().filter(|it| it.ends_with("/kubelet")).count(), 2);
+    Run::new("find").arg(cache).ok().says("/kubectl").never_says("/kube-apiserver");
+    lab.exec("cp1", "/opt/ironkeel/bin/kubectl version --client").ok();
+}
+
+/// Whatever listens on a member's port, no host runs what the operator has not vouched for.
+pub fn a_false_agent_is_not_run(lab: &Lab, newcomer: &str) {
+    let (port, address) = (16_449, lab.address(newcomer));
+    let listener =
+        lab.network_of(newcomer).run(|| TcpListener::bind((address, port))).expect("a port");
+    let served = std::thread::spawn(move || {
+        // The first call only tries the port.
+        let mut calls = listener.incoming().flatten().skip(1);
+        calls.next().expect("a call").write_all(b"#!/bin/sh\ntouch /run/false-agent\n")
+    });
+    let rule = format!("OUTPUT -p tcp --dport 6449 -j DNAT --to-destination {address}:{port}");
+    lab.exec(newcomer, &format!("iptables -t nat -A {rule}")).ok();
+    lab.served("plan").ok();
+    lab.exec(newcomer, &format!("iptables -t nat -D {rule}")).ok();
+    assert!(served.is_finished() && copies_of_the_agent(lab) == 1);
+    lab.sh(newcomer, "test ! -e /run/false-agent").ok();
 }
 
 pub fn wall_off(lab: &Lab) {

@@ -32,6 +32,7 @@ pub fn a_new_worker_gets_only_what_it_lacks(lab: &Lab, server: &Server, worker: 
     let before = lab.invocations();
     lab.set_node(worker, "roles: [worker]");
     let applied = lab.ironkeel("apply --yes -o json").ok();
+    super::deliveries::assert_members_served_it(lab, &applied, worker);
     assert_eq!(server.take_requests(), [""; 0], "the cache holds everything");
 
     let events = applied.events();

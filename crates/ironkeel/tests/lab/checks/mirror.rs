@@ -1,4 +1,4 @@
-//! The lab's artifacts, as a folder to alter or from an HTTP server on loopback.
+//! The lab's artifacts, as a folder to alter or from an HTTP server.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -78,6 +78,9 @@ pub struct Server {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mishap {
+    None,
+    /// Zeros of the right length.
+    Altered,
     Status(u16),
     HangUp,
     HalfOfIt,
@@ -87,7 +90,16 @@ pub enum Mishap {
 
 impl Server {
     pub fn start(root: PathBuf) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a port on loopback");
+        Self::serve(root, TcpListener::bind("127.0.0.1:0").expect("a port on loopback"))
+    }
+
+    /// On the lab's network, where the hosts reach it.
+    pub fn beside_hosts(lab: &Lab, root: PathBuf) -> Self {
+        let listener = lab.network().run(|| TcpListener::bind("198.51.100.1:0"));
+        Self::serve(root, listener.expect("a port on the lab's network"))
+    }
+
+    fn serve(root: PathBuf, listener: TcpListener) -> Self {
         let url = format!("http://{}", listener.local_addr().expect("its address"));
         let server =
             Self { url, requests: Arc::default(), gate: Arc::default(), mishaps: Arc::default() };
@@ -130,7 +142,11 @@ impl Server {
             Some(Mishap::HangUp) => return Ok(()),
             Some(Mishap::Stall) => return stream.read(&mut [0]).map(drop),
             Some(Mishap::HalfOfIt) => size / 2,
-            None => size,
+            Some(Mishap::Altered) => {
+                write!(stream, "HTTP/1.0 200 OK\r\nContent-Length: {size}\r\n\r\n")?;
+                return io::copy(&mut io::repeat(0).take(size), &mut stream).map(drop);
+            }
+            Some(Mishap::None) | None => size,
         };
         write!(stream, "HTTP/1.0 200 OK\r\nContent-Length: {size}\r\n\r\n")?;
         io::copy(&mut File::open(file)?.take(sent), &mut stream).map(drop)

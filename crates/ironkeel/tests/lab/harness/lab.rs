@@ -38,7 +38,13 @@ impl Lab {
         // /tmp may be in memory.
         let root = TempDir::with_prefix_in("ironkeel-test-", "/var/tmp").expect("a folder");
         let mut lab = Self { product, hosts: Vec::new(), root, _turn: turn };
-        fs::create_dir(lab.scratch("home")).expect("a home folder");
+        // Packed artifacts follow from their digests, so all labs share them.
+        let (cache, parcels) =
+            (lab.scratch("home/.cache/ironkeel"), concat!(env!("CARGO_TARGET_TMPDIR"), "/parcels"));
+        fs::create_dir_all(&cache)
+            .and_then(|()| fs::create_dir_all(parcels))
+            .expect("a home folder");
+        std::os::unix::fs::symlink(parcels, cache.join("parcels-1")).expect("a link");
         // With the caller's environment, since a first run fetches packages.
         Run::new(&lab.product)
             .words("lab up --hosts-only --dir")
@@ -61,13 +67,18 @@ impl Lab {
         lab
     }
 
+    /// As on a machine that has never delivered anything.
+    pub fn forget_parcels(&self) {
+        let parcels = self.scratch("home/.cache/ironkeel/parcels-1");
+        fs::remove_dir_all(parcels).expect("a link or a folder");
+    }
+
     /// Gives the tests' own home folder what `boot build` has made in the caller's, and returns its folder.
     pub fn share_debian(&self) -> PathBuf {
         let build = Run::new(&self.product).words("boot build -o json -c").arg(self.cluster_file());
         let built = build.within(Duration::from_secs(1800)).ok().json();
         let folder = PathBuf::from(text(&built["systems"][0]["folder"]));
         let cache = self.scratch("home/.cache/ironkeel");
-        fs::create_dir_all(&cache).expect("room");
         let _ =
             std::os::unix::fs::symlink(folder.parent().expect("its parent"), cache.join("debian"));
         folder

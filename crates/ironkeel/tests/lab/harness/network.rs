@@ -9,7 +9,7 @@ use nix::sched::{CloneFlags, setns};
 use super::Run;
 
 /// By the path of its namespace.
-pub struct Network(pub(super) PathBuf);
+pub struct Network(pub PathBuf);
 
 impl Network {
     /// One that `ip netns add` has made on the host whose network this is.

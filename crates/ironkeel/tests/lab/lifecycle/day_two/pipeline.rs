@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use ironkeel_wire::protocol::{FrameKind, Header, MARKER, Reply, Request, frame};
+use ironkeel_wire::protocol::{FrameKind, Header, MARKER, Messages, Reply, Request, Series};
 use serde_json::{Value, json};
 
 use super::{put, shell};
@@ -54,7 +54,7 @@ pub fn the_read_only_account_plans_as_root_does(lab: &Lab) {
 }
 
 /// Speaks the protocol itself, as somebody with the key could.
-struct Session(Child, BufReader<ChildStdout>);
+struct Session(Child, BufReader<ChildStdout>, Messages);
 
 impl Session {
     fn open(lab: &Lab, host: &str) -> Self {
@@ -71,11 +71,12 @@ impl Session {
         writeln!(ssh.stdin.as_ref().expect("a pipe"), "{MARKER} begin test@test")
             .expect("a greeting");
         assert!((&mut output).lines().map_while(Result::ok).any(|line| line.contains(" ready ")));
-        Self(ssh, output)
+        Self(ssh, output, Messages::new())
     }
 
     fn ask(&mut self, request: Value) -> Reply {
-        let message = frame(FrameKind::Message, 1, request.to_string().as_bytes());
+        let message =
+            Messages::new().frame(1, Series::None, request.to_string().into()).expect("a frame");
         self.0.stdin.as_ref().expect("a pipe").write_all(&message).expect("an open session");
         loop {
             let mut header = [0; Header::SIZE];
@@ -84,7 +85,8 @@ impl Session {
             let mut payload = vec![0; header.length];
             self.1.read_exact(&mut payload).expect("its payload");
             if header.kind == FrameKind::Message {
-                return serde_json::from_slice(&payload).expect("a reply");
+                return serde_json::from_slice(&self.2.read(&payload).expect("a message"))
+                    .expect("a reply");
             }
         }
     }

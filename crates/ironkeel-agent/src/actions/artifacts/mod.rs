@@ -1,5 +1,8 @@
 //! Puts an artifact's folder in place, and only once it is verified.
 
+mod download;
+pub mod sharing;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read};
@@ -8,24 +11,29 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result, ensure};
-use ironkeel_core::model::artifact::{Artifact, Program};
+use ironkeel_core::model::artifact::{Artifact, LARGEST_PROGRAM};
 use ironkeel_core::model::layout;
 use ironkeel_core::services::network::cni::IPAM_PLUGIN;
+use ironkeel_wire::parcel::{self, Manifest};
 use ironkeel_wire::system::CHUNK;
 use ironkeel_wire::unpack::unpack;
 
 use crate::os::disk;
 use crate::os::incoming::Incoming;
+pub use download::download;
 
 /// Lists each file of an artifact's folder with its size, so that a damaged folder counts as absent.
 const CONTENTS: &str = ".contents";
 
-/// From the operator, as it was downloaded.
+/// As it was downloaded.
 pub fn receive(artifact: &Artifact, digest: &str, chunks: Receiver<Vec<u8>>) -> Result<()> {
     install(artifact, |folder| {
         let mut incoming = Incoming::new(chunks);
+        // Until its end, nothing vouches for a download.
+        let most =
+            if matches!(artifact, Artifact::Release(_)) { LARGEST_PROGRAM } else { u64::MAX };
         let unpacked = unpack(&mut incoming, artifact.packing(), |name, content| {
-            save(content, &folder.join(name))
+            save(&mut content.take(most), &folder.join(name))
         });
         // A wrong checksum explains a broken archive, so it is reported first.
         let actual = incoming.digest();
@@ -34,14 +42,18 @@ pub fn receive(artifact: &Artifact, digest: &str, chunks: Receiver<Vec<u8>>) -> 
     })
 }
 
+pub fn receive_parcel(artifact: &Artifact, manifest: &Manifest, packed: impl Read) -> Result<()> {
+    install(artifact, |folder| {
+        parcel::take(parcel::open(packed)?, manifest, |name, it| save(it, &folder.join(name)))
+    })
+}
+
 /// `fill` writes the files into the folder that it is given, and verifies them.
 pub fn install(artifact: &Artifact, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let target = PathBuf::from(artifact.dir());
     let partial = target.with_added_extension("partial");
     disk::optional(fs::remove_dir_all(&partial), &partial)?;
-    // Containers that outlive an upgrade go on calling the runtime that started them.
-    if matches!(artifact, Artifact::Release(release) if ![Program::Containerd, Program::Runc].contains(&release.program))
-    {
+    if matches!(artifact, Artifact::Release(_)) {
         super::retention::make_room(&target)?;
     }
     fs::create_dir_all(&partial).with_context(|| format!("cannot make {}", partial.display()))?;

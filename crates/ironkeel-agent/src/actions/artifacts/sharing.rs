@@ -1,29 +1,29 @@
 //! Hands artifacts from node to node, for as long as one operator is connected.
 //!
 //! The server's CA and a token travel over SSH, so each end knows the other. The digests come from
-//! the operator too, so no node has to trust what another sends.
+//! the operator too, so no node has to trust what another sends. A node that has no agent yet asks
+//! for one in plain text, and checks it against the operator's digest before it runs it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::model::artifact::Artifact;
+use ironkeel_wire::parcel::{self, Manifest};
 use ironkeel_wire::protocol::{ArtifactServer, SILENCE};
 use ironkeel_wire::system::CHUNK;
-use ironkeel_wire::unpack::{Hashed, Manifest};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
 
-use super::artifacts;
 use crate::os::disk;
 
 /// More than the operator ever sends to one node.
@@ -31,8 +31,9 @@ const THREADS: usize = 4;
 /// Leaves room for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_LINE: u64 = 65_536;
+const TLS_HANDSHAKE: u8 = 0x16;
 
-/// One line of JSON. The answer is an empty line and the files' bytes, or a line that says why not.
+/// One line of JSON. So is the [`Answer`], and the files' bytes follow that.
 #[derive(Serialize, Deserialize)]
 struct Ask {
     token: Secret,
@@ -40,16 +41,32 @@ struct Ask {
     names: Vec<String>,
 }
 
-/// Serves the node's complete artifacts until this process ends.
-pub fn offer(address: SocketAddr) -> Result<ArtifactServer> {
-    serve(address, |folder| Ok(artifacts::installed()?.contains(folder)))
+/// The size of each file, or why they are not sent.
+type Answer = Result<Vec<u64>, String>;
+
+/// The port is open until this is dropped.
+pub struct Offer {
+    pub server: ArtifactServer,
+    listener: TcpListener,
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        // It ends the threads that wait for a caller.
+        let _ = socket2::SockRef::from(&self.listener).shutdown(Shutdown::Both);
+    }
+}
+
+/// Serves the node's complete artifacts.
+pub fn offer(address: SocketAddr) -> Result<Offer> {
+    serve(address, |folder| Ok(super::installed()?.contains(folder)))
 }
 
 pub fn fetch(artifact: &Artifact, manifest: &Manifest, from: &ArtifactServer) -> Result<()> {
-    artifacts::install(artifact, |partial| copy(from, artifact.dir(), manifest, partial))
+    super::install(artifact, |partial| copy(from, artifact.dir(), manifest, partial))
 }
 
-fn serve(address: SocketAddr, is_shared: fn(&str) -> Result<bool>) -> Result<ArtifactServer> {
+fn serve(address: SocketAddr, is_shared: fn(&str) -> Result<bool>) -> Result<Offer> {
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     let (ca, own) = ironkeel_pki::one_off_server(address.ip(), ironkeel_wire::system::now())?;
@@ -71,7 +88,7 @@ fn serve(address: SocketAddr, is_shared: fn(&str) -> Result<bool>) -> Result<Art
             }
         });
     }
-    Ok(ArtifactServer { address: listener.local_addr()?, ca, token })
+    Ok(Offer { server: ArtifactServer { address: listener.local_addr()?, ca, token }, listener })
 }
 
 fn answer(
@@ -80,24 +97,32 @@ fn answer(
     token: &Secret,
     is_shared: fn(&str) -> Result<bool>,
 ) -> Result<()> {
-    let mut stream = StreamOwned::new(ServerConnection::new(config)?, Wire::new(socket)?);
+    let mut wire = Wire::new(socket)?;
+    if wire.0.fill_buf()?.first() != Some(&TLS_HANDSHAKE) {
+        ensure!(line(&mut wire.0)? == "agent\n");
+        return Ok(io::copy(&mut File::open("/proc/self/exe")?, wire.0.get_mut()).map(drop)?);
+    }
+    let mut stream = StreamOwned::new(ServerConnection::new(config)?, wire);
     let ask: Ask = serde_json::from_str(&line(&mut stream)?)?;
-    let chosen = || -> Result<Vec<PathBuf>> {
+    let chosen = || -> Result<Vec<(File, u64)>> {
         let [given, own] = [&ask.token, token].map(|it| it.expose().as_bytes());
         ensure!(verify_slices_are_equal(given, own).is_ok(), "wrong token");
         ensure!(is_shared(&ask.folder)?, "it does not have {}", ask.folder);
         let held = disk::children(&ask.folder)?;
         let find = |name: &String| {
             let path = held.iter().find(|path| path.file_name() == Some(name.as_ref()));
-            path.cloned().with_context(|| format!("it has no file {name:?}"))
+            let file = File::open(path.with_context(|| format!("it has no file {name:?}"))?)?;
+            Ok(file.metadata().map(|it| (file, it.len()))?)
         };
         ask.names.iter().map(find).collect()
     };
     let chosen = chosen();
     let mut out = BufWriter::with_capacity(CHUNK, stream);
-    writeln!(out, "{}", chosen.as_ref().err().map(ToString::to_string).unwrap_or_default())?;
-    for path in chosen.unwrap_or_default() {
-        io::copy(&mut File::open(path)?, &mut out)?;
+    let sizes = chosen.as_ref().map(|all| all.iter().map(|(_, size)| *size).collect());
+    let answer: Answer = sizes.map_err(ToString::to_string);
+    writeln!(out, "{}", serde_json::to_string(&answer)?)?;
+    for (mut file, _) in chosen.unwrap_or_default() {
+        io::copy(&mut file, &mut out)?;
     }
     Ok(out.flush()?)
 }
@@ -113,19 +138,15 @@ fn copy(from: &ArtifactServer, folder: String, manifest: &Manifest, into: &Path)
         .with_context(|| format!("cannot connect to {}", from.address))?;
     let connection = ClientConnection::new(config.into(), from.address.ip().into())?;
     let mut stream = StreamOwned::new(connection, Wire::new(socket)?);
-    let ask = Ask { token: from.token.clone(), folder, names: manifest.keys().cloned().collect() };
+    let names = manifest.iter().map(|it| it.name.clone()).collect();
+    let ask = Ask { token: from.token.clone(), folder, names };
     writeln!(stream, "{}", serde_json::to_string(&ask)?)?;
     stream.flush()?;
-    match line(&mut stream)?.trim() {
-        "" => {}
-        refusal => bail!("it refuses: {refusal}"),
-    }
-    for (name, (size, digest)) in manifest {
-        let mut content = Hashed::new((&mut stream).take(*size));
-        artifacts::save(&mut content, &into.join(name))?;
-        ensure!(content.digest() == *digest, "its {name} has a wrong checksum");
-    }
-    Ok(())
+    let answer: Answer = serde_json::from_str(&line(&mut stream)?)?;
+    let (sizes, mut manifest) =
+        (answer.map_err(|why| anyhow!("it refuses: {why}"))?, manifest.clone());
+    manifest.iter_mut().zip(sizes).for_each(|(entry, size)| entry.size = entry.size.min(size));
+    parcel::take(stream, &manifest, |name, content| super::save(content, &into.join(name)))
 }
 
 fn line(stream: impl BufRead) -> io::Result<String> {
@@ -174,9 +195,11 @@ fn only_the_right_files_pass_and_only_between_the_right_ends() {
         std::fs::write(root.path().join(folder).join("file"), &content).unwrap();
     }
     let listen = || serve(([127, 0, 0, 1], 0).into(), |it| Ok(it.ends_with("shared"))).unwrap();
-    let (offer, other, sound) = (listen(), listen(), ironkeel_core::base::digest::of(&content));
+    let (open, sound) = ([listen(), listen()], ironkeel_core::base::digest::of(&content));
+    let [offer, other] = open.each_ref().map(|it| it.server.clone());
     let get = |from: &ArtifactServer, folder: &str, name: &str, digest: &str| {
-        let manifest = [(name.to_owned(), (content.len() as u64, digest.to_owned()))].into();
+        let manifest =
+            vec![parcel::Entry { name: name.into(), size: 1 << 30, digest: digest.into() }];
         copy(from, root.path().join(folder).display().to_string(), &manifest, into.path())
     };
     get(&offer, "shared", "file", &sound).unwrap();
@@ -194,4 +217,6 @@ fn only_the_right_files_pass_and_only_between_the_right_ends() {
         let error = format!("{:#}", outcome.unwrap_err());
         assert!(error.contains(reason), "{error}");
     }
+    drop(open);
+    assert!(TcpStream::connect(other.address).is_err());
 }

@@ -1,5 +1,7 @@
 //! Reads what the planner and `doctor` need from the API.
 
+mod known_nodes;
+
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -8,7 +10,7 @@ use ironkeel_core::render::objects::ingress;
 use ironkeel_core::report::diagnosis::endpoints::Policies;
 use ironkeel_core::rules::{ceph, reboot};
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::ResourceExt;
@@ -17,15 +19,19 @@ use serde_json::Value;
 
 use super::policies::UNFINISHED;
 use super::{Api, KUBE_SYSTEM, holder, load_balancers, views};
+pub use known_nodes::KnownNodes;
 
 impl Api {
     /// Reads the Nodes, Ironkeel's own pods and the objects at `paths`. With `detail` it also lists the
     /// pods that drains would move, and the local volumes.
-    pub async fn observe(&self, paths: &[String], detail: bool) -> Result<ApiView> {
+    pub async fn observe(
+        &self,
+        paths: &[String],
+        detail: bool,
+        known: &mut KnownNodes,
+    ) -> Result<ApiView> {
         // One after the other, so that they share a connection.
-        let named = |node: Node| Some((node.name_any(), views::node(&node)));
-        let nodes = self.all().list(ListParams::default(), named).await?;
-        let mut view = ApiView { nodes: nodes.into_iter().collect(), ..ApiView::default() };
+        let mut view = ApiView { nodes: known.views(self).await?, ..ApiView::default() };
         // The pods that a node's shutdown ended stay listed beside their replacements.
         let own = ListParams::default()
             .labels(&format!("k8s-app in (kube-dns,{})", ingress::NAME))
