@@ -21,6 +21,7 @@ use crate::plan::{LogSource, Options, Plan};
 const STALL: Duration = Duration::from_secs(10);
 /// A step that succeeds this often and is still owed is being undone by something else.
 const REPEATS: u32 = 6;
+const RECALL: Duration = Duration::from_secs(5);
 
 /// All that one run remembers between its rounds.
 pub struct Run {
@@ -34,6 +35,8 @@ pub struct Run {
     /// The last error of each step that may be tried again.
     retrying: BTreeMap<StepId, String>,
     performed: usize,
+    /// When Ironkeel's own objects were last read, unless a step has touched them since.
+    objects_read: Option<Duration>,
     /// It has stopped or cordoned something, and so may have something to put back.
     has_disrupted: bool,
     /// The units that were rolled back while it wound down, and whether this round has added one.
@@ -107,6 +110,7 @@ impl Run {
             repeats: BTreeMap::new(),
             retrying: BTreeMap::new(),
             performed: 0,
+            objects_read: None,
             has_disrupted: false,
             rolled_back: BTreeSet::new(),
             has_rolled_back: false,
@@ -217,6 +221,15 @@ impl Run {
         self.options.reboot.keys().chain(awaited).cloned().collect()
     }
 
+    /// Whether the next round may take Ironkeel's own objects from the last one. They are most of
+    /// a round's requests to the API, and hardly anything but a step changes them.
+    pub fn may_recall_objects(&mut self, now: Duration) -> bool {
+        self.objects_read.take_if(|read| now - *read > RECALL);
+        let may = self.objects_read.is_some();
+        self.objects_read.get_or_insert(now);
+        may
+    }
+
     /// How long to rest if no step ends.
     pub fn pause(&self, now: Duration) -> Duration {
         self.deadlines.pause(now)
@@ -227,6 +240,12 @@ impl Run {
     pub fn step_ended(&mut self, step: &Step, result: Result<(), String>) -> StepEnd {
         let key = step.id();
         self.running.remove(&key);
+        if matches!(
+            step.action,
+            Action::ApplyObjects(_) | Action::DeleteObjects(_) | Action::Adopt(_)
+        ) {
+            self.objects_read = None;
+        }
         match (result, &step.action) {
             (Ok(()), action) => {
                 self.retrying.remove(&key);

@@ -18,6 +18,7 @@ use ironkeel_core::plan::{self, Intent, Plan};
 use ironkeel_core::render::objects;
 use ironkeel_core::rules::drain::ReplacementRefused;
 use ironkeel_wire::protocol::{Call, LockOwner, request};
+use serde_json::Value;
 
 use super::delivery::ArtifactDelivery;
 use super::ssh::{Dialer, Link};
@@ -67,6 +68,8 @@ pub struct Fleet {
     pub delivery: Arc<ArtifactDelivery>,
     /// The API has just been restored, so what it says of pods may be as old as the backup.
     pub doubts_pods: bool,
+    /// Ironkeel's own objects by path, while they need not be read again.
+    pub recalled: Option<Arc<BTreeMap<String, Value>>>,
     links: BTreeMap<String, Result<Arc<Link>, Finding>>,
     /// The nodes that take the lock, and what it says once it is taken.
     controllers: BTreeSet<String>,
@@ -91,6 +94,7 @@ impl Fleet {
             holder: None,
             detail: false,
             doubts_pods: false,
+            recalled: None,
             deprecated: None,
         }
     }
@@ -321,8 +325,14 @@ impl Fleet {
     /// Adds what the API says.
     pub async fn with_api(&self, mut world: World) -> World {
         if let Some(host) = world.api_host() {
+            // Runs wait for the status of these.
+            let has_status =
+                |path: &String| path.contains("/deployments/") || path.contains("/services/");
+            let all = objects::paths(&self.project.cluster).into_iter();
+            let (paths, known): (Vec<_>, Vec<_>) =
+                all.partition(|it| self.recalled.is_none() || has_status(it));
             let request = request::ObserveApi {
-                paths: objects::paths(&self.project.cluster),
+                paths,
                 detail: self.detail,
                 isolated: self.detail
                     && plan::some_node_ignores_policies(&self.project.cluster, &world),
@@ -338,6 +348,10 @@ impl Fleet {
             world.api = async { self.link(host)?.call(request).await }
                 .await
                 .map_err(|error| format!("{error:#}"));
+            if let (Ok(api), Some(recalled)) = (&mut world.api, &self.recalled) {
+                let recall = |path: String| recalled.get(&path).map(|it| (path, it.clone()));
+                api.objects.extend(known.into_iter().filter_map(recall));
+            }
         }
         world.deprecated.clone_from(&self.deprecated);
         world

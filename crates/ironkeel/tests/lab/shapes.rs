@@ -86,7 +86,6 @@ fn host_gw_with_other_ranges_and_newer_programs_from_an_http_mirror() {
 }
 
 #[test]
-#[ignore = "slow: scripts/test --all"]
 fn nodes_that_reach_the_mirror() {
     let lab = Lab::hosts("--controllers 1 --workers 1 --spare 1");
     deliveries::nodes_download_for_themselves(&lab);

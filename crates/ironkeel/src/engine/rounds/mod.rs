@@ -91,9 +91,13 @@ impl<'a> Rounds<'a> {
                 Next::End(ending, findings) => return self.end(ending, findings, world),
             }
             let hosts = self.fleet.observe_hosts().await;
+            let may_recall = self.run.may_recall_objects(self.started.elapsed());
+            self.fleet.recalled =
+                world.api.ok().filter(|_| may_recall).map(|it| Arc::new(it.objects));
             let intent = Intent { cluster, images, options: self.run.options() };
             (world, plan) =
                 self.fleet.plan_by(hosts, |world| replan(intent, world, &mut renders)).await;
+            self.fleet.recalled = None;
         }
     }
 
