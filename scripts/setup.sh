@@ -9,6 +9,9 @@ TOOLS=$TARGET/tools
 # Debian leaves sbin, where runc and ip are, off an ordinary user's path.
 export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin:$TOOLS"
 
+# As in .cargo/config.toml, which `cargo install` does not read. Both builds then share their libraries.
+export AWS_LC_SYS_NO_JITTER_ENTROPY=1
+
 # What a command that runs as root keeps of the environment, besides PATH.
 KEPT_VARIABLES=http_proxy,https_proxy,no_proxy,HTTP_PROXY,HTTPS_PROXY,NO_PROXY
 KEPT_VARIABLES+=,IRONKEEL_LAB_CACHE,IRONKEEL_TEST_ALL,IRONKEEL_TEST_INSTALLS,NODE_PATH,RUST_BACKTRACE,CARGO_MANIFEST_DIR

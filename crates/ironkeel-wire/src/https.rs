@@ -19,7 +19,7 @@ pub fn client(ca_file: impl AsRef<Path>, identity: Option<&[u8]>) -> Result<Clie
 
 /// Like [`client`], with the bundle itself.
 pub fn client_trusting(bundle: &[u8], identity: Option<&[u8]>) -> Result<Client> {
-    // A process's first random bytes hold its thread for 0.1 s, and for seconds on a slow machine.
+    // In a build without `.cargo/config.toml`, a process's first random bytes take 0.1 s or far more.
     // In the first handshake, that would use up the time of every request that is under way.
     aws_lc_rs::rand::fill(&mut [0]).ok().context("there is no randomness")?;
     let roots = Certificate::from_pem_bundle(bundle).context("the CAs are not a PEM bundle")?;

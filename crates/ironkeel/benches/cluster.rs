@@ -13,7 +13,6 @@ use common::harness::{self, API, Lab, PATIENCE, Run, eventually, require};
 use common::{Benchmark, Options, Report, SHAPE, megabytes, watch};
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
-    ("install", install),
     ("idle", idle),
     ("diagnosis", diagnosis),
     ("failover", failover),
@@ -30,16 +29,6 @@ fn cluster(options: &Options, shape: &str) -> Lab {
     let lab = options.hosts(shape);
     lab.install();
     lab
-}
-
-/// `apply` on blank hosts, with the artifacts in a local folder.
-fn install(options: &Options, report: &mut Report) {
-    for _ in 0..options.runs {
-        let lab = options.hosts(SHAPE);
-        let (applied, peak, _) = watch(lab.apply());
-        report.add("apply from blank hosts (s)", applied.took.as_secs_f64());
-        report.add("operator's peak RSS, without ssh (MB)", peak);
-    }
 }
 
 /// A healthy cluster with nothing to do.

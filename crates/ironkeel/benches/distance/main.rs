@@ -77,6 +77,8 @@ fn slow(options: &Options, report: &mut Report) {
         for command in std::iter::repeat_n(["apply --yes", "status"], 3).flatten() {
             let took = uplink.ironkeel(command).ok().took;
             report.add(&format!("{link}: idle `{command}` (s)"), took.as_secs_f64());
+            report
+                .add(&format!("{link}: idle `{command}`'s requests"), requests(&lab).len() as f64);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::harness::{BRIDGE, Lab, Network, PATIENCE, Run, Running, eventually, require};
+use crate::harness::{Lab, Network, PATIENCE, Run, Running, eventually, require};
 
 /// 50 Mbit/s, 15 ms each way, and a queue of about twice what is in flight.
 const SHAPING: &str = "--band 6250000 --delay 15 --chanbufsize 400000";
@@ -37,7 +37,7 @@ impl<'a> Uplink<'a> {
                 .command(&format!("ip link add uplink type veth peer name eth0 netns {id}"))
                 .ok();
         }
-        lab.network().command(&format!("ip link set uplink master {BRIDGE} up")).ok();
+        lab.network().command("ip link set uplink master ironkeel-lab up").ok();
         for words in ["link set lo up", "link set eth0 up", "address add 198.51.100.2/24 dev eth0"]
         {
             network.command("ip").words(words).ok();

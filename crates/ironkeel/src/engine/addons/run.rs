@@ -115,7 +115,10 @@ async fn all(
         run.report.findings.push(Finding::warning(Id::AddonSkipped, message));
     }
 
-    let held: Vec<_> = run.controller.link.call(request::AddonInventories).await?;
+    let held = match loaded.is_empty() {
+        true => run.controller.held.clone(),
+        false => run.controller.link.call(request::AddonInventories).await?,
+    };
     let (removals, left) = removal::plan(
         &Vec::from_iter(loaded.iter().flatten()),
         run.report.complete,

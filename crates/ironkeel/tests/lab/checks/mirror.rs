@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, RwLock};
 
-use crate::harness::{Lab, Run};
+use crate::harness::{BRIDGE, Lab, Run};
 
 pub const KEY: &str = "  mirror: ";
 
@@ -95,7 +95,7 @@ impl Server {
 
     /// On the lab's network, where the hosts reach it.
     pub fn beside_hosts(lab: &Lab, root: PathBuf) -> Self {
-        let listener = lab.network().run(|| TcpListener::bind("198.51.100.1:0"));
+        let listener = lab.network().run(|| TcpListener::bind((BRIDGE, 0)));
         Self::serve(root, listener.expect("a port on the lab's network"))
     }
 
