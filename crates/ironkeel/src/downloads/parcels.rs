@@ -2,6 +2,7 @@
 //! files packed. Packing is costly and follows from the download's digest, so the cache keeps it.
 
 use std::fs;
+use std::io::{self, Read};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
@@ -10,13 +11,16 @@ use anyhow::{Context, Result};
 use ironkeel_core::base::digest;
 use ironkeel_core::model::artifact::{Arch, Artifact, LARGEST_PROGRAM, Packing};
 use ironkeel_core::model::outbound::host_of;
+use ironkeel_wire::hash::Hasher;
 use ironkeel_wire::parcel::{self, Entry, Manifest};
 use ironkeel_wire::protocol::Location;
 use tempfile::NamedTempFile;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::{Downloads, Origin};
-use crate::files::{LocalFile, cache};
+use crate::files::{LocalFile, SHA256_DIGITS, cache};
+
+const FOLDER: &str = "parcels-1";
 
 /// So that what is needed first is ready first.
 static PACKERS: LazyLock<Semaphore> =
@@ -87,7 +91,7 @@ impl Parcel {
 
     fn path(&self) -> Result<PathBuf> {
         let key = digest::of(format!("{} {:?}", self.digest, self.artifact.packing().names()));
-        Ok(cache()?.join("parcels-1").join(key))
+        Ok(cache()?.join(FOLDER).join(key))
     }
 
     fn cached(&self) -> Option<(PathBuf, Manifest)> {
@@ -129,7 +133,7 @@ impl Parcel {
             let (LocalFile { path, digest, .. }, packing) =
                 (self.local(downloads).await?, self.artifact.packing());
             let read = move || {
-                parcel::pack(&path, &digest, packing, std::io::sink())
+                parcel::pack(&path, &digest, packing, io::sink())
                     .with_context(|| format!("from {}", path.display()))
             };
             let _ = self.manifest.set(tokio::task::spawn_blocking(read).await??);
@@ -146,4 +150,28 @@ fn pack(local: &LocalFile, packing: Packing, path: &Path) -> Result<Manifest> {
     fs::write(path.with_extension("json"), serde_json::to_vec(&manifest)?)?;
     file.persist(path)?;
     Ok(manifest)
+}
+
+/// The agent for a blank host, which has no zstd.
+pub fn gzipped(agent: &LocalFile) -> io::Result<Vec<u8>> {
+    let path = cache().ok().map(|it| it.join(FOLDER).join(&agent.digest).with_extension("gz"));
+    // Its digest follows it in the cache, so one that is damaged or cut short is only made again.
+    let seal = |bytes: &[u8]| {
+        let mut hasher = Hasher::default();
+        hasher.update(bytes);
+        hasher.finish().into_bytes()
+    };
+    let mut bytes = path.iter().find_map(|it| fs::read(it).ok()).unwrap_or_default();
+    let sealed = bytes.split_off(bytes.len().saturating_sub(SHA256_DIGITS));
+    if sealed == seal(&bytes) {
+        return Ok(bytes);
+    }
+    bytes.clear();
+    let file = fs::File::open(&agent.path)?;
+    flate2::read::GzEncoder::new(file, flate2::Compression::new(2)).read_to_end(&mut bytes)?;
+    if let Some((path, folder)) = path.as_ref().and_then(|it| Some((it, it.parent()?))) {
+        let _ = fs::create_dir_all(folder)
+            .and_then(|()| fs::write(path, [&bytes[..], &seal(&bytes)].concat()));
+    }
+    Ok(bytes)
 }

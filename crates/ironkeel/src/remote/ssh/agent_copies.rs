@@ -1,7 +1,7 @@
 //! Gets the agent onto hosts that lack it. This machine sends it once, and hosts that run it pass it on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -16,6 +16,7 @@ use ironkeel_wire::system::held;
 use tokio::sync::{OnceCell, watch};
 
 use super::link::Link;
+use crate::downloads::parcels;
 use crate::files::LocalFile;
 use crate::remote::claims::{Claim, Claims};
 
@@ -90,16 +91,10 @@ impl AgentCopies {
         join_all(links.iter().map(|link| link.call(request::StopSharing))).await;
     }
 
-    /// A blank host has no zstd.
     pub async fn gzipped(&self, agent: &LocalFile) -> io::Result<Gzipped> {
         let slot = held(&self.gzipped).entry(agent.digest.clone()).or_default().clone();
-        let path = agent.path.clone();
-        let pack = move || {
-            let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-            flate2::read::GzEncoder::new(file, flate2::Compression::new(2))
-                .read_to_end(&mut bytes)?;
-            Ok(Arc::new(bytes))
-        };
+        let agent = agent.clone();
+        let pack = move || parcels::gzipped(&agent).map(Arc::new);
         slot.get_or_try_init(async || tokio::task::spawn_blocking(pack).await?).await.cloned()
     }
 }
