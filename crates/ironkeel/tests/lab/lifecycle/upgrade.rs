@@ -156,9 +156,9 @@ fn to_1_34_with_newer_containerd(lab: &Lab) {
     lab.set_line(VERSION, "1.34.3");
     mirror::use_newest_versions(lab);
     let older = "cd /opt/ironkeel/containerd; mkdir 1.5.0 1.6.0; cp /bin/sleep 1.6.0/; touch -d 2020-01-01 1.5.0 1.6.0";
-    lab.sh("w1", &format!("{older}; systemd-run $PWD/1.6.0/sleep infinity")).ok();
+    lab.sh("w2", &format!("{older}; systemd-run $PWD/1.6.0/sleep infinity")).ok();
     apply_unnoticed(lab, "--allow-containerd-skip", 0);
-    let kept = lab.exec("w1", "ls /opt/ironkeel/containerd").ok();
+    let kept = lab.exec("w2", "ls /opt/ironkeel/containerd").ok();
     kept.says("1.6.0").says("1.7.24").never_says("1.5.0");
     let runtime = format!("containerd://{}", mirror::newest(lab, "containerd/containerd"));
     for node in items(&lab.get("nodes")["items"]) {
