@@ -9,6 +9,7 @@ pub const CNI_FILE: &str = "/etc/cni/net.d/10-ironkeel.conflist";
 /// Where a runtime's CNI library notes each sandbox's call and its result.
 pub const CNI_RESULTS: &str = "/var/lib/cni/results";
 pub const UNITS: &str = "/etc/systemd/system";
+pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";
 
 pub const STATE: &str = "/var/lib/ironkeel";
@@ -83,7 +84,7 @@ pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const WRITTEN: &[&str] =
     &[OPT, PKI, UNITS, STATE, RUN, ETCD_DATA, KUBELET_DATA, CONTAINERD_DATA, AUDIT_LOGS];
 /// The folders that hold only Ironkeel's files, which must have the labels of SELinux's policy.
-pub const LABELLED: &[&str] = &[OPT, "/etc/kubernetes", "/etc/ironkeel"];
+pub const LABELLED: &[&str] = &[OPT, KUBERNETES, "/etc/ironkeel"];
 
 /// Declares paths, and a list of them all, so that none can be written yet never observed.
 macro_rules! files {

@@ -17,6 +17,8 @@ use crate::model::{Args, Taint};
 use crate::state::keyring::Signer;
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+/// The kubelet's drop-in from kubeadm's package, which may come back with any upgrade of that.
+pub const PACKAGED_DROP_IN: &str = "10-kubeadm.conf";
 pub const PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 /// The DaemonSet of kube-proxy runs only on the Nodes that still have this label.
 pub const PROXY_LABEL: &str = "ironkeel/kube-proxy-pod";

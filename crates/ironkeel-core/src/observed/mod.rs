@@ -219,12 +219,7 @@ impl Observation {
                 state.crashes
             )),
             Activity::Running => state.error.clone().map_or(Ok(()), Err),
-            Activity::Restarting(_)
-                if state.foreign
-                    && let Some(error) = &state.error =>
-            {
-                Err(error.clone())
-            }
+            Activity::PodMissing => Err("its pod does not run".to_owned()),
             Activity::Restarting(how) => Err(format!("it exited ({how}) and is starting again")),
             Activity::Changing => Err("starting or stopping".to_owned()),
             Activity::Stopped => Err("stopped".to_owned()),
@@ -316,7 +311,7 @@ pub struct UnitState {
 impl UnitState {
     /// One that has crashed before, and has not lasted ten seconds since, is taken to be still at it.
     pub fn is_crashing(&self) -> bool {
-        matches!(self.activity, Activity::Restarting(_))
+        matches!(self.activity, Activity::Restarting(_) | Activity::PodMissing)
             || (self.crashes > 0 && self.uptime_seconds < 10)
     }
 
@@ -333,6 +328,8 @@ pub enum Activity {
     Running,
     /// Between an exit, described here, and the next try.
     Restarting(String),
+    /// Of another installer's pod, which the kubelet should run and does not.
+    PodMissing,
     Changing,
 }
 

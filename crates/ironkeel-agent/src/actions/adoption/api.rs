@@ -1,13 +1,15 @@
 //! What an adoption reads and changes in the API: above all, where kube-proxy's DaemonSet runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use ironkeel_core::model::layout;
 use ironkeel_core::observed::kubeadm::{self, Objects, PROXY, PROXY_LABEL};
 use ironkeel_core::render::objects::dns;
 use ironkeel_core::services::metrics;
-use k8s_openapi::api::batch::v1::CronJob;
+use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Service};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
@@ -51,28 +53,42 @@ pub async fn objects() -> Result<Objects> {
     })
 }
 
+fn is_owned(object: &impl ResourceExt, by: &str) -> bool {
+    object.owner_references().iter().any(|it| it.kind == by)
+}
+
 async fn mounts(api: &Api) -> Result<BTreeMap<String, BTreeSet<String>>> {
     let of = |kind: &str, metadata: &ObjectMeta, spec: PodSpec| {
         let paths = spec.volumes.into_iter().flatten().filter_map(|it| Some(it.host_path?.path));
         let user = format!("the {kind} {}", views::title(metadata));
+        let paths = paths.map(|it| it.trim_end_matches('/').to_owned());
         Vec::from_iter(
-            paths.filter(|it| it.starts_with("/etc/kubernetes/")).map(|it| (it, user.clone())),
+            paths
+                .filter(|it| Path::new(it).starts_with(layout::KUBERNETES))
+                .map(|it| (it, user.clone())),
         )
     };
     let pod = |pod: Pod| {
-        // The hosts' manifests tell of static pods, and a Job's pods are its CronJob's.
-        let is_covered =
-            pod.owner_references().iter().any(|it| it.kind == "Node" || it.kind == "Job");
+        // The hosts' manifests tell of static pods.
+        let is_covered = is_owned(&pod, "Node") || is_owned(&pod, "Job");
         Some(of("pod", &pod.metadata, pod.spec.filter(|_| !is_covered)?))
     };
-    let job = |job: CronJob| {
+    let job = |job: Job| {
+        let conditions = job.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        let has_ended = conditions
+            .into_iter()
+            .any(|it| it.status == "True" && ["Complete", "Failed"].contains(&&*it.type_));
+        let counts = !has_ended && !is_owned(&job, "CronJob");
+        Some(of("Job", &job.metadata, job.spec.filter(|_| counts)?.template.spec?))
+    };
+    let cron_job = |job: CronJob| {
         Some(of("CronJob", &job.metadata, job.spec.job_template.spec?.template.spec?))
     };
-    let pods = api.all().list(ListParams::default(), pod).await?;
+    let mut users = api.all().list(ListParams::default(), pod).await?;
+    users.extend(api.all().list(ListParams::default(), job).await?);
+    users.extend(api.all().list(ListParams::default(), cron_job).await?);
     let mut all = BTreeMap::<_, BTreeSet<_>>::new();
-    for (path, user) in
-        pods.into_iter().chain(api.all().list(ListParams::default(), job).await?).flatten()
-    {
+    for (path, user) in users.into_iter().flatten() {
         all.entry(path).or_default().insert(user);
     }
     Ok(all)

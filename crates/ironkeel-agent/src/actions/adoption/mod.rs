@@ -99,7 +99,7 @@ async fn enrol(membership: &Membership) -> Result<()> {
 
 /// The units' accounts must get through these. What only a folder's mode kept private stays so.
 fn open_folders() -> Result<()> {
-    for folder in ["/etc/kubernetes", layout::PKI, &format!("{}/etcd", layout::PKI)].map(Path::new)
+    for folder in [layout::KUBERNETES, layout::PKI, &format!("{}/etcd", layout::PKI)].map(Path::new)
     {
         let Some(meta) = folder.metadata().ok().filter(|it| it.mode() & 0o001 == 0) else {
             continue;

@@ -12,6 +12,7 @@ use ironkeel_core::base::yaml;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::{ROOT, Unit};
 use ironkeel_core::observed::Activity;
+use ironkeel_core::observed::kubeadm::PACKAGED_DROP_IN;
 use ironkeel_core::render::spec::File;
 use ironkeel_core::rules::adoption::with_certificates;
 use nix::sys::signal::{Signal, kill};
@@ -27,8 +28,6 @@ use crate::state::{kubeadm, trial};
 const STOP: Duration = Duration::from_secs(40);
 /// For an API server that has stopped listening to finish its requests. Watches would hold it for 30 s.
 const LAST_REQUESTS: Duration = Duration::from_secs(3);
-/// The drop-in of kubeadm's package, which may come back with any upgrade of that.
-const PACKAGED_DROP_IN: &str = "10-kubeadm.conf";
 
 fn trial_mark(unit: Unit) -> PathBuf {
     Path::new(layout::TRIED_UNITS).join(unit.name())

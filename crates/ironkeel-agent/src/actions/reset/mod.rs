@@ -21,7 +21,7 @@ const FOLDERS: &[&str] = &[
     layout::ETCD_DATA,
     layout::AUDIT_LOGS,
     LEASE_FOLDER,
-    "/etc/kubernetes",
+    layout::KUBERNETES,
     "/etc/ironkeel",
     "/var/log/pods",
     "/var/log/containers",

@@ -171,7 +171,7 @@ pub fn leftovers(units: &BTreeMap<Unit, UnitProperties>) -> Result<Vec<String>> 
     }
     for folder in [
         layout::ETCD_DATA,
-        "/etc/kubernetes",
+        layout::KUBERNETES,
         layout::KUBELET_DATA,
         layout::CONTAINERD_DATA,
         "/var/lib/rancher",

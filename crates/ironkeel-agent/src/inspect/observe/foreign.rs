@@ -76,11 +76,7 @@ pub async fn take(
                     uptime_seconds: it.uptime_seconds,
                     ..UnitState::default()
                 },
-                None => UnitState {
-                    activity: Activity::Restarting(String::new()),
-                    error: Some("its pod does not run".to_owned()),
-                    ..UnitState::default()
-                },
+                None => UnitState { activity: Activity::PodMissing, ..UnitState::default() },
             };
         }
         if saved.handovers.contains_key(&unit) || manifest.is_some_and(|it| !Path::new(it).exists())

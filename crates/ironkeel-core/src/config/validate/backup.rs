@@ -107,7 +107,7 @@ fn folder(text: &str) -> Parsed<BackupLocation> {
             "write a full path, as in /var/backups/ironkeel",
         )
     } else if let Some(owned) =
-        layout::WRITTEN.iter().copied().chain(["/etc/kubernetes", "/etc/ironkeel"]).find(within)
+        layout::WRITTEN.iter().copied().chain([layout::KUBERNETES, "/etc/ironkeel"]).find(within)
     {
         wrong(
             format!("{owned} goes with a `reset`, and the backups would too"),

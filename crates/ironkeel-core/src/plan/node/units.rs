@@ -329,7 +329,7 @@ pub fn is_settled(node: &Node, found: &Observation) -> bool {
 /// Down for good, as opposed to starting or stopping.
 fn is_ailing(found: &Observation, unit: Unit, state: &UnitState) -> bool {
     match state.activity {
-        Activity::Restarting(_) => true,
+        Activity::Restarting(_) | Activity::PodMissing => true,
         Activity::Running => {
             // What uses the local API server takes a moment to notice that it is back.
             let server = found

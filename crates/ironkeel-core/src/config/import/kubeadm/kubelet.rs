@@ -57,10 +57,9 @@ pub(super) fn carry(machines: &[Machine], import: &mut Import) -> BTreeMap<Strin
             }
         } else {
             let values = all.iter().map(|(it, own)| (*it, own.flags.get(name)));
-            let known = import.blocking.len();
-            let values = import.agreed(&format!("the kubelet's `--{name}`"), values).flatten();
             let fix = "make it the same on all, or move it from the flag to each kubelet's config file, which may differ";
-            import.blocking[known..].iter_mut().for_each(|it| it.fix = Some(fix.to_owned()));
+            let values =
+                import.agreed_or(&format!("the kubelet's `--{name}`"), values, fix).flatten();
             shared_flags.extend(values.map(|values| (name.clone(), values.clone())));
         }
     }

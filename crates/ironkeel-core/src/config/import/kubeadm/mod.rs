@@ -23,7 +23,7 @@ use crate::finding::Finding;
 use crate::model::cert::{Authority, San};
 use crate::model::unit::Unit;
 use crate::model::{Role, layout, service_address, values};
-use crate::observed::kubeadm::{Host, Node, Objects};
+use crate::observed::kubeadm::{Host, Node, Objects, PACKAGED_DROP_IN};
 use crate::rules::adoption::{blocking, digest_of_all, missing_keys};
 
 /// Beside the cluster's file, it holds the files that are carried over.
@@ -89,11 +89,20 @@ impl Import {
         what: &str,
         values: impl IntoIterator<Item = (&'m Machine, T)>,
     ) -> Option<T> {
+        let fix = "make it the same on all, or finish the upgrade that is under way; the file has one value for the cluster";
+        self.agreed_or(what, values, fix)
+    }
+
+    fn agreed_or<'m, T: PartialEq>(
+        &mut self,
+        what: &str,
+        values: impl IntoIterator<Item = (&'m Machine, T)>,
+        fix: &str,
+    ) -> Option<T> {
         let mut values = values.into_iter();
         let (first, value) = values.next()?;
         if let Some((other, _)) = values.find(|(_, it)| *it != value) {
             let message = format!("{what} differs between {} and {}", first.name, other.name);
-            let fix = "make it the same on all, or finish the upgrade that is under way; the file has one value for the cluster";
             self.blocking.push(blocking(message, fix));
         }
         Some(value)
@@ -233,7 +242,7 @@ fn network(machines: &[Machine], written: &Value, import: &mut Import) {
 fn drop_ins(machines: &[Machine], import: &mut Import) {
     let components = machines.iter().flat_map(|it| it.host.components.values());
     let all = components.flat_map(|it| &it.drop_ins);
-    for (path, sets_command) in all.filter(|(path, _)| !path.ends_with("/10-kubeadm.conf")) {
+    for (path, sets_command) in all.filter(|(path, _)| !path.ends_with(PACKAGED_DROP_IN)) {
         let (fate, reason) = match sets_command {
             true => (
                 Fate::Replaced,
@@ -248,7 +257,9 @@ fn drop_ins(machines: &[Machine], import: &mut Import) {
 fn mounted_kubeconfigs(objects: &Objects, import: &mut Import) {
     const WHY: &str =
         "the new one calls the API at 127.0.0.1, and names its key's file in /etc/kubernetes/pki";
-    let is_replaced = |path: &str| path.ends_with(".conf") && layout::is_fixed(path);
+    let is_replaced = |path: &str| {
+        path == layout::KUBERNETES || (path.ends_with(".conf") && layout::is_fixed(path))
+    };
     for (path, users) in objects.mounts.iter().filter(|(path, _)| is_replaced(path)) {
         let more = users.len().checked_sub(3).filter(|it| *it > 0).map(|it| format!("{it} more"));
         let users = list(users.iter().take(3).chain(&more));
@@ -256,7 +267,12 @@ fn mounted_kubeconfigs(objects: &Objects, import: &mut Import) {
             let fix = "give it a ServiceAccount, or mount a copy of that file; then run this again";
             import.blocking.push(blocking(format!("{path} is mounted by {users}"), fix).cause(WHY));
         } else {
-            import.note(Fate::Replaced, format!("{path}, which is mounted by {users}"), WHY);
+            let inside = if path == layout::KUBERNETES { "the kubeconfigs in " } else { "" };
+            import.note(
+                Fate::Replaced,
+                format!("{inside}{path}, which is mounted by {users}"),
+                WHY,
+            );
         }
     }
 }

@@ -113,7 +113,10 @@ fn the_page_reads_it_too(lab: &Lab) {
 }
 
 fn there_and_back(lab: &Lab) {
-    read(lab).says("the network plugin").says("Secrets, now in plain text");
+    read(lab)
+        .says("the network plugin")
+        .says("Secrets, now in plain text")
+        .says("the kubeconfigs in /etc/kubernetes, which is mounted by the Job default/audit");
     refusals::a_change_since_the_hosts_were_read(lab);
     let before = files(lab);
     refusals::a_file_that_says_otherwise(lab);
@@ -196,7 +199,7 @@ fn killed_at_ten_points_and_undone() {
 #[test]
 #[ignore = "slow: scripts/test --all"]
 fn with_changed_flags_an_audit_policy_and_aescbc() {
-    let lab = made_by_kubeadm("--controllers 1 --workers 1 --spare 1", shapes::change_flags);
+    let lab = made_by_kubeadm("--controllers 3 --workers 1 --spare 1", shapes::change_flags);
     shapes::change_the_running_cluster(&lab);
     read(&lab)
         .says("Secrets, now under aescbc")
@@ -214,11 +217,25 @@ fn with_changed_flags_an_audit_policy_and_aescbc() {
 
 fn an_etcd_that_cannot_start_leaves_the_api_running(lab: &Lab) {
     let drop_in = "/etc/systemd/system/etcd.service.d/broken.conf";
-    lab.write("cp1", drop_in, "[Service]\nExecStartPre=/bin/false\n");
+    for host in lab.names("cp") {
+        lab.write(host, drop_in, "[Service]\nExecStartPre=/bin/false\n");
+    }
     let applied = lab.apply().within(LIMIT).run();
-    lab.sh("cp1", &format!("rm {drop_in}; systemctl daemon-reload")).ok();
-    applied.says("cannot restart etcd on cp1").says("rolled back").says("Stopped at a safe point");
-    lab.kubectl("get secret keepsake").ok();
+    lab.sh_on(&lab.names("cp"), &format!("rm {drop_in}; systemctl daemon-reload"));
+    applied.says("cannot restart etcd on cp").says("rolled back").says("Stopped at a safe point");
+    assert_static_pods_serve(lab);
+}
+
+fn assert_static_pods_serve(lab: &Lab) {
+    for host in lab.names("cp") {
+        lab.exec(host, "test -e /etc/kubernetes/manifests/kube-apiserver.yaml").ok();
+        let server = format!("--server=https://{}:6443", lab.address(host));
+        eventually("the static pod serves", PATIENCE, || {
+            lab.kubectl("get secret keepsake").arg(&server).attempt()
+        });
+        let unit = lab.exec(host, "systemctl is-active kube-apiserver").run();
+        require(unit.code != Some(0), &unit).expect("no unit beside the static pod");
+    }
 }
 
 fn a_unit_that_fails_gives_way_to_the_static_pod(lab: &Lab) {
@@ -226,11 +243,8 @@ fn a_unit_that_fails_gives_way_to_the_static_pod(lab: &Lab) {
     lab.edit("NodeRestriction,LimitPodHardAntiAffinityTopology", "NoSuchPlugin");
     let applied = lab.apply().within(LIMIT).run();
     lab.set_file(&file);
-    applied.says("kube-apiserver on cp1 will not start").says("rolled back");
-    lab.exec("cp1", "test -e /etc/kubernetes/manifests/kube-apiserver.yaml").ok();
-    eventually("the static pod serves", PATIENCE, || lab.kubectl("get secret keepsake").attempt());
-    let unit = lab.exec("cp1", "systemctl is-active kube-apiserver").run();
-    require(unit.code != Some(0), &unit).expect("no unit beside the static pod");
+    applied.says("kube-apiserver on cp").says("will not start").says("rolled back");
+    assert_static_pods_serve(lab);
 }
 
 #[test]
@@ -247,10 +261,17 @@ fn with_etcd_as_units_and_on_a_host_of_its_own() {
     checks!(lab, take_over, undo, take_over, afterwards::the_life_cycle_works);
 }
 
-fn mend(lab: &Lab, before: &Before) {
-    lab.ironkeel("adopt cp1").ok().says("expired at");
-    lab.ironkeel("plan").ok().says("There is no `adopt --undo`");
-    eprintln!("mended in {:.1?}", lab.apply().within(LIMIT).ok().took);
+/// The API is of no use from `neglect` on, and the application must answer throughout.
+fn mend(lab: &Lab, neglect: impl FnOnce(&Lab)) {
+    let before = Before::note(lab);
+    unnoticed(lab, Some(""), || {
+        neglect(lab);
+        lab.ironkeel("adopt cp1").ok().says("expired at");
+        lab.ironkeel("plan").ok().says("There is no `adopt --undo`");
+        eprintln!("mended in {:.1?}", lab.apply().within(LIMIT).ok().took);
+        // What the controllers make of the Nodes' long silence shows only now.
+        std::thread::sleep(Duration::from_secs(20));
+    });
     before.assert_adopted(lab);
     lab.ironkeel("adopt --undo --yes").fails().says("expired at");
 }
@@ -259,9 +280,7 @@ fn mend(lab: &Lab, before: &Before) {
 #[ignore = "slow: scripts/test --all"]
 fn with_leaves_that_expired_while_it_ran() {
     let lab = &made_by_kubeadm("--controllers 3 --workers 1", |_, _| ());
-    let before = Before::note(lab);
-    shapes::expire(lab);
-    mend(lab, &before);
+    mend(lab, shapes::expire);
 }
 
 /// No kubelet starts, so neither etcd nor the API runs.
@@ -269,13 +288,13 @@ fn with_leaves_that_expired_while_it_ran() {
 #[ignore = "slow: scripts/test --all"]
 fn with_leaves_that_expired_before_its_controllers_rebooted() {
     let lab = &made_by_kubeadm("--controllers 3 --workers 1 --spare 1", |_, _| ());
-    let before = Before::note(lab);
-    shapes::expire(lab);
-    for state in ["off", "on"] {
-        lab.names("cp")
-            .iter()
-            .for_each(|host| drop(lab.control(&format!("power {host} {state}")).ok()));
-    }
-    mend(lab, &before);
+    mend(lab, |lab| {
+        shapes::expire(lab);
+        for state in ["off", "on"] {
+            for host in lab.names("cp") {
+                lab.control(&format!("power {host} {state}")).ok();
+            }
+        }
+    });
     afterwards::the_life_cycle_works(lab);
 }

@@ -69,15 +69,22 @@ pub fn what_cannot_be_carried(lab: &Lab) {
     }
     lab.exec("cp1", "ln -s /var/tmp /var/log/kubernetes").ok();
     let volumes = json!([{"name": "admin", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}]);
-    let pod = json!({"restartPolicy": "Never", "volumes": volumes, "containers": [{"name": "main", "image": "none.test/none:1"}]});
+    let mut pod = json!({"restartPolicy": "Never", "volumes": volumes, "containers": [{"name": "main", "image": "none.test/none:1"}]});
     let spec = json!({"schedule": "@daily", "suspend": true, "jobTemplate": {"spec": {"template": {"spec": pod}}}});
     lab.create(&json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "tidy"}, "spec": spec}));
+    let job = |name: &str, pod: &serde_json::Value| json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"suspend": true, "template": {"spec": pod}}});
+    lab.create(&job("once", &pod));
+    pod["volumes"][0]["hostPath"]["path"] = json!("/etc/kubernetes/");
+    lab.create(&job("audit", &pod));
     refused(
         lab,
         "adopt cp1",
-        &["is a symbolic link", "admin.conf is mounted by the CronJob default/tidy"],
+        &[
+            "is a symbolic link",
+            "admin.conf is mounted by the CronJob default/tidy and the Job default/once",
+        ],
     );
-    lab.kubectl("delete cronjob tidy").ok();
+    lab.kubectl("delete cronjob/tidy job/once").ok();
     lab.sh("cp1", "rm /var/log/kubernetes /etc/kubernetes/pki/kms.yaml; systemctl start kubelet")
         .ok();
     super::witness::await_web(lab);

@@ -11,10 +11,12 @@ const AESCBC: &str = "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionCo
     - resources: [secrets, configmaps]\n  providers: [{aescbc: {keys: [{name: key1, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]\n";
 
 pub fn change_flags(lab: &Lab, kubeadm: &mut Kubeadm) {
-    lab.write("cp1", "/etc/site/audit.yaml", POLICY);
-    lab.write("cp1", "/etc/site/encryption.yaml", AESCBC);
-    lab.write("cp1", "/etc/site/tokens.csv", "lab-token,robot,7\n");
-    lab.sh("cp1", "chmod 600 /etc/site/encryption.yaml /etc/site/tokens.csv").ok();
+    for host in lab.names("cp") {
+        lab.write(host, "/etc/site/audit.yaml", POLICY);
+        lab.write(host, "/etc/site/encryption.yaml", AESCBC);
+        lab.write(host, "/etc/site/tokens.csv", "lab-token,robot,7\n");
+        lab.sh(host, "chmod 600 /etc/site/encryption.yaml /etc/site/tokens.csv").ok();
+    }
     lab.write("w1", "/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=77\n");
     let flags = |all: &[(&str, &str)]| {
         Vec::from_iter(all.iter().map(|(name, value)| json!({"name": name, "value": value})))
@@ -72,7 +74,7 @@ pub fn the_changes_hold(lab: &Lab) {
     lab.kubectl("get nodes --tls-server-name=api.example.test").ok();
     lab.kubectl("create service nodeport low --tcp=80 --node-port=20001 --dry-run=server").ok();
     let word = format!("audited-{}", lab.revision("cp1"));
-    lab.kubectl("get limitrange").arg(&word).fails();
+    lab.kubectl("get limitrange --server").arg(&server).arg(&word).fails();
     eventually("the audit log has the request", PATIENCE, || {
         lab.exec("cp1", "grep").arg(&word).arg("/var/log/kubernetes/site.log").attempt()
     });
