@@ -168,7 +168,11 @@ fn values(spec: &NodeSpec, unit: Unit, flag: &str) -> Vec<String> {
 
 #[test]
 fn every_path_is_one_that_the_layout_lists() {
-    let links = [(layout::BIN, layout::TOOLS), (layout::CNI_BIN, layout::CNI_PLUGINS)];
+    let links = [
+        (layout::BIN, layout::TOOLS),
+        (layout::CNI_BIN, layout::CNI_PLUGINS),
+        (layout::CNI_BIN, layout::EXTRA_CNI_PLUGINS),
+    ];
     let is_link = |path: &str| {
         links
             .iter()
@@ -372,7 +376,13 @@ fn the_page_names_everything_that_is_placed() {
         wanted.contains(&format!("`{}", layout::VIP_KEY))
             && wanted.contains(&format!("P {} |", port::ELECTION))
     );
-    wanted.extend(layout::TOOLS.iter().chain(layout::CNI_PLUGINS).map(|name| format!("`{name}`")));
+    wanted.extend(
+        layout::TOOLS
+            .iter()
+            .chain(layout::CNI_PLUGINS)
+            .chain(layout::EXTRA_CNI_PLUGINS)
+            .map(|name| format!("`{name}`")),
+    );
     wanted.extend(Leaf::ALL.map(|leaf| {
         let profile = leaf.profile();
         format!("| `{}` | `{}` | `{}` |", profile.stem, profile.authority.name(), leaf.owner())

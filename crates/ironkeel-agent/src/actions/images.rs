@@ -1,4 +1,4 @@
-//! Puts images into containerd, pinned against the kubelet's garbage collection.
+//! Puts images into containerd, pinned against the kubelet's garbage collection, and takes them out again.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,12 @@ use super::artifacts;
 use crate::image::{self, Source};
 use crate::os::{disk, process};
 
-const PINNED: &str = "io.cri-containerd.pinned=pinned";
-/// Set last, so it says that the import was finished.
+const PINNED: &str = "io.cri-containerd.pinned=";
+/// Begins one label for each [`Image`] that has brought a name, since archives may overlap.
+const FROM: &str = "ironkeel/from/";
+/// The value of that label which is set last, and so says that the import was finished.
+const WHOLE: &str = "whole";
+/// Marks a finished import on nodes that an earlier release has set up.
 const SOURCE: &str = "ironkeel/source=";
 const IMPORT_SECONDS: u64 = 1800;
 const KEEP_EVERY: Duration = Duration::from_secs(60);
@@ -40,14 +44,89 @@ pub fn containerd_client(args: &[&str]) -> Result<std::process::Command> {
     ))
 }
 
+/// One of containerd's names for an image.
+struct Listed {
+    name: String,
+    digest: String,
+    labels: Vec<String>,
+}
+
+async fn list() -> Result<Vec<Listed>> {
+    let row = |line: &str| {
+        let columns = Vec::from_iter(line.split_whitespace());
+        let [name, _, digest, ..] = columns[..] else { return None };
+        let labels =
+            line.split([' ', ',']).filter(|it| it.contains('=')).map(str::to_owned).collect();
+        Some(Listed { name: name.to_owned(), digest: digest.to_owned(), labels })
+    };
+    Ok(process::finish(ctr(&["list"])?, 5).await?.lines().filter_map(row).collect())
+}
+
 /// The names of the [`Image`]s that are loaded.
 pub async fn loaded() -> Result<BTreeSet<String>> {
-    let table = process::finish(ctr(&["list"])?, 5).await?;
-    Ok(table
-        .split([' ', ',', '\n'])
-        .filter_map(|word| word.strip_prefix(SOURCE))
-        .map(str::to_owned)
-        .collect())
+    let labels = list().await?.into_iter().flat_map(|it| it.labels);
+    let source = |label: String| {
+        let whole =
+            label.strip_prefix(FROM).and_then(|it| it.strip_suffix(WHOLE)?.strip_suffix('='));
+        whole.or(label.strip_prefix(SOURCE)).map(str::to_owned)
+    };
+    Ok(labels.filter_map(source).collect())
+}
+
+/// A label with no value is taken away.
+async fn label(name: &str, labels: &[String]) -> Result<()> {
+    let mut command = ctr(&["label", name])?;
+    command.args(labels);
+    process::finish(command, 30).await.map(drop)
+}
+
+/// With its other names, such as the id that the runtime gives each image.
+async fn remove(name: &str) -> Result<()> {
+    let all = list().await?;
+    let Some(image) = all.iter().find(|it| it.name == name) else { return Ok(()) };
+    let is_alias = |it: &&Listed| it.digest == image.digest && it.name.starts_with("sha256:");
+    let is_shared =
+        all.iter().any(|it| it.digest == image.digest && it.name != name && !is_alias(&it));
+    let mut command = ctr(&["remove"])?;
+    command.args(all.iter().filter(is_alias).filter(|_| !is_shared).map(|it| &it.name)).arg(name);
+    process::finish(command, 30).await.map(drop)
+}
+
+/// Removes those of Ironkeel's own that no container has. The rest are only unpinned, and left
+/// to the kubelet's garbage collection: a workload that does not run now may still name them.
+pub async fn prune(names: &[String]) -> Result<()> {
+    let containers = process::finish(containerd_client(&["containers", "list"])?, 30).await?;
+    for name in names {
+        let (is_archive, folder) = Image::origin(name).context("that is no image of Ironkeel's")?;
+        if is_archive || containers.split_whitespace().any(|it| it == name) {
+            unpin(name).await?;
+        } else {
+            remove(name).await?;
+        }
+        if is_archive {
+            disk::optional(std::fs::remove_dir_all(&folder), Path::new(&folder))?;
+        }
+    }
+    Ok(())
+}
+
+async fn unpin(source: &str) -> Result<()> {
+    let (from, earlier) = (format!("{FROM}{source}="), format!("{SOURCE}{source}"));
+    for image in list().await? {
+        let (own, others): (Vec<_>, Vec<_>) = image
+            .labels
+            .iter()
+            .filter(|it| it.starts_with(FROM) || it.starts_with(SOURCE))
+            .partition(|it| it.starts_with(&from) || **it == earlier);
+        if own.is_empty() {
+            continue;
+        }
+        let mut labels = vec![from.clone()];
+        labels.extend(own.contains(&&earlier).then(|| SOURCE.to_owned()));
+        labels.extend(others.is_empty().then(|| PINNED.to_owned()));
+        label(&image.name, &labels).await?;
+    }
+    Ok(())
 }
 
 pub async fn load(wanted: &Image) -> Result<()> {
@@ -75,10 +154,9 @@ pub async fn load(wanted: &Image) -> Result<()> {
         }
     };
     ensure!(!names.is_empty(), "{wanted} names no image");
-    let source = format!("{SOURCE}{}", wanted.name());
     for (index, name) in names.iter().enumerate().rev() {
-        let labels: &[&str] = if index == 0 { &[PINNED, &source] } else { &[PINNED] };
-        process::finish(ctr(&[&["label", name], labels].concat())?, 30).await?;
+        let from = format!("{FROM}{}={}", wanted.name(), if index == 0 { WHOLE } else { "part" });
+        label(name, &[format!("{PINNED}pinned"), from]).await?;
     }
     Ok(())
 }
@@ -164,18 +242,7 @@ pub async fn remove_probe(socket: Option<&str>) -> Result<()> {
         let command = client(socket, &["remove", PROBE_IMAGE], &["rmi", "--ignore", PROBE_IMAGE])?;
         return process::finish(command, 30).await.map(drop);
     }
-    // The runtime gives each image a second name, its id, which must go too.
-    let table = process::finish(ctr(&["list"])?, 10).await?;
-    let rows: Vec<Vec<&str>> =
-        table.lines().map(|line| line.split_whitespace().collect()).collect();
-    let Some(probe) = rows.iter().find(|row| row.first() == Some(&PROBE_IMAGE)) else {
-        return Ok(());
-    };
-    let names =
-        rows.iter().filter(|row| row.get(2) == probe.get(2)).filter_map(|row| row.first().copied());
-    process::finish(ctr(&std::iter::once("remove").chain(names).collect::<Vec<_>>())?, 30)
-        .await
-        .map(drop)
+    remove(PROBE_IMAGE).await
 }
 
 /// Loads images again that somebody removed, since no registry has them.

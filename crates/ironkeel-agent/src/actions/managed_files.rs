@@ -19,7 +19,8 @@ pub fn files() -> Result<BTreeMap<String, FileState>> {
     let public = public.chain([layout::VIP_YIELD.to_owned()]);
     let public = public
         .chain(links(layout::BIN, layout::TOOLS))
-        .chain(links(layout::CNI_BIN, layout::CNI_PLUGINS));
+        .chain(links(layout::CNI_BIN, layout::CNI_PLUGINS))
+        .chain(links(layout::CNI_BIN, layout::EXTRA_CNI_PLUGINS));
     let secret = layout::SECRET_FILES.iter().map(|path| ((*path).to_owned(), true));
     let mut files = super::extras::observe()?;
     for (path, secret) in public.map(|path| (path, false)).chain(secret) {

@@ -17,7 +17,7 @@ use ironkeel_wire::protocol::{Inspection, RestoredMember, Staging};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use crate::clients::etcd::key_counts::Store;
-use crate::os::incoming::Incoming;
+use crate::os::incoming::Upload;
 use crate::os::systemd::{self, systemctl};
 use crate::os::{disk, process};
 use crate::state::{self, trial};
@@ -45,7 +45,7 @@ pub fn stage(staging: &Staging, chunks: Receiver<Vec<u8>>) -> Result<()> {
     remove_tree(&folder)?;
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
     let (snapshot, data) = (folder.join("etcd.db"), folder.join("data"));
-    std::io::copy(&mut Incoming::new(chunks), &mut File::create(&snapshot)?)
+    std::io::copy(&mut Upload::new(chunks), &mut File::create(&snapshot)?)
         .with_context(|| format!("cannot write {}", snapshot.display()))?;
 
     let etcdutl = staging.etcd.file("etcdutl");

@@ -19,7 +19,7 @@ use crate::clients::etcd::{self, snapshot};
 use crate::clients::kubernetes::{self, Api};
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{barriers, endpoints, examine, journal, observe, support_files, trace, work};
-use crate::os::incoming::Incoming;
+use crate::os::incoming::Upload;
 use crate::state::{self, certs, history, lock};
 use ironkeel_core::observed::kubeadm;
 
@@ -51,7 +51,7 @@ pub fn receive(request: Request, chunks: Receiver<Vec<u8>>) -> Result<Value> {
     answers! { request;
         Receive { artifact, digest } => artifacts::receive(&artifact, &digest, chunks),
         ReceiveParcel { artifact, manifest } => {
-            artifacts::receive_parcel(&artifact, &manifest, Incoming::new(chunks))
+            artifacts::receive_parcel(&artifact, &manifest, Upload::new(chunks))
         },
         WriteImage(order) => install::install(&order, chunks),
         StageSnapshot(staging) => restore::stage(&staging, chunks),

@@ -114,6 +114,11 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             session.cache.memory().forget_images();
             Ok(())
         }
+        Action::PruneImages(names) => {
+            let pruned = images::prune(&names).await;
+            session.cache.memory().forget_images();
+            pruned
+        }
         Action::ApplyObjects(objects) => Api::local()?.apply_all(&objects).await,
         Action::ShapeNode { name, shape, carried } => {
             Api::local()?.shape_node(&name, &shape, carried.as_ref()).await

@@ -58,7 +58,10 @@ pub enum Program {
     KubeScheduler,
     Containerd,
     Runc,
+    /// The plugins that the built-in network calls.
     Cni,
+    /// The others in the same download, for a network of the user's own.
+    CniExtra,
     Coredns,
     Kubelet,
     KubeProxy,
@@ -73,7 +76,7 @@ pub enum Program {
 }
 
 impl Program {
-    /// All that a cluster may need.
+    /// One for each download that a cluster may need.
     pub const ALL: [Self; 14] = [
         Self::Etcd,
         Self::KubeApiserver,
@@ -100,6 +103,7 @@ impl Program {
             Self::Containerd => "containerd",
             Self::Runc => "runc",
             Self::Cni => "cni",
+            Self::CniExtra => "cni-extra",
             Self::Coredns => "coredns",
             Self::Kubelet => "kubelet",
             Self::KubeProxy => "kube-proxy",
@@ -117,7 +121,7 @@ impl Program {
             Self::Etcd => versions.etcd,
             Self::Containerd => versions.containerd,
             Self::Runc => versions.runc,
-            Self::Cni => versions.cni,
+            Self::Cni | Self::CniExtra => versions.cni,
             Self::Coredns => versions.coredns,
             Self::Helm => version::HELM,
             Self::Traefik => versions.traefik.unwrap_or(version::TRAEFIK),
@@ -182,7 +186,7 @@ impl Release {
                 ),
                 ".sha256sum",
             ),
-            Program::Cni => beside(
+            Program::Cni | Program::CniExtra => beside(
                 format!(
                     "{}/cni-plugins-linux-{arch}-v{v}.tgz",
                     github("containernetworking/plugins")
@@ -266,7 +270,6 @@ impl Packing {
             Self::Archive { needed, optional } => [needed, optional].concat(),
         };
         names.sort_unstable();
-        names.dedup();
         names
     }
 }
@@ -292,10 +295,10 @@ impl Artifact {
             Self::Release(release) => match release.program {
                 Program::Etcd => archive(&["etcd", "etcdctl", "etcdutl"]),
                 Program::Containerd => archive(&["containerd", "containerd-shim-runc-v2", "ctr"]),
-                Program::Cni => Packing::Archive {
-                    needed: &["host-local", "loopback", "portmap", "ptp"],
-                    optional: layout::CNI_PLUGINS,
-                },
+                Program::Cni => archive(layout::CNI_PLUGINS),
+                Program::CniExtra => {
+                    Packing::Archive { needed: &[], optional: layout::EXTRA_CNI_PLUGINS }
+                }
                 Program::Coredns => archive(&["coredns"]),
                 Program::Crictl => archive(&["crictl"]),
                 Program::Helm => archive(&["helm"]),

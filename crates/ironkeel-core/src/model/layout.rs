@@ -180,19 +180,17 @@ pub fn unit_at(path: &str) -> Option<&str> {
 /// Programs linked into [`BIN`], for people.
 pub const TOOLS: &[&str] = &["ctr", "etcdctl", "etcdutl", "kubectl"];
 
-/// Plugins linked into [`CNI_BIN`], for a pod network of the user's own.
-pub const CNI_PLUGINS: &[&str] = &[
+/// The plugins that the built-in network calls.
+pub const CNI_PLUGINS: &[&str] = &["host-local", "loopback", "portmap", "ptp"];
+/// For a pod network of the user's own, these and [`CNI_PLUGINS`] are linked into [`CNI_BIN`].
+pub const EXTRA_CNI_PLUGINS: &[&str] = &[
     "bandwidth",
     "bridge",
     "dhcp",
     "firewall",
     "host-device",
-    "host-local",
     "ipvlan",
-    "loopback",
     "macvlan",
-    "portmap",
-    "ptp",
     "sbr",
     "static",
     "tuning",

@@ -103,12 +103,17 @@ pub fn containerd(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Co
 
 /// Network plugins and other runtimes expect the standard plugins in the well-known folder.
 pub fn link_plugins(context: &RenderContext, spec: &mut NodeSpec) {
-    let cni = context.release(Program::Cni);
-    let link = |name: &&str| {
-        File::public(format!("{}/{name}", layout::CNI_BIN), Content::DefaultLink(cni.file(name)))
-    };
-    spec.artifacts.insert(Artifact::Release(cni));
-    spec.files.extend(layout::CNI_PLUGINS.iter().map(link));
+    for release in [Program::Cni, Program::CniExtra].map(|it| context.release(it)) {
+        let link = |name: &str| {
+            File::public(
+                format!("{}/{name}", layout::CNI_BIN),
+                Content::DefaultLink(release.file(name)),
+            )
+        };
+        let artifact = Artifact::Release(release);
+        spec.files.extend(artifact.packing().names().into_iter().map(link));
+        spec.artifacts.insert(artifact);
+    }
 }
 
 fn extended(context: &RenderContext, traits: &Traits) -> Value {

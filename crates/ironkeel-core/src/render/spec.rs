@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::digest;
 use crate::model::artifact::{Artifact, Release};
 use crate::model::cert::{CertSpec, Leaf};
+use crate::model::layout;
 use crate::model::unit::{ROOT, Unit};
 
 /// Everything that one node should have: programs, certificates, files, units and images.
@@ -122,13 +123,23 @@ impl Image {
             Self::Coredns(release) | Self::Traefik(release) => {
                 format!("{IMAGE_HOST}/{}:{}", release.program.name(), release.version)
             }
-            Self::Archive(artifact) => {
-                format!(
-                    "{IMAGE_HOST}/archive:{}",
-                    artifact.dir().rsplit('/').next().unwrap_or_default()
-                )
-            }
+            Self::Archive(artifact) => Self::name_of_archive(&artifact.dir()).unwrap_or_default(),
         }
+    }
+
+    /// The name that stands for the archive in `folder`, if that is a folder for archives.
+    pub fn name_of_archive(folder: &str) -> Option<String> {
+        let digest = folder.strip_prefix(layout::OPT)?.strip_prefix("/images/")?;
+        Some(format!("{IMAGE_HOST}/archive:{digest}"))
+    }
+
+    /// Whether `name` stands for an archive, and the folder that it was loaded from.
+    pub fn origin(name: &str) -> Option<(bool, String)> {
+        let (kind, tag) = name.strip_prefix(IMAGE_HOST)?.strip_prefix('/')?.split_once(':')?;
+        let is_plain = |it: &str| !it.starts_with('.') && !it.is_empty() && !it.contains('/');
+        let is_archive = kind == "archive";
+        let folder = format!("{}/{}/{tag}", layout::OPT, if is_archive { "images" } else { kind });
+        (is_plain(kind) && is_plain(tag)).then_some((is_archive, folder))
     }
 
     pub fn artifact(&self) -> Option<Artifact> {

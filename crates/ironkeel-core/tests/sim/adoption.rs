@@ -132,6 +132,23 @@ fn a_unit_that_fails_gives_way_to_its_static_pod() {
 }
 
 #[test]
+fn kubelets_that_are_down_wait_until_a_controller_manager_leads() {
+    let mut sim = Sim::of_kubeadm(SHAPES[0]);
+    sim.trace = Some(String::new());
+    let manager = Unit::KubeControllerManager;
+    for name in SHAPES[0] {
+        let host = sim.host(name);
+        host.broken.extend(host.installed(manager).map(|version| (manager, version)));
+        host.processes.retain(|unit, _| ![Unit::Kubelet, manager].contains(unit));
+    }
+    let outcome = sim.run(Options::new(), &[]);
+    let waited = sim.hosts.values().all(|it| it.disk.kubeadm.foreign.contains(&Unit::Kubelet));
+    expect(&sim, !outcome.is_success() && waited);
+    SHAPES[0].iter().for_each(|name| sim.host(name).broken.clear());
+    adopt(&mut sim);
+}
+
+#[test]
 fn the_first_upgrade_closes_the_way_back() {
     let mut sim = adopted(SHAPES[0]);
     sim.edit(|file| file.set("kubernetes.version", "1.33.4")).unwrap();

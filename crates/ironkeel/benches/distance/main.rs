@@ -85,14 +85,12 @@ fn slow(options: &Options, report: &mut Report) {
 
 /// Each request in the log of the last run, with its seconds.
 fn requests(lab: &Lab) -> Vec<(String, f64)> {
-    let logs = std::fs::read_dir(lab.scratch("home/.local/state/ironkeel/logs/lab")).expect("logs");
-    let newest = logs.flatten().map(|it| it.path()).max().expect("a log");
     let request = |line: &str| {
         let (name, millis) =
             line.split_once(": request ")?.1.strip_suffix(" ms")?.rsplit_once(" took ")?;
         Some((name.to_owned(), millis.parse::<f64>().ok()? / 1000.0))
     };
-    std::fs::read_to_string(newest).expect("a log").lines().filter_map(request).collect()
+    lab.last_run_log().lines().filter_map(request).collect()
 }
 
 /// One controller whose API holds copies of its own Node, with 30 images each.

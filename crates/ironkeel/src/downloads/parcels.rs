@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use ironkeel_core::base::digest;
 use ironkeel_core::model::artifact::{Arch, Artifact, LARGEST_PROGRAM, Packing};
 use ironkeel_core::model::outbound::host_of;
-use ironkeel_wire::hash::Hasher;
+use ironkeel_core::observed::Facts;
 use ironkeel_wire::parcel::{self, Entry, Manifest};
 use ironkeel_wire::protocol::Location;
 use tempfile::NamedTempFile;
@@ -67,19 +67,27 @@ impl Downloads {
         if is_this_machine || !cluster.fetches_on_nodes {
             return None;
         }
-        let route = cluster
-            .outbound
-            .proxy
-            .as_ref()
-            .and_then(|it| Some((it, it.route(&url, &it.no_proxy)?.1)));
         Some(Location {
             roots: cluster.trust(entry.and_then(|it| it.ca.as_ref())),
             login: self.login(entry.and_then(|it| it.login.as_ref())).ok()?,
-            proxy: route.map(|(_, url)| url.clone()),
-            proxy_login: self.login(route.and_then(|(proxy, _)| proxy.login.as_ref())).ok()?,
+            proxy: None,
+            proxy_login: None,
             url,
             digest,
         })
+    }
+
+    /// `location` by the way that `node` has to take.
+    pub fn route(&self, location: &Location, node: &str, facts: &Facts) -> Result<Location> {
+        let (cluster, mut location) = (&self.project.cluster, location.clone());
+        if let Some((proxy, node)) = cluster.outbound.proxy.as_ref().zip(cluster.node(node))
+            && let Some((_, url)) = proxy
+                .route(&location.url, &proxy.exceptions(cluster, node, &facts.addresses, false))
+        {
+            (location.proxy, location.proxy_login) =
+                (Some(url.clone()), self.login(proxy.login.as_ref())?);
+        }
+        Ok(location)
     }
 }
 
@@ -156,11 +164,7 @@ fn pack(local: &LocalFile, packing: Packing, path: &Path) -> Result<Manifest> {
 pub fn gzipped(agent: &LocalFile) -> io::Result<Vec<u8>> {
     let path = cache().ok().map(|it| it.join(FOLDER).join(&agent.digest).with_extension("gz"));
     // Its digest follows it in the cache, so one that is damaged or cut short is only made again.
-    let seal = |bytes: &[u8]| {
-        let mut hasher = Hasher::default();
-        hasher.update(bytes);
-        hasher.finish().into_bytes()
-    };
+    let seal = |bytes: &[u8]| digest::of(bytes).into_bytes();
     let mut bytes = path.iter().find_map(|it| fs::read(it).ok()).unwrap_or_default();
     let sealed = bytes.split_off(bytes.len().saturating_sub(SHA256_DIGITS));
     if sealed == seal(&bytes) {

@@ -8,7 +8,7 @@ use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::{Arch, Artifact, Release};
 use ironkeel_core::model::layout::port;
 use ironkeel_core::model::{Cluster, Role};
-use ironkeel_core::observed::World;
+use ironkeel_core::observed::{Facts, World};
 use ironkeel_core::run::spread::{Delivered, Means, Source};
 use ironkeel_wire::protocol::request;
 use ironkeel_wire::system::held;
@@ -55,10 +55,10 @@ pub async fn deliver(
     fleet: &Fleet,
     node: &str,
     artifact: &Artifact,
-    arch: Arch,
+    facts: &Facts,
     turn: impl Future,
 ) -> Result<Delivered> {
-    let name = name_of(artifact, arch);
+    let (name, arch) = (name_of(artifact, facts.arch), facts.arch);
     let slot = held(&fleet.delivery.parcels).entry(name.clone()).or_default().clone();
     let parcel = slot.get_or_try_init(|| fleet.downloads.parcel(artifact, arch)).await?;
     let get_ready = async {
@@ -73,7 +73,7 @@ pub async fn deliver(
     };
     let send = async {
         turn.await;
-        from_any_source(fleet, node, &name, parcel).await
+        from_any_source(fleet, node, facts, &name, parcel).await
     };
     tokio::select! {
         delivered = send => delivered,
@@ -84,6 +84,7 @@ pub async fn deliver(
 async fn from_any_source(
     fleet: &Fleet,
     node: &str,
+    facts: &Facts,
     name: &str,
     parcel: &Parcel,
 ) -> Result<Delivered> {
@@ -100,9 +101,13 @@ async fn from_any_source(
         match &claim.source {
             Source::Operator => upload(fleet, link, parcel).await?,
             Source::Mirror => {
-                let from = Box::new(parcel.location.clone().context("it has no address")?);
+                let location = parcel.location.as_ref().context("it has no address")?;
+                let download = async {
+                    let from = Box::new(fleet.downloads.route(location, node, facts)?);
+                    link.call(request::Download { artifact, from }).await
+                };
                 // Many sites have no way out, so that is no warning. The run's log has the cause.
-                let Ok(listed) = link.call(request::Download { artifact, from }).await else {
+                let Ok(listed) = download.await else {
                     continue;
                 };
                 // A controller holds the cluster's keys, so its word may stand for the other nodes.
@@ -164,7 +169,7 @@ pub async fn provide(fleet: &Fleet, world: &World, nodes: &[&str], release: Rele
         .filter_map(|node| Some((node, world.seen(node).filter(|found| !found.has(artifact))?)));
     let deliveries = lacking.map(async |(node, found)| {
         fleet.delivery.find_holders(&fleet.project.cluster, world, artifact, found.facts.arch);
-        let delivered = deliver(fleet, node, artifact, found.facts.arch, async {}).await;
+        let delivered = deliver(fleet, node, artifact, &found.facts, async {}).await;
         delivered.with_context(|| format!("cannot deliver {artifact} to {node}"))
     });
     futures_util::future::try_join_all(deliveries).await.map(drop)

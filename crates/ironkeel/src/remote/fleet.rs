@@ -325,12 +325,9 @@ impl Fleet {
     /// Adds what the API says.
     pub async fn with_api(&self, mut world: World) -> World {
         if let Some(host) = world.api_host() {
-            // Runs wait for the status of these.
-            let has_status =
-                |path: &String| path.contains("/deployments/") || path.contains("/services/");
             let all = objects::paths(&self.project.cluster).into_iter();
             let (paths, known): (Vec<_>, Vec<_>) =
-                all.partition(|it| self.recalled.is_none() || has_status(it));
+                all.partition(|it| self.recalled.is_none() || !objects::may_be_recalled(it));
             let request = request::ObserveApi {
                 paths,
                 detail: self.detail,

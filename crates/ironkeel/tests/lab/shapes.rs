@@ -91,6 +91,8 @@ fn nodes_that_reach_the_mirror() {
     deliveries::nodes_download_for_themselves(&lab);
     lab.fetch_kubeconfig();
     assert_eq!(lab.ready_nodes(), ["cp1", "w1"]);
+    lab.sh("w1", "ls /opt/ironkeel/cni*/*").ok().says("ptp").never_says("macvlan");
+    deliveries::images_are_pruned(&lab);
     lab.set_node("spare1", "roles: [worker]");
     deliveries::a_false_agent_is_not_run(&lab, "spare1");
 }

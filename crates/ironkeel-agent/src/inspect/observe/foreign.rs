@@ -94,7 +94,7 @@ pub async fn check(saved: &Saved, units: BTreeMap<Unit, UnitState>, found: &mut 
     let check = async |(unit, mut state): (Unit, UnitState)| {
         let mut view = None;
         if let Some(host) = saved.host.as_ref().filter(|_| state.activity == Activity::Running)
-            && let Err(error) = health(host, unit, &mut view).await
+            && let Err(error) = health(host, unit, &mut view, &mut state.runs_controllers).await
         {
             (state.unanswered, state.error) = (error.is::<TimedOut>(), Some(format!("{error:#}")));
         }
@@ -106,10 +106,15 @@ pub async fn check(saved: &Saved, units: BTreeMap<Unit, UnitState>, found: &mut 
     }
 }
 
-async fn health(host: &Host, unit: Unit, view: &mut Option<EtcdView>) -> Result<()> {
+async fn health(
+    host: &Host,
+    unit: Unit,
+    view: &mut Option<EtcdView>,
+    leads: &mut bool,
+) -> Result<()> {
     let get = async |scheme: &str, port: u16, path: &str| {
         let request = https::unverified(None)?.get(format!("{scheme}://127.0.0.1:{port}/{path}"));
-        page(request.timeout(PATIENT), path).await.map(drop)
+        page(request.timeout(PATIENT), path).await
     };
     match (unit, host.components.get(&unit)) {
         (Unit::Etcd, Some(etcd)) => {
@@ -124,14 +129,20 @@ async fn health(host: &Host, unit: Unit, view: &mut Option<EtcdView>) -> Result<
             *view = seen.as_ref().ok().cloned();
             health.and(seen.map(drop))
         }
-        (Unit::KubeApiserver, Some(server)) => get("https", server.api_port(), "readyz").await,
-        (Unit::KubeControllerManager, _) => get("https", port::CONTROLLER_MANAGER, "healthz").await,
-        (Unit::KubeScheduler, _) => get("https", port::SCHEDULER, "healthz").await,
+        (Unit::KubeApiserver, Some(server)) => {
+            get("https", server.api_port(), "readyz").await.map(drop)
+        }
+        (Unit::KubeControllerManager, _) => {
+            get("https", port::CONTROLLER_MANAGER, "healthz?verbose")
+                .await
+                .map(|checks| *leads = super::health::runs_controllers(&checks))
+        }
+        (Unit::KubeScheduler, _) => get("https", port::SCHEDULER, "healthz").await.map(drop),
         (Unit::Kubelet, _) => {
             let is_valid = kubeadm::keys::kubelet_expiry(host)
                 .is_none_or(|it| it > ironkeel_wire::system::now());
             ensure!(is_valid, "its certificate has expired");
-            get("http", port::KUBELET_HEALTH, "healthz").await
+            get("http", port::KUBELET_HEALTH, "healthz").await.map(drop)
         }
         // kube-proxy may serve its health on another address.
         _ => Ok(()),

@@ -48,6 +48,11 @@ impl Check {
     }
 }
 
+/// A controller manager lists a check for each controller once it leads, and has started them all.
+pub fn runs_controllers(checks: &str) -> bool {
+    checks.contains("[+]replicaset")
+}
+
 pub async fn check(cache: &Cache, unit: Unit, invocation: &str, api_port: Option<u16>) -> Check {
     let timeout = cache
         .memory()
@@ -72,10 +77,9 @@ pub async fn check(cache: &Cache, unit: Unit, invocation: &str, api_port: Option
             Some(port) => page("https", port, "readyz").await,
             None => Err(anyhow!("this node has no record")),
         },
-        // It lists a check for each controller once it leads, and has started them all.
         Unit::KubeControllerManager => text("https", port::CONTROLLER_MANAGER, "healthz?verbose")
             .await
-            .map(|checks| check.runs_controllers = checks.contains("[+]replicaset")),
+            .map(|checks| check.runs_controllers = runs_controllers(&checks)),
         Unit::KubeScheduler => page("https", port::SCHEDULER, "readyz").await,
         Unit::Kubelet => page("http", port::KUBELET_HEALTH, "healthz").await,
         Unit::KubeProxy => page("http", port::KUBE_PROXY_HEALTH, "livez").await,

@@ -10,6 +10,7 @@ use super::membership::ledger::Ledger;
 use super::step::{Action, Reason};
 use super::{Blocker, Gate, Plan, RenderCache, Survey, diff, gate};
 use crate::base::text::list;
+use crate::model::artifact::{Artifact, Program};
 use crate::model::cert::Leaf;
 use crate::model::unit::Unit;
 use crate::model::{Node, layout};
@@ -32,7 +33,9 @@ impl Prepared<'_> {
     pub fn supplies(&self, unit: Unit) -> Gate {
         self.spec.units.get(&unit)?;
         let written = || Blocker::FilesOn(self.node.name.clone());
-        self.programs(unit).or_else(|| self.owed.first().map(|_| written()))
+        // It changes as soon as etcd has formed, which is when the API server is due.
+        let counts = |path: &String| unit == Unit::Etcd || path != layout::ETCD_JOIN;
+        self.programs(unit).or_else(|| self.owed.iter().any(counts).then(written))
     }
 
     /// Closed until the programs of `unit` are on the node.
@@ -57,8 +60,10 @@ pub fn prepare<'a>(
 ) -> Prepared<'a> {
     let spec = memory.node(survey, node, &found.facts, join(survey, found, ledger));
     let mut prepared = Prepared { node, found, spec, owed: BTreeSet::new(), has_images: false };
-    let missing: Vec<_> =
+    let mut missing: Vec<_> =
         prepared.spec.artifacts.iter().filter(|artifact| !found.has(artifact)).collect();
+    // They arrive in this order, and no unit waits for kubectl.
+    missing.sort_by_key(|it| matches!(it, Artifact::Release(it) if it.program == Program::Kubectl));
     let delivered = gate(missing.is_empty(), Blocker::OwnProgramsDelivered);
     let opened = host_firewall::plan(survey, node, found, plan);
     for artifact in missing {
@@ -202,7 +207,7 @@ pub fn admit_newcomers(survey: &Survey, nodes: &[Prepared], ledger: &Ledger, pla
     }
 }
 
-/// Removes the files and keys that a node no longer needs, once nothing there could still read them.
+/// Removes the files, keys and images that a node no longer needs, once nothing there could still read them.
 pub fn tidy(nodes: &[Prepared], plan: &mut Plan) {
     let mut busy: Option<BTreeSet<String>> = None;
     for Prepared { node, found, spec, .. } in nodes {
@@ -218,12 +223,33 @@ pub fn tidy(nodes: &[Prepared], plan: &mut Plan) {
             .cloned()
             .chain(leaves.flat_map(|leaf: &Leaf| [leaf.key_path(), leaf.cert_path()]))
             .collect();
-        if !paths.is_empty() {
+        let images = Vec::from_iter(stale_images(spec, found));
+        let removals = [
+            (!paths.is_empty()).then_some(Action::RemoveFiles(paths)),
+            (!images.is_empty()).then_some(Action::PruneImages(images)),
+        ];
+        for action in removals.into_iter().flatten() {
             let busy = busy.get_or_insert_with(|| {
                 plan.steps.iter().filter_map(|step| step.node.clone()).collect()
             });
             let after = gate(!busy.contains(&node.name), Blocker::OtherStepsDone);
-            plan.add(&node.name, Action::RemoveFiles(paths), "no longer needed", after);
+            plan.add(&node.name, action, "no longer needed", after);
         }
     }
+}
+
+/// An archive goes once the file no longer names it. An image of one program stays for a rollback
+/// as long as that program's folder does.
+fn stale_images(spec: &NodeSpec, found: &Observation) -> BTreeSet<String> {
+    let Some(loaded) = found.images.as_ref().filter(|_| !spec.images.is_empty()) else {
+        return BTreeSet::new();
+    };
+    let is_due = |name: &&String| {
+        Image::origin(name)
+            .is_some_and(|(is_archive, folder)| is_archive || !found.artifacts.contains(&folder))
+    };
+    let delivered = found.artifacts.iter().filter_map(|it| Image::name_of_archive(it));
+    let mut names = BTreeSet::from_iter(loaded.iter().filter(is_due).cloned().chain(delivered));
+    spec.images.iter().for_each(|it| _ = names.remove(&it.name()));
+    names
 }

@@ -10,7 +10,7 @@ use crate::observed::{Activity, Observation, Probe, UnitState};
 use crate::plan::api::backend;
 use crate::plan::membership::departure;
 use crate::plan::membership::ledger::Ledger;
-use crate::plan::rollout::upgrade;
+use crate::plan::rollout::{steadiness, upgrade};
 use crate::plan::step::{Action, Reason};
 use crate::plan::{Awaited, Blocker, Gate, LogSource, Plan, Survey, diff, gate, safety};
 use crate::render;
@@ -80,6 +80,8 @@ pub fn plan<'a>(
                 continue;
             }
             if !state.enabled {
+                // It finds the API servers by itself, and then the kubelet can start a round sooner.
+                let needs = needs.filter(|_| unit != Unit::IronkeelBalancer);
                 let after = ready
                     .or(needs)
                     .or_else(|| first_start(survey, nodes, prepared, unit))
@@ -98,6 +100,10 @@ pub fn plan<'a>(
             let is_loading =
                 unit == Unit::Containerd && found.images.is_some() && !prepared.has_images;
             let after = after.or(gate(!is_loading, Blocker::OwnImagesLoaded));
+            let is_takeover = unit == Unit::Kubelet && state.foreign;
+            let after = after.or_else(|| {
+                is_takeover.then(|| steadiness::endpoints_are_kept(survey, plan)).flatten()
+            });
             let mut files = prepared.stale(&spec.files);
             if state.foreign && unit == Unit::KubeApiserver {
                 files.extend(

@@ -5,6 +5,7 @@ use crate::model::unit::Unit;
 use crate::observed::{Activity, Observation, UnitState};
 use crate::plan::step::Action;
 use crate::plan::{Awaited, Blocker, Gate, LogSource, Plan, Survey};
+use crate::rules::adoption::batches_endpoints;
 
 /// Longer than a controller manager needs to take over the lead, and then to give up on a fault.
 const STEADY_SECONDS: u64 = 60;
@@ -56,6 +57,21 @@ pub(in crate::plan) fn pods_come_back(survey: &Survey, is_due: bool, plan: &mut 
         }
         Some(Blocker::UnitWorks(unit))
     })
+}
+
+/// Closed until a controller manager leads. Before 1.35 a kubelet marks its pods unready as it starts,
+/// and a controller manager that starts in that moment takes them out of their Services at once.
+pub(in crate::plan) fn endpoints_are_kept(survey: &Survey, plan: &mut Plan) -> Gate {
+    let unit = Unit::KubeControllerManager;
+    let all = instances(survey, unit);
+    if !batches_endpoints(&survey.versions) || all.iter().any(|(.., it)| it.runs_controllers) {
+        return None;
+    }
+    // Until then there are takeovers to be done.
+    if all.iter().all(|(.., it)| !it.foreign) {
+        wait_for(unit, &all, "none has started its controllers yet".to_owned(), plan);
+    }
+    Some(Blocker::UnitWorks(unit))
 }
 
 /// Closed while a unit that passed its trial in this run has exited since, and may do so again.

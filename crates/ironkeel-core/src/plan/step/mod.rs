@@ -241,6 +241,8 @@ pub enum Action {
         before: Option<String>,
     },
     LoadImages(Vec<Image>),
+    /// By [`Image::name`].
+    PruneImages(Vec<String>),
     ApplyObjects(Vec<Value>),
     /// Objects of Ironkeel's own, by their URL paths.
     DeleteObjects(Vec<String>),
@@ -288,6 +290,7 @@ impl Action {
             Self::Start { .. } => "start",
             Self::Restart { .. } => "restart",
             Self::LoadImages(_) => "load-images",
+            Self::PruneImages(_) => "prune-images",
             Self::Confirm(_) => "confirm",
             Self::RollBack(_) => "roll-back",
             Self::CheckFlags { .. } => "check-flags",
@@ -339,6 +342,7 @@ impl Action {
             Self::ProveKeys(phase) => Operand::Phase(*phase, None),
             Self::MendState { paths, .. }
             | Self::RemoveFiles(paths)
+            | Self::PruneImages(paths)
             | Self::DeleteObjects(paths) => Operand::Names(paths.clone()),
             Self::WriteFiles(files) => {
                 Operand::Names(files.iter().map(|it| it.path.clone()).collect())

@@ -97,6 +97,7 @@ impl fmt::Display for Action {
             Self::StopApi => write!(f, "stop kube-apiserver"),
             Self::Reset => write!(f, "remove the cluster's data, keys and programs from the host"),
             Self::LoadImages(images) => write!(f, "load {}", list(images)),
+            Self::PruneImages(names) => write!(f, "prune {}", few(names.iter().cloned(), "image")),
             Self::ApplyObjects(objects) => {
                 write!(f, "apply {}", few(objects.iter().map(kube::title), "object"))
             }

@@ -90,6 +90,11 @@ pub fn paths(cluster: &Cluster) -> Vec<String> {
     all.iter().map(kube::path).chain(ingress::paths()).chain(policy_refusal_paths()).collect()
 }
 
+/// Whether a round may take the object at `path` from the one before. Runs wait for the others' status.
+pub fn may_be_recalled(path: &str) -> bool {
+    !path.contains("/deployments/") && !path.contains("/services/")
+}
+
 fn pool(cluster: &Cluster) -> Value {
     let metadata = json!({"name": load_balancer::CONFIG_MAP, "namespace": "kube-system"});
     let data = json!({load_balancer::POOL_KEY: cluster.pool.to_string()});

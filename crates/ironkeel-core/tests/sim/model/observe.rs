@@ -9,6 +9,7 @@ use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::kube::{ApiView, PodView};
 use ironkeel_core::observed::{Activity, EtcdView, Facts, Observation, UnitState, World};
 use ironkeel_core::plan;
+use ironkeel_core::render::objects::may_be_recalled;
 use ironkeel_core::services::{BackendStatus, BalancerStatus, NodeStatus};
 
 use super::Sim;
@@ -20,6 +21,8 @@ pub struct Fleet {
     pub links: BTreeMap<&'static str, bool>,
     pub world: World,
     pub detail: bool,
+    /// While it is set, the objects that may be recalled stay as they were last seen.
+    pub recalls: bool,
     /// Of each disk and of the API's objects as they are in `world`. Copying them is the main cost.
     revisions: BTreeMap<&'static str, u64>,
 }
@@ -30,8 +33,13 @@ impl Fleet {
     /// To the nodes of the file, and then to the recorded members that have left it.
     pub fn connect(sim: &mut Sim) -> Self {
         let world = World { hosts: BTreeMap::new(), api: Err(String::new()), deprecated: None };
-        let mut fleet =
-            Self { links: BTreeMap::new(), world, detail: false, revisions: BTreeMap::new() };
+        let mut fleet = Self {
+            links: BTreeMap::new(),
+            world,
+            detail: false,
+            recalls: false,
+            revisions: BTreeMap::new(),
+        };
         sim.cluster.clone().nodes.iter().for_each(|node| fleet.dial(sim, &node.name));
         fleet.observe(sim);
         let record = plan::newest_record(&sim.cluster, &fleet.world);
@@ -67,11 +75,21 @@ impl Fleet {
         let unchanged = self.revisions.insert(API, sim.api.revision) == Some(sim.api.revision);
         let kept = std::mem::replace(&mut self.world.api, Err("no API server is ready".to_owned()));
         if self.world.api_host().is_some() {
-            let kept = kept.ok().filter(|_| unchanged);
+            let objects = match kept {
+                Ok(api) if unchanged => api.objects,
+                Ok(ApiView { mut objects, .. }) if self.recalls => {
+                    objects.retain(|path, _| may_be_recalled(path));
+                    let fresh = sim.api.objects.iter().filter(|(path, _)| !may_be_recalled(path));
+                    objects.extend(fresh.map(|(path, it)| (path.clone(), it.clone())));
+                    self.revisions.remove(API);
+                    objects
+                }
+                _ => sim.api.objects.clone(),
+            };
             self.world.api = Ok(ApiView {
                 holders: sim.rotation().is_some().then(|| sim.holders()),
                 nodes: sim.api.nodes.clone(),
-                objects: kept.map_or_else(|| sim.api.objects.clone(), |api| api.objects),
+                objects,
                 dns_pods: vec![PodView::default(); sim.api.dns_replicas()],
                 evictable_pods: self.detail.then(|| sim.api.pods.clone()),
                 volumes: self.detail.then(|| sim.api.volumes.clone()),

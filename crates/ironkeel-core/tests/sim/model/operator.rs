@@ -109,6 +109,7 @@ impl Operator<'_> {
                 self.sim.advance(0);
             }
             self.sim.count("round");
+            self.fleet.recalls = number > 0 && self.run.may_recall_objects(self.now());
             let mut plan = self.sim.plan_with(&mut self.fleet, self.run.options());
             if number == 0 && !plan.refusals.is_empty() {
                 return Outcome::Refused(plan.refusals);

@@ -125,6 +125,14 @@ impl Sim {
                 self.host(on).disk.images.extend(images.iter().map(Image::name));
                 Ok(())
             }
+            Action::PruneImages(names) => names.iter().try_for_each(|name| {
+                self.host(on).disk.images.remove(name);
+                fuse.burn()?;
+                self.held(on)
+                    .artifacts
+                    .retain(|it| Image::name_of_archive(it).as_ref() != Some(name));
+                Ok(())
+            }),
             Action::Snapshot => require(self.has_quorum(), "etcd has no leader"),
             Action::AddLearner { peer_url } => {
                 self.call_etcd(on).and_then(|()| self.add_learner(peer_url))

@@ -37,9 +37,9 @@ impl StepRunner {
         // Deliveries wait for the firewalls, since a member may be their source.
         let (opening, opened) = watch::channel(());
         for &step in ready {
-            let arch = world.seen(&step.on).map(|found| found.facts.arch).unwrap_or_default();
+            let facts = world.seen(&step.on).map(|found| found.facts.clone()).unwrap_or_default();
             if let Action::Deliver(artifact) = &step.action {
-                fleet.delivery.find_holders(&fleet.project.cluster, world, artifact, arch);
+                fleet.delivery.find_holders(&fleet.project.cluster, world, artifact, facts.arch);
             }
             let opening = matches!(step.action, Action::OpenFirewall(..)).then(|| opening.clone());
             let (done, ended) = oneshot::channel::<()>();
@@ -53,7 +53,7 @@ impl StepRunner {
             let (fleet, step, mut opened) = (fleet.clone(), step.clone(), opened.clone());
             tasks.spawn(async move {
                 let turn = join(OptionFuture::from(before.flatten()), opened.changed());
-                let result = steps::perform(&fleet, &step, arch, turn).await;
+                let result = steps::perform(&fleet, &step, &facts, turn).await;
                 drop((done, opening));
                 (step, result)
             });

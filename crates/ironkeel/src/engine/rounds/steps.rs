@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use ironkeel_core::base::digest;
 use ironkeel_core::base::secret::Secret;
 use ironkeel_core::finding::{Finding, Id};
-use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::cert::{Authority, Leaf};
 use ironkeel_core::model::rollout::{HealthCheck, HealthGate};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::model::{Role, layout};
+use ironkeel_core::observed::Facts;
 use ironkeel_core::observed::kubeadm::Keys;
 use ironkeel_core::plan::membership::recovery;
 use ironkeel_core::plan::step::{Action, Adopt, Step};
@@ -32,12 +32,12 @@ const GATE_TRY: Duration = Duration::from_secs(60);
 pub async fn perform(
     fleet: &Fleet,
     step: &Step,
-    arch: Arch,
+    facts: &Facts,
     turn: impl Future,
 ) -> Result<Option<Delivered>> {
     match &step.action {
         Action::Deliver(artifact) => {
-            delivery::deliver(fleet, &step.on, artifact, arch, turn).await.map(Some)
+            delivery::deliver(fleet, &step.on, artifact, facts, turn).await.map(Some)
         }
         _ => instruct(fleet, step).await.map(|()| None),
     }

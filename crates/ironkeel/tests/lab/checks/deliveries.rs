@@ -37,12 +37,7 @@ pub fn assert_the_operator_sent_one_copy(lab: &Lab, applied: &Ran) {
 
 /// How many hosts got the agent from this machine in the last run.
 pub fn copies_of_the_agent(lab: &Lab) -> usize {
-    let logs = std::fs::read_dir(lab.scratch("home/.local/state/ironkeel/logs/lab")).expect("logs");
-    let newest = logs.flatten().map(|it| it.path()).max().expect("a log");
-    std::fs::read_to_string(newest)
-        .expect("a log")
-        .matches("the agent goes from this machine")
-        .count()
+    lab.last_run_log().matches("the agent goes from this machine").count()
 }
 
 pub fn assert_members_served_it(lab: &Lab, applied: &Ran, newcomer: &str) {
@@ -112,4 +107,40 @@ pub fn assert_the_path_is_the_whole_run(applied: &Ran) {
     assert_eq!(legs[0]["what"], "connect, lock and observe");
     assert!(legs.iter().any(|leg| text(&leg["what"]).starts_with("wait for ")), "{timings}");
     assert_eq!(events.last().expect("an event")["event"], "done");
+}
+
+/// Two archives that share their first image, and a CoreDNS of long ago.
+pub fn images_are_pruned(lab: &Lab) {
+    let ctr = |words: &str| lab.exec("w1", "/opt/ironkeel/bin/ctr -n k8s.io images").words(words);
+    let (shared, relic) = ("a.test/all:1", "ironkeel.invalid/coredns:1.0.0");
+    let [old, new] = ["old", "new"].map(|name| {
+        let (names, path) =
+            (format!("{shared} a.test/{name}:1"), lab.scratch(&format!("{name}.tar")));
+        ctr(&format!("tag --local ironkeel.invalid/pause:1 {names}")).ok();
+        ctr(&format!("export --local - {names}")).output_to(&path);
+        ctr(&format!("remove {names}")).ok();
+        path.display().to_string()
+    });
+    let listed = lab.line("  images: ");
+    let apply = |more: &str| {
+        lab.set_line("  images: ", &listed.replace(']', &format!(", {more}]")));
+        lab.served("apply --yes").ok()
+    };
+    apply(&format!("{old}, {new}")).never_says("prune");
+    ctr(&format!("tag --local lab.test/busybox:1 {relic}")).ok();
+    let others = ctr(&format!("list name=={relic}")).out();
+    let inherited = others.split([' ', ',']).filter(|it| it.starts_with("ironkeel/from/"));
+    let cleared =
+        String::from_iter(inherited.filter_map(|it| Some(format!("{}= ", it.split_once('=')?.0))));
+    ctr(&format!("label {relic} {cleared} ironkeel/source={relic}")).ok();
+    apply(&new).says("prune");
+    let is_pinned =
+        |name: &str| ctr(&format!("list name=={name}")).ok().says(name).mentions("pinned=pinned");
+    assert_eq!(
+        [shared, "a.test/new:1", "a.test/old:1", "lab.test/busybox:1"].map(is_pinned),
+        [true, true, false, true]
+    );
+    ctr("list -q").ok().never_says(relic);
+    assert_eq!(lab.exec("w1", "ls /opt/ironkeel/images").out().lines().count(), 2);
+    lab.served("plan --exit-code").ok();
 }

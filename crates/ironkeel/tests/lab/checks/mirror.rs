@@ -95,7 +95,12 @@ impl Server {
 
     /// On the lab's network, where the hosts reach it.
     pub fn beside_hosts(lab: &Lab, root: PathBuf) -> Self {
-        let listener = lab.network().run(|| TcpListener::bind((BRIDGE, 0)));
+        Self::at(lab, BRIDGE, root)
+    }
+
+    /// At one of the addresses of the lab's network.
+    pub fn at(lab: &Lab, address: &str, root: PathBuf) -> Self {
+        let listener = lab.network().run(|| TcpListener::bind((address, 0)));
         Self::serve(root, listener.expect("a port on the lab's network"))
     }
 

@@ -141,6 +141,13 @@ impl Lab {
         self.on_network("nsenter").arg(namespace).words(words)
     }
 
+    pub fn last_run_log(&self) -> String {
+        let logs =
+            std::fs::read_dir(self.scratch("home/.local/state/ironkeel/logs/lab")).expect("logs");
+        let newest = logs.flatten().map(|it| it.path()).max().expect("a log");
+        std::fs::read_to_string(newest).expect("a log")
+    }
+
     pub fn kubectl(&self, words: &str) -> Run {
         self.on_network("kubectl --request-timeout=20s").words(words)
     }

@@ -1,15 +1,14 @@
-//! A registry and an identity provider that the hosts reach only through tinyproxy.
+//! A mirror, a registry and an identity provider that the hosts reach only through tinyproxy.
 
 use super::{put, registry, remove_section, sign_in};
-use crate::harness::{BRIDGE, Lab, checks};
+use crate::checks::mirror::{self, Server};
+use crate::harness::{BRIDGE, Lab, Running, checks};
 
 const OUTSIDE: &str = "203.0.113.1";
 const PASSWORD: &str = "lab-only-pass";
 
-#[test]
-#[ignore = "slow: scripts/test --all"]
-fn images_and_sign_in_from_beyond_it() {
-    let lab = Lab::hosts("--controllers 1 --workers 1");
+/// From then on, only the proxy leads from the hosts to [`OUTSIDE`].
+fn start(lab: &Lab) -> Running {
     lab.on_network(&format!("ip address add {OUTSIDE}/32 dev lo")).ok();
     for host in lab.names("") {
         lab.exec(host, &format!("ip route add unreachable {OUTSIDE}")).ok();
@@ -18,9 +17,43 @@ fn images_and_sign_in_from_beyond_it() {
     let config = format!(
         "Port 3128\nListen {BRIDGE}\nBasicAuth nodes {PASSWORD}\nLogLevel Connect\nLogFile {log:?}\n"
     );
-    put(&lab, "proxy.conf", &config);
-    put(&lab, "pass", PASSWORD);
-    let _proxy = lab.on_network("tinyproxy -d -c").arg(lab.scratch("proxy.conf")).spawn();
+    put(lab, "proxy.conf", &config);
+    put(lab, "pass", PASSWORD);
+    lab.on_network("tinyproxy -d -c").arg(lab.scratch("proxy.conf")).spawn()
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn downloads_from_beyond_it_and_from_beside_the_node() {
+    let lab = &Lab::hosts("--controllers 1 --workers 0");
+    let (_proxy, folder) = (start(lab), mirror::folder(lab));
+    mirror::vouch_for(lab, &folder);
+    lab.add_section(&format!(
+        "proxy: {{http: 'http://{BRIDGE}:3128', username: nodes, password: {{file: ../pass}}}}"
+    ));
+    for address in [OUTSIDE, BRIDGE] {
+        let server = Server::at(lab, address, folder.clone());
+        lab.set_line(mirror::KEY, &server.url);
+        lab.exec("cp1", "rm -rf /opt/ironkeel/kubectl").ok();
+        let events = lab
+            .served("apply --yes -o json")
+            .within(std::time::Duration::from_secs(600))
+            .ok()
+            .events();
+        let is_own = |it: &serde_json::Value| {
+            it["summary"] == "deliver kubectl 1.34.3" && it["from"] == "cp1"
+        };
+        assert!(events.iter().any(is_own), "{events:?}");
+        let log = std::fs::read_to_string(lab.scratch("proxy.log")).expect("the proxy's log");
+        assert_eq!(log.contains(&server.url), address == OUTSIDE, "{log}");
+    }
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn images_and_sign_in_from_beyond_it() {
+    let lab = Lab::hosts("--controllers 1 --workers 1");
+    let _proxy = start(&lab);
     let _servers = (registry::start(&lab, OUTSIDE), sign_in::start(&lab, OUTSIDE));
     let entry = registry::entry(&lab, OUTSIDE);
     let mirrored = entry.replace("host: '", "host: images.test, mirrors: 'https://");

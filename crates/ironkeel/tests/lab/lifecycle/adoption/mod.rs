@@ -268,7 +268,8 @@ fn mend(lab: &Lab, neglect: impl FnOnce(&Lab)) {
         neglect(lab);
         lab.ironkeel("adopt cp1").ok().says("expired at");
         lab.ironkeel("plan").ok().says("There is no `adopt --undo`");
-        eprintln!("mended in {:.1?}", lab.apply().within(LIMIT).ok().took);
+        let applied = lab.apply().within(LIMIT).ok();
+        eprintln!("{}\nmended in {:.1?}", applied.stderr, applied.took);
         // What the controllers make of the Nodes' long silence shows only now.
         std::thread::sleep(Duration::from_secs(20));
     });

@@ -178,6 +178,8 @@ pub fn expire(lab: &Lab) {
         kubeadm certs renew all --config /run/brief.yaml";
     lab.sh_on(&lab.names("cp"), renew);
     lab.sh_on(&[lab.names("cp"), lab.names("w")].concat(), "systemctl restart kubelet");
+    // They still hold good certificates in memory. With expired ones they would lose their lease, and exit.
+    lab.sh_on(&lab.names("cp"), "kill $(pidof kube-controller-manager)");
     eventually("the API's certificate has expired", PATIENCE, || {
         let ran = lab
             .kubectl("get nodes --server")
