@@ -66,7 +66,11 @@ impl Before {
         lab.kubectl("label nodes --all --overwrite rack=a").ok();
         let read = "exec deployment/web -- /bin/busybox cat /var/run/secrets/kubernetes.io/serviceaccount/token";
         let token = eventually("the pod shows its token", PATIENCE, || lab.kubectl(read).attempt());
-        Self { containers: containers(lab), nodes: nodes(lab), token }
+        let nodes = eventually("no Node has the taints of its start", PATIENCE, || {
+            let nodes = nodes(lab);
+            require(!nodes.concat().contains("node.kubernetes.io/"), nodes.concat()).map(|_| nodes)
+        });
+        Self { containers: containers(lab), nodes, token }
     }
 
     /// The lab's kubeconfig is still kubeadm's `admin.conf`.
