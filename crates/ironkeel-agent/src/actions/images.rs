@@ -22,6 +22,7 @@ const PINNED: &str = "io.cri-containerd.pinned=";
 const FROM: &str = "ironkeel/from/";
 /// The value of that label which is set last, and so says that the import was finished.
 const WHOLE: &str = "whole";
+const PART: &str = "part";
 /// Marks a finished import on nodes that an earlier release has set up.
 const SOURCE: &str = "ironkeel/source=";
 const IMPORT_SECONDS: u64 = 1800;
@@ -51,6 +52,16 @@ struct Listed {
     labels: Vec<String>,
 }
 
+impl Listed {
+    /// Each [`Image`] that has brought this name, and whether the name marks it as loaded whole.
+    fn sources(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.labels.iter().filter_map(|label| match label.strip_prefix(FROM) {
+            Some(rest) => rest.split_once('=').map(|(source, value)| (source, value == WHOLE)),
+            None => Some((label.strip_prefix(SOURCE)?, true)),
+        })
+    }
+}
+
 async fn list() -> Result<Vec<Listed>> {
     let row = |line: &str| {
         let columns = Vec::from_iter(line.split_whitespace());
@@ -64,13 +75,9 @@ async fn list() -> Result<Vec<Listed>> {
 
 /// The names of the [`Image`]s that are loaded.
 pub async fn loaded() -> Result<BTreeSet<String>> {
-    let labels = list().await?.into_iter().flat_map(|it| it.labels);
-    let source = |label: String| {
-        let whole =
-            label.strip_prefix(FROM).and_then(|it| it.strip_suffix(WHOLE)?.strip_suffix('='));
-        whole.or(label.strip_prefix(SOURCE)).map(str::to_owned)
-    };
-    Ok(labels.filter_map(source).collect())
+    let all = list().await?;
+    let whole = all.iter().flat_map(Listed::sources).filter(|(_, is_whole)| *is_whole);
+    Ok(whole.map(|(source, _)| source.to_owned()).collect())
 }
 
 /// A label with no value is taken away.
@@ -111,19 +118,23 @@ pub async fn prune(names: &[String]) -> Result<()> {
 }
 
 async fn unpin(source: &str) -> Result<()> {
-    let (from, earlier) = (format!("{FROM}{source}="), format!("{SOURCE}{source}"));
-    for image in list().await? {
-        let (own, others): (Vec<_>, Vec<_>) = image
-            .labels
-            .iter()
-            .filter(|it| it.starts_with(FROM) || it.starts_with(SOURCE))
-            .partition(|it| it.starts_with(&from) || **it == earlier);
-        if own.is_empty() {
-            continue;
+    let all = list().await?;
+    let brought = Vec::from_iter(all.iter().filter(|it| it.sources().any(|(it, _)| it == source)));
+    // This one may have given a shared name its own content, so the others are loaded again.
+    let sharers = BTreeSet::from_iter(brought.iter().flat_map(|it| it.sources()).map(|(it, _)| it));
+    for image in &all {
+        for (other, _) in image
+            .sources()
+            .filter(|(it, is_whole)| *is_whole && *it != source && sharers.contains(it))
+        {
+            label(&image.name, &[format!("{FROM}{other}={PART}"), SOURCE.to_owned()]).await?;
         }
-        let mut labels = vec![from.clone()];
-        labels.extend(own.contains(&&earlier).then(|| SOURCE.to_owned()));
-        labels.extend(others.is_empty().then(|| PINNED.to_owned()));
+    }
+    for image in brought {
+        let mut labels = vec![format!("{FROM}{source}=")];
+        labels
+            .extend(image.labels.contains(&format!("{SOURCE}{source}")).then(|| SOURCE.to_owned()));
+        labels.extend(image.sources().all(|(it, _)| it == source).then(|| PINNED.to_owned()));
         label(&image.name, &labels).await?;
     }
     Ok(())
@@ -155,7 +166,7 @@ pub async fn load(wanted: &Image) -> Result<()> {
     };
     ensure!(!names.is_empty(), "{wanted} names no image");
     for (index, name) in names.iter().enumerate().rev() {
-        let from = format!("{FROM}{}={}", wanted.name(), if index == 0 { WHOLE } else { "part" });
+        let from = format!("{FROM}{}={}", wanted.name(), if index == 0 { WHOLE } else { PART });
         label(name, &[format!("{PINNED}pinned"), from]).await?;
     }
     Ok(())

@@ -310,7 +310,7 @@ sections! {
         pub checksums: Option<String>,
         /// Whether nodes try the mirror or upstream themselves, before your machine [delivers](performance.md#deliveries). Default: true
         pub fetch_on_nodes: Option<bool>,
-        /// Image archives to load into containerd on every node.
+        /// Image archives to load into containerd on every node: plain tar files, as from `docker save`.
         pub images: Vec<String>,
     }
 

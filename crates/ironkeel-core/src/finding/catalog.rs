@@ -228,6 +228,7 @@ catalog! {
         BlockingBudget = "blocking-budget", "A disruption budget allows no eviction", "Loosen it";
         CannotSpare = "cannot-spare", "The cluster cannot spare a node for a reboot", "Wait, or allow it";
         NotAMember = "not-a-member", "The node to reboot is not a member", "See `status`";
+        NodeDownloadFailed = "node-download-failed", "A node reached the mirror or the proxy, and its download failed or crawled, so your machine sent the program", "Mend the cause, or set `artifacts.fetchOnNodes: false`";
         NoSharing = "no-sharing", "Nodes could not pass artifacts to each other, so more copies came from your machine or the mirror", "Allow TCP 6449 between the nodes";
         StepFailed = "step-failed", "A step failed", "Mend the cause, and run it again";
         NoEffect = "no-effect", "Something undoes a step", "Stop that";
@@ -297,7 +298,7 @@ catalog! {
     }
     "Using the commands", "" {
         NoConfig = "no-config", "The cluster's file cannot be read, or is too large", "Name it with `-c`";
-        NoImageArchive = "no-image-archive", "An archive of `artifacts.images` cannot be read", "Correct its path";
+        NoImageArchive = "no-image-archive", "An archive of `artifacts.images` cannot be read, or two hold different images under one tag", "Correct its path, save it again without compression, or keep one of the two";
         DownloadUnavailable = "download-unavailable", "A download that the plan needs does not exist, cannot be reached, or has no checksum that counts", "Correct the version, or `artifacts`";
         NoSuchNode = "no-such-node", "No node has that name", "Choose one of those listed";
         NoSuchRun = "no-such-run", "The history has no run with that id", "Choose one from `ironkeel history`";

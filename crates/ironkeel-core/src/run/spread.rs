@@ -49,12 +49,20 @@ pub struct Spread {
 struct Parcel {
     holders: BTreeSet<String>,
     under_way: usize,
+    /// The controllers that are yet to get it. Their download would vouch for its files.
+    vouchers: BTreeSet<String>,
 }
 
 impl Spread {
     /// Notes that `node` has it already.
     pub fn offer(&mut self, parcel: &str, node: &str) {
         self.parcels.entry(parcel.to_owned()).or_default().holders.insert(node.to_owned());
+    }
+
+    /// Notes whether the controller `node` is yet to get it.
+    pub fn expect(&mut self, parcel: &str, node: &str, is_due: bool) {
+        let vouchers = &mut self.parcels.entry(parcel.to_owned()).or_default().vouchers;
+        _ = if is_due { vouchers.insert(node.to_owned()) } else { vouchers.remove(node) };
     }
 
     pub fn is_held(&self, parcel: &str) -> bool {
@@ -82,8 +90,11 @@ impl Spread {
         parcel.holders.remove(node);
         let holders = parcel.holders.iter().filter(|name| !self.suspects.contains(*name));
         let load = |source: &Source| self.sending.get(source).copied().unwrap_or(0);
+        let awaits_voucher = !parcel.vouchers.is_empty() && !parcel.vouchers.contains(node);
         let (source, limit) = match holders.cloned().map(Source::Node).min_by_key(load) {
             _ if is_alone => outside,
+            // Or else each worker would download it for itself.
+            _ if may_download && means.lacks_manifest && awaits_voucher => return None,
             Some(_) if may_download && means.lacks_manifest => outside,
             Some(holder) => (holder, FROM_NODE),
             None if parcel.under_way == 0 => outside,
@@ -119,8 +130,8 @@ impl Spread {
 pub struct Delivered {
     /// The node that sent or downloaded it, unless this machine did.
     pub from: Option<String>,
-    /// Why it could not come from a node.
-    pub fallback_reason: Option<Finding>,
+    /// Why it could not come from a node, or from the mirror.
+    pub fallback_reasons: Vec<Finding>,
 }
 
 #[cfg(test)]
@@ -180,6 +191,21 @@ mod tests {
             let tally = give(&mut spread, 1, means, |_, _| true);
             assert_eq!(tally, Tally { waves: 1, copies: 0, downloads });
         }
+    }
+
+    #[test]
+    fn workers_leave_an_archive_to_the_controller_that_will_vouch_for_it() {
+        let (mut spread, archive) = (Spread::default(), Means { lacks_manifest: true, ..URL });
+        spread.expect("runtime", "cp1", true);
+        assert_eq!(spread.claim("runtime", "w1", archive), None);
+        assert_eq!(spread.claim("runtime", "cp1", archive), Some(Source::Mirror));
+        spread.end("runtime", "cp1", &Source::Mirror, false);
+        assert_eq!(spread.claim("runtime", "w1", archive), Some(Source::Operator));
+        let mut spread = Spread::default();
+        for is_due in [true, false] {
+            spread.expect("runtime", "cp1", is_due);
+        }
+        assert_eq!(spread.claim("runtime", "w1", archive), Some(Source::Mirror));
     }
 
     #[test]

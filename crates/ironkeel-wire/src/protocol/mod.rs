@@ -58,6 +58,14 @@ pub struct ArtifactServer {
     pub token: Secret,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Downloaded {
+    /// With its files, if it was an archive.
+    Whole(Option<crate::parcel::Manifest>),
+    /// Why no server answered.
+    NoWayOut(String),
+}
+
 /// Where a node may download a file, and the way there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Location {

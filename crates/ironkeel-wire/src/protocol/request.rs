@@ -169,8 +169,8 @@ requests! {
     Receive { artifact: Artifact, digest: String } -> ();
     /// The same for a packed parcel.
     ReceiveParcel { artifact: Artifact, manifest: Manifest } -> ();
-    /// From the mirror or upstream. Lists the files, if it was an archive.
-    Download { artifact: Artifact, from: Box<Location> } -> Option<Manifest>;
+    /// From the mirror or upstream.
+    Download { artifact: Artifact, from: Box<Location> } -> super::Downloaded;
     /// Serves this node's artifacts and its agent to other nodes, until [`StopSharing`] or the connection's end.
     Share(SocketAddr) -> ArtifactServer;
     StopSharing -> ();

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ironkeel_core::base::json::items;
 use ironkeel_core::base::text::{count, list, size};
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::Mirror;
@@ -14,14 +13,14 @@ use ironkeel_core::model::artifact::{Artifact, Program, Release};
 use ironkeel_core::model::boot::BootFile;
 use ironkeel_core::model::outbound::ImageReference;
 use ironkeel_core::plan::addons::manifests;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::downloads::Downloads;
 use crate::engine::{addons, snapshots};
 use crate::failure::{Failure, Outcome};
 use crate::files::{self, LocalFile};
 use crate::output::Output;
-use crate::project::{Project, air_gap};
+use crate::project::{Project, air_gap, image_archives};
 
 /// It goes on after a failure, so that one run names all that is missing.
 struct Collector<'a> {
@@ -218,7 +217,10 @@ async fn unlisted_images(project: &Project, downloads: &Downloads) -> Option<Fin
     let archived = cluster
         .images
         .iter()
-        .flat_map(|written| names_in(&project.carried(written)).unwrap_or_default());
+        .flat_map(|written| {
+            image_archives::images_in(&project.carried(written)).unwrap_or_default()
+        })
+        .map(|it| it.name);
     let held = BTreeSet::from_iter(
         cluster.bundle.images.iter().cloned().chain(archived).map(|it| it.to_string()),
     );
@@ -230,24 +232,4 @@ async fn unlisted_images(project: &Project, downloads: &Downloads) -> Option<Fin
         )
         .fix("list them in `bundle.images`, unless the site has a registry with them")
     })
-}
-
-/// The images of an archive, in OCI's format or Docker's.
-fn names_in(path: &Path) -> Result<Vec<ImageReference>> {
-    let (mut archive, mut names) = (tar::Archive::new(std::fs::File::open(path)?), Vec::new());
-    for entry in archive.entries_with_seek()? {
-        let entry = entry?;
-        if ["index.json", "manifest.json"]
-            .iter()
-            .any(|name| entry.path().is_ok_and(|path| path.ends_with(name)))
-        {
-            let list: Value = serde_json::from_reader(entry)?;
-            let oci =
-                items(&list["manifests"]).map(|it| &it["annotations"]["io.containerd.image.name"]);
-            let docker = items(&list).flat_map(|it| items(&it["RepoTags"]));
-            names
-                .extend(oci.chain(docker).filter_map(|name| ImageReference::parse(name.as_str()?)));
-        }
-    }
-    Ok(names)
 }

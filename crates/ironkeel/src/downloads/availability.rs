@@ -30,7 +30,7 @@ pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> O
     (!missing.is_empty()).then(|| {
         Finding::error(Id::DownloadUnavailable, format!("cannot get {}", list(names)))
             .cause(Vec::from_iter(causes).join("\n"))
-            .fix("check the versions in the file, `artifacts`, and this machine's way to the downloads")
+            .fix("check the versions in the file, `artifacts`, and this machine's way to the downloads; a site's own CA goes in `trustedCAs`")
     })
 }
 

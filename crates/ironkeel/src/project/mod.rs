@@ -1,6 +1,7 @@
 //! The cluster's file, and the files and secrets that it points to.
 
 pub mod air_gap;
+pub mod image_archives;
 mod operator;
 pub mod own_keys;
 pub mod site_files;
@@ -272,7 +273,11 @@ impl Project {
         let bundled = self.bundle()?.into_iter().flat_map(air_gap::Unpacked::images);
         let bundled =
             bundled.map(|(path, local)| Ok(Artifact::Images { path, digest: local.digest }));
-        self.cluster.images.iter().map(identify).chain(bundled).collect()
+        let all =
+            self.cluster.images.iter().map(identify).chain(bundled).collect::<Outcome<_>>()?;
+        let paths = Vec::from_iter(self.cluster.images.iter().map(|it| self.carried(it)));
+        image_archives::check(&paths).map_err(Failure::usage)?;
+        Ok(all)
     }
 }
 

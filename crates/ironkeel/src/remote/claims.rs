@@ -50,6 +50,11 @@ impl Claims {
         Claim { claims: self, parcel: parcel.to_owned(), node, source, arrived: false }
     }
 
+    pub fn expect(&self, parcel: &str, node: &str, is_due: bool) {
+        held(&self.spread).expect(parcel, node, is_due);
+        self.changed.notify_waiters();
+    }
+
     pub fn offer(&self, parcel: &str, node: &str) {
         held(&self.spread).offer(parcel, node);
         self.changed.notify_waiters();

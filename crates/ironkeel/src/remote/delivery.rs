@@ -10,7 +10,7 @@ use ironkeel_core::model::layout::port;
 use ironkeel_core::model::{Cluster, Role};
 use ironkeel_core::observed::{Facts, World};
 use ironkeel_core::run::spread::{Delivered, Means, Source};
-use ironkeel_wire::protocol::request;
+use ironkeel_wire::protocol::{Downloaded, request};
 use ironkeel_wire::system::held;
 use tokio::sync::OnceCell;
 
@@ -32,10 +32,26 @@ fn name_of(artifact: &Artifact, arch: Arch) -> String {
     format!("{} {arch}", artifact.dir())
 }
 
+/// A controller holds the cluster's keys, so its word may stand for the other nodes.
+fn is_trusted(cluster: &Cluster, node: &str) -> bool {
+    cluster.node(node).is_some_and(|it| it.is(Role::Controller))
+}
+
+/// Ends an announcement, however the delivery ends.
+struct Announced<'a>(&'a Claims, &'a str, &'a str);
+
+impl Drop for Announced<'_> {
+    fn drop(&mut self) {
+        self.0.expect(self.1, self.2, false);
+    }
+}
+
 impl ArtifactDelivery {
-    /// Notes who has it, before its first delivery.
-    pub fn find_holders(&self, cluster: &Cluster, world: &World, artifact: &Artifact, arch: Arch) {
+    /// Comes before any of the deliveries that start together. The first notes who has it already.
+    pub fn announce(&self, cluster: &Cluster, world: &World, node: &str, artifact: &Artifact) {
+        let arch = world.seen(node).map(|it| it.facts.arch).unwrap_or_default();
         let name = name_of(artifact, arch);
+        self.claims.expect(&name, node, is_trusted(cluster, node));
         held(&self.parcels).entry(name.clone()).or_insert_with(|| {
             let has_it = |node: &&String| {
                 world.seen(node).is_some_and(|it| it.facts.arch == arch && it.has(artifact))
@@ -59,6 +75,7 @@ pub async fn deliver(
     turn: impl Future,
 ) -> Result<Delivered> {
     let (name, arch) = (name_of(artifact, facts.arch), facts.arch);
+    let _announced = Announced(&fleet.delivery.claims, &name, node);
     let slot = held(&fleet.delivery.parcels).entry(name.clone()).or_default().clone();
     let parcel = slot.get_or_try_init(|| fleet.downloads.parcel(artifact, arch)).await?;
     let get_ready = async {
@@ -106,14 +123,20 @@ async fn from_any_source(
                     let from = Box::new(fleet.downloads.route(location, node, facts)?);
                     link.call(request::Download { artifact, from }).await
                 };
-                // Many sites have no way out, so that is no warning. The run's log has the cause.
-                let Ok(listed) = download.await else {
-                    continue;
+                let listed = match download.await {
+                    Ok(Downloaded::Whole(listed)) => listed,
+                    // Many sites have none, so that is no warning.
+                    Ok(Downloaded::NoWayOut(why)) => {
+                        tracing::info!("{node} does not reach {}: {why}", location.url);
+                        continue;
+                    }
+                    Err(error) => {
+                        receipt.fallback_reasons.push(failed_download(node, &location.url, &error));
+                        continue;
+                    }
                 };
-                // A controller holds the cluster's keys, so its word may stand for the other nodes.
-                let is_trusted =
-                    fleet.project.cluster.node(node).is_some_and(|it| it.is(Role::Controller));
-                let _ = listed.filter(|_| is_trusted).map(|it| parcel.manifest.set(it));
+                let vouched = listed.filter(|_| is_trusted(&fleet.project.cluster, node));
+                let _ = vouched.map(|it| parcel.manifest.set(it));
                 receipt.from = Some(node.to_owned());
             }
             Source::Node(holder) => {
@@ -124,7 +147,7 @@ async fn from_any_source(
                     link.call(request::Fetch { artifact, manifest, from }).await
                 };
                 if let Err(error) = fetch.await {
-                    receipt.fallback_reason = Some(fallback_reason(holder, node, &error));
+                    receipt.fallback_reasons.push(failed_fetch(holder, node, &error));
                     continue;
                 }
                 receipt.from = Some(holder.clone());
@@ -152,7 +175,13 @@ async fn upload(fleet: &Fleet, link: &ssh::Link, parcel: &Parcel) -> Result<()> 
     sent.with_context(|| format!("from {}", local.path.display()))
 }
 
-fn fallback_reason(holder: &str, node: &str, error: &anyhow::Error) -> Finding {
+fn failed_download(node: &str, url: &str, error: &anyhow::Error) -> Finding {
+    Finding::warning(Id::NodeDownloadFailed, format!("{node} could not download {url}, so more came from this machine"))
+        .cause(format!("{error:#}"))
+        .fix("for faster deliveries, mend `proxy`, `trustedCAs` or the mirror; or set `artifacts.fetchOnNodes: false`")
+}
+
+fn failed_fetch(holder: &str, node: &str, error: &anyhow::Error) -> Finding {
     let message = format!(
         "{node} could not fetch from {holder}, so more copies came from outside the cluster"
     );
@@ -167,8 +196,10 @@ pub async fn provide(fleet: &Fleet, world: &World, nodes: &[&str], release: Rele
     let lacking = nodes
         .iter()
         .filter_map(|node| Some((node, world.seen(node).filter(|found| !found.has(artifact))?)));
+    for (node, _) in lacking.clone() {
+        fleet.delivery.announce(&fleet.project.cluster, world, node, artifact);
+    }
     let deliveries = lacking.map(async |(node, found)| {
-        fleet.delivery.find_holders(&fleet.project.cluster, world, artifact, found.facts.arch);
         let delivered = deliver(fleet, node, artifact, &found.facts, async {}).await;
         delivered.with_context(|| format!("cannot deliver {artifact} to {node}"))
     });

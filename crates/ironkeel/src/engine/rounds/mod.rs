@@ -37,8 +37,8 @@ pub struct Rounds<'a> {
     started: Instant,
     /// With none, nobody is asked.
     approval: Option<&'a mut Approval>,
-    /// The first delivery that could not go from node to node.
-    fallback_reason: Option<Finding>,
+    /// Why deliveries took a longer way: the first of each kind.
+    fallback_reasons: Vec<Finding>,
 }
 
 /// The result of a run that nothing stopped.
@@ -57,7 +57,7 @@ impl<'a> Rounds<'a> {
             runner: StepRunner::default(),
             started: Instant::now(),
             approval: None,
-            fallback_reason: None,
+            fallback_reasons: Vec::new(),
         }
     }
 
@@ -104,7 +104,7 @@ impl<'a> Rounds<'a> {
     fn end(self, ending: Ending, mut findings: Vec<Finding>, world: World) -> Outcome<Ended> {
         let closing = match ending {
             Ending::Done => {
-                findings.extend(self.fallback_reason);
+                findings.extend(self.fallback_reasons);
                 return Ok(Ended { performed: self.run.performed(), findings, world });
             }
             Ending::Stopped => {
@@ -155,8 +155,11 @@ impl<'a> Rounds<'a> {
             match (self.run.step_ended(&step, outcome), result) {
                 (end, Ok(delivered)) => {
                     self.progress.finished(&step, delivered.as_ref());
-                    self.fallback_reason =
-                        self.fallback_reason.take().or(delivered.and_then(|it| it.fallback_reason));
+                    for reason in delivered.into_iter().flat_map(|it| it.fallback_reasons) {
+                        if self.fallback_reasons.iter().all(|known| known.id != reason.id) {
+                            self.fallback_reasons.push(reason);
+                        }
+                    }
                     redial.extend((end == StepEnd::DoneAndDisconnected).then_some(step.on));
                 }
                 (StepEnd::Failed { roll_back }, Err(error)) => {

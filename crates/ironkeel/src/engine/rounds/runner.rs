@@ -36,11 +36,13 @@ impl StepRunner {
         let fleet = Arc::new(fleet.clone());
         // Deliveries wait for the firewalls, since a member may be their source.
         let (opening, opened) = watch::channel(());
+        for step in ready {
+            if let Action::Deliver(artifact) = &step.action {
+                fleet.delivery.announce(&fleet.project.cluster, world, &step.on, artifact);
+            }
+        }
         for &step in ready {
             let facts = world.seen(&step.on).map(|found| found.facts.clone()).unwrap_or_default();
-            if let Action::Deliver(artifact) = &step.action {
-                fleet.delivery.find_holders(&fleet.project.cluster, world, artifact, facts.arch);
-            }
             let opening = matches!(step.action, Action::OpenFirewall(..)).then(|| opening.clone());
             let (done, ended) = oneshot::channel::<()>();
             let before = matches!(step.action, Action::Deliver(_))

@@ -167,6 +167,10 @@ pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Findi
             ..finding.fix("correct the snippet, and run `apply` again")
         },
         Action::Patch(_) => finding.fix("mend that, and run the same command again"),
+        Action::Deliver(_) if !fleet.is_connected(&step.on) => finding.fix(format!(
+            "bring {} back, or set `maintenance: true` for it; then run the same command again",
+            step.on
+        )),
         Action::Deliver(_) => finding.fix(
             "check the version in the file, and its download or `artifacts.mirror`; \
              then run `apply` again",

@@ -64,7 +64,14 @@ pub fn nodes_download_for_themselves(lab: &Lab) {
     assert_eq!(senders["deliver kubectl 1.34.3"], [None]);
     assert_eq!(senders["deliver kube-apiserver 1.34.3"], [Some("cp1".to_owned())]);
     // Once to learn that it exists, and once for both nodes.
-    assert_eq!(server.take_requests().iter().filter(|it| it.ends_with("/kubelet")).count(), 2);
+    let requests = server.take_requests();
+    for (ending, part) in
+        [("/kubelet", "/kubelet"), (".tar.gz", "/containerd-static"), (".tgz", "/coredns_")]
+    {
+        let asked = requests.iter().filter(|it| it.ends_with(ending) && it.contains(part));
+        assert_eq!(asked.count(), 2, "{part}: {requests:#?}");
+    }
+    applied.says("node-download-failed").says("wrong checksum");
     Run::new("find").arg(cache).ok().says("/kubectl").never_says("/kube-apiserver");
     lab.exec("cp1", "/opt/ironkeel/bin/kubectl version --client").ok();
 }
@@ -133,7 +140,7 @@ pub fn images_are_pruned(lab: &Lab) {
     let cleared =
         String::from_iter(inherited.filter_map(|it| Some(format!("{}= ", it.split_once('=')?.0))));
     ctr(&format!("label {relic} {cleared} ironkeel/source={relic}")).ok();
-    apply(&new).says("prune");
+    apply(&new).says("prune").says("load new.tar");
     let is_pinned =
         |name: &str| ctr(&format!("list name=={name}")).ok().says(name).mentions("pinned=pinned");
     assert_eq!(

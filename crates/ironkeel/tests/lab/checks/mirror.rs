@@ -86,6 +86,8 @@ pub enum Mishap {
     HalfOfIt,
     /// Silence, until the client leaves.
     Stall,
+    /// Ten bytes a second, until the client leaves.
+    Trickle,
 }
 
 impl Server {
@@ -146,6 +148,13 @@ impl Server {
             }
             Some(Mishap::HangUp) => return Ok(()),
             Some(Mishap::Stall) => return stream.read(&mut [0]).map(drop),
+            Some(Mishap::Trickle) => {
+                write!(stream, "HTTP/1.0 200 OK\r\nContent-Length: {size}\r\n\r\n")?;
+                return (0..3000).try_for_each(|_| {
+                    std::thread::sleep(std::time::Duration::from_millis(100));
+                    stream.write_all(&[0])
+                });
+            }
             Some(Mishap::HalfOfIt) => size / 2,
             Some(Mishap::Altered) => {
                 write!(stream, "HTTP/1.0 200 OK\r\nContent-Length: {size}\r\n\r\n")?;

@@ -1,7 +1,7 @@
 //! A mirror, a registry and an identity provider that the hosts reach only through tinyproxy.
 
 use super::{put, registry, remove_section, sign_in};
-use crate::checks::mirror::{self, Server};
+use crate::checks::mirror::{self, Mishap, Server};
 use crate::harness::{BRIDGE, Lab, Running, checks};
 
 const OUTSIDE: &str = "203.0.113.1";
@@ -47,6 +47,16 @@ fn downloads_from_beyond_it_and_from_beside_the_node() {
         let log = std::fs::read_to_string(lab.scratch("proxy.log")).expect("the proxy's log");
         assert_eq!(log.contains(&server.url), address == OUTSIDE, "{log}");
     }
+    let server = Server::beside_hosts(lab, folder);
+    server
+        .mishaps
+        .lock()
+        .unwrap()
+        .extend([("/kubectl", Mishap::None), ("/kubectl", Mishap::Trickle)]);
+    lab.set_line(mirror::KEY, &server.url);
+    lab.exec("cp1", "rm -rf /opt/ironkeel/kubectl").ok();
+    lab.served("apply --yes").ok().says("cp1 could not download").says("it came at only 0 kB/s");
+    lab.exec("cp1", "/opt/ironkeel/bin/kubectl version --client").ok();
 }
 
 #[test]
