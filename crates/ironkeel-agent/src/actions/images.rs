@@ -105,13 +105,12 @@ pub async fn prune(names: &[String]) -> Result<()> {
     let containers = process::finish(containerd_client(&["containers", "list"])?, 30).await?;
     for name in names {
         let (is_archive, folder) = Image::origin(name).context("that is no image of Ironkeel's")?;
-        if is_archive || containers.split_whitespace().any(|it| it == name) {
-            unpin(name).await?;
-        } else {
-            remove(name).await?;
-        }
+        // In any case, since `ctr images tag` copies its labels to other names.
+        unpin(name).await?;
         if is_archive {
             disk::optional(std::fs::remove_dir_all(&folder), Path::new(&folder))?;
+        } else if containers.split_whitespace().all(|it| it != name) {
+            remove(name).await?;
         }
     }
     Ok(())

@@ -38,7 +38,9 @@ pub fn upgrade(kubeadm: &Kubeadm, lab: &Lab, version: &str) {
         if host.starts_with('w') {
             on(host, "kubeadm upgrade node --ignore-preflight-errors=all");
         }
-        kubectl(&format!("drain {host} --ignore-daemonsets"));
+        // kubeadm's upgrade drops API requests, and `drain` gives up on one. An operator runs it again.
+        let drain = format!("drain {host} --ignore-daemonsets");
+        kubectl(&format!("{drain} || kubectl {drain}"));
         on(host, "mv /usr/bin/kubelet.new /usr/bin/kubelet; systemctl restart kubelet");
         kubectl(&format!(
             "wait node/{host} --timeout=120s --for=jsonpath='{{.status.nodeInfo.kubeletVersion}}'=$(kubelet --version | cut -d' ' -f2); \
