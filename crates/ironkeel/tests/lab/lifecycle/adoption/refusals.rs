@@ -81,7 +81,7 @@ pub fn what_cannot_be_carried(lab: &Lab) {
         "adopt cp1",
         &[
             "is a symbolic link",
-            "admin.conf is mounted by the CronJob default/tidy and the Job default/once",
+            "admin.conf is mounted by the CronJob default/tidy, the Job default/once",
         ],
     );
     lab.kubectl("delete cronjob/tidy job/once").ok();
