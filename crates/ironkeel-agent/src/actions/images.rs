@@ -62,7 +62,7 @@ impl Listed {
     }
 }
 
-async fn list() -> Result<Vec<Listed>> {
+async fn list(seconds: u64) -> Result<Vec<Listed>> {
     let row = |line: &str| {
         let columns = Vec::from_iter(line.split_whitespace());
         let [name, _, digest, ..] = columns[..] else { return None };
@@ -70,12 +70,13 @@ async fn list() -> Result<Vec<Listed>> {
             line.split([' ', ',']).filter(|it| it.contains('=')).map(str::to_owned).collect();
         Some(Listed { name: name.to_owned(), digest: digest.to_owned(), labels })
     };
-    Ok(process::finish(ctr(&["list"])?, 5).await?.lines().filter_map(row).collect())
+    Ok(process::finish(ctr(&["list"])?, seconds).await?.lines().filter_map(row).collect())
 }
 
 /// The names of the [`Image`]s that are loaded.
 pub async fn loaded() -> Result<BTreeSet<String>> {
-    let all = list().await?;
+    // An observation waits for this.
+    let all = list(5).await?;
     let whole = all.iter().flat_map(Listed::sources).filter(|(_, is_whole)| *is_whole);
     Ok(whole.map(|(source, _)| source.to_owned()).collect())
 }
@@ -89,7 +90,7 @@ async fn label(name: &str, labels: &[String]) -> Result<()> {
 
 /// With its other names, such as the id that the runtime gives each image.
 async fn remove(name: &str) -> Result<()> {
-    let all = list().await?;
+    let all = list(30).await?;
     let Some(image) = all.iter().find(|it| it.name == name) else { return Ok(()) };
     let is_alias = |it: &&Listed| it.digest == image.digest && it.name.starts_with("sha256:");
     let is_shared =
@@ -117,7 +118,7 @@ pub async fn prune(names: &[String]) -> Result<()> {
 }
 
 async fn unpin(source: &str) -> Result<()> {
-    let all = list().await?;
+    let all = list(30).await?;
     let brought = Vec::from_iter(all.iter().filter(|it| it.sources().any(|(it, _)| it == source)));
     // This one may have given a shared name its own content, so the others are loaded again.
     let sharers = BTreeSet::from_iter(brought.iter().flat_map(|it| it.sources()).map(|(it, _)| it));

@@ -9,6 +9,7 @@ pub mod firewall;
 pub mod host_firewall;
 pub mod images;
 pub mod install;
+pub mod leadership;
 pub mod load;
 pub mod managed_files;
 pub mod quiesce;

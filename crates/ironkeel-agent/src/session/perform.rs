@@ -15,11 +15,13 @@ use serde_json::json;
 
 use super::{Session, vetting};
 use crate::actions::adoption::{self, takeover};
+use crate::actions::leadership::Leader;
 use crate::actions::{
     addons, extras, firewall, host_firewall, images, quiesce, reset, rotation, updaters,
 };
 use crate::clients::etcd::Etcd;
 use crate::clients::kubernetes::{Api, KUBE_SYSTEM};
+use crate::inspect::observe::controller_manager_leads;
 use crate::os::{disk, selinux, systemd};
 use crate::state::{self, trial};
 
@@ -50,10 +52,7 @@ pub async fn perform(session: &Session, action: Action) -> Result<()> {
             crate::actions::load::ensure_pods_fit(&files).await?;
             vetting::runtimes(&files)?;
             if systemd::is_foreign(unit) {
-                takeover::begin(unit, &files).await?;
-                write(session, &files).await?;
-                takeover::end(unit)?;
-                return start(session, unit, &[], "start").await;
+                return handing_over(unit, take_over(session, unit, &files)).await;
             }
             trial::begin(unit, &files)?;
             restart(session, unit, &files).await
@@ -238,5 +237,24 @@ async fn restart(session: &Session, unit: Unit, files: &[File]) -> Result<()> {
     }
     // It may be owed because a unit file was mended by hand, and never loaded.
     systemd::owe_reload()?;
-    start(session, unit, files, "restart").await
+    handing_over(unit, start(session, unit, files, "restart")).await
+}
+
+async fn take_over(session: &Session, unit: Unit, files: &[File]) -> Result<()> {
+    takeover::begin(unit, files).await?;
+    write(session, files).await?;
+    takeover::end(unit)?;
+    start(session, unit, &[], "start").await
+}
+
+/// If the process that `replace` ends is the leading controller manager, another leads at once.
+async fn handing_over(unit: Unit, replace: impl Future<Output = Result<()>>) -> Result<()> {
+    let leads =
+        unit == Unit::KubeControllerManager && controller_manager_leads().await.unwrap_or(false);
+    let leader = if leads { Leader::on_this_host().await } else { None };
+    replace.await?;
+    if let Some(leader) = leader {
+        leader.resign().await;
+    }
+    Ok(())
 }

@@ -283,7 +283,7 @@ impl Artifact {
         match self {
             Self::Release(release) => release.dir(),
             Self::Images { digest, .. } => {
-                format!("{}/images/{}", layout::OPT, digest::short(digest))
+                format!("{}/{}", layout::IMAGE_ARCHIVES, digest::short(digest))
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Every path and port that Ironkeel uses on a node. They are kubeadm's wherever it has one.
 
 pub const OPT: &str = "/opt/ironkeel";
+pub const IMAGE_ARCHIVES: &str = "/opt/ironkeel/images";
 pub const AGENTS: &str = "/opt/ironkeel/agent";
 pub const BIN: &str = "/opt/ironkeel/bin";
 pub const CNI_BIN: &str = "/opt/cni/bin";

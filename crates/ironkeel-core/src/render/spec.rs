@@ -129,7 +129,7 @@ impl Image {
 
     /// The name that stands for the archive in `folder`, if that is a folder for archives.
     pub fn name_of_archive(folder: &str) -> Option<String> {
-        let digest = folder.strip_prefix(layout::OPT)?.strip_prefix("/images/")?;
+        let digest = folder.strip_prefix(layout::IMAGE_ARCHIVES)?.strip_prefix('/')?;
         Some(format!("{IMAGE_HOST}/archive:{digest}"))
     }
 
@@ -138,7 +138,10 @@ impl Image {
         let (kind, tag) = name.strip_prefix(IMAGE_HOST)?.strip_prefix('/')?.split_once(':')?;
         let is_plain = |it: &str| !it.starts_with('.') && !it.is_empty() && !it.contains('/');
         let is_archive = kind == "archive";
-        let folder = format!("{}/{}/{tag}", layout::OPT, if is_archive { "images" } else { kind });
+        let folder = match is_archive {
+            true => format!("{}/{tag}", layout::IMAGE_ARCHIVES),
+            false => format!("{}/{kind}/{tag}", layout::OPT),
+        };
         (is_plain(kind) && is_plain(tag)).then_some((is_archive, folder))
     }
 

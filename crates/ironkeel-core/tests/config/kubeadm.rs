@@ -95,6 +95,8 @@ fn what_was_changed_is_in_the_file_or_in_the_report() {
         server.files.insert("/a/pss.yaml".to_owned(), file("kind: Any", [].into()));
     }
     set(&mut all[2], Unit::Kubelet, "max-pods=50");
+    all[2].host.components.get_mut(&Unit::Kubelet).unwrap().drop_ins =
+        ["/d/10-kubeadm.conf", "/d/110-kubeadm.conf"].map(|it| (it.to_owned(), true)).into();
     let (import, text) = import(
         &all,
         "# mine\nname: prod\nssh: {user: ops}\nnodes:\n  - {name: w1, ssh: {port: 2222}}\n",
@@ -118,12 +120,17 @@ fn what_was_changed_is_in_the_file_or_in_the_report() {
     assert!(text.contains("conntrack-min") && text.contains("proxy-mode: iptables"), "{text}");
     let admission = import.files["kubeadm/kube-apiserver/admission.yaml"].0.expose();
     assert!(admission.contains(file["files"][0]["path"].as_str().unwrap()), "{admission}");
-    for subject in ["kube-proxy's `novelty`", "the audit log /srv/audit.log"] {
+    for subject in [
+        "kube-proxy's `novelty`",
+        "the audit log /srv/audit.log",
+        "the drop-in /d/110-kubeadm.conf",
+    ] {
         assert!(
             import.items.iter().any(|it| it.subject == subject && it.fate == Fate::Replaced),
             "{subject}"
         );
     }
+    assert!(import.items.iter().all(|it| !it.subject.contains("/10-kubeadm.conf")));
     for machine in &all {
         assert_eq!(
             differences(

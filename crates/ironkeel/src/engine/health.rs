@@ -35,7 +35,7 @@ pub async fn errors(fleet: &mut Fleet) -> Vec<Finding> {
 async fn look(fleet: &mut Fleet) -> (Evidence, Vec<Finding>) {
     let project = fleet.project.clone();
     // A missing archive must not stand between a person and a diagnosis.
-    let images = project.images().unwrap_or_default();
+    let images = project.image_archives().unwrap_or_default();
     let intent = Intent { images: &images, ..Intent::of(&project.cluster) };
     let (_, redactor) = project.redacted();
     let hosts = fleet.meet_members().await;

@@ -10,12 +10,27 @@ use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::outbound::ImageReference;
 use serde_json::Value;
 
-const LISTS: [&str; 2] = ["index.json", "manifest.json"];
+/// The file in which an archive names its images. It may have both, and their digests differ.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum List {
+    /// With the digest of a manifest.
+    Oci,
+    /// With the digest of a config.
+    Docker,
+}
+
+impl List {
+    fn file(self) -> &'static str {
+        match self {
+            Self::Oci => "index.json",
+            Self::Docker => "manifest.json",
+        }
+    }
+}
 
 pub struct Named {
     pub name: ImageReference,
-    /// Which of [`LISTS`] names it. Their digests are of different things.
-    list: &'static str,
+    list: List,
     digest: String,
 }
 
@@ -27,10 +42,10 @@ pub fn images_in(path: &Path) -> Result<Vec<Named>> {
     for entry in archive.entries_with_seek()? {
         let entry = entry.map_err(|_| anyhow!("it is not a plain tar file, or it is cut short"))?;
         ensure!(entry.raw_file_position() + entry.size() <= size, "it is cut short");
-        let is_it = |name: &&str| entry.path().is_ok_and(|path| path.ends_with(name));
-        let Some(list) = LISTS.into_iter().find(is_it) else { continue };
-        let text: Value =
-            serde_json::from_reader(entry).with_context(|| format!("its {list} is damaged"))?;
+        let is_it = |list: &List| entry.path().is_ok_and(|path| path.ends_with(list.file()));
+        let Some(list) = [List::Oci, List::Docker].into_iter().find(is_it) else { continue };
+        let text: Value = serde_json::from_reader(entry)
+            .with_context(|| format!("its {} is damaged", list.file()))?;
         let oci = items(&text["manifests"]).map(|it| {
             let keys = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
             (keys.iter().find_map(|key| it["annotations"][key].as_str()), &it["digest"])
@@ -55,10 +70,11 @@ pub fn check(paths: &[PathBuf]) -> Result<(), Finding> {
                 .fix("make it with `docker save NAME:TAG -o FILE`, `podman save` or `ctr images export`, and do not compress it")
         })?;
         // Two lists of manifests may differ for one image, as by their compression.
-        let has_config =
-            |name: &ImageReference| images.iter().any(|it| it.list == LISTS[1] && it.name == *name);
+        let has_config = |name: &ImageReference| {
+            images.iter().any(|it| it.list == List::Docker && it.name == *name)
+        };
         for Named { name, list, digest } in
-            images.iter().filter(|it| it.list == LISTS[1] || !has_config(&it.name))
+            images.iter().filter(|it| it.list == List::Docker || !has_config(&it.name))
         {
             let (other, known) =
                 seen.entry((name.to_string(), *list)).or_insert((path, digest.clone()));

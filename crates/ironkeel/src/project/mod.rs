@@ -254,8 +254,16 @@ impl Project {
         (config, redactor)
     }
 
-    /// The archives of `artifacts.images` and those that a bundle adds, each known by its content.
+    /// As [`Self::image_archives`], once those are known to be fit for the nodes.
     pub fn images(&self) -> Outcome<Vec<Artifact>> {
+        let all = self.image_archives()?;
+        let paths = Vec::from_iter(self.cluster.images.iter().map(|it| self.carried(it)));
+        image_archives::check(&paths).map_err(Failure::usage)?;
+        Ok(all)
+    }
+
+    /// The archives of `artifacts.images` and those that a bundle adds, each known by its content.
+    pub fn image_archives(&self) -> Outcome<Vec<Artifact>> {
         let identify = |written: &String| {
             let path = self.carried(written);
             let digest = Hasher::of_file(&path).map_err(|error| {
@@ -273,11 +281,7 @@ impl Project {
         let bundled = self.bundle()?.into_iter().flat_map(air_gap::Unpacked::images);
         let bundled =
             bundled.map(|(path, local)| Ok(Artifact::Images { path, digest: local.digest }));
-        let all =
-            self.cluster.images.iter().map(identify).chain(bundled).collect::<Outcome<_>>()?;
-        let paths = Vec::from_iter(self.cluster.images.iter().map(|it| self.carried(it)));
-        image_archives::check(&paths).map_err(Failure::usage)?;
-        Ok(all)
+        self.cluster.images.iter().map(identify).chain(bundled).collect()
     }
 }
 

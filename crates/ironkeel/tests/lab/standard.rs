@@ -57,6 +57,7 @@ fn three_controllers_and_two_workers() {
         operator::merging_keeps_other_kubeconfig_entries,
         operator::removed_images_are_loaded_again,
         bad_input::an_unknown_flag_restarts_nothing,
+        failover::a_restarted_controller_manager_hands_over_its_lease,
         failover::the_holder_loses_power,
         failover::every_host_loses_power,
         #[slow]

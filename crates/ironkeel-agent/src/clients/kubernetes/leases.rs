@@ -1,4 +1,4 @@
-//! The Leases in `kube-system` by which nodes take turns.
+//! The Leases in `kube-system` by which nodes take turns, and a controller manager leads.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::DeleteParams;

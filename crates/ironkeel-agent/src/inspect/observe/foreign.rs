@@ -133,9 +133,7 @@ async fn health(
             get("https", server.api_port(), "readyz").await.map(drop)
         }
         (Unit::KubeControllerManager, _) => {
-            get("https", port::CONTROLLER_MANAGER, "healthz?verbose")
-                .await
-                .map(|checks| *leads = super::health::runs_controllers(&checks))
+            super::health::controller_manager_leads().await.map(|it| *leads = it)
         }
         (Unit::KubeScheduler, _) => get("https", port::SCHEDULER, "healthz").await.map(drop),
         (Unit::Kubelet, _) => {

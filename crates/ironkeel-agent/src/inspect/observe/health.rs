@@ -49,8 +49,15 @@ impl Check {
 }
 
 /// A controller manager lists a check for each controller once it leads, and has started them all.
-pub fn runs_controllers(checks: &str) -> bool {
+fn runs_controllers(checks: &str) -> bool {
     checks.contains("[+]replicaset")
+}
+
+/// Asks kubeadm's as well as Ironkeel's, so its certificate is not verified.
+pub async fn controller_manager_leads() -> Result<bool> {
+    let path = "healthz?verbose";
+    let url = format!("https://127.0.0.1:{}/{path}", port::CONTROLLER_MANAGER);
+    Ok(runs_controllers(&page(https::unverified(None)?.get(url).timeout(PATIENT), path).await?))
 }
 
 pub async fn check(cache: &Cache, unit: Unit, invocation: &str, api_port: Option<u16>) -> Check {

@@ -24,6 +24,7 @@ use crate::os::systemd::UnitProperties;
 use crate::state::adoption::Saved;
 use crate::state::{self, certs};
 pub use facts::{addresses, ip};
+pub use health::controller_manager_leads;
 
 /// What one connection remembers between observations, to keep them cheap.
 #[derive(Default)]

@@ -312,10 +312,14 @@ fn proof(
     let view = survey.view(&node.name).ok_or("its Node cannot be read")?;
     let reported =
         found.versions(unit).iter().any(|version| version.to_string() == view.kubelet_version);
+    // A kubelet says Ready only once it has started whole, and a new version shows that the word is its own.
+    let is_new = survey
+        .member(node)
+        .is_some_and(|member| member.floor.kubernetes.to_string() != view.kubelet_version);
+    let is_proven =
+        (is_new && view.error.is_none()) || state.uptime_seconds >= KUBELET_PROOF_SECONDS;
     match &view.error {
-        _ if !reported || state.uptime_seconds < KUBELET_PROOF_SECONDS => {
-            Err("it has not reported yet".to_owned())
-        }
+        _ if !reported || !is_proven => Err("it has not reported yet".to_owned()),
         Some(error) if survey.cluster.network.backend != Backend::None || !view.lacks_network => {
             Err(format!("its Node is not Ready: {error}"))
         }

@@ -34,9 +34,9 @@ pub fn plan(survey: &Survey, restarts: Vec<Restart>, ahead: Gate, plan: &mut Pla
         restarts.into_iter().partition(|restart| restart.unit.is_control_plane());
 
     // The leader restarts last, so that leadership moves once, to a member that is done.
-    let leads = |restart: &Restart| {
-        restart.unit == Unit::Etcd
-            && survey.etcd.is_some_and(|(_, view)| view.is_leader(restart.prepared.node))
+    let leads = |restart: &Restart| match restart.unit {
+        Unit::Etcd => survey.etcd.is_some_and(|(_, view)| view.is_leader(restart.prepared.node)),
+        unit => restart.prepared.found.units.get(&unit).is_some_and(|it| it.runs_controllers),
     };
     // A member that the API servers cannot do without waits until they know of the others.
     let strands = |restart: &Restart| {

@@ -42,11 +42,12 @@ impl StepRunner {
             }
         }
         for &step in ready {
-            let facts = world.seen(&step.on).map(|found| found.facts.clone()).unwrap_or_default();
+            let is_delivery = matches!(step.action, Action::Deliver(_));
+            let found = world.seen(&step.on).filter(|_| is_delivery);
+            let facts = found.map(|found| found.facts.clone()).unwrap_or_default();
             let opening = matches!(step.action, Action::OpenFirewall(..)).then(|| opening.clone());
             let (done, ended) = oneshot::channel::<()>();
-            let before = matches!(step.action, Action::Deliver(_))
-                .then(|| self.deliveries.insert(step.on.clone(), ended));
+            let before = is_delivery.then(|| self.deliveries.insert(step.on.clone(), ended));
             let tasks = if step.action.runs_in_background() {
                 &mut self.background
             } else {

@@ -1,13 +1,14 @@
 //! The engine against a fake agent: what it asks, in which order, and what it then tells the user.
 
 use ironkeel_core::finding::{Finding, Id};
+use ironkeel_core::model::artifact::Artifact;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::Observation;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{Awaited, Blocker, LogSource, Options, Plan, Wait};
 use ironkeel_wire::protocol::{LockOwner, Request};
 
-use super::Rounds;
+use super::{Rounds, steps};
 use crate::cli::Format;
 use crate::output::{Output, Progress};
 use crate::remote::fake::{self, Answer};
@@ -105,6 +106,19 @@ async fn an_agent_that_hangs_or_goes_away_fails_its_step_and_is_asked_nothing_mo
         assert_eq!(*received.lock().unwrap(), ["Observe", "restart"]);
         assert!(!fleet.is_connected("cp1"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delivery_to_a_node_that_has_gone_does_not_blame_the_mirror() {
+    let (mut fleet, _) = fake::fleet(agent(|| Answer::Disconnect, None));
+    let archive = Artifact::Images { path: "app.tar".to_owned(), digest: "0".repeat(64) };
+    let step = &plan_of([(Action::Deliver(archive), None)]).steps[0];
+    let fix = async |fleet: &Fleet| {
+        steps::explain(fleet, step, &anyhow::anyhow!("cut short")).await.fix.unwrap()
+    };
+    assert!(fix(&fleet).await.contains("`artifacts.mirror`"));
+    failure(&mut fleet, plan_of([(RESTART, None)])).await;
+    assert!(fix(&fleet).await.starts_with("bring cp1 back"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::checks::network;
-use crate::harness::{API, Lab, PATIENCE, Run, checks, eventually, items, require};
+use crate::harness::{API, Lab, PATIENCE, Run, checks, eventually, items, require, text};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -151,4 +151,25 @@ pub fn every_host_loses_power(lab: &Lab) {
     lab.kubectl("get configmap before-the-power-loss").ok();
     lab.await_health();
     assert_eq!(lab.restarted_since(&before).len(), before.len());
+}
+
+pub fn a_restarted_controller_manager_hands_over_its_lease(lab: &Lab) {
+    let before = lab.get("-n kube-system lease kube-controller-manager");
+    let flag =
+        "\nkubernetes:\n  controllerManager: {extraArgs: {terminated-pod-gc-threshold: 99}}\n";
+    lab.edit("\nkubernetes:\n", flag);
+    lab.apply().ok();
+    let history = lab.kubectl("get --raw").arg(format!(
+        "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?watch=1&timeoutSeconds=1\
+         &fieldSelector=metadata.name=kube-controller-manager&resourceVersion={}",
+        text(&before["metadata"]["resourceVersion"])
+    ));
+    let holder = |line: &str| {
+        let event: serde_json::Value = serde_json::from_str(line).expect("an event");
+        event["object"]["spec"]["holderIdentity"].as_str().map(str::to_owned)
+    };
+    let mut holders = vec![Some(text(&before["spec"]["holderIdentity"]).to_owned())];
+    holders.extend(history.out().lines().map(holder));
+    holders.dedup();
+    assert!(matches!(holders[..], [Some(_), None, Some(_)]), "it must move once: {holders:?}");
 }

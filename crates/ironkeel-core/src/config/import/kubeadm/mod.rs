@@ -242,7 +242,8 @@ fn network(machines: &[Machine], written: &Value, import: &mut Import) {
 fn drop_ins(machines: &[Machine], import: &mut Import) {
     let components = machines.iter().flat_map(|it| it.host.components.values());
     let all = components.flat_map(|it| &it.drop_ins);
-    for (path, sets_command) in all.filter(|(path, _)| !path.ends_with(PACKAGED_DROP_IN)) {
+    let is_packaged = |path: &str| path.rsplit('/').next() == Some(PACKAGED_DROP_IN);
+    for (path, sets_command) in all.filter(|(path, _)| !is_packaged(path)) {
         let (fate, reason) = match sets_command {
             true => (
                 Fate::Replaced,
