@@ -58,6 +58,11 @@ export async function startRun(wish) {
   location.hash = "#activity";
 }
 
+/** @param {unknown} error @param {string} id */
+export function isRefusal(error, id) {
+  return error instanceof Refusal && error.findings.some((it) => it.id === id);
+}
+
 /** @param {string} name @param {string} text */
 export function download(name, text) {
   const url = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));

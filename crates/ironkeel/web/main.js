@@ -2,16 +2,20 @@
 
 import { call, poll } from "./api.js";
 import { fill } from "./dom.js";
-import { overviewPage } from "./overview.js";
-import { follow, runPage } from "./run.js";
-import { wizardPage } from "./wizard.js";
+import { historyPage } from "./activity/history.js";
+import { overviewPage } from "./overview/overview.js";
+import { follow, runPage } from "./activity/run.js";
+import { wizardPage } from "./design/wizard.js";
 
 /** @type {Record<string, () => HTMLElement>} */
-const PAGES = { "#overview": overviewPage, "#design": wizardPage, "#activity": runPage };
+const PAGES = { "#overview": overviewPage, "#design": wizardPage, "#activity": runPage, "#history": historyPage };
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 
+/** What follows the page's name is the page's own to read. */
+const pageOf = (/** @type {string} */ url) => new URL(url).hash.replace(/\/.*/, "");
+
 function route() {
-  const hash = location.hash.replace(/\/.*/, "");
+  const hash = pageOf(location.href);
   for (const open of document.querySelectorAll("dialog")) open.close();
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === hash ? "page" : null;
@@ -25,7 +29,8 @@ if (!location.hash) {
   const isNew = /** @type {Version | undefined} */ (file)?.base === null;
   history.replaceState(null, "", run?.active ? "#activity" : isNew ? "#design" : "#overview");
 }
-addEventListener("hashchange", () => {
+addEventListener("hashchange", ({ oldURL, newURL }) => {
+  if (pageOf(oldURL) === pageOf(newURL)) return;
   route();
   main.focus();
 });

@@ -1,6 +1,7 @@
 // What several pages show.
 
 import { call, download, findingsOf } from "./api.js";
+import { labelOf, withControls } from "./controls.js";
 import { fill, h, newId } from "./dom.js";
 
 /** @param {"good" | "warn" | "bad" | "busy" | "plain"} tone @param {string} text */
@@ -103,11 +104,64 @@ export function checkbox(label, attributes) {
   return h("label", { class: "check" }, h("input", { type: "checkbox", ...attributes }), label);
 }
 
+/** Checkboxes, which `flagsOf` reads. @param {string[]} flags */
+export function flagBoxes(...flags) {
+  return flags.map((flag) => checkbox(labelOf(flag) ?? flag, { name: "flag", value: flag }));
+}
+
+/** What a drain may cost. */
+export const DRAIN_RISKS = ["allow-bare-pod-loss", "allow-emptydir-loss", "allow-unreplaced-pods"];
+
+/** @param {FormData} form */
+export function flagsOf(form) {
+  return form.getAll("flag").map(String);
+}
+
+/** A field's text, if it has any. @param {FormData} form @param {string} name */
+export function typed(form, name) {
+  return String(form.get(name) ?? "").trim() || undefined;
+}
+
+/** @param {string} name @param {[string, string][]} choices Each value with its text. */
+export function select(name, choices) {
+  const option = (/** @type {[string, string]} */ [value, text]) => Object.assign(h("option", {}, text), { value });
+  return h("select", { name }, choices.map(option));
+}
+
+/** @param {string[]} columns @param {HTMLElement} body @param {string} id */
+export function table(columns, body, id) {
+  const heads = columns.map((name) => h("th", { scope: "col" }, name));
+  return h("table", { id }, h("thead", {}, h("tr", {}, heads)), body);
+}
+
+/** Long text that scrolls. @param {string} label @param {string} text */
+export function logPane(label, text) {
+  return h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": label }, text);
+}
+
+/** @param {number} seconds Since 1970. */
+export function moment(seconds) {
+  return new Date(seconds * 1000).toLocaleString();
+}
+
+/**
+ * A place for what the server takes a while to say, or for why it cannot.
+ * @template T @param {string} waiting @param {Promise<T>} answer @param {(answer: T) => Child} draw
+ */
+export function later(waiting, answer, draw) {
+  const place = h("div", { class: "stack" }, loading(waiting));
+  answer.then(
+    (it) => fill(place, draw(it)),
+    (error) => fill(place, findings(findingsOf(error))),
+  );
+  return place;
+}
+
 /** Text as the commands print it: code stands in backticks, and a command to paste is indented. @param {string} text */
 export function prose(text) {
   const inline = (/** @type {string} */ part) =>
     part.split(/`([^`\n]*)`/).map((it, index) => (index % 2 ? (it ? h("code", {}, it) : "an empty value") : it));
-  return text
+  return withControls(text)
     .split(/((?:\n {2}.*)+)\n?/)
     .map((part, index) => (index % 2 ? h("pre", {}, part.replaceAll("\n  ", "\n").trim()) : inline(part)));
 }
@@ -145,39 +199,4 @@ function finding(it) {
     h("p", {}, badge(it.severity === "error" ? "bad" : "warn", it.severity), h("strong", {}, prose(it.message))),
     rows.some(Boolean) && h("dl", {}, rows),
   );
-}
-
-/** @param {string} text */
-function diff(text) {
-  /** @type {Record<string, string>} */
-  const tones = { "+": "added", "-": "removed" };
-  const tone = (/** @type {string} */ line) => (/^(---|\+\+\+|@@) /.test(line) ? "place" : tones[line.charAt(0)]);
-  const lines = text.trimEnd().split("\n");
-  return h(
-    "pre",
-    { class: "diff" },
-    lines.map((line) => h("span", { class: tone(line) }, `${line}\n`)),
-  );
-}
-
-/** @param {Digest} digest */
-export function plan({ blocks, remarks, summary }) {
-  const block = (/** @type {Digest["blocks"][0]} */ [nodes, lines]) =>
-    h(
-      "details",
-      { class: "block", open: lines.length <= 8 || lines.some((line) => line.diffs.length > 0) },
-      h(
-        "summary",
-        { "data-key": `plan ${nodes[0]}` },
-        h("strong", {}, nodes.join(", ")),
-        h("span", { class: "quiet" }, count(lines.length, "step")),
-      ),
-      h(
-        "ul",
-        {},
-        lines.map((line) => h("li", {}, line.text, line.diffs.map(diff))),
-      ),
-    );
-  // Remarks tell of downtime, so they come before the steps, which can fill many screens.
-  return [h("p", {}, summary), remarks.map((remark) => quiet(remark)), blocks.map(block)];
 }

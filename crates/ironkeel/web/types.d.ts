@@ -63,13 +63,49 @@ interface Overview {
   status: Status;
   labels: Record<string, Record<string, string>>;
   certificates: Lifetime[];
+  leaving: { name: string; address: string }[];
+  loadBalancers: LoadBalancer[] | null;
+}
+
+interface LoadBalancer {
+  service: string;
+  addresses: [string, string[] | null][];
+}
+
+interface Usage {
+  ticks: number;
+  idleTicks: number;
+  memoryBytes: number;
+  availableBytes: number;
+}
+
+interface PastRun {
+  id: string;
+  command: string;
+  user: string;
+  host: string;
+  started: number;
+  outcome: "unfinished" | "succeeded" | "failed";
+  summary: string;
+}
+
+interface VersionReport {
+  programs: { name: string; available: string[] | null }[];
+  path: { key: string; version: string; reason: string }[];
+  findings: Finding[];
+}
+
+interface BackupReport {
+  backups: { taken: number; node: string; kind: string; location: string }[];
+  files: string[];
+  findings: Finding[];
 }
 
 interface Look {
   overview?: Overview;
   taken?: number;
   lock?: string | null;
-  diagnosis?: Finding[] | null;
+  usage?: Record<string, Usage>;
   drift?: { plan?: Digest; refusals: Finding[] } | null;
   noFile?: boolean;
   invalid?: boolean;
@@ -82,6 +118,11 @@ type Path = (string | number)[];
 interface Version {
   text: string;
   base: string | null;
+}
+
+interface Kept {
+  file: Version & { path: string };
+  draft: Version;
 }
 
 interface Diagnostic {
@@ -109,8 +150,16 @@ interface Stranger {
 
 interface RunWish {
   title: string;
-  action: "apply" | "reboot" | "renew" | "backup";
+  action: "apply" | "reboot" | "patch" | "renew" | "rotate" | "backup" | "restore" | "shutdown" | "start";
   node?: string;
+  nodes?: string[];
+  script?: string;
+  what?: string;
+  pause?: string;
+  stored?: string;
+  file?: string;
+  identity?: string;
+  notes?: string[];
   passphrase?: string;
   flags?: string[];
   version?: Version;
@@ -119,9 +168,11 @@ interface RunWish {
 type RunEvent = { at: number } & (
   | { event: "state"; node: string | null; phase: string; text: string }
   | { event: "step-started"; node: string | null; summary: string }
-  | { event: "waiting"; node: string | null; subject: string; lastError: string }
+  | { event: "waiting"; node: string | null; subject: string; lastError: string; late: boolean }
   | { event: "boot"; node: string; stage: string; detail: string }
-  | { event: "note" | "question"; text: string }
+  | { event: "note"; text: string }
+  | { event: "question"; text: string; name?: string | null }
+  | { event: "edit"; diff: string }
   | { event: "finding"; finding: Finding }
   | { event: "plan"; plan: Digest }
   | { event: "answer"; yes: boolean }
@@ -133,6 +184,9 @@ interface Run {
   id: number;
   title: string;
   active: boolean;
+  stopped: boolean;
+  repeatable: boolean;
+  flags: string[];
   seconds: number;
   question: number | null;
   events: RunEvent[];

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 
 use ironkeel_core::model::kubelet::allocatable::{Capacity, Load, Resources, Space};
 use ironkeel_core::model::{kubelet, layout};
-use ironkeel_core::observed::UnguardedKubelet;
+use ironkeel_core::observed::{UnguardedKubelet, Usage};
 use ironkeel_core::render::spec::File;
 use ironkeel_core::rules::safeguards;
 use k8s_openapi::api::core::v1::Pod;
@@ -43,6 +43,21 @@ pub fn capacity() -> Capacity {
         cpus: kernel::read("/proc/stat").lines().filter(is_cpu).count() as u64,
         memory_bytes: total.saturating_sub(huge),
     }
+}
+
+pub fn usage() -> Result<Usage> {
+    let stat = kernel::read("/proc/stat");
+    // Two more columns count the time of guests, which the first two hold already.
+    let columns = stat.split_whitespace().skip(1).take(8).map(str::parse);
+    let ticks = columns.collect::<Result<Vec<u64>, _>>()?;
+    let idle_or_waiting = ticks.get(3..5).context("cannot read /proc/stat")?;
+    let [memory_bytes, available_bytes] = meminfo(["MemTotal:", "MemAvailable:"]);
+    Ok(Usage {
+        ticks: ticks.iter().sum(),
+        idle_ticks: idle_or_waiting.iter().sum(),
+        memory_bytes,
+        available_bytes,
+    })
 }
 
 fn running_config() -> Result<Option<String>> {

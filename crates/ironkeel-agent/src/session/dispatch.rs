@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use super::{Session, perform};
 use crate::actions::artifacts::sharing;
 use crate::actions::{
-    addons, adoption, artifacts, backups, images, install, quiesce, reset, restore, verify,
+    addons, adoption, artifacts, backups, images, install, load, quiesce, reset, restore, verify,
 };
 use crate::clients::etcd::{self, snapshot};
 use crate::clients::kubernetes::{self, Api};
@@ -111,6 +111,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         TryApi { servers, kubelets } => Api::local()?.try_work(&servers, &kubelets).await,
         SupportFiles => support_files::collect().await,
         LockHolder => lock::holder(),
+        CurrentUsage => load::usage(),
         RecentLog(unit) => journal::recent(unit).await,
         Lock { holder } => session.take_lock(&holder).await,
         Perform(action) => perform::perform(session, *action).await,

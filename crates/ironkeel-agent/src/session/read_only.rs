@@ -19,7 +19,7 @@ use serde::de::IgnoredAny;
 
 use crate::os::service_files::recall;
 
-const ALLOWED: [&str; 28] = [
+const ALLOWED: [&str; 29] = [
     "Observe",
     "ObserveApi",
     "DeprecatedApis",
@@ -28,6 +28,7 @@ const ALLOWED: [&str; 28] = [
     "Clock",
     "LockHolder",
     "Log",
+    "CurrentUsage",
     "ListRuns",
     "ReadRuns",
     "Examine",

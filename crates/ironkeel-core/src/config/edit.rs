@@ -64,6 +64,44 @@ fn tidy(value: &Json) -> Json {
 /// `path` holds keys and indexes. An index just past a list appends, and a null `value` removes.
 /// Lines must end in `\n` alone.
 pub fn set(source: &str, path: &[Json], value: &Json) -> Result<String, &'static str> {
+    let whole = set_whole(source, path, value)?;
+    let by_entries = value.as_object().and_then(|entries| set_entries(source, path, entries));
+    Ok(by_entries.filter(|text| values(text) == values(&whole)).unwrap_or(whole))
+}
+
+/// Changes a map that is there entry by entry, so that each comment stays on its line. A new key
+/// takes the place of one that has gone, as when a name is being typed over.
+fn set_entries(source: &str, path: &[Json], wanted: &Map<String, Json>) -> Option<String> {
+    let root = outline::read(source)?;
+    let map = path.iter().try_fold(&root, Item::child)?;
+    let Shape::Map(entries) = &map.shape else { return None };
+    let below = |key: &str| [path, &[key.into()]].concat();
+    let Some((key, value)) = entries.iter().find(|(key, _)| !wanted.keys().any(|it| key.is(it)))
+    else {
+        let set =
+            |text: String, (key, value): (&String, &Json)| set(&text, &below(key), value).ok();
+        return wanted.iter().try_fold(source.to_owned(), set);
+    };
+    let editor = Editor { source, removes: true };
+    let (span, text) = match wanted.keys().find(|it| entries.iter().all(|(key, _)| !key.is(it))) {
+        Some(new) => (key.span.clone(), scalar(new)),
+        None if map.bracketed => {
+            let spans = Vec::from_iter(entries.iter().map(|(key, it)| key.span.start..it.span.end));
+            editor.cut(&spans, spans.iter().position(|it| it.start == key.span.start)?)
+        }
+        None => editor.drop_entry(key, value)?,
+    };
+    let edited = [source.get(..span.start)?, &text, source.get(span.end..)?].concat();
+    // Each pass must leave one stray key less, or this would not end.
+    let root = outline::read(&edited)?;
+    let Shape::Map(now) = &path.iter().try_fold(&root, Item::child)?.shape else { return None };
+    let strays = |entries: &[(Item, Item)]| {
+        entries.iter().filter(|(key, _)| !wanted.keys().any(|it| key.is(it))).count()
+    };
+    (strays(now) < strays(entries)).then(|| set_entries(&edited, path, wanted))?
+}
+
+fn set_whole(source: &str, path: &[Json], value: &Json) -> Result<String, &'static str> {
     let before = values(source).ok_or("mend the YAML first")?;
     let mut wanted = before.clone();
     put(&mut wanted, path, value).ok_or("the file has no such entry")?;
@@ -184,6 +222,16 @@ impl Editor<'_> {
             }
             _ => None,
         }
+    }
+
+    /// An entry of a block, with its line unless a comment is on that.
+    fn drop_entry(&self, key: &Item, value: &Item) -> Option<Splice> {
+        let end = self.line_end(value.span.end);
+        let span = match self.source[value.span.end..end].find('#') {
+            Some(comment) => key.span.start..value.span.end + comment,
+            None => self.line_start(key.span.start).checked_sub(1)?..end,
+        };
+        Some((span, String::new()))
     }
 
     /// The line of an entry in brackets, if no comment is on it or just above it.

@@ -23,6 +23,18 @@ impl Item {
     pub fn is(&self, key: &str) -> bool {
         matches!(&self.shape, Shape::Scalar(text) if text == key)
     }
+
+    /// What stands under a key, or at an index.
+    pub fn child(&self, step: &serde_json::Value) -> Option<&Self> {
+        match &self.shape {
+            Shape::Map(entries) => {
+                let key = step.as_str()?;
+                entries.iter().find(|(name, _)| name.is(key)).map(|(_, value)| value)
+            }
+            Shape::List(items) => items.get(usize::try_from(step.as_u64()?).ok()?),
+            Shape::Scalar(_) | Shape::Alias => None,
+        }
+    }
 }
 
 /// The first document that holds a list or a map.

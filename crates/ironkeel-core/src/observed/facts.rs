@@ -89,6 +89,17 @@ impl Facts {
     }
 }
 
+/// How much of a host is in use. Its CPU's share lies in the difference between two of these.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// Of all cores together, since the boot.
+    pub ticks: u64,
+    pub idle_ticks: u64,
+    pub memory_bytes: u64,
+    pub available_bytes: u64,
+}
+
 /// A kubelet whose config may lack some safeguards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UnguardedKubelet {

@@ -25,7 +25,7 @@ use crate::state::stored::CopyCondition;
 pub use facts::UnguardedKubelet;
 use kube::{ApiView, DeprecatedApi};
 
-pub use facts::Facts;
+pub use facts::{Facts, Usage};
 
 /// An answer, or why there is none.
 pub type Probe<T> = Result<T, String>;

@@ -1,22 +1,57 @@
 //! A cluster at a glance: its status, and what a picture of it needs besides.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::Serialize;
 
 use super::lifetime;
 use super::status::{self, Status};
 use crate::base::text::span;
+use crate::finding::{Finding, Severity};
 use crate::model::cert::CertInfo;
 use crate::plan::Survey;
+use crate::services::load_balancer::Service;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Overview {
     pub status: Status,
     /// The file's, by node.
     pub labels: BTreeMap<String, BTreeMap<String, String>>,
     /// Each CA, and of each kind of leaf the one that expires first.
     pub certificates: Vec<Lifetime>,
+    /// The members that are no longer in the file.
+    pub leaving: Vec<Leaving>,
+    /// Unknown while the API does not answer.
+    pub load_balancers: Option<Vec<LoadBalancer>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LoadBalancer {
+    /// As in `NAMESPACE/NAME`.
+    pub service: String,
+    /// Each with the nodes that announce it, if that is known and Ironkeel's to do.
+    pub addresses: Vec<(IpAddr, Option<Vec<String>>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Leaving {
+    pub name: String,
+    pub address: IpAddr,
+}
+
+impl Overview {
+    /// Leaves one list of findings, which every verdict follows. `doctor` folds what `status` finds
+    /// under its causes, and may have looked at another moment.
+    pub fn with_diagnosis(mut self, diagnosis: &[Finding]) -> Self {
+        let is_error = |it: &Finding| it.severity == Severity::Error;
+        let (errors, warnings): (Vec<_>, Vec<_>) = diagnosis.iter().cloned().partition(is_error);
+        self.status.findings.retain(|it| is_error(it) && errors.is_empty());
+        self.status.add_errors(errors);
+        self.status.findings.extend(warnings);
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -66,7 +101,23 @@ pub fn assess(survey: &Survey) -> Overview {
                 .map(|(leaf, (node, info))| of(leaf.profile().stem, Some(node), info)),
         );
     let labelled = survey.cluster.nodes.iter().filter(|node| !node.labels.is_empty());
+    let members = survey.with_departing.nodes.iter();
+    let leaving = members.filter(|it| survey.cluster.node(&it.name).is_none());
+    let load_balancer = |it: &Service| {
+        let is_ours = !it.is_foreign && !survey.cluster.pool.is_empty();
+        let announced = |address: &IpAddr| {
+            let nodes = survey.announcers(*address).filter(|_| is_ours);
+            (*address, nodes.map(|all| all.into_iter().map(str::to_owned).collect()))
+        };
+        LoadBalancer {
+            service: it.title.clone(),
+            addresses: it.addresses.iter().map(announced).collect(),
+        }
+    };
+    let api = survey.world.api.as_ref().ok();
     Overview {
+        load_balancers: api.map(|api| api.load_balancers.iter().map(load_balancer).collect()),
+        leaving: leaving.map(|it| Leaving { name: it.name.clone(), address: it.address }).collect(),
         status: status::assess(survey),
         labels: labelled.map(|node| (node.name.clone(), node.labels.clone())).collect(),
         certificates: certificates.collect(),

@@ -143,3 +143,65 @@ proptest! {
         }
     }
 }
+
+fn pasted(file: &str, text: &str) -> (String, String) {
+    let (file, notes) = import::join(file, text, |_| Err("no DNS".to_owned())).expect("machines");
+    (file, notes.join("\n"))
+}
+
+#[test]
+fn a_second_paste_takes_etcd_from_no_controller() {
+    let workers = "name,ip,role\nw1,203.0.113.21,worker\n";
+    let sheet = "name,ip,role\ncp1,203.0.113.11,controller\ncp2,203.0.113.12,controller\n";
+    let file = pasted(&pasted(&import::write(&Default::default()), workers).0, sheet).0;
+    for inventory in [
+        "[kube_control_plane]\nthird ip=203.0.113.13\n[etcd:children]\nkube_control_plane\n",
+        "[etcd]\nthird ip=203.0.113.13\n",
+    ] {
+        let text = pasted(&file, inventory).0;
+        let cluster = ironkeel_core::config::parse(&text).cluster.expect(&text);
+        let members = cluster.with_role(ironkeel_core::model::Role::Etcd).map(|it| &it.name);
+        assert_eq!(Vec::from_iter(members), ["cp1", "cp2", "third"]);
+    }
+}
+
+#[test]
+fn a_first_paste_overwrites_nothing_that_was_typed() {
+    let file = import::write(&Default::default());
+    let file = edited(&file, json!(["kubernetes", "version"]), json!("1.33.4"));
+    let file = edited(&file, json!(["ssh", "user"]), json!("me"));
+    let inventory = "[kube_control_plane]\ncp1 ip=203.0.113.11\n[all:vars]\nansible_user=ops\n\
+        kube_version=1.32.3\nkube_pods_subnet=10.9.0.0/16\n";
+    let (text, notes) = pasted(&file, inventory);
+    let now = values(&text).unwrap();
+    let read = ["/kubernetes/version", "/ssh/user", "/nodes/0/ssh/user", "/network/podSubnet"];
+    assert_eq!(read.map(|it| now.pointer(it).unwrap()), ["1.33.4", "me", "ops", "10.9.0.0/16"]);
+    for note in ["kept kubernetes.version 1.33.4", "kept ssh.user me", "set network.podSubnet"] {
+        assert!(notes.contains(note), "{notes}");
+    }
+}
+
+#[test]
+fn another_machine_at_a_taken_address_is_refused() {
+    let refused = import::join(FILE, "name,ip\nw9,203.0.113.21\n", |_| Err(String::new()));
+    assert!(refused.unwrap_err().0.ends_with("w9 has the address 203.0.113.21, as w1 does"));
+    assert_eq!(pasted(FILE, "name,ip\nw1,203.0.113.21\n").0, FILE);
+}
+
+#[test]
+fn a_map_that_is_set_keeps_each_comment_on_its_line() {
+    let file =
+        "labels:\n  rack: a  # left\n  # fast\n  disk: ssd\n  old: x  # soon gone\nname: n\n";
+    for (value, wanted) in [
+        (json!({"rack": "b", "disk": "ssd", "old": "x"}), file.replace("rack: a", "rack: b")),
+        (json!({"row": "a", "disk": "ssd", "old": "x"}), file.replace("rack", "row")),
+        (json!({"rack": "a", "disk": "ssd"}), file.replace("old: x  ", "")),
+        (json!({"rack": "a", "old": "x"}), file.replace("  disk: ssd\n", "")),
+        (
+            json!({"rack": "a", "disk": "ssd", "old": "x", "new": "y"}),
+            file.replace("name:", "  new: y\nname:"),
+        ),
+    ] {
+        assert_eq!(edited(file, json!(["labels"]), value), wanted);
+    }
+}

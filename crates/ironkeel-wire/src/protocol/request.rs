@@ -10,7 +10,7 @@ use ironkeel_core::model::cert::{Authority, CertSpec, Leaf};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::kube::{ApiView, DeprecatedApi};
 use ironkeel_core::observed::pods::{CredentialPod, EvictablePod};
-use ironkeel_core::observed::{Observation, kubeadm};
+use ironkeel_core::observed::{Observation, Usage, kubeadm};
 use ironkeel_core::plan::addons::removal::Removal;
 use ironkeel_core::plan::addons::{AddonError, Inventory, LoadedAddon, Preview};
 use ironkeel_core::plan::install::disk::{Disk, Hardware};
@@ -124,6 +124,7 @@ requests! {
     Log { unit: Unit, exited: bool } -> (Vec<String>, Vec<Barrier>);
     /// A page of a unit's log, with times.
     RecentLog(Unit) -> Vec<String>;
+    CurrentUsage -> Usage;
     /// How many bytes may be written into this folder.
     Room(String) -> u64;
 

@@ -10,9 +10,18 @@ use crate::cli::Cli;
 use crate::failure::Outcome;
 use crate::output::Output;
 
+/// Without the hidden commands and flags, which the generators would offer.
+fn public(all: &clap::Command) -> clap::Command {
+    clap::Command::new(&*all.get_name().to_owned().leak())
+        .about(all.get_about().cloned().unwrap_or_default())
+        .args(all.get_arguments().filter(|it| !it.is_hide_set()).cloned())
+        .subcommands(all.get_subcommands().filter(|it| !it.is_hide_set()).map(public))
+}
+
 pub fn completions(shell: clap_complete::Shell, output: &Output) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "ironkeel", &mut script);
+    let mut command = public(&Cli::command()).version(env!("CARGO_PKG_VERSION"));
+    clap_complete::generate(shell, &mut command, "ironkeel", &mut script);
     output.data(String::from_utf8_lossy(&script).trim_end());
     Ok(ExitCode::SUCCESS)
 }

@@ -162,8 +162,9 @@ impl Output {
                 .fix("pass --yes");
             return Err(Failure::usage(finding).unchanged());
         }
+        let name = if let [name] = answers { Some(name) } else { None };
         if self.is_relayed {
-            self.json_line(&json!({"event": "question", "text": question}));
+            self.json_line(&json!({"event": "question", "text": question, "name": name}));
         } else {
             let _ = write!(std::io::stderr(), "{question}{choices} ");
         }
@@ -172,7 +173,7 @@ impl Output {
         if answers.iter().any(|answer| typed.trim().eq_ignore_ascii_case(answer)) {
             return Ok(());
         }
-        if let [wanted] = answers {
+        if let Some(wanted) = name.filter(|_| !self.is_relayed) {
             self.note(&format!("That is not `{wanted}`."));
         }
         Err(Failure::from(Vec::new()).unchanged())

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
+use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::install::stage::BootStage;
 use ironkeel_core::plan::step::{Action, Step, StepId};
@@ -19,6 +20,14 @@ use crate::run_log::transcript;
 
 /// In plain lines, a wait is mentioned again at most this often, with its latest error.
 const REMIND: Duration = Duration::from_secs(5);
+/// Whatever starts refuses connections at first, so a wait's error is shown only after this long.
+const LATE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+struct OpenWait {
+    began: Instant,
+    mentioned: Instant,
+}
 
 pub struct Progress {
     output: Output,
@@ -30,8 +39,7 @@ pub struct Progress {
     held: Option<RefCell<Vec<(String, String)>>>,
     /// The steps that are under way on each line, with their summaries.
     running: BTreeMap<String, Vec<(StepId, String)>>,
-    /// When each open wait was last mentioned.
-    mentioned: BTreeMap<(String, Awaited), Instant>,
+    waits: BTreeMap<(String, Awaited), OpenWait>,
     /// For the web page: the state of each line, as it was last sent.
     states: BTreeMap<String, Value>,
     log: RoundLog,
@@ -46,8 +54,19 @@ fn brief(running: &[(StepId, String)]) -> String {
     }
 }
 
-fn awaiting(wait: &Wait) -> String {
-    format!("waiting for {}: {}", wait.subject, wait.last_error)
+fn key_of(wait: &Wait) -> (String, Awaited) {
+    (line_of(&wait.node).to_owned(), wait.subject.clone())
+}
+
+/// What the web page says of a node that has no step left.
+fn at_rest(world: &World, name: &str) -> Option<(&'static str, &'static str)> {
+    let Some(found) = world.seen(name) else { return Some(("unknown", "It does not answer")) };
+    if found.membership.is_none() {
+        return Some(("unknown", "It is not a member"));
+    }
+    // The API has what its kubelet last said, which may be long ago.
+    let view = world.api.as_ref().ok()?.nodes.get(name)?;
+    (view.error.is_none() && found.health(Unit::Kubelet).is_ok()).then_some(("ready", "Ready"))
 }
 
 impl Progress {
@@ -66,7 +85,7 @@ impl Progress {
             board: live.then(|| Board::new(&names).into()),
             held: is_crowd.then(RefCell::default),
             running: BTreeMap::new(),
-            mentioned: BTreeMap::new(),
+            waits: BTreeMap::new(),
             states: names
                 .iter()
                 .filter(|_| output.is_relayed)
@@ -189,17 +208,42 @@ impl Progress {
         }
     }
 
+    fn is_late(&self, wait: &Wait) -> bool {
+        wait.crashes > 0
+            || self.waits.get(&key_of(wait)).is_some_and(|it| it.began.elapsed() >= LATE)
+    }
+
+    fn awaiting(&self, wait: &Wait) -> String {
+        let error =
+            if self.is_late(wait) { format!(": {}", wait.last_error) } else { String::new() };
+        format!("waiting for {}{error}", wait.subject)
+    }
+
+    /// The plans that follow only undo, so they say nothing of what each node still lacks.
+    pub fn wind_down(&mut self, reason: &str) {
+        self.states.clear();
+        let advice = if self.output.is_relayed {
+            ""
+        } else {
+            " Ctrl-C stops at once, and the next run tidies up."
+        };
+        self.say(&format!("Stopping at a safe point: {reason}.{advice}"));
+    }
+
     pub fn round(&mut self, plan: &Plan, world: Option<&World>) {
         self.log.round(plan);
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.round(plan));
-        let before = std::mem::take(&mut self.mentioned);
+        let (before, now) = (std::mem::take(&mut self.waits), Instant::now());
         for wait in &plan.waits {
-            let key = (line_of(&wait.node).to_owned(), wait.subject.clone());
-            let recent = before.get(&key).copied().filter(|at| at.elapsed() < REMIND);
+            let known = before.get(&key_of(wait)).copied();
+            let recent = known.filter(|it| it.mentioned.elapsed() < REMIND);
+            let began = known.map_or(now, |it| it.began);
+            self.waits.insert(key_of(wait), recent.unwrap_or(OpenWait { began, mentioned: now }));
             if recent.is_none() {
-                self.emit("waiting", &wait.node, json!(wait), Some(awaiting(wait)));
+                let mut fields = json!(wait);
+                fields["late"] = json!(self.is_late(wait));
+                self.emit("waiting", &wait.node, fields, Some(self.awaiting(wait)));
             }
-            self.mentioned.insert(key, recent.unwrap_or_else(Instant::now));
         }
         self.flush();
         let waits = BTreeMap::from_iter(plan.waits.iter().rev().map(|it| (line_of(&it.node), it)));
@@ -210,7 +254,7 @@ impl Progress {
             let running = self.running.get(name).filter(|running| !running.is_empty());
             let (phase, text) =
                 match (waits.get(name), running, owed.iter().min_by_key(|it| it.after.is_some())) {
-                    (Some(wait), ..) => ("waiting", awaiting(wait)),
+                    (Some(wait), ..) => ("waiting", self.awaiting(wait)),
                     (_, Some(running), _) => ("working", brief(running)),
                     (_, _, Some(Step { summary, after: Some(after), .. })) => {
                         ("queued", format!("will {summary} once {after}"))
@@ -224,18 +268,19 @@ impl Progress {
             )
         };
         self.show(|name| Some(state(name).1));
-        let nodes = world.and_then(|world| world.api.as_ref().ok()).map(|api| &api.nodes);
         // The rounds of add-ons observe no node.
-        for (name, sent) in
-            self.states.iter_mut().filter(|(name, _)| world.is_some() || *name == CLUSTER)
-        {
-            let is_ready =
-                nodes.and_then(|nodes| nodes.get(name)).is_some_and(|it| it.error.is_none());
-            let (phase, text) = match state(name) {
-                ("idle", _) if is_ready => ("ready", "Ready".to_owned()),
-                other => other,
+        let shown = self.states.keys().filter(|name| world.is_some() || *name == CLUSTER);
+        let event = |name: &String| {
+            let resting = world.filter(|_| name != CLUSTER).and_then(|it| at_rest(it, name));
+            let (phase, text) = match (state(name), resting) {
+                (("idle", _), Some((phase, text))) => (phase, text.to_owned()),
+                (other, _) => other,
             };
-            let event = json!({"event": "state", "node": (name != CLUSTER).then_some(name), "phase": phase, "text": text});
+            let node = (name != CLUSTER).then_some(name);
+            (name.clone(), json!({"event": "state", "node": node, "phase": phase, "text": text}))
+        };
+        for (name, event) in Vec::from_iter(shown.map(event)) {
+            let sent = self.states.entry(name).or_default();
             if *sent != event {
                 self.output.json_line(&event);
                 *sent = event;

@@ -1,11 +1,13 @@
 //! `ui`: the web page, and the server behind it. It decides nothing: every change is a run of the
 //! ordinary command, and the overview is made of what `status`, `doctor` and `plan` find.
 
+mod action;
 mod assets;
 mod discovery;
 mod draft;
 mod file;
 mod guard;
+mod queries;
 mod routes;
 mod run;
 mod watch;
@@ -98,7 +100,7 @@ async fn accept(config: &Path, listen: SocketAddr, output: &Output) -> Outcome {
     }
     while app.runs.is_active() {
         output.note("Waiting for the run to stop at a safe point. Ctrl-C stops it at once.");
-        app.runs.stop();
+        app.runs.interrupt();
         tokio::select! { () = app.runs.ended() => {}, () = stop() => {} }
     }
     Ok(ExitCode::SUCCESS)

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::guard::{self, parameter};
-use super::{App, assets, discovery, draft, refusal, run};
+use super::{App, assets, discovery, draft, queries, refusal, run};
 use crate::failure::Outcome;
 
 /// Trusted types make the browser refuse text as markup, whatever a script tries.
@@ -57,17 +57,28 @@ async fn api(app: &Rc<App>, call: &str, request: Request<Incoming>) -> Outcome<V
         ("GET", "file") => Ok(json!(app.file.open()?)),
         ("GET", "overview") => Ok(app.watch.since(number("after"))),
         ("GET", "run") => Ok(app.runs.since(number("id"), number("after"))),
-        ("POST", "file") => Ok(json!({"base": app.file.save(&body(request).await?)?})),
-        ("POST", "draft") => {
-            let (wish, folder) = (body(request).await?, app.file.folder());
-            let answer = tokio::task::spawn_blocking(move || draft::revise(wish, &folder));
-            answer.await.map_err(anyhow::Error::from)?
+        ("GET", "draft") => {
+            Ok(json!({"file": app.file.open()?, "draft": draft::current(&app.file)?}))
         }
+        ("POST", "file") => Ok(json!({"base": draft::save(&app.file, &body(request).await?)?})),
+        ("POST", "draft") => {
+            let (mut wish, folder): (draft::Wish, _) = (body(request).await?, app.file.folder());
+            let replaces = wish.replaces.take();
+            let answer = tokio::task::spawn_blocking(move || draft::revise(wish, &folder));
+            let answer = answer.await.map_err(anyhow::Error::from)??;
+            if let Some((seen, text)) = replaces.zip(answer["text"].as_str()) {
+                draft::keep(&app.file, &seen, text)?;
+            }
+            Ok(answer)
+        }
+        ("POST", "discard") => draft::discard(&app.file).map(|()| json!({})),
         ("POST", "log") => app.watch.log(body(request).await?).await,
         ("POST", "discovered") => discovery::list(app, body(request).await?).await,
-        ("POST", "kubeconfig") => Ok(json!({"text": run::kubeconfig(&app.file).await?})),
-        ("POST", "adopt") => run::adopt(&app.file, body(request).await?).await,
+        ("POST", "kubeconfig") => Ok(json!({"text": queries::kubeconfig(&app.file).await?})),
+        ("POST", "report") => queries::report(&app.file, body(request).await?).await,
+        ("POST", "adopt") => queries::adopt(&app.file, body(request).await?).await,
         ("POST", "run") => run::start(app, body(request).await?).await,
+        ("POST", "again") => run::again(app, body(request).await?).await,
         ("POST", "answer") => app.runs.answer(&app.file, body(request).await?).map(|()| json!({})),
         ("POST", "stop") => {
             app.runs.stop();

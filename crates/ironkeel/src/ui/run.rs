@@ -4,58 +4,48 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use ironkeel_core::finding::{Finding, Id};
+use ironkeel_core::plan::diff;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::oneshot;
 
+use super::action::Action;
 use super::file::{ClusterFile, Version};
 use super::{App, refusal};
 use crate::failure::Outcome;
-use crate::files;
 
 /// A question holds the cluster's lock, so a forgotten one counts as declined.
 const QUESTION_TIME: Duration = Duration::from_secs(600);
-const PASSPHRASE: &str = "IRONKEEL_BACKUP_PASSPHRASE";
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Wish {
     title: String,
     #[serde(flatten)]
     action: Action,
     #[serde(default)]
-    flags: BTreeSet<Flag>,
+    flags: BTreeSet<String>,
+    passphrase: Option<String>,
     /// The file to plan with. It is saved only once its plan is confirmed.
     version: Option<Version>,
+    /// On how that was made.
+    #[serde(default)]
+    notes: Vec<String>,
 }
 
+/// The run `id` once more, with these flags added.
 #[derive(Deserialize)]
-#[serde(tag = "action", rename_all = "lowercase")]
-enum Action {
-    Apply,
-    Reboot { node: String },
-    Renew,
-    Backup { passphrase: Option<String> },
-}
-
-#[derive(Deserialize, serde::Serialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(rename_all = "kebab-case")]
-enum Flag {
-    Prune,
-    AllowDowntime,
-    AllowBarePodLoss,
-    AllowEmptydirLoss,
-    AllowUnreplacedPods,
-    AllowLocalVolumeLoss,
+pub struct Again {
+    id: usize,
+    flags: BTreeSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -68,13 +58,17 @@ pub struct Answer {
 
 struct Run {
     id: usize,
-    title: String,
+    /// Its version is there until it is saved, and its passphrase is not.
+    wish: Wish,
+    has_passphrase: bool,
+    /// The text that it works from.
+    source: String,
     started: Instant,
     events: Vec<Value>,
     /// Until it has ended.
     process: Option<Pid>,
     question: Option<(usize, oneshot::Sender<bool>)>,
-    unsaved: Option<Version>,
+    is_stopped: bool,
 }
 
 /// The latest run.
@@ -85,6 +79,18 @@ impl Run {
     fn add(&mut self, mut event: Value) {
         event["at"] = json!(self.started.elapsed().as_secs_f64());
         self.events.push(event);
+    }
+
+    /// Sees that the file on disk is the one that was planned with, and saves it if it is this run's own.
+    fn settle(&mut self, file: &ClusterFile) -> Outcome<()> {
+        if let Some(version) = &self.wish.version {
+            file.save(version)?;
+            self.wish.version = None;
+        } else if file.read()?.as_ref() != Some(&self.source) {
+            let message = format!("{} has changed since this plan was made", file.path.display());
+            return Err(Finding::error(Id::FileChanged, message).fix("run this again").into());
+        }
+        Ok(())
     }
 }
 
@@ -112,7 +118,10 @@ impl Runs {
     pub fn since(&self, id: usize, after: usize) -> Value {
         json!(self.with(|run| json!({
             "id": run.id,
-            "title": run.title,
+            "title": run.wish.title,
+            "stopped": run.is_stopped,
+            "repeatable": !run.has_passphrase,
+            "flags": run.wish.action.flags(),
             "active": run.process.is_some(),
             "seconds": run.started.elapsed().as_secs_f64(),
             "question": run.question.as_ref().map(|(index, _)| index),
@@ -125,73 +134,57 @@ impl Runs {
             let is_meant =
                 |(index, _): &mut (usize, _)| (run.id, *index) == (answer.id, answer.question);
             let (_, reply) = run.question.take_if(is_meant)?;
-            // If this fails, the dropped reply is a no.
-            let saved =
-                run.unsaved.take().filter(|_| answer.yes).map(|version| file.save(&version));
-            Some(saved.transpose().map(|_| reply.send(answer.yes).unwrap_or_default()))
+            let settled = if answer.yes { run.settle(file) } else { Ok(()) };
+            for finding in settled.as_ref().err().into_iter().flat_map(|it| &it.findings) {
+                run.add(json!({"event": "finding", "finding": finding}));
+            }
+            // A run that has ended meanwhile needs no answer.
+            let _ = reply.send(answer.yes && settled.is_ok());
+            Some(())
         };
-        self.with(give).flatten().unwrap_or_else(|| Err(refusal("that question is no longer open")))
+        self.with(give).flatten().ok_or_else(|| refusal("that question is no longer open"))
+    }
+
+    /// Stops it at a safe point, however often it is asked.
+    pub fn stop(&self) {
+        if self.with(|run| run.is_stopped) == Some(false) {
+            self.interrupt();
+        }
     }
 
     /// Like Ctrl-C: the first stops at a safe point, and the second at once.
-    pub fn stop(&self) {
+    pub fn interrupt(&self) {
         self.with(|run| {
-            if run.question.take().is_none() {
-                run.process.map(|process| kill(process, Signal::SIGINT));
+            if let (None, Some(process)) = (run.question.take(), run.process) {
+                run.is_stopped = kill(process, Signal::SIGINT).is_ok();
             }
         });
     }
-}
 
-fn command(file: &ClusterFile) -> Outcome<Command> {
-    let mut command = Command::new(std::env::current_exe().context("cannot find this executable")?);
-    // The terminal's Ctrl-C is passed on by `stop`, and must not come twice.
-    command.arg("--config").arg(&file.path).process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped());
-    Ok(command)
-}
-
-pub async fn kubeconfig(file: &ClusterFile) -> Outcome<String> {
-    let ran = command(file)?.arg("kubeconfig").output().await.context("cannot run `kubeconfig`")?;
-    if ran.status.success() {
-        return Ok(String::from_utf8_lossy(&ran.stdout).into_owned());
+    /// Adds the question `event`, and gives the answer.
+    async fn ask(&self, event: Value) -> bool {
+        let (reply, answer) = oneshot::channel();
+        self.with(|run| {
+            run.question = Some((run.events.len(), reply));
+            run.add(event);
+        });
+        let yes = tokio::time::timeout(QUESTION_TIME, answer).await == Ok(Ok(true));
+        self.with(|run| {
+            run.question = None;
+            run.add(json!({"event": "answer", "yes": yes}));
+        });
+        yes
     }
-    let finding = Finding::error(Id::Failed, "cannot make a kubeconfig");
-    Err(finding.cause(String::from_utf8_lossy(&ran.stderr)).into())
 }
 
-#[derive(Deserialize)]
-pub struct Adoption {
-    host: String,
-    /// It need hold no more than how to log in.
-    version: Version,
+pub async fn again(app: &Rc<App>, Again { id, flags }: Again) -> Outcome<Value> {
+    let wish = app.runs.with(|run| (run.id == id).then(|| run.wish.clone())).flatten();
+    let mut wish = wish.ok_or_else(|| refusal("another run has begun since that one"))?;
+    wish.flags.extend(flags);
+    start(app, wish).await
 }
 
-/// What `adopt` reports, once it has written the file.
-pub async fn adopt(file: &ClusterFile, wish: Adoption) -> Outcome<Value> {
-    let (mut command, old) = (command(file)?, file.base_of(&wish.version)?);
-    if file.open()?.version.text != wish.version.text {
-        files::replace(&file.path, &wish.version.text)?;
-    }
-    let ran = command
-        .args(["--output=json", "adopt", "--", &wish.host])
-        .output()
-        .await
-        .context("cannot run `adopt`")?;
-    let printed: Value = serde_json::from_slice(&ran.stdout).unwrap_or_default();
-    if ran.status.success() {
-        return Ok(printed);
-    }
-    match old {
-        Some(text) => files::replace(&file.path, &text)?,
-        None => std::fs::remove_file(&file.path).context("cannot remove the unfinished file")?,
-    }
-    let unexplained = Finding::error(Id::Failed, "cannot read the cluster")
-        .cause(String::from_utf8_lossy(&ran.stderr));
-    Err(serde_json::from_value(printed["findings"].clone()).unwrap_or(vec![unexplained]).into())
-}
-
-pub async fn start(app: &Rc<App>, wish: Wish) -> Outcome<Value> {
+pub async fn start(app: &Rc<App>, mut wish: Wish) -> Outcome<Value> {
     let _no_probes = app.watch.probing.lock().await;
     if app.runs.is_active() {
         return Err(refusal("another run is under way, or waits for your answer: see Activity"));
@@ -201,33 +194,30 @@ pub async fn start(app: &Rc<App>, wish: Wish) -> Outcome<Value> {
         Some(version) => app.file.prepare(version)?,
         None => app.file.read()?.ok_or_else(|| refusal("there is no file yet"))?,
     };
-    let mut command = command(&app.file)?;
-    let flags =
-        wish.flags.iter().map(|flag| format!("--{}", json!(flag).as_str().unwrap_or_default()));
-    command.arg("--relayed");
-    match &wish.action {
-        Action::Apply => command.arg("apply").args(flags),
-        Action::Reboot { node } => command.args(["node", "reboot"]).args(flags).args(["--", node]),
-        Action::Renew => command.args(["certs", "renew"]),
-        Action::Backup { passphrase } => {
-            let path = app.file.folder().join(format!("backup-{}.tar.age", files::stamp()));
-            command
-                .args(["backup", "create"])
-                .arg(path)
-                .envs(passphrase.iter().map(|it| (PASSPHRASE, it)))
-        }
-    };
+    let has_passphrase = wish.passphrase.is_some();
+    let mut command = wish.action.command(&app.file, &wish.flags, wish.passphrase.take())?;
+    let notes = wish.notes.iter().map(|it| json!({"event": "note", "text": format!("Note: {it}")}));
+    let mut events = Vec::from_iter(notes);
+    if let Some(version) = &wish.version {
+        let diff =
+            diff::unified("cluster.yaml", Some(&app.file.open()?.version.text), &version.text);
+        events.push(json!({"event": "edit", "diff": diff}));
+    }
     let child = command.spawn().context("cannot start the run")?;
     let id = app.runs.finished() + 1;
-    app.runs.0.replace(Some(Run {
+    let mut run = Run {
         id,
-        title: wish.title,
+        wish,
+        has_passphrase,
+        source: source.clone(),
         started: Instant::now(),
         events: Vec::new(),
         process: child.id().map(|id| Pid::from_raw(id.cast_signed())),
         question: None,
-        unsaved: wish.version,
-    }));
+        is_stopped: false,
+    };
+    events.into_iter().for_each(|event| run.add(event));
+    app.runs.0.replace(Some(run));
     tokio::task::spawn_local(follow(app.clone(), child, source));
     Ok(json!({"id": id}))
 }
@@ -241,26 +231,19 @@ async fn follow(app: Rc<App>, mut child: Child, source: String) {
         while let Ok(Some(line)) = lines.next_line().await {
             let event = serde_json::from_str(&line).ok().filter(Value::is_object);
             let event = event.unwrap_or_else(|| json!({"event": "note", "text": line}));
-            let is_question = event["event"] == "question";
-            add(event);
-            if is_question {
-                let (reply, answer) = oneshot::channel();
-                app.runs.with(|run| run.question = Some((run.events.len() - 1, reply)));
-                let yes = tokio::time::timeout(QUESTION_TIME, answer).await == Ok(Ok(true));
-                app.runs.with(|run| run.question = None);
-                add(json!({"event": "answer", "yes": yes}));
-                let _ = stdin.write_all(if yes { b"y\n" } else { b"n\n" }).await;
+            if event["event"] == "question" {
+                let yes = event["name"].as_str().unwrap_or("y").to_owned();
+                let answer = if app.runs.ask(event).await { yes } else { String::new() };
+                let _ = stdin.write_all(format!("{answer}\n").as_bytes()).await;
+            } else {
+                add(event);
             }
         }
     }
     let mut is_done = child.wait().await.is_ok_and(|status| status.success());
-    // A change that needed no step was never asked about.
-    let unsaved = app.runs.with(|run| run.unsaved.take()).flatten().filter(|_| is_done);
-    if let Some(Err(failure)) = unsaved.map(|version| app.file.save(&version)) {
-        for finding in failure.findings {
-            add(json!({"event": "finding", "finding": finding}));
-        }
-        is_done = false;
+    if is_done && app.runs.with(|run| run.wish.version.is_some()) == Some(true) {
+        let text = "No machine needs a change. Save the change to the file?";
+        is_done = app.runs.ask(json!({"event": "question", "text": text})).await;
     }
     add(json!({"event": "ended", "ok": is_done}));
     app.runs.with(|run| run.process = None);

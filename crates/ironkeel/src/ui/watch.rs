@@ -1,11 +1,12 @@
 //! Keeps the overview current while a page asks for it, over connections that stay open.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ironkeel_core::finding::{Id, Severity};
+use futures_util::future::join_all;
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::{Intent, Options, Survey};
 use ironkeel_core::report::overview;
@@ -50,7 +51,7 @@ pub struct LogWish {
 struct CloseLook {
     of: BTreeSet<(Id, Option<String>)>,
     until: Instant,
-    diagnosis: Value,
+    diagnosis: Vec<Finding>,
     drift: Value,
 }
 
@@ -128,15 +129,27 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
     let (world, lock) = (fleet.with_api(hosts).await, fleet.lock_holder().await);
     app.watch.fleet.replace(Some(fleet.clone()));
     let mut overview = overview::assess(&Survey::new(Intent::of(&fleet.project.cluster), &world));
-    overview.status.findings.extend(addons::ailing(&fleet, &world).await);
+    let (errors, warnings): (Vec<_>, Vec<_>) = addons::ailing(&fleet, &world)
+        .await
+        .into_iter()
+        .partition(|it| it.severity == Severity::Error);
+    overview.status.add_errors(errors);
+    overview.status.findings.extend(warnings);
 
     let of =
         BTreeSet::from_iter(overview.status.findings.iter().map(|it| (it.id, it.node.clone())));
     close.take_if(|close| close.of != of || lock.is_some());
+    let ask = async |name| Some((name, fleet.probe(name, request::CurrentUsage).await.ok()?));
+    let usage = join_all(world.all_seen().map(|(name, _)| ask(name))).await;
+    let usage = json!(BTreeMap::from_iter(usage.into_iter().flatten()));
     let taken = ironkeel_wire::system::now();
     let publish = |close: &Option<CloseLook>| {
-        let (diagnosis, drift) = close.as_ref().map(|it| (&it.diagnosis, &it.drift)).unzip();
-        app.watch.publish(json!({"overview": overview, "taken": taken, "lock": lock, "diagnosis": diagnosis, "drift": drift}));
+        let drift = close.as_ref().map(|it| &it.drift);
+        let overview = match close {
+            Some(close) => overview.clone().with_diagnosis(&close.diagnosis),
+            None => overview.clone(),
+        };
+        app.watch.publish(json!({"overview": overview, "taken": taken, "lock": lock, "drift": drift, "usage": usage}));
     };
     publish(close);
     let is_due = close.as_ref().is_none_or(|close| close.until < Instant::now());
@@ -160,7 +173,7 @@ async fn look(app: &App, close: &mut Option<CloseLook>) -> Outcome<()> {
             Err(failure) => json!({"refusals": failure.findings}),
         };
         let until = Instant::now() + if is_ailing { CLOSE_LOOK_IF_AILING } else { CLOSE_LOOK };
-        *close = Some(CloseLook { of, until, diagnosis: json!(findings), drift });
+        *close = Some(CloseLook { of, until, diagnosis: findings, drift });
         publish(close);
     }
     Ok(())

@@ -79,6 +79,7 @@ fn bash_completes_a_command_and_each_has_a_man_page() {
     let script = ironkeel(&dir, "completions bash").out()
         + "\nCOMP_WORDS=(ironkeel apply --tim) COMP_CWORD=2; _ironkeel ironkeel --tim apply; echo $COMPREPLY";
     assert_eq!(Run::new("bash").input(script).out(), "--timings");
+    ironkeel(&dir, "completions bash").ok().never_says("agent").never_says("--relayed");
     ironkeel(&dir, "man pages").ok();
     let page = std::fs::read_to_string(dir.path().join("pages/ironkeel-backup-create.1")).unwrap();
     assert!(page.contains(concat!("ironkeel ", env!("CARGO_PKG_VERSION"))), "{page}");

@@ -54,6 +54,10 @@ fn problem((message, hint): (String, Hint)) -> Problem {
     (message, hint.text)
 }
 
+fn no_machine() -> Problem {
+    ("no machine is named".to_owned(), "give hosts, or a file that lists some".to_owned())
+}
+
 fn too_many() -> Problem {
     (
         format!("this names more than {MAX_NODES} machines"),
@@ -132,12 +136,16 @@ impl Draft {
         resolve: impl Fn(&str) -> Result<IpAddr, String>,
     ) -> Result<(), Problem> {
         if self.machines.is_empty() {
-            return Err((
-                "no machine is named".to_owned(),
-                "give hosts, or a file that lists some".to_owned(),
-            ));
+            return Err(no_machine());
         }
         self.cast(controllers)?;
+        if self.machines.iter().all(|it| !it.roles.contains(&Role::Controller)) {
+            return Err((
+                "no machine is a controller".to_owned(),
+                "give one, three or five that role, or put them in the group `kube_control_plane`"
+                    .to_owned(),
+            ));
+        }
         self.identify(&BTreeSet::new(), resolve)
     }
 
@@ -226,9 +234,6 @@ impl Draft {
 
     fn cast(&mut self, controllers: Option<usize>) -> Result<(), Problem> {
         let total = self.machines.len();
-        let having = |draft: &Self, role| {
-            Vec::from_iter((0..total).filter(|index| draft.machines[*index].roles.contains(&role)))
-        };
         if self.machines.iter().all(|machine| machine.roles.is_empty()) {
             let controllers = controllers.unwrap_or(if total < 3 { 1 } else { 3 });
             if !(1..=total).contains(&controllers) {
@@ -251,6 +256,12 @@ impl Draft {
                 "leave out `--controllers`".to_owned(),
             ));
         }
+        self.keep_etcd_from_workers();
+        self.imply_stacked_etcd();
+        Ok(())
+    }
+
+    fn keep_etcd_from_workers(&mut self) {
         for machine in self
             .machines
             .iter_mut()
@@ -262,19 +273,17 @@ impl Draft {
                 machine.name
             ));
         }
-        if having(self, Role::Controller).is_empty() {
-            return Err((
-                "no machine is a controller".to_owned(),
-                "give one, three or five that role, or put them in the group `kube_control_plane`"
-                    .to_owned(),
-            ));
-        }
-        if having(self, Role::Etcd) == having(self, Role::Controller) {
+    }
+
+    /// Where no node has the role `etcd`, the controllers run it.
+    fn imply_stacked_etcd(&mut self) {
+        let is_stacked =
+            |it: &Machine| it.roles.contains(&Role::Etcd) == it.roles.contains(&Role::Controller);
+        if self.machines.iter().all(is_stacked) {
             for machine in &mut self.machines {
                 machine.roles.remove(&Role::Etcd);
             }
         }
-        Ok(())
     }
 }
 

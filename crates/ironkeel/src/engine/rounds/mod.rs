@@ -84,9 +84,7 @@ impl<'a> Rounds<'a> {
                 Next::Round => {}
                 Next::WindDown { reason } => {
                     self.runner.drop_background();
-                    self.progress.say(&format!(
-                        "Stopping at a safe point: {reason}. Ctrl-C stops at once, and the next run tidies up."
-                    ));
+                    self.progress.wind_down(&reason.to_string());
                 }
                 Next::End(ending, findings) => return self.end(ending, findings, world),
             }

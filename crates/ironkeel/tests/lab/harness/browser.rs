@@ -1,4 +1,4 @@
-//! Real Chromium, through WebDriver, used as a person would: by labels and the text of buttons.
+//! A real browser, through WebDriver, used as a person would: by labels and the text of buttons.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -55,21 +55,46 @@ pub struct Browser {
     session: String,
     client: reqwest::Client,
     runtime: tokio::runtime::Runtime,
+    is_chromium: bool,
     _driver: Running,
     home: TempDir,
 }
 
 impl Browser {
+    /// Chromium.
     pub fn start() -> Self {
+        // It refuses to start as root with its sandbox.
+        let as_root = nix::unistd::geteuid().is_root().then_some("--no-sandbox");
+        let options = json!({"args": Vec::from_iter(FLAGS.into_iter().chain(as_root))});
+        let wanted = |_: &Path| json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let browser = Self::driven("chromedriver", "successfully on port ", wanted);
+        browser.screen(1280, "light");
+        browser
+    }
+
+    /// Only for a lab's sealed network, since it calls its maker. It has no DevTools protocol.
+    pub fn firefox() -> Self {
+        let mut browser = Self::driven("geckodriver", "Listening on 127.0.0.1:", |home| {
+            let prefs = json!({"browser.download.folderList": 2, "browser.download.dir": home.join("Downloads")});
+            let binary =
+                std::env::var("IRONKEEL_TEST_FIREFOX").expect("as scripts/test --all sets it");
+            json!({"moz:firefoxOptions": {"binary": binary, "args": ["-headless"], "prefs": prefs}})
+        });
+        browser.is_chromium = false;
+        browser
+    }
+
+    fn driven(program: &str, before_port: &str, wanted: impl Fn(&Path) -> Value) -> Self {
         let home = tempfile::tempdir().expect("a folder");
-        let driver = Run::new("chromedriver").arg("--port=0").bare_env();
+        let driver = Run::new(program).arg("--port=0").bare_env();
         let driver = driver.env("HOME", home.path()).env("TMPDIR", home.path()).spawn();
-        let port = eventually("chromedriver listens", BRIEF, || {
+        let port = eventually("the driver listens", BRIEF, || {
             let printed = driver.printed();
             let rest =
-                printed.split_once("successfully on port ").and_then(|(_, it)| it.split_once('.'));
+                printed.split_once(before_port).and_then(|(_, it)| it.split_once(['.', '\n']));
             rest.map(|(port, _)| port.to_owned()).ok_or(printed)
         });
+        let wanted = wanted(home.path());
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(BRIEF);
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),
@@ -78,20 +103,12 @@ impl Browser {
                 .enable_all()
                 .build()
                 .expect("a runtime"),
+            is_chromium: true,
             _driver: driver,
             home,
         };
-        // Chromium refuses to start as root with its sandbox.
-        let as_root = nix::unistd::geteuid().is_root().then_some("--no-sandbox");
-        let options = json!({
-            "args": Vec::from_iter(FLAGS.into_iter().chain(as_root)),
-
-        });
-        let wanted =
-            json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let made = browser.ask("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", text(&made["sessionId"]));
-        browser.screen(1280, "light");
         browser
     }
 
@@ -115,6 +132,17 @@ impl Browser {
     pub fn open(&self, url: &str) {
         self.ask("/url", json!({"url": "about:blank"}));
         self.ask("/url", json!({"url": url}));
+    }
+
+    pub fn back(&self) {
+        self.ask("/back", json!({}));
+    }
+
+    /// Makes every reply of the server come so much later.
+    pub fn delay_replies(&self, milliseconds: u32) {
+        self.devtools("Network.enable", json!({}));
+        let link = json!({"offline": false, "latency": milliseconds, "downloadThroughput": -1, "uploadThroughput": -1});
+        self.devtools("Network.emulateNetworkConditions", link);
     }
 
     pub fn reload(&self) {
@@ -161,7 +189,7 @@ impl Browser {
 
     #[track_caller]
     pub fn append(&self, label: &str, typed: &str) {
-        self.act(&format!("//*[@id=//label[.='{label}']/@for]"), "value", json!({"text": typed}));
+        self.act(&format!("//*[@id=//label[.=\"{label}\"]/@for]"), "value", json!({"text": typed}));
     }
 
     /// What the elements that match a CSS selector show.
@@ -192,7 +220,7 @@ impl Browser {
         path
     }
 
-    fn screen(&self, width: u32, scheme: &str) {
+    pub fn screen(&self, width: u32, scheme: &str) {
         let size = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", size);
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
@@ -207,6 +235,9 @@ impl Browser {
         let axe = std::fs::read_to_string(Path::new(&modules).join("axe-core/axe.min.js"))
             .expect("axe-core");
         self.script(&format!("if (!window.axe) {{ {axe} }}"));
+        if !self.is_chromium {
+            return assert_eq!(self.script(GRAVE), json!([]), "{name}");
+        }
         for (width, scheme) in [(375, "dark"), (1280, "light")] {
             self.screen(width, scheme);
             if let Some(folder) = std::env::var_os("IRONKEEL_SCREENSHOTS") {

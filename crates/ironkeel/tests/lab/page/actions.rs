@@ -2,21 +2,8 @@
 
 use std::fs;
 
-use super::{MARKUP, VERDICT, assert_no_markup, await_end};
+use super::{MARKUP, VERDICT, assert_no_markup, await_end, begin, confirm};
 use crate::harness::{BRIDGE, Browser, Lab, Served, text};
-
-/// Each waits for the overview, which starts afresh after a run.
-fn begin(browser: &Browser, presses: &[&str]) {
-    browser.press("Overview");
-    presses.iter().for_each(|name| browser.press(name));
-}
-
-fn confirm(browser: &Browser, in_plan: &str) {
-    browser.await_text(".question", "Do this to lab?");
-    browser.await_text("main", in_plan);
-    browser.press("Confirm");
-    await_end(browser, "Done");
-}
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
@@ -75,7 +62,9 @@ fn each_has_a_plan_and_a_confirmation() {
     await_end(&browser, "Failed");
     assert_eq!(lab.file(), before);
     begin(&browser, &["Upgrade"]);
-    browser.enter("Kubernetes version", "1.34.3");
+    browser.await_text("#versions", "1.34.3");
+    browser.audit("versions");
+    browser.press("1.34.3");
     browser.press("Show the plan");
     browser.await_text(".diff", "1.34.3");
     browser.audit("diffs");

@@ -1,7 +1,10 @@
-//! The web page, in Chromium.
+//! The web page, in a browser.
 
 mod actions;
+mod drafts;
 mod guards;
+mod truth;
+mod upkeep;
 mod wizard;
 
 use std::fs;
@@ -9,7 +12,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Browser, Lab, PATIENCE, Served, VIP, eventually, require};
+use crate::harness::{Browser, Lab, PATIENCE, Served, VIP, checks, eventually, require};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
 const VERDICT: &str = ".title .badge";
@@ -17,15 +20,70 @@ const VERDICT: &str = ".title .badge";
 #[test]
 fn from_no_file_to_a_cluster_that_loses_a_controller() {
     let lab = Lab::hosts("--controllers 3 --workers 1");
-    let own = lab.file();
-    fs::remove_file(lab.cluster_file()).unwrap();
+    let page = Served::by(lab.ironkeel("ui"));
+    from_no_file(&lab, &Browser::start(), &page);
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn the_same_in_firefox() {
+    let lab = Lab::hosts("--controllers 3 --workers 1");
+    let page = Served::by(lab.served("ui"));
+    lab.network().run(|| from_no_file(&lab, &Browser::firefox(), &page));
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn three_controllers_behind_slow_replies() {
+    let lab = Lab::hosts("--controllers 3 --workers 1 --spare 1");
+    checks!(
+        lab,
+        truth::a_stopped_install_is_not_finished_and_goes_on,
+        truth::a_plan_of_an_older_file_is_not_applied,
+        truth::added_machines_are_shown_and_none_is_dropped,
+        truth::a_stopped_removal_is_shown_and_finished,
+        truth::a_manual_backup_shows,
+        upkeep::logs_and_usage_are_live,
+        upkeep::load_balancers_are_set_and_listed,
+        upkeep::a_patch_is_in_the_history_with_its_log,
+        upkeep::a_backup_is_restored,
+        upkeep::a_key_is_rotated,
+        upkeep::the_site_goes_off_and_comes_back,
+        truth::a_node_that_is_off_or_wiped_is_never_ready,
+    );
+}
+
+/// A server and a browser of its own, at the overview.
+fn visit(lab: &Lab) -> (Served, Browser) {
     let (page, browser) = (Served::by(lab.ironkeel("ui")), Browser::start());
+    browser.delay_replies(300);
+    browser.open(&format!("{}#overview", page.url));
+    (page, browser)
+}
+
+/// Each waits for the overview, which starts afresh after a run.
+fn begin(browser: &Browser, presses: &[&str]) {
+    browser.press("Overview");
+    presses.iter().for_each(|name| browser.press(name));
+}
+
+#[track_caller]
+fn confirm(browser: &Browser, in_plan: &str) {
+    browser.await_text(".question", "Do this to lab?");
+    browser.await_text("main", in_plan);
+    browser.press("Confirm");
+    await_end(browser, "Done");
+}
+
+fn from_no_file(lab: &Lab, browser: &Browser, page: &Served) {
+    let own = lab.file();
+    fs::remove_file(lab.cluster_file()).expect("the lab's file");
     browser.open(&page.url);
-    design(&lab, &browser, &own);
-    install(&lab, &browser, &page);
-    the_overview_has_it_all(&browser);
-    a_log_line_stays_text(&lab, &browser);
-    a_power_loss_comes_and_goes(&lab, &browser);
+    design(lab, browser, &own);
+    install(lab, browser, page);
+    the_overview_has_it_all(browser);
+    a_log_line_stays_text(lab, browser);
+    a_power_loss_comes_and_goes(lab, browser);
 }
 
 /// What the lab's shared kernel needs is typed into the YAML, and the rest into fields.
@@ -46,12 +104,12 @@ fn design(lab: &Lab, browser: &Browser, own: &str) {
     browser.press("Add them");
     browser.await_text("#yaml", "name: cp3");
     browser.press("Add a machine");
-    browser.await_text(".steps", "error");
+    browser.await_text(".machine:nth-of-type(4)", "Remove");
     browser.enter("Name", "w1");
     browser.enter("Address", lab.address("w1"));
     browser.enter("Labels", "rack=a7");
     browser.press("Next");
-    browser.enter("Floating address", VIP);
+    browser.enter("API VIP", VIP);
     browser.press("Review");
     browser.await_text(".verdict", "3 controllers and 4 workers");
 }
@@ -79,7 +137,7 @@ fn install(lab: &Lab, browser: &Browser, page: &Served) {
 fn await_end(browser: &Browser, wanted: &str) {
     let end = eventually("the run ends", Duration::from_secs(600), || {
         let state = browser.text(VERDICT);
-        require(["Done", "Failed", "Cancelled"].contains(&&*state), browser.text("main"))
+        require(["Done", "Failed", "Cancelled", "Stopped"].contains(&&*state), browser.text("main"))
             .map(|()| state)
     });
     assert_eq!(end, wanted, "{}", browser.text("main"));

@@ -87,7 +87,7 @@ fn it_keeps_what_it_does_not_know_and_overwrites_nothing() {
     browser.await_text("dialog", "has changed on disk");
     assert_eq!(fs::read_to_string(&file).unwrap(), theirs);
     browser.await_text("dialog", "Discard changes");
-    browser.reload();
+    browser.press("Close");
     browser.await_text(".notice", "has changed on disk");
     browser.press("Discard changes");
     browser.press("Discard");

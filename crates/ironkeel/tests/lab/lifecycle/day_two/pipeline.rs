@@ -129,7 +129,7 @@ pub fn the_read_only_account_is_refused_all_else(lab: &Lab) {
     assert_eq!(
         Vec::from_iter(open.copied()).join(" "),
         "Observe ObserveApi DeprecatedApis ReadPolicyObjects Clock Examine ExamineDisks Listen TryPaths StopListening OpenStandIns \
-         CloseStandIns TryContainer TryFlows Watch StopWatching TryApi ReadPolicies ProbeEndpoint Log LockHolder DryRun ListRuns ReadRuns \
+         CloseStandIns TryContainer TryFlows Watch StopWatching TryApi ReadPolicies ProbeEndpoint Log CurrentUsage LockHolder DryRun ListRuns ReadRuns \
          AddonInventories PreviewAddon PreviewAddonRemoval AddonProblem"
     );
     let observe = |path: &str| json!({"ObserveApi": {"paths": [path], "detail": true, "holders": true, "isolated": true, "ask_dns": false}});

@@ -1,10 +1,26 @@
 // The cluster at a glance.
 
-import { clusterActions } from "./actions.js";
-import { call, poll, startRun } from "./api.js";
-import { h, redraw } from "./dom.js";
+import { call, poll, startRun } from "../api.js";
+import { h, redraw } from "../dom.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  findings,
+  kubeconfigButton,
+  linkButton,
+  loading,
+  prose,
+  quiet,
+  table,
+} from "../parts.js";
+import { plan } from "../plan.js";
+import { add, remove, upgrade } from "./changes.js";
 import { machineTable } from "./machines.js";
-import { badge, button, card, count, empty, findings, linkButton, loading, plan, prose, quiet } from "./parts.js";
+import { summary } from "./tiles.js";
+import { backUp, patch, restore, rotate, start } from "./upkeep.js";
+import { recordUsage } from "./usage.js";
 
 export function overviewPage() {
   const [page, board] = [h("div"), dashboard()];
@@ -17,6 +33,7 @@ export function overviewPage() {
     const look = news.look;
     if (look === undefined) return;
     if (look?.overview) board.update(look, look.overview);
+    else board.forget();
     redraw(page, look?.overview ? "board" : look, () => (look?.overview ? board.element : placeholder(look)));
   });
   return page;
@@ -33,8 +50,8 @@ function placeholder(look) {
   } else if (look?.invalid) {
     return empty(
       "The file has errors",
-      quiet("No machine is asked until they are mended."),
-      linkButton("#design", "Show them"),
+      quiet("No machine is asked until they are fixed."),
+      linkButton("#design/Review", "Show them"),
     );
   } else if (look?.failure) {
     return empty("The cluster cannot be shown", findings(look.failure));
@@ -51,23 +68,25 @@ function dashboard() {
     h("div"),
     h("div", { id: "drift" }),
   ];
+  const [leaving, services] = [h("div", { id: "leaving", class: "stack" }), h("div")];
   const machines = machineTable();
   const element = h(
     "div",
     { class: "stack" },
-    h("div", { class: "head" }, h("div", {}, verdict, taken), actions),
+    h("div", {}, verdict, taken),
     notice,
-    tiles,
     found,
+    leaving,
+    actions,
+    tiles,
     machines.element,
+    services,
     h("div", { class: "halves" }, card("Certificates", lifetimes), card("Drift from the file", drift)),
   );
   /** @param {Look} look @param {Overview} overview */
   function update(look, overview) {
     const { status, certificates } = overview;
-    // `doctor` folds what `status` finds under its causes. It may have looked a moment later.
-    const shown = look.diagnosis?.length ? look.diagnosis : status.findings;
-    const isWell = status.healthy && shown.every((it) => it.severity !== "error");
+    const { findings: shown, healthy: isWell } = status;
     redraw(verdict, [status.name, status.installed, isWell], () => [
       h("h1", {}, status.name),
       !status.installed
@@ -77,7 +96,14 @@ function dashboard() {
           : badge("bad", "Not healthy"),
     ]);
     taken.textContent = `${version(status)} · as of ${new Date((look.taken ?? 0) * 1000).toLocaleTimeString()}`;
-    redraw(actions, [status.installed, status.wantedVersions], () => clusterActions(status));
+    redraw(
+      actions,
+      [status.installed, status.wantedVersions, status.nodes.map((it) => [it.name, it.maintenance])],
+      () => clusterActions(status),
+    );
+    redraw(leaving, overview.leaving, () => overview.leaving.map(unfinishedRemoval));
+    redraw(services, [overview.loadBalancers], () => loadBalancers(overview.loadBalancers ?? []));
+    recordUsage(look, status.nodes);
     redraw(
       notice,
       look.lock,
@@ -97,7 +123,56 @@ function dashboard() {
     redraw(lifetimes, bars, () => (bars.length > 0 ? barChart(bars) : quiet("None is known.")));
     redraw(drift, [look.drift, look.lock, status.installed, status.healthy], () => difference(look, status));
   }
-  return { element, update };
+  return { element, update, forget: () => machines.update(undefined) };
+}
+
+/** @param {Status} status */
+function clusterActions({ installed, name, wantedVersions, nodes }) {
+  if (!installed) {
+    // Machines that are off may hold a cluster, and wiped ones may have held one.
+    return [
+      button("Check and plan", () => startRun({ title: `Install ${name}`, action: "apply" }), { class: "primary" }),
+      installed === null && button("Start", start),
+      button("Restore", restore),
+    ];
+  }
+  return [
+    button("Upgrade", () => upgrade(wantedVersions.kubernetes)),
+    button("Add machines", add),
+    button("Patch machines", () => patch(nodes)),
+    button("Back up", backUp),
+    button("Restore", restore),
+    button("Renew certificates", () => startRun({ title: "Renew certificates", action: "renew" })),
+    button("Rotate keys", rotate),
+    button("Shut down", () => startRun({ title: `Shut down ${name}`, action: "shutdown" })),
+    button("Start", start),
+    kubeconfigButton(),
+  ];
+}
+
+/** @param {Overview["leaving"][0]} machine */
+function unfinishedRemoval({ name, address }) {
+  const text = `${name} (${address}) is no longer in the file, and is still a member of the cluster.`;
+  const finish = button("Finish its removal", () => remove(name), { "aria-label": `Finish the removal of ${name}` });
+  return h("div", { class: "notice head" }, text, finish);
+}
+
+/** @param {LoadBalancer[]} all */
+function loadBalancers(all) {
+  const row = (/** @type {LoadBalancer} */ { service, addresses }) => {
+    const cells = [
+      addresses.map(([address]) => address).join(", ") || "Pending",
+      addresses.map(([, nodes]) => (nodes ? nodes.join(" and ") || "No node" : "Unknown")).join(", "),
+    ];
+    return h(
+      "tr",
+      {},
+      h("th", { scope: "row" }, service),
+      cells.map((cell) => h("td", {}, cell)),
+    );
+  };
+  const columns = ["Service", "Address", "Announced by"];
+  return all.length > 0 && card("LoadBalancers", table(columns, h("tbody", {}, all.map(row)), "load-balancers"));
 }
 
 /** What runs, and beside it what the file wants if that differs. @param {Status} status */
@@ -106,57 +181,6 @@ function version({ versions: { kubernetes: oldest, newestKubernetes: newest }, w
   if (!oldest) return `The file has Kubernetes ${wanted}`;
   const runs = oldest === newest ? oldest : `${oldest} to ${newest}`;
   return runs === wanted ? `Kubernetes ${runs}` : `Kubernetes ${runs} (the file has ${wanted})`;
-}
-
-/** @param {string} title @param {string} figure @param {Child[]} children */
-function tile(title, figure, ...children) {
-  return h("section", { class: "card tile" }, h("h2", {}, title), h("p", { class: "figure" }, figure), children);
-}
-
-/** @param {Status} status @param {number | null | undefined} minutes Since the last backup. */
-function summary({ nodes, etcd, vip, localBackup }, minutes) {
-  const having = (/** @type {string} */ role) => nodes.filter((node) => node.roles.includes(role));
-  const member = (/** @type {Machine} */ { name, reachable, components }) => {
-    if (!reachable || components.some((it) => it.name === "etcd" && it.unknown))
-      return badge("warn", `${name} unknown`);
-    if (!components.some((it) => it.name === "etcd" && it.healthy)) return badge("bad", `${name} down`);
-    return name === etcd.leader ? badge("busy", `${name} leads`) : badge("plain", name);
-  };
-  const age = (/** @type {number} */ it) =>
-    it < 120 ? `${it} min ago` : it < 2880 ? `${Math.floor(it / 60)} h ago` : `${Math.floor(it / 1440)} days ago`;
-  return [
-    tile(
-      "Machines",
-      `${nodes.filter((node) => node.healthy).length} of ${nodes.length} healthy`,
-      quiet(`${count(having("controller").length, "controller")}, ${count(having("worker").length, "worker")}`),
-    ),
-    etcd.external
-      ? tile("etcd", "External", quiet("It is not Ironkeel's to watch."))
-      : tile(
-          "etcd",
-          etcd.leader || etcd.unknown === 0 ? `${etcd.healthy} of ${count(etcd.members, "member")}` : "Unknown",
-          quiet(etcd.leader ? `Survives ${count(etcd.failuresTolerated, "more failure")}` : "No leader is known"),
-          h("p", { class: "chips" }, having("etcd").map(member)),
-        ),
-    vip
-      ? tile(
-          "Floating address",
-          vip.address,
-          quiet(`Held by ${vip.holders.join(" and ") || "no machine that answers"}`),
-        )
-      : tile("Floating address", "None", quiet("Kubeconfigs name one controller.")),
-    localBackup
-      ? tile(
-          "Last backup",
-          typeof minutes === "number" ? age(minutes) : "None yet",
-          quiet(
-            localBackup.lastCopy
-              ? `The last to leave the controllers is of ${new Date(localBackup.lastCopy * 1000).toLocaleDateString()}`
-              : "None is known to have left the controllers",
-          ),
-        )
-      : tile("Last backup", "Unknown", quiet("No controller has reported")),
-  ];
 }
 
 /** The CAs and the leaves with least life left, and the rest on request. @param {Lifetime[]} all */

@@ -1,11 +1,23 @@
 // The wizard's frame: its steps, the YAML beside them, and saving.
 
-import { drainRisks, flagsOf, volumeRisk } from "./actions.js";
-import { findingsOf, startRun } from "./api.js";
-import { fill, h, redraw } from "./dom.js";
+import { findingsOf, poll, startRun } from "../api.js";
+import { fill, h, keyed, redraw } from "../dom.js";
+import {
+  DRAIN_RISKS,
+  badge,
+  button,
+  count,
+  dialog,
+  empty,
+  findings,
+  flagBoxes,
+  flagsOf,
+  loading,
+  quiet,
+} from "../parts.js";
 import { Draft } from "./draft.js";
+import { editor } from "./editor.js";
 import { Fields } from "./fields.js";
-import { badge, button, checkbox, count, dialog, empty, findings, loading, quiet } from "./parts.js";
 import { STEPS } from "./steps.js";
 
 const NAMES = [...Object.keys(STEPS), "Review"];
@@ -26,24 +38,35 @@ function wizard(draft) {
     h("div"),
     h("nav", { class: "steps", "aria-label": "Steps" }),
   ];
-  const [panels, verdict, problems] = [h("div", { class: "card" }), h("div"), h("div")];
-  const yaml = h("textarea", { id: "yaml", spellcheck: "false", wrap: "off", autocapitalize: "off" });
-  const last = review(draft, verdict);
-  let current = NAMES.find((name) => location.hash === `#design/${name}`) ?? "Cluster";
+  const [panels, verdict, problems] = [h("fieldset", { class: "card", "aria-label": "Form" }), h("div"), h("div")];
+  const [yaml, last] = [editor(draft), review(draft, verdict)];
+  const wanted = () => NAMES.find((name) => location.hash === `#design/${name}`) ?? "Cluster";
+  let current = wanted();
   let fields = new Fields(draft);
   /** @type {HTMLElement[]} */
   let sections = [];
+  /** The shape of the draft that the fields were filled from, unless changes were then on their way. @type {number | null} */
+  let built = null;
+  /** A control loses the focus while it is disabled. @type {string | null | undefined} */
+  let focused;
 
   /** @param {string} name */
   function go(name) {
-    current = name;
-    history.replaceState(null, "", `#design/${name}`);
+    if (name !== current) history.pushState(null, "", `#design/${name}`);
+    show();
+  }
+
+  function show() {
+    current = wanted();
     // Other steps show the machines' names.
-    update(true);
-    panels.querySelector("h2")?.focus();
+    build();
+    update();
+    focused = "step";
+    keyed(focused)?.focus();
   }
 
   function build() {
+    built = draft.awaitsOnly() ? draft.shape : null;
     fields = new Fields(draft);
     sections = NAMES.map((name, index) => {
       const [back, next] = [NAMES[index - 1], NAMES[index + 1]];
@@ -52,17 +75,28 @@ function wizard(draft) {
         next && button("Next", () => go(next), { class: "primary" }),
       ];
       const body =
-        draft.revision.values === null && next ? quiet("Mend the YAML first.") : (STEPS[name]?.(fields) ?? last);
-      return h("section", {}, h("h2", { tabindex: -1 }, name), body, h("div", { class: "buttons end" }, moves));
+        draft.revision.values === null && next ? quiet("Fix the YAML first.") : (STEPS[name]?.(fields) ?? last);
+      return h(
+        "section",
+        {},
+        h("h2", { tabindex: -1, "data-key": "step" }, name),
+        body,
+        h("div", { class: "buttons end" }, moves),
+      );
     });
     fill(panels, sections[NAMES.indexOf(current)]);
   }
 
-  /** @param {boolean} reshaped */
-  function update(reshaped) {
-    const { text, diagnostics, summary } = draft.revision;
-    if (reshaped) build();
-    if (draft.isSettled && yaml.value !== text) yaml.value = text;
+  /** A control works only while what it shows is what the draft holds, so that a change cannot hit another value. */
+  function update() {
+    const { summary } = draft.revision;
+    if (document.activeElement !== document.body) focused = document.activeElement?.getAttribute("data-key");
+    draft.isJudged ||= current === "Review";
+    if (draft.awaitsOnly() && built !== draft.shape) build();
+    panels.disabled = built !== draft.shape || !draft.awaitsOnly("field");
+    yaml.update();
+    const diagnostics = draft.revision.diagnostics.filter((it) => !draft.isPremature(it));
+    if (focused && document.activeElement === document.body) keyed(focused)?.focus({ preventScroll: true });
     fields.showErrors();
     const errors = sections.map((section) => section.querySelectorAll(".errors .error").length);
     redraw(tabs, [current, errors], () =>
@@ -98,9 +132,13 @@ function wizard(draft) {
     );
   }
 
-  yaml.addEventListener("input", () => draft.change({ text: yaml.value }, true).catch(() => {}));
+  addEventListener("hashchange", function moved() {
+    if (panels.isConnected) show();
+    else removeEventListener("hashchange", moved);
+  });
+  setTimeout(() => poll(panels, 1500, () => draft.follow()));
   draft.onChange = update;
-  update(true);
+  update();
   const discard = () =>
     dialog("Discard your changes?", h("p", {}, "The page goes back to what is on disk."), [
       "Discard",
@@ -131,7 +169,7 @@ function wizard(draft) {
         { class: "card source" },
         h("h2", {}, h("label", { for: "yaml" }, "YAML")),
         quiet("Type here for keys that the steps do not ask about."),
-        yaml,
+        yaml.element,
         problems,
       ),
     ),
@@ -140,15 +178,8 @@ function wizard(draft) {
 
 /** @param {Draft} draft @param {HTMLElement} verdict */
 function review(draft, verdict) {
-  const prune = checkbox("Remove the machines and add-ons that are no longer in the file", {
-    name: "flag",
-    value: "prune",
-  });
-  const options = h(
-    "form",
-    {},
-    h("details", {}, h("summary", {}, "For a cluster that is running"), prune, drainRisks(), volumeRisk()),
-  );
+  const flags = flagBoxes("prune", ...DRAIN_RISKS, "allow-local-volume-loss");
+  const options = h("form", {}, h("details", {}, h("summary", {}, "For a cluster that is running"), flags));
   async function apply() {
     await draft.save();
     await startRun({ title: `Apply ${draft.get(["name"])}`, action: "apply", flags: flagsOf(new FormData(options)) });

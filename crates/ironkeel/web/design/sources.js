@@ -1,8 +1,8 @@
 // Machines from elsewhere than the keyboard.
 
-import { Refusal, call, findingsOf, poll } from "./api.js";
-import { h, redraw } from "./dom.js";
-import { checkbox, dialog, field, findings, loading, prose, quiet } from "./parts.js";
+import { Refusal, call, findingsOf, poll } from "../api.js";
+import { h, redraw } from "../dom.js";
+import { checkbox, dialog, field, findings, loading, prose, quiet } from "../parts.js";
 
 export const PASTE_HINT =
   "Hosts as [user@]host, with ranges such as node[1:3]; a table with a header; or an Ansible inventory.";
@@ -18,7 +18,7 @@ export function paste(draft) {
     pasted.value = new TextDecoder(encoding).decode(bytes);
   });
   const body = [field("Machines", pasted, PASTE_HINT), field("Or read them from a file", file)];
-  dialog("Paste or import", body, ["Add them", () => draft.change({ pasted: pasted.value }, true)]);
+  dialog("Paste or import", body, ["Add them", () => draft.change(() => ({ pasted: pasted.value }))]);
 }
 
 const FATES = { "carried-over": "Carried over", "left-alone": "Left alone", replaced: "Replaced" };
@@ -76,7 +76,7 @@ export function discover(draft) {
       .getAll("mac")
       .map((mac, index) => [["nodes", next + index], { name: "", address: "", roles: ["worker"], mac: String(mac) }]);
     if (edits.length === 0) throw new Refusal([{ severity: "error", message: "no machine is chosen" }]);
-    await draft.change({ edits: [[["boot", "interface"], name.value.trim()], ...edits] }, true);
+    await draft.change(() => ({ edits: [[["boot", "interface"], name.value.trim()], ...edits] }));
   };
   const element = dialog("Discover machines", body, ["Add the chosen", add]);
   /** @type {Map<string, HTMLElement>} */

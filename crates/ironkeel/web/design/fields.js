@@ -1,9 +1,10 @@
 // Inputs that are bound to a value of the draft, each with a place for that value's errors.
 
-import { h, newId, redraw } from "./dom.js";
-import { checkbox, field, prose } from "./parts.js";
+import { h, newId, redraw } from "../dom.js";
+import { checkbox, field, prose } from "../parts.js";
 
-/** @typedef {{hint?: string, placeholder?: string, required?: boolean, kind?: "list" | "pairs", with?: [Path, Value]}} Options */
+/** @typedef {{hint?: string, placeholder?: string, required?: boolean, kind?: "list" | "pairs", within?: Entry}} Options */
+/** @typedef {{path: Path, name: string, isDefining?: boolean}} Entry An item of a list that exists only for its fields. */
 
 export class Fields {
   /** By dotted path. `refused` is why the last edit did not reach the text. @type {Map<string, {errors: HTMLElement, control?: HTMLElement, refused?: string}>} */
@@ -28,26 +29,48 @@ export class Fields {
       return steps.join(".");
     });
     for (const [path, { errors, control, refused }] of this.#slots) {
-      const own = (placed.get(path) ?? []).map((it) => ({ severity: it.severity, text: `${it.message}: ${it.hint}` }));
+      const own = (placed.get(path) ?? []).map((it) => ({
+        severity: this.draft.isPremature(it) ? "quiet" : it.severity,
+        text: `${it.message}: ${it.hint}`,
+      }));
       if (refused) own.push({ severity: "error", text: refused });
       redraw(errors, own, () => own.map((it) => h("p", { class: it.severity }, prose(it.text))));
       if (control) control.ariaInvalid = String(own.some((it) => it.severity === "error"));
     }
   }
 
-  /** @param {Path} path @param {Value} value @param {[Path, Value]} [companion] Set too, if it is absent. */
-  async #set(path, value, companion) {
-    /** @type {[Path, Value][]} */
-    const edits = [[path, value]];
-    if (companion && value !== null && this.draft.get(companion[0]) === null) edits.unshift(companion);
-    const refused = await this.draft.change({ edits }).catch((/** @type {Error} */ error) => error.message);
+  /** @param {Path} path @param {Value} value @param {Entry} [entry] @returns {[Path, Value][]} */
+  #edits(path, value, entry) {
+    if (!entry) return [[path, value]];
+    const name = [...entry.path, "name"];
+    if (value !== null)
+      return [
+        [name, this.draft.get(name) ?? entry.name],
+        [path, value],
+      ];
+    const others = Object.keys(this.draft.get(entry.path) ?? {}).filter(
+      (key) => key !== "name" && key !== path[entry.path.length],
+    );
+    return [[entry.isDefining || others.length === 0 ? entry.path : path, null]];
+  }
+
+  /** @param {Path} path @param {Value} value @param {Entry} [entry] */
+  async #set(path, value, entry) {
+    const [key, origin] = [path.join("."), entry?.isDefining && value === null ? "shape" : "field"];
+    this.draft.touched.add(key);
+    const sent = this.draft.change(
+      () => ({ edits: this.#edits(path, value, entry) }),
+      /** @type {"shape" | "field"} */ (origin),
+      key,
+    );
+    const refused = await sent.catch((/** @type {Error} */ error) => error.message);
     const slot = this.#slots.get(path.join("."));
     if (slot) slot.refused = refused ?? undefined;
     this.showErrors();
   }
 
   /** @param {string} label @param {Path} path @param {Options} [options] */
-  text(label, path, { hint, placeholder, required, kind, with: companion } = {}) {
+  text(label, path, { hint, placeholder, required, kind, within } = {}) {
     const now = this.draft.get(path);
     const shown =
       kind === "pairs"
@@ -62,13 +85,13 @@ export class Fields {
       "data-key": path.join("."),
     });
     input.addEventListener("input", () =>
-      this.#set(path, read(input.value.trim(), kind) ?? (required ? "" : null), companion),
+      this.#set(path, read(input.value.trim(), kind) ?? (required ? "" : null), within),
     );
     return field(label, input, hint, this.slot(path, input));
   }
 
   /** @param {string} label @param {Path} path @param {Record<string, string>} choices By value; the empty one leaves it out. @param {Options} [options] */
-  choice(label, path, choices, { hint, with: companion } = {}) {
+  choice(label, path, choices, { hint, within } = {}) {
     const now = String(this.draft.get(path) ?? "");
     const options = Object.entries({ [now]: now, ...choices }).toSorted(([a], [b]) => Number(!!a) - Number(!!b));
     const select = h(
@@ -76,7 +99,7 @@ export class Fields {
       { "data-key": path.join(".") },
       options.map(([value, text]) => h("option", { selected: value === now }, text)),
     );
-    select.addEventListener("change", () => this.#set(path, options[select.selectedIndex]?.[0] || null, companion));
+    select.addEventListener("change", () => this.#set(path, options[select.selectedIndex]?.[0] || null, within));
     return field(label, select, hint, this.slot(path, select));
   }
 

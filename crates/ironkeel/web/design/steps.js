@@ -1,7 +1,7 @@
 // The wizard's questions. What is valid, the server says.
 
-import { h, keyed } from "./dom.js";
-import { button, prose, quiet } from "./parts.js";
+import { h, keyed } from "../dom.js";
+import { button, prose, quiet } from "../parts.js";
 import { adopt, discover, paste } from "./sources.js";
 
 /** @typedef {import("./fields.js").Fields} Fields */
@@ -49,16 +49,17 @@ function cluster(f) {
 function machines(f) {
   const { draft } = f;
   async function add() {
-    const index = draft.list(["nodes"]).length;
-    await draft.change(
-      { edits: [[["nodes", index], { name: "", address: "", roles: [index > 0 ? "worker" : "controller"] }]] },
-      true,
-    );
+    let index = 0;
+    await draft.change(() => {
+      index = draft.list(["nodes"]).length;
+      return { edits: [[["nodes", index], { name: "", address: "", roles: [index > 0 ? "worker" : "controller"] }]] };
+    });
     keyed(`nodes.${index}.name`)?.focus();
   }
   /** @param {Path} at */
   async function remove(at) {
-    await draft.change({ edits: [[at, null]] }, true);
+    draft.touched.clear();
+    await draft.change(() => ({ edits: [[at, null]] }));
     keyed("Add a machine")?.focus();
   }
   const rows = eachMachine(f, (at, name) => [
@@ -96,14 +97,19 @@ function machines(f) {
 /** @param {Fields} f */
 function network(f) {
   return [
-    f.text("Floating address", ["api", "vip"], {
+    f.text("API VIP", ["api", "vip"], {
       hint: "A free address on the controllers' network. It follows a ready API server.",
     }),
-    quiet("The ranges cannot change once the cluster is installed."),
+    quiet("The CIDRs cannot change once the cluster is installed."),
     grid(
-      f.text("Pod range", ["network", "podSubnet"], { kind: "list", placeholder: "10.244.0.0/16" }),
-      f.text("Service range", ["network", "serviceSubnet"], { kind: "list", placeholder: "10.96.0.0/16" }),
+      f.text("Pod CIDR", ["network", "podSubnet"], { kind: "list", placeholder: "10.244.0.0/16" }),
+      f.text("Service CIDR", ["network", "serviceSubnet"], { kind: "list", placeholder: "10.96.0.0/16" }),
     ),
+    f.text("LoadBalancer addresses", ["loadBalancer", "addresses"], {
+      kind: "list",
+      placeholder: "203.0.113.200-203.0.113.219",
+      hint: "Free addresses, ranges or CIDRs on the machines' network, for Services of type LoadBalancer.",
+    }),
     f.choice("Pod network", ["network", "backend"], {
       "": "Default (vxlan)",
       vxlan: "vxlan: works across routers",
@@ -117,8 +123,7 @@ function network(f) {
 /** @param {Fields} f */
 function system(f) {
   const profile = ["boot", "profiles", 0];
-  /** @type {[Path, Value]} */
-  const named = [[...profile, "name"], "default"];
+  const within = { path: profile, name: "default" };
   const vendors = { flatcar: "Flatcar", fcos: "Fedora CoreOS" };
   const disks = eachMachine(f, (at, name) => [
     h("strong", {}, name),
@@ -137,15 +142,15 @@ function system(f) {
         "System",
         [...profile, "os"],
         { "": "None", debian: "Debian", ...vendors, "cloud-init": "My own cloud-init image" },
-        { with: named },
+        { within: { ...within, isDefining: true } },
       ),
-      f.text("Release", [...profile, "version"], { with: named, hint: "Of Flatcar or Fedora CoreOS." }),
-      f.text("Image file", [...profile, "image", "file"], { with: named, hint: "For cloud-init: a whole raw disk." }),
+      f.text("Release", [...profile, "version"], { within, hint: "Of Flatcar or Fedora CoreOS." }),
+      f.text("Image file", [...profile, "image", "file"], { within, hint: "For cloud-init: a whole raw disk." }),
       f.choice(
         "Live system",
         [...profile, "live"],
         { "": "None", debian: "Debian", ...vendors, rescue: "A rescue system that I start" },
-        { with: named, hint: "For cloud-init: what writes it." },
+        { within, hint: "For cloud-init: what writes it." },
       ),
     ),
     f.slot(["boot", "profiles"]),
