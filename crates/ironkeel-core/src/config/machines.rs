@@ -54,7 +54,7 @@ sections! {
     pub struct Profile {
         /// What nodes call it. Required.
         pub name: Option<String>,
-        /// `debian`, `flatcar`, `fcos`, `cloud-init` or `custom`: see [profiles](boot.md#profiles). Required.
+        /// `debian`, `flatcar`, `fcos`, `cloud-init` or `custom`: see [profiles](reference-boot.md#profiles). Required.
         pub os: Option<Os>,
         /// `amd64` or `arm64`. Default: amd64
         pub arch: Option<String>,
@@ -75,7 +75,7 @@ sections! {
         pub live_user: Option<String>,
         /// A file with your own Ignition config or cloud-config, to merge into Ironkeel's.
         pub merge: Option<String>,
-        /// For `custom`: a file to serve with [the machine's values](boot.md#your-own-installer) filled in.
+        /// For `custom`: a file to serve with [the machine's values](reference-boot.md#your-own-installer) filled in.
         pub answers: Option<String>,
     }
 
@@ -104,7 +104,7 @@ sections! {
     }
 
     pub struct Bmc {
-        /// The https URL of a Redfish service, or of one system in it: see [power](boot.md#power).
+        /// The https URL of a Redfish service, or of one system in it: see [power](boot.md#control-power).
         pub redfish: Option<String>,
         /// The SHA-256 fingerprint of its certificate, unless your machine trusts its CA.
         pub fingerprint: Option<String>,
@@ -117,7 +117,7 @@ sections! {
         pub cipher_suite: Option<u8>,
         /// IPMI's privilege level: `operator` or `administrator`. Default: administrator
         pub privilege: Option<Privilege>,
-        /// The number of a server at Hetzner: see [hosted servers](boot.md#hosted-servers).
+        /// The number of a server at Hetzner: see [hosted servers](reference-boot.md#hosted-servers).
         #[schemars(range(min = 1))]
         pub hetzner: Option<u32>,
         /// The service name of a dedicated server at OVHcloud.

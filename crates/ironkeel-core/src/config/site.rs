@@ -74,7 +74,7 @@ sections! {
     }
 
     pub struct ExternalEtcd {
-        /// The https URLs of [an etcd that you run](site.md#external-etcd). No node then runs one.
+        /// The https URLs of [an etcd that you run](site.md#use-an-external-etcd). No node then runs one.
         pub endpoints: Vec<String>,
         /// A PEM file with the CA of its servers.
         pub ca: Option<String>,
@@ -84,7 +84,7 @@ sections! {
     }
 
     pub struct Proxy {
-        /// The [proxy](site.md#a-proxy) for plain HTTP, as a URL.
+        /// The [proxy](site.md#use-a-proxy) for plain HTTP, as a URL.
         pub http: Option<String>,
         /// The proxy for HTTPS, as a URL. Default: `proxy.http`
         pub https: Option<String>,
@@ -96,7 +96,7 @@ sections! {
     }
 
     pub struct Registry {
-        /// A [registry](site.md#registries) as images name it, with its port if they have one. Required.
+        /// A [registry](site.md#use-private-registries-and-mirrors) as images name it, with its port if they have one. Required.
         pub host: Option<String>,
         /// URLs to pull its images from, in order.
         pub mirrors: Vec<String>,
@@ -113,18 +113,18 @@ sections! {
     }
 
     pub struct Firewall {
-        /// [Close the cluster's own ports](networking.md#the-firewall) to all but its nodes and pods. Default: true
+        /// [Close the cluster's own ports](networking.md#restrict-access-to-cluster-ports) to all but its nodes and pods. Default: true
         pub enabled: Option<bool>,
-        /// Addresses and ranges that may reach those ports too, and [pods and Services](networking.md#who-reaches-pods) by their own addresses.
+        /// Addresses and ranges that may reach those ports too, and [pods and Services](networking.md#reach-pod-ips-and-clusterips-from-outside) by their own addresses.
         pub allow: Vec<String>,
         /// Addresses and ranges that may reach the API, besides the nodes, pods and `allow`. Default: all
         pub api_from: Vec<String>,
-        /// [Open a host's firewalld or ufw](hosts.md#the-hosts-own-firewall) to the cluster. Default: true
+        /// [Open a host's firewalld or ufw](hosts.md#work-with-firewalld-or-ufw) to the cluster. Default: true
         pub open_host_firewall: Option<bool>,
     }
 
     pub struct ExtraFile {
-        /// Where an [extra file](extending.md#files-and-units) goes on a node. Required.
+        /// Where an [extra file](extending.md#add-files-and-systemd-units) goes on a node. Required.
         pub path: Option<String>,
         /// The text file to put there. Required.
         pub source: Option<String>,
@@ -148,7 +148,7 @@ sections! {
     }
 
     pub struct Dns {
-        /// Where CoreDNS [sends other names](applications.md#dns), each as `ADDRESS` or `ADDRESS:PORT`. Default: the
+        /// Where CoreDNS [sends other names](applications.md#configure-cluster-dns), each as `ADDRESS` or `ADDRESS:PORT`. Default: the
         /// node's name servers
         pub forwarders: Vec<String>,
         /// A map from a domain to the servers that know it.
@@ -171,21 +171,21 @@ sections! {
     }
 
     pub struct DataFolders {
-        /// An empty folder [on another mount](extending.md#data-on-other-mounts) for this program's data.
+        /// An empty folder [on another mount](extending.md#put-data-on-other-disks) for this program's data.
         pub etcd: Option<String>,
-        /// An empty folder [on another mount](extending.md#data-on-other-mounts) for this program's data.
+        /// An empty folder [on another mount](extending.md#put-data-on-other-disks) for this program's data.
         pub containerd: Option<String>,
-        /// An empty folder [on another mount](extending.md#data-on-other-mounts) for this program's data.
+        /// An empty folder [on another mount](extending.md#put-data-on-other-disks) for this program's data.
         pub kubelet: Option<String>,
     }
 
     pub struct Runtime {
-        /// The socket of [a runtime of your own](extending.md#your-own-runtime). Default: Ironkeel runs containerd
+        /// The socket of [a runtime of your own](extending.md#use-your-own-container-runtime). Default: Ironkeel runs containerd
         pub socket: Option<String>,
     }
 
     pub struct PodSecurity {
-        /// The [Pod Security](extending.md#admission-and-audit) level where a namespace sets none: `privileged`,
+        /// The [Pod Security](extending.md#configure-admission-and-audit) level where a namespace sets none: `privileged`,
         /// `baseline` or `restricted`. Default: privileged
         pub enforce: Option<SecurityLevel>,
         /// The level beyond which a pod draws a warning and an audit entry. Default: that of `enforce`

@@ -29,7 +29,7 @@ sections! {
     pub struct Config {
         /// `ironkeel/v1`. Required.
         pub api_version: Option<String>,
-        /// Files with [settings that clusters share](ci.md#shared-settings). This file's own keys win.
+        /// Files with [settings that clusters share](ci.md#share-settings-between-clusters). This file's own keys win.
         pub include: Vec<String>,
         /// A lower-case DNS name of up to 63 characters. Required.
         pub name: Option<String>,
@@ -52,7 +52,7 @@ sections! {
         pub firewall: site::Firewall,
         pub proxy: site::Proxy,
         pub registries: Vec<site::Registry>,
-        /// PEM files with [more CAs](site.md#trusted-cas) for whatever the cluster calls outside.
+        /// PEM files with [more CAs](site.md#trust-your-own-cas) for whatever the cluster calls outside.
         #[serde(rename = "trustedCAs")]
         pub trusted_cas: Vec<String>,
         pub oidc: site::Oidc,
@@ -87,7 +87,7 @@ sections! {
         pub kube_proxy: KubeProxy,
         /// A map of feature gates, for every component.
         pub feature_gates: BTreeMap<String, bool>,
-        /// A file with an audit `Policy`. Default: [who did what, without bodies](extending.md#admission-and-audit)
+        /// A file with an audit `Policy`. Default: [who did what, without bodies](extending.md#configure-admission-and-audit)
         pub audit_policy: Option<String>,
         /// A file with an `AdmissionConfiguration`.
         pub admission_config: Option<String>,
@@ -95,7 +95,7 @@ sections! {
     }
 
     pub struct KubeProxy {
-        /// False for a network plugin that [takes its place](extending.md#without-kube-proxy). Default: true
+        /// False for a network plugin that [takes its place](extending.md#replace-kube-proxy). Default: true
         pub enabled: Option<bool>,
         /// [Flags](#flags), without their dashes.
         pub extra_args: Args,
@@ -109,7 +109,7 @@ sections! {
     pub struct Kubelet {
         /// [Flags](#flags), without their dashes.
         pub extra_args: Args,
-        /// Fields of the [KubeletConfiguration](extending.md#the-kubelet). Here YAML's types
+        /// Fields of the [KubeletConfiguration](extending.md#configure-the-kubelet). Here YAML's types
         /// hold: `"50"` is text, not a number.
         pub config: serde_json::Map<String, serde_json::Value>,
     }
@@ -135,7 +135,7 @@ sections! {
     }
 
     pub struct Api {
-        /// A free address on the controllers' network: the [floating address](networking.md#the-floating-address).
+        /// A free address on the controllers' network: the [floating address](networking.md#give-the-api-a-vip).
         pub vip: Option<String>,
         /// What admins' kubeconfigs name: `host`, `host:port` or an https URL. With no port, a host gets `api.port`
         /// and a URL 443. Default: `api.vip`, else a controller
@@ -150,7 +150,7 @@ sections! {
     }
 
     pub struct Certificate {
-        /// A PEM file with [your own certificate](certificates.md#your-own-certificate-for-the-api) for the name in
+        /// A PEM file with [your own certificate](certificates.md#serve-the-api-with-your-own-certificate) for the name in
         /// `api.endpoint`, and its chain.
         pub cert: Option<String>,
         pub key: Secret,
@@ -159,7 +159,7 @@ sections! {
     }
 
     pub struct Network {
-        /// The range for pods, or one of [each family](networking.md#ipv6-and-dual-stack). No range may overlap
+        /// The range for pods, or one of [each family](networking.md#use-ipv6-or-dual-stack). No range may overlap
         /// another, or hold a node's address or `api.vip`. Default: 10.244.0.0/16, or fd00:10:244::/48
         pub pod_subnet: Vec<String>,
         /// The range for Services, /12 to /27 or /108 to /123, or one of each family. Its first address is the API's
@@ -173,7 +173,7 @@ sections! {
         pub node_prefix6: Option<u8>,
         /// The cluster's DNS domain. Default: cluster.local
         pub dns_domain: Option<String>,
-        /// `vxlan`, `host-gw` or `wireguard` for the built-in [pod network](networking.md#the-pod-network); `none` to install
+        /// `vxlan`, `host-gw` or `wireguard` for the built-in [pod network](networking.md#choose-a-pod-network); `none` to install
         /// your own. Default: vxlan
         pub backend: Option<Backend>,
     }
@@ -201,7 +201,7 @@ sections! {
     }
 
     pub struct OwnCa {
-        /// A PEM file with [a CA of your own](certificates.md#your-own-cas). Default: Ironkeel makes one
+        /// A PEM file with [a CA of your own](certificates.md#use-your-own-cas). Default: Ironkeel makes one
         pub cert: Option<String>,
         pub key: Secret,
     }
@@ -251,7 +251,7 @@ sections! {
     }
 
     pub struct HealthGate {
-        /// A program and its arguments, run on your machine, that must [exit with 0](operations.md#pace-and-health-gates).
+        /// A program and its arguments, run on your machine, that must [exit with 0](operations.md#control-the-pace-of-a-rollout).
         pub command: Vec<String>,
         /// Instead of a command: the kind of an object, such as Deployment.
         pub kind: Option<String>,
@@ -268,12 +268,12 @@ sections! {
     }
 
     pub struct ReadOnly {
-        /// Public SSH keys, each as a line of `authorized_keys`, for the [read-only account](ci.md#the-read-only-account).
+        /// Public SSH keys, each as a line of `authorized_keys`, for the [read-only account](ci.md#set-up-the-read-only-account).
         pub keys: Vec<String>,
     }
 
     pub struct Reboots {
-        /// Reboot nodes whose OS asks for it, one at a time: see [Unattended reboots](reboots.md#unattended-reboots). Default: false
+        /// Reboot nodes whose OS asks for it, one at a time: see [Unattended reboots](reboots.md#turn-on-unattended-reboots). Default: false
         pub automatic: bool,
         /// Keep locksmithd, Zincati and unattended-upgrades from rebooting a host by themselves. Default: true
         pub hold: Option<bool>,

@@ -8,7 +8,7 @@ use crate::model::{Args, Role};
 
 sections! {
     pub struct Metrics {
-        /// Serve [the metrics API](applications.md#metrics), for `kubectl top` and autoscalers. Default: true, unless
+        /// Serve [the metrics API](applications.md#use-kubectl-top-and-autoscalers), for `kubectl top` and autoscalers. Default: true, unless
         /// an add-on is metrics-server
         pub enabled: Option<bool>,
     }
@@ -18,14 +18,14 @@ sections! {
     }
 
     pub struct LocalStorage {
-        /// A StorageClass whose [volumes](applications.md#volumes) are folders on one node. Default: false
+        /// A StorageClass whose [volumes](applications.md#provide-local-volumes) are folders on one node. Default: false
         pub enabled: bool,
         /// Where each node keeps them. Default: /var/lib/ironkeel-volumes
         pub folder: Option<String>,
     }
 
     pub struct Ingress {
-        /// Run Traefik as the [ingress controller](applications.md#ingress). Default: false
+        /// Run Traefik as the [ingress controller](applications.md#run-an-ingress-controller). Default: false
         pub enabled: bool,
         /// Take ports 80 and 443 of its nodes, in place of a LoadBalancer. Default: true without `loadBalancer.addresses`
         pub host_ports: Option<bool>,
@@ -53,7 +53,7 @@ sections! {
     }
 
     pub struct Handler {
-        /// The name of [a runtime handler](applications.md#container-runtimes), and of its RuntimeClass. Required.
+        /// The name of [a runtime handler](applications.md#add-container-runtimes), and of its RuntimeClass. Required.
         pub name: Option<String>,
         /// The path on the nodes of a program that takes runc's place.
         pub binary: Option<String>,

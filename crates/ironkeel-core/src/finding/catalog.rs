@@ -202,9 +202,9 @@ catalog! {
         NoMajority = "no-majority", "Too few controllers answer", "Bring them back";
         KeysLost = "keys-lost", "No controller that answers has the keys", "List one that has, or `restore`";
         OtherInstaller = "other-installer", "The host is a node of a cluster of kubeadm, k3s, k0s or RKE2", "[Adopt](adopt.md) one of kubeadm's. The others cannot be adopted";
-        NotAdoptable = "not-adoptable", "Something in a kubeadm cluster [cannot be carried over](adopt.md#what-is-refused), or the file says something else than what runs", "See its fix";
+        NotAdoptable = "not-adoptable", "Something in a kubeadm cluster [cannot be carried over](reference-setup.md#what-adoption-refuses), or the file says something else than what runs", "See its fix";
         AdoptionUnfinished = "adoption-unfinished", "An adoption, or its undoing, was cut short", "Run `apply`, or `adopt --undo`";
-        NoWayBack = "no-way-back", "`adopt --undo` [is not possible](adopt.md#going-back), or will not be after this change", "Nothing, unless you meant to go back";
+        NoWayBack = "no-way-back", "`adopt --undo` [is not possible](adopt.md#go-back-to-kubeadm), or will not be after this change", "Nothing, unless you meant to go back";
         PartialInstall = "partial-install", "A first install leaves out a node", "Leave out `--only` and `maintenance`";
         UnfinishedInstall = "unfinished-install", "etcd's members were changed before it had formed", "Finish the install first, or `reset`";
         FixedSetting = "fixed-setting", "A setting that cannot change was changed", "Set it back";

@@ -14,6 +14,7 @@ use crate::output::Output;
 fn public(all: &clap::Command) -> clap::Command {
     clap::Command::new(&*all.get_name().to_owned().leak())
         .about(all.get_about().cloned().unwrap_or_default())
+        .groups(all.get_groups().cloned())
         .args(all.get_arguments().filter(|it| !it.is_hide_set()).cloned())
         .subcommands(all.get_subcommands().filter(|it| !it.is_hide_set()).map(public))
 }

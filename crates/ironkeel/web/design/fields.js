@@ -51,7 +51,9 @@ export class Fields {
     const others = Object.keys(this.draft.get(entry.path) ?? {}).filter(
       (key) => key !== "name" && key !== path[entry.path.length],
     );
-    return [[entry.isDefining || others.length === 0 ? entry.path : path, null]];
+    if (!entry.isDefining && others.length > 0) return [[path, null]];
+    const list = entry.path.slice(0, -1);
+    return [[this.draft.list(list).length > 1 ? entry.path : list, null]];
   }
 
   /** @param {Path} path @param {Value} value @param {Entry} [entry] */

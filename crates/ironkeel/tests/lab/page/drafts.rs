@@ -62,16 +62,19 @@ fn pastes_add_up_and_overwrite_nothing_that_was_typed() {
     browser.press("Machines");
     paste(&browser, "name,ip,role\nw1,203.0.113.21,worker");
     browser.await_text("#yaml", "name: w1");
-    paste(&browser, "name,ip,role\ncp1,203.0.113.11,controller\ncp2,203.0.113.12,controller");
-    browser.await_text("#yaml", "name: cp2");
+    browser.press("Remove w1");
     paste(
         &browser,
-        "[kube_control_plane]\ncp3 ip=203.0.113.13\n[etcd:children]\nkube_control_plane\n\
+        "[kube_node]\nw2 ip=203.0.113.22\n\
          [all:vars]\nansible_user=ops\nkube_version=1.32.3\nkube_pods_subnet=10.9.0.0/16",
     );
     for kept in ["kubernetes.version 1.33.4", "ssh.user me", "network.podSubnet 10.8.0.0/16"] {
         browser.await_text(".notice", &format!("kept {kept}"));
     }
+    paste(&browser, "name,ip,role\ncp1,203.0.113.11,controller\ncp2,203.0.113.12,controller");
+    browser.await_text("#yaml", "name: cp2");
+    paste(&browser, "[kube_control_plane]\ncp3 ip=203.0.113.13\n[etcd:children]\nkube_control_plane");
+    browser.await_text("#yaml", "name: cp3");
     browser.press("Save");
     browser.await_text(VERDICT, "Saved");
     let saved = fs::read_to_string(dir.path().join("cluster.yaml")).unwrap();
@@ -161,6 +164,7 @@ fn nothing_is_red_before_typing_and_back_stays_in_the_wizard() {
     browser.await_text(".machine", "Address");
     assert_eq!(red(), "");
     browser.enter("Address", "203.0.113");
+    browser.await_text("#yaml", "address: 203.0.113");
     browser.await_text(".steps", "1 error");
 
     let cited = browser.text(".source .finding strong");
