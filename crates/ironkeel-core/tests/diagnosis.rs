@@ -407,7 +407,7 @@ fn a_failing_task_is_one_finding_in_every_format_and_leaves_its_unit_healthy() {
     assert_eq!(scene.outline(), wanted);
 
     let unit = scene.found("cp2").units.get_mut(&Unit::IronkeelNode).unwrap();
-    unit.error = Some("floating address: cannot add it".to_owned());
+    unit.error = Some("VIP: cannot add it".to_owned());
     scene.evidence = Evidence::read(&serde_json::to_string(&scene.evidence).unwrap()).unwrap();
     assert_eq!(scene.found("cp2").health(Unit::IronkeelNode), Ok(()));
     assert_eq!(scene.outline(), wanted);

@@ -50,7 +50,7 @@ fn sources(folder: &Path) -> String {
         _ if path.is_dir() => sources(&path),
         _ => std::fs::read_to_string(&path).expect("a source file"),
     };
-    folder.read_dir().expect("a folder").flatten().map(|entry| read(entry.path())).collect()
+    folder.read_dir().expect("a directory").flatten().map(|entry| read(entry.path())).collect()
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::profile::Choice;
 /// Local test hosts on a sealed network
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The lab's folder
+    /// The lab's directory
     #[arg(long, global = true, env = "IRONKEEL_LAB", default_value = "./lab")]
     pub(crate) dir: PathBuf,
     #[command(subcommand)]
@@ -67,7 +67,7 @@ pub(crate) enum Command {
     /// Be a virtual machine's BMC
     #[command(hide = true)]
     Bmc { host: String, order: Order },
-    /// Print the folder of QEMU and the other tools, having unpacked them
+    /// Print the directory of QEMU and the other tools, having unpacked them
     #[command(hide = true)]
     Tools,
     /// Run a host until it is powered off

@@ -39,7 +39,9 @@ impl Lab {
     /// The lab in `dir`, which need not exist.
     pub fn at(dir: &Path) -> Result<Self> {
         let resolved = std::path::absolute(dir).and_then(|dir| resolve(&dir));
-        Ok(Self { dir: resolved.with_context(|| format!("cannot use {dir:?} as a lab's folder"))? })
+        Ok(Self {
+            dir: resolved.with_context(|| format!("cannot use {dir:?} as a lab's directory"))?,
+        })
     }
 
     /// A name for the lab on this machine. It follows from the path alone, so that `lab down`

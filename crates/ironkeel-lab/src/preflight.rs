@@ -63,20 +63,20 @@ pub fn require_room(lab: &Lab) -> Result<()> {
     let dir = lab.dir.display();
     if let Some(taken) = lab.entries().iter().find(|path| path.symlink_metadata().is_ok()) {
         bail!(
-            "{dir} is not a lab, and a lab would overwrite {}\n  fix: name another folder with --dir",
+            "{dir} is not a lab, and a lab would overwrite {}\n  fix: name another directory with --dir",
             taken.display()
         );
     }
     let nearest = lab.dir.ancestors().find(|path| path.exists()).unwrap_or(&lab.dir);
     if !nearest.is_dir() {
-        bail!("{} is not a folder\n  fix: name a folder with --dir", nearest.display());
+        bail!("{} is not a directory\n  fix: name a directory with --dir", nearest.display());
     }
     let found = statfs(nearest).with_context(|| format!("cannot inspect {dir}"))?;
     let unfit = [statfs::OVERLAYFS_SUPER_MAGIC, statfs::NFS_SUPER_MAGIC, statfs::FUSE_SUPER_MAGIC];
     if unfit.contains(&found.filesystem_type()) {
         bail!(
             "{dir} is on an overlay, NFS or FUSE file system, which cannot hold the hosts' disks\n  \
-             fix: name a folder on a local disk with --dir"
+             fix: name a directory on a local disk with --dir"
         );
     }
     Ok(())

@@ -15,7 +15,7 @@ struct Desk(TempDir);
 
 impl Desk {
     fn new() -> Self {
-        Self(TempDir::new().expect("a folder"))
+        Self(TempDir::new().expect("a directory"))
     }
 
     /// The certificate and the key.

@@ -116,7 +116,7 @@ fn upgrade(options: &Options, report: &mut Report) {
                 ("slowest API request (s)", tally.slowest),
                 ("leadership transfers", tally.transfers as f64),
                 ("API requests that failed in a transfer", tally.failed_in_transfer as f64),
-                ("longest silence of the floating address (s)", tally.silence),
+                ("longest silence of the VIP (s)", tally.silence),
                 ("Service requests that failed", tally.service_failed.len() as f64),
             ] {
                 report.add(&format!("upgrade to {version}: {measure}"), value);

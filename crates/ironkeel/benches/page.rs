@@ -32,7 +32,7 @@ fn draw(options: &Options, report: &mut Report) {
     let overview = overview::assess(&Survey::new(Intent::of(&cluster), &sim.world()));
     let answer = json!({"serial": 1, "look": {"overview": overview}}).to_string();
 
-    let dir = tempfile::tempdir().expect("a folder");
+    let dir = tempfile::tempdir().expect("a directory");
     let page = Served::by(Run::new(IRONKEEL).bare_env().in_dir(&dir).arg("ui"));
     let browser = Browser::start();
     let source =

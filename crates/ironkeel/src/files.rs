@@ -65,7 +65,7 @@ pub fn beside(path: &Path) -> Result<NamedTempFile> {
         .prefix(".ironkeel-")
         .tempfile_in(absolute.parent().unwrap_or(&absolute));
     let cause = |error: std::io::Error| match error.kind() {
-        std::io::ErrorKind::NotFound => anyhow::anyhow!("its folder does not exist"),
+        std::io::ErrorKind::NotFound => anyhow::anyhow!("its directory does not exist"),
         kind => anyhow::anyhow!("{kind}"),
     };
     file.map_err(cause).with_context(|| format!("cannot write {}", path.display()))
@@ -116,12 +116,12 @@ pub struct LocalFile {
 
 pub fn cache() -> Result<PathBuf> {
     own_folder("XDG_CACHE_HOME", ".cache")
-        .context("there is no home folder for the download cache: set XDG_CACHE_HOME")
+        .context("there is no home directory for the download cache: set XDG_CACHE_HOME")
 }
 
 pub fn state() -> Result<PathBuf> {
     own_folder("XDG_STATE_HOME", ".local/state")
-        .context("there is no home folder: set XDG_STATE_HOME")
+        .context("there is no home directory: set XDG_STATE_HOME")
 }
 
 /// As the XDG specification asks, a relative path counts as none.

@@ -30,7 +30,7 @@ fn crates() -> PathBuf {
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let all = folder.read_dir().into_iter().flatten();
-    all.map(|entry| entry.expect("a readable folder").path()).collect()
+    all.map(|entry| entry.expect("a readable directory").path()).collect()
 }
 
 /// `path` and all below it.

@@ -68,7 +68,7 @@ pub async fn claim(files: &[File]) -> Result<()> {
                 );
             }
             if let Ok(found) = Path::new(path).symlink_metadata() {
-                ensure!(!found.is_dir(), "{path} is a folder");
+                ensure!(!found.is_dir(), "{path} is a directory");
                 std::fs::create_dir_all(layout::ORIGINALS)?;
                 copy(path, &original(path)).await?;
                 nix::unistd::syncfs(std::fs::File::open(layout::ORIGINALS)?)?;

@@ -34,7 +34,7 @@ const TASKS: &[Task] = &[
     Task::new("pod network", |it| network::run(it).boxed_local()).of(NodeFeature::PodNetwork),
     Task::new("Service rules", |it| service_rules::run(it).boxed_local())
         .of(NodeFeature::ServiceRules),
-    Task::new("floating address", |it| vip::run(it).boxed_local())
+    Task::new("VIP", |it| vip::run(it).boxed_local())
         .of(NodeFeature::FloatingAddress)
         .awaited_at_stop(),
     Task::new("announcer", |it| load_balancer::announcer::run(it).boxed_local())
@@ -51,7 +51,7 @@ const TASKS: &[Task] = &[
     Task::new("metrics API", |it| metrics_api::serve(it).boxed_local()),
     Task::new("metrics APIService", |it| metrics_api::registration::run(it).boxed_local())
         .awaited_at_stop(),
-    Task::new("volume folders", |it| volumes::folders::run(it).boxed_local()),
+    Task::new("volume directories", |it| volumes::folders::run(it).boxed_local()),
     Task::new("volumes", |it| volumes::provisioner::run(it).boxed_local()),
     Task::new("default classes", |it| default_classes::run(it).boxed_local()),
     Task::new("local backups", |_| backups::run_local().boxed_local()),

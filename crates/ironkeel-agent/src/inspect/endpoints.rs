@@ -80,7 +80,7 @@ async fn connect(url: &str) -> Outcome {
     );
     let found = timeout(PATIENCE, lookup_host((host, port)))
         .await
-        .unwrap_or_else(|_| Err(std::io::Error::other("no name server answers")));
+        .unwrap_or_else(|_| Err(std::io::Error::other("no DNS server answers")));
     let addresses: Vec<SocketAddr> =
         found.map_err(|error| (ProbeStage::Dns, format!("{host}: {error}")))?.collect();
     let Some(first) = addresses.first() else {

@@ -102,7 +102,7 @@ fn set_entries(source: &str, path: &[Json], wanted: &Map<String, Json>) -> Optio
 }
 
 fn set_whole(source: &str, path: &[Json], value: &Json) -> Result<String, &'static str> {
-    let before = values(source).ok_or("mend the YAML first")?;
+    let before = values(source).ok_or("fix the YAML first")?;
     let mut wanted = before.clone();
     put(&mut wanted, path, value).ok_or("the file has no such entry")?;
     let wanted = tidy(&wanted);

@@ -19,7 +19,7 @@ sections! {
         pub http_port: Option<u16>,
         /// How long one machine's install may take in all. Default: 2h
         pub timeout: Option<String>,
-        /// A folder with iPXE's programs. Default: where the `ipxe` package has them
+        /// A directory with iPXE's programs. Default: where the `ipxe` package has them
         pub loaders: Option<String>,
         /// Files with the SSH public keys that may log in to what Ironkeel installs.
         pub keys: Vec<String>,

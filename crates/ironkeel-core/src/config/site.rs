@@ -14,13 +14,13 @@ sections! {
     pub struct Addon {
         /// The name of an [add-on](addons.md), and of its Helm release. Required.
         pub name: Option<String>,
-        /// Files, folders of `.yaml`, `.yml` and `.json` files, or folders with a kustomization.
+        /// Files, directories of `.yaml`, `.yml` and `.json` files, or directories with a kustomization.
         pub manifests: Vec<String>,
         /// The https URL of a manifest, which comes before those.
         pub url: Option<String>,
         /// The digest of the file at `url`.
         pub sha256: Option<String>,
-        /// A chart's folder or `.tgz`, an `oci://` address, or its name in `repo`.
+        /// A chart's directory or `.tgz`, an `oci://` address, or its name in `repo`.
         pub chart: Option<String>,
         /// The URL of a chart repository.
         pub repo: Option<String>,
@@ -149,7 +149,7 @@ sections! {
 
     pub struct Dns {
         /// Where CoreDNS [sends other names](applications.md#configure-cluster-dns), each as `ADDRESS` or `ADDRESS:PORT`. Default: the
-        /// node's name servers
+        /// node's DNS servers
         pub forwarders: Vec<String>,
         /// A map from a domain to the servers that know it.
         pub stub_zones: BTreeMap<String, Vec<String>>,
@@ -171,11 +171,11 @@ sections! {
     }
 
     pub struct DataFolders {
-        /// An empty folder [on another mount](extending.md#put-data-on-other-disks) for this program's data.
+        /// An empty directory [on another mount](extending.md#put-data-on-other-disks) for this program's data.
         pub etcd: Option<String>,
-        /// An empty folder [on another mount](extending.md#put-data-on-other-disks) for this program's data.
+        /// An empty directory [on another mount](extending.md#put-data-on-other-disks) for this program's data.
         pub containerd: Option<String>,
-        /// An empty folder [on another mount](extending.md#put-data-on-other-disks) for this program's data.
+        /// An empty directory [on another mount](extending.md#put-data-on-other-disks) for this program's data.
         pub kubelet: Option<String>,
     }
 

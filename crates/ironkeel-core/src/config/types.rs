@@ -95,7 +95,7 @@ sections! {
     }
 
     pub struct KubeProxy {
-        /// False for a network plugin that [takes its place](extending.md#replace-kube-proxy). Default: true
+        /// False for a CNI plugin that [takes its place](extending.md#replace-kube-proxy). Default: true
         pub enabled: Option<bool>,
         /// [Flags](#flags), without their dashes.
         pub extra_args: Args,
@@ -135,7 +135,7 @@ sections! {
     }
 
     pub struct Api {
-        /// A free address on the controllers' network: the [floating address](networking.md#give-the-api-a-vip).
+        /// A free address on the controllers' network: the [VIP](networking.md#give-the-api-a-vip).
         pub vip: Option<String>,
         /// What admins' kubeconfigs name: `host`, `host:port` or an https URL. With no port, a host gets `api.port`
         /// and a URL 443. Default: `api.vip`, else a controller
@@ -159,13 +159,13 @@ sections! {
     }
 
     pub struct Network {
-        /// The range for pods, or one of [each family](networking.md#use-ipv6-or-dual-stack). No range may overlap
+        /// The pod CIDR, or one of [each family](networking.md#use-ipv6-or-dual-stack). No CIDR may overlap
         /// another, or hold a node's address or `api.vip`. Default: 10.244.0.0/16, or fd00:10:244::/48
         pub pod_subnet: Vec<String>,
         /// The range for Services, /12 to /27 or /108 to /123, or one of each family. Its first address is the API's
         /// and its tenth is DNS. Default: 10.96.0.0/16, or fd00:10:96::/112
         pub service_subnet: Vec<String>,
-        /// The prefix length of each node's share of the IPv4 pod range, 8 to 28. Default: 24
+        /// The prefix length of each node's share of the IPv4 pod CIDR, 8 to 28. Default: 24
         #[schemars(range(min = 8, max = 28))]
         pub node_prefix: Option<u8>,
         /// The same for IPv6, 32 to 124. Default: 64
@@ -214,7 +214,7 @@ sections! {
         /// How many scheduled backups stay in each place. Default: 28
         #[schemars(range(min = 1))]
         pub keep: Option<u16>,
-        /// A folder on the controllers, into which each backs up.
+        /// A directory on the controllers, into which each backs up.
         pub folder: Option<String>,
         pub s3: S3,
     }
@@ -224,7 +224,7 @@ sections! {
         pub endpoint: Option<String>,
         /// A bucket that exists.
         pub bucket: Option<String>,
-        /// A folder in the bucket.
+        /// A directory in the bucket.
         pub prefix: Option<String>,
         /// The region that requests are signed for. Default: us-east-1
         pub region: Option<String>,
@@ -304,7 +304,7 @@ sections! {
     }
 
     pub struct Artifacts {
-        /// An http or https URL, a folder, or a [bundle](air-gap.md): see [Downloads](#downloads).
+        /// An http or https URL, a directory, or a [bundle](air-gap.md): see [Downloads](#downloads).
         pub mirror: Option<String>,
         /// A file with the [checksums](#checksums) of the mirror's files, as `sha256sum` prints them.
         pub checksums: Option<String>,

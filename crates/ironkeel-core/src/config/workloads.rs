@@ -18,7 +18,7 @@ sections! {
     }
 
     pub struct LocalStorage {
-        /// A StorageClass whose [volumes](applications.md#provide-local-volumes) are folders on one node. Default: false
+        /// A StorageClass whose [volumes](applications.md#provide-local-volumes) are directories on one node. Default: false
         pub enabled: bool,
         /// Where each node keeps them. Default: /var/lib/ironkeel-volumes
         pub folder: Option<String>,

@@ -61,7 +61,7 @@ impl Id {
             (Some(id), _) if id.is_skippable() => return Ok(id),
             (Some(_), _) => {
                 let message = format!("`{text}` is not a check that can be skipped");
-                return Err((message, "mend it instead".to_owned()));
+                return Err((message, "fix it instead".to_owned()));
             }
             (None, Some(meant)) => format!("did you mean `{meant}`?"),
             (None, None) => "`ironkeel check` shows each finding's id".to_owned(),

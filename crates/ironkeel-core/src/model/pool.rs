@@ -33,7 +33,7 @@ impl Span {
             (_, None) => text.parse().ok().map(|only| (only, only)),
         };
         let Some((first, last)) = ends else {
-            return wrong(format!("`{text}` is no address, range or prefix"), HINT);
+            return wrong(format!("`{text}` is not an address, a range or a CIDR"), HINT);
         };
         let span = Self { first, last };
         if first.is_ipv4() != last.is_ipv4() || first > last {

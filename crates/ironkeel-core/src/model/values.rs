@@ -115,7 +115,7 @@ pub fn callers(text: &str) -> Parsed<IpNet> {
         (Ok(address), _) => Ok(address.into()),
         (_, Ok(range)) => Ok(range.trunc()),
         _ => wrong(
-            format!("`{text}` is neither an address nor a range"),
+            format!("`{text}` is neither an address nor a CIDR"),
             "write it as in 203.0.113.0/24",
         ),
     }
@@ -124,12 +124,12 @@ pub fn callers(text: &str) -> Parsed<IpNet> {
 pub fn name_server(text: &str) -> Parsed<SocketAddr> {
     match text.parse().or(text.parse().map(|address| SocketAddr::new(address, 53))) {
         Ok(server) if is_special(server.ip()) => wrong(
-            format!("no pod can reach a name server at {text}"),
+            format!("no pod can reach a DNS server at {text}"),
             "use an address on the site's network",
         ),
         Ok(server) => Ok(server),
         Err(_) => wrong(
-            format!("`{text}` is not a name server's address"),
+            format!("`{text}` is not a DNS server's address"),
             "write an IP address, or ADDRESS:PORT",
         ),
     }
@@ -213,7 +213,7 @@ pub fn address(text: &str) -> Parsed<IpAddr> {
         ),
         (Ok(address), _) => Ok(address),
         (_, Ok(net)) => {
-            wrong(format!("`{text}` is a range, not an address"), format!("write {}", net.addr()))
+            wrong(format!("`{text}` is a CIDR, not an address"), format!("write {}", net.addr()))
         }
         _ if is_dns_name(text) => wrong(
             format!("`{text}` is a name, not an IP address"),
@@ -260,7 +260,7 @@ pub fn subnet(text: &str) -> Parsed<IpNet> {
     // `IpNet` takes leading zeros, which other programs read as octal.
     match text.parse::<IpNet>().ok().filter(|net| net.addr().is_ipv6() || net.to_string() == text) {
         Some(net) if net.trunc() != net => wrong(
-            format!("`{text}` is an address inside a range, not the range"),
+            format!("`{text}` is an address inside a CIDR, not the CIDR"),
             format!("did you mean {}?", net.trunc()),
         ),
         Some(net)
@@ -269,11 +269,11 @@ pub fn subnet(text: &str) -> Parsed<IpNet> {
         {
             wrong(
                 format!("{net} is reserved, and cannot be routed"),
-                "use a private range, as in 10.244.0.0/16",
+                "use a private CIDR, as in 10.244.0.0/16",
             )
         }
         Some(net) => Ok(net),
-        None => wrong(format!("`{text}` is not an address range"), "write it as in 10.244.0.0/16"),
+        None => wrong(format!("`{text}` is not a CIDR"), "write it as in 10.244.0.0/16"),
     }
 }
 
@@ -330,7 +330,7 @@ pub fn mirror(text: &str) -> Parsed<Mirror> {
         {
             wrong(
                 "the mirror's URL holds credentials".to_owned(),
-                Hint::inline_secret("use a folder, or a mirror that needs none"),
+                Hint::inline_secret("use a directory, or a mirror that needs none"),
             )
         }
         Some(("http" | "https", rest)) if !rest.is_empty() && !rest.contains(' ') => {
@@ -338,7 +338,9 @@ pub fn mirror(text: &str) -> Parsed<Mirror> {
         }
         Some(("file", path)) if !path.is_empty() => Ok(Mirror::Folder(path.to_owned())),
         None if !text.is_empty() => Ok(Mirror::Folder(text.to_owned())),
-        _ => wrong(format!("`{text}` is not a mirror"), "write an http or https URL, or a folder"),
+        _ => {
+            wrong(format!("`{text}` is not a mirror"), "write an http or https URL, or a directory")
+        }
     }
 }
 

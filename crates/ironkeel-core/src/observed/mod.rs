@@ -246,7 +246,7 @@ impl Observation {
     /// A controller with which this one holds no common election, and how to say that.
     pub fn vip_rival(&self) -> Option<(std::net::IpAddr, String)> {
         let rival = self.service.as_ref()?.vip_rival?;
-        Some((rival, format!("{rival} uses another election key or another floating address")))
+        Some((rival, format!("{rival} uses another election key or another VIP")))
     }
 
     /// The backend that the settings of its node service name, if it has any.

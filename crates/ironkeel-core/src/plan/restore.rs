@@ -175,7 +175,7 @@ fn serving_outsiders(survey: &Survey) -> Option<Finding> {
         let message = format!("{} are not in the file, and etcd still serves there", list(outside));
         Finding::error(Id::OldMember, message)
             .cause("they do not answer over SSH, and would go on taking writes after the restore")
-            .fix("mend their SSH and put them back in the file; or switch them off")
+            .fix("fix their SSH and put them back in the file; or switch them off")
     })
 }
 

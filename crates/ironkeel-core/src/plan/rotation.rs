@@ -151,7 +151,7 @@ fn restart_pods(survey: &Survey, since: i64, plan: &mut Plan) {
             let state = if other.pod.terminating { "is still ending" } else { "is not ready" };
             let subject = Awaited::PodRestart { pod: next.pod.title() };
             plan.wait(None, subject, format!("{} {state}", other.pod.title()), seconds).fix = Some(
-                "mend that pod, or delete the old one yourself; then run this again".to_owned(),
+                "fix that pod, or delete the old one yourself; then run this again".to_owned(),
             );
         } else if plan.steps.len() < AT_ONCE {
             let action = Action::RestartPod { holder: next.clone(), seconds };

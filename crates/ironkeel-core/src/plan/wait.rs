@@ -105,7 +105,7 @@ impl fmt::Display for Awaited {
             Self::Api => write!(f, "the API to answer"),
             Self::NodeStatus => write!(f, "the Node's status"),
             Self::NodeReady => write!(f, "the Node to be Ready"),
-            Self::PodRange => write!(f, "a pod range"),
+            Self::PodRange => write!(f, "a pod CIDR"),
             Self::Backend(transport) => write!(f, "{transport} to reach the other nodes"),
             Self::VipHolder(address) => write!(f, "a controller to hold {address}"),
             Self::CoreDns => write!(f, "CoreDNS"),

@@ -15,6 +15,7 @@ pub(super) fn file(path: &str, port: u16, leaf: Leaf) -> File {
     let cluster = json!({"server": https(Ipv4Addr::LOCALHOST.into(), port), "certificate-authority": layout::CLUSTER_TRUST});
     let user = json!({"client-certificate": leaf.cert_path(), "client-key": leaf.key_path()});
     File::text(path, yaml::to_string(&document("local", leaf.profile().stem, cluster, user)))
+        .only_for(leaf.owner())
 }
 
 /// A kubeconfig with one context, named `name`.

@@ -69,7 +69,11 @@ pub fn kubelet(context: &RenderContext, spec: &mut NodeSpec, configs: &mut Confi
     // The kubelet's own drop-in for logind would lose to that of unattended-upgrades.
     let delay = format!("{HEADER}\n[Login]\nInhibitDelayMaxSec={}\n", LOGIND_DELAY.max(*delay));
     let service = Service::of(context.release(Program::Kubelet))
-        .file_flag("config", File::text(layout::KUBELET_CONFIG, [heading, config].concat()))
+        .file_flag(
+            "config",
+            File::text(layout::KUBELET_CONFIG, [heading, config].concat())
+                .only_for(Unit::Kubelet.user()),
+        )
         .file(File::text(layout::SHUTDOWN_DELAY, delay))
         .after("dbus.service systemd-logind.service")
         .with(&["ExecStartPre=-/bin/sh -c 'systemctl kill --signal=HUP systemd-logind.service'"])

@@ -75,6 +75,11 @@ impl File {
         Self { path: path.into(), owner: ROOT.to_owned(), mode: 0o644, content }
     }
 
+    /// With the mode that the CIS benchmark asks for, though it holds no secret.
+    pub fn only_for(self, owner: &str) -> Self {
+        Self { owner: owner.to_owned(), mode: 0o600, ..self }
+    }
+
     pub fn is_link(&self) -> bool {
         matches!(self.content, Content::Link(_) | Content::DefaultLink(_))
     }

@@ -132,7 +132,10 @@ impl Service {
             unit.stamp_path()
         );
         let text = [&settings, STAMP_START, &stamp, END].concat();
-        self.files.insert(0, File::text(unit.path(), text));
+        let file = File::text(unit.path(), text);
+        // systemd remarks on such a mode in its log, so only the units that the benchmark names get it.
+        let is_named = unit.is_control_plane() || unit == Unit::Kubelet;
+        self.files.insert(0, if is_named { file.only_for(ROOT) } else { file });
         UnitSpec { files: self.files, inputs, definition, artifacts: self.artifacts }
     }
 

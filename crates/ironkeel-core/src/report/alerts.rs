@@ -105,7 +105,7 @@ pub fn rules(cluster: &Cluster) -> Value {
             "critical",
             holders,
             "2m",
-            "No controller of <cluster> holds the floating address, or several do",
+            "No controller of <cluster> holds the VIP, or several do",
         );
     }
     if cluster.external_etcd.is_none() {

@@ -88,7 +88,7 @@ pub fn findings(survey: &Survey, now: i64) -> Vec<Finding> {
             Finding::warning(Id::RenewalFailing, format!("{name} cannot renew its certificates"))
                 .on(name)
                 .cause(error)
-                .fix("mend that; meanwhile `ironkeel certs renew` renews them over SSH")
+                .fix("fix that; meanwhile `ironkeel certs renew` renews them over SSH")
         }));
     }
     findings.extend(of_backups(survey, now));
@@ -162,7 +162,7 @@ fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
             finding
                 .on(name)
                 .cause(outcome.error.as_ref()?)
-                .fix("mend that; it tries again by itself"),
+                .fix("fix that; it tries again by itself"),
         )
     };
     let mut findings = Vec::new();

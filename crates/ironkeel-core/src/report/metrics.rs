@@ -88,7 +88,7 @@ impl Readings {
             ),
             gauge(
                 "floating_address_held",
-                "1 on the controller that holds the floating address.",
+                "1 on the controller that holds the VIP.",
                 "",
                 flag(self.is_controller.then_some(status.holds_vip)),
             ),

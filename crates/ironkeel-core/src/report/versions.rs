@@ -156,7 +156,7 @@ fn path(mut now: Versions, available: &Available) -> Vec<Upgrade> {
                 add(
                     "containerd",
                     format!("2.{}.x", now.containerd.minor),
-                    "one minor at a time".to_owned(),
+                    "one minor version at a time".to_owned(),
                 );
             }
             now.containerd = defaults.containerd;
@@ -168,7 +168,7 @@ fn path(mut now: Versions, available: &Available) -> Vec<Upgrade> {
         }
         if minor > now.kubernetes.minor {
             let version = newest(minor).map_or(format!("1.{minor}.x"), |it| it.to_string());
-            add("kubernetes", version, "one minor at a time".to_owned());
+            add("kubernetes", version, "one minor version at a time".to_owned());
         }
         if now.etcd.line() < defaults.etcd.line() {
             if let Some(first) = version::etcd_step_before(now.etcd, defaults.etcd) {

@@ -85,7 +85,7 @@ impl ReplacementRefused {
             ),
         };
         finding.cause(&self.reason).fix(
-            "mend the webhook or policy that the cause names, or let the Job end; or accept pods that do not come back with `--allow-unreplaced-pods`",
+            "fix the webhook or policy that the cause names, or let the Job end; or accept pods that do not come back with `--allow-unreplaced-pods`",
         )
     }
 }

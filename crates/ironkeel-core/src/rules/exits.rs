@@ -179,7 +179,7 @@ impl fmt::Display for Barrier {
             Obstacle::DanglingLink(target) => {
                 write!(f, "{at} is a link to {target}, which is not there")
             }
-            Obstacle::NotAFolder => write!(f, "{at} is a file, where a folder must be"),
+            Obstacle::NotAFolder => write!(f, "{at} is a file, where a directory must be"),
             Obstacle::Missing => write!(f, "{at} is not there"),
             Obstacle::Other(error) => write!(f, "{at}: {error}"),
         }
@@ -200,7 +200,7 @@ impl Barrier {
             }
             Obstacle::Immutable => format!("chattr -i {at}"),
             Obstacle::Mount { point, .. } => {
-                return Some(format!("mend the mount {point} on {node}"));
+                return Some(format!("fix the mount {point} on {node}"));
             }
             Obstacle::DanglingLink(_) => {
                 return Some(format!("put back what the link leads to, or remove {at} on {node}"));
@@ -225,7 +225,7 @@ fn disposable_state(unit: Unit, log: &str, node: &str) -> Option<(String, String
         Unit::Containerd if DAMAGED.is_match(log) && BOLT.is_match(log) => {
             let data = layout::CONTAINERD_DATA;
             let fix = format!(
-                "it holds only images and containers, which are made again. On {node}, empty that folder with containerd and the kubelet stopped; then run `ironkeel apply` and `ironkeel node reboot {node}`"
+                "it holds only images and containers, which are made again. On {node}, empty that directory with containerd and the kubelet stopped; then run `ironkeel apply` and `ironkeel node reboot {node}`"
             );
             Some((format!("its database in {data} is damaged"), fix))
         }

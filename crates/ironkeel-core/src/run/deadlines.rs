@@ -86,25 +86,23 @@ pub fn retry(step: &Step, error: &str) -> Option<Wait> {
         Action::Evict { .. } => (
             "the drain".to_owned(),
             Some(
-                "mend the webhook or loosen the budget that the cause names, add a replica, or raise `rollout.drainTimeout`; then run this again",
+                "fix the webhook or loosen the PDB that the cause names, add a replica, or raise `rollout.drainTimeout`; then run this again",
             ),
         ),
         Action::RestartPod { ref holder, .. } => (
             format!("the eviction of pod {}", holder.pod.title()),
-            Some(
-                "loosen that budget, add a replica, or delete the pod yourself; then run this again",
-            ),
+            Some("loosen that PDB, add a replica, or delete the pod yourself; then run this again"),
         ),
         Action::ProveKeys(phase) => (
             format!("proof of the phase `{phase}`"),
             Some(
-                "see `ironkeel doctor`, mend the cause, and run this again; the cluster works meanwhile",
+                "see `ironkeel doctor`, fix the cause, and run this again; the cluster works meanwhile",
             ),
         ),
         Action::PassHealthGate { ref gate, .. } => (
             format!("the health gate `{}`", gate.check),
             Some(
-                "mend what it checks, or `rollout.healthGate`, and run this again; `--skip-check health-gate` goes on without it",
+                "fix what it checks, or `rollout.healthGate`, and run this again; `--skip-check health-gate` goes on without it",
             ),
         ),
         Action::Promote { .. } => (

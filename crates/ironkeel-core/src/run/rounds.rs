@@ -321,5 +321,5 @@ fn blocked(plan: &Plan, step: &Step) -> Vec<Finding> {
     let message = format!("cannot {} on {node} until {after}", step.summary);
     let finding = Finding::error(Id::Blocked, message).on(node);
     let causes = plan.findings.iter().filter(|it| it.severity == Severity::Error).cloned();
-    causes.chain([finding.fix("mend that, then run this again")]).collect()
+    causes.chain([finding.fix("fix that, then run this again")]).collect()
 }

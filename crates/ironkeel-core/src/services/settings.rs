@@ -250,7 +250,7 @@ impl fmt::Display for NodeFeature {
         f.write_str(match self {
             Self::PodNetwork => "the pod network",
             Self::ServiceRules => "the forwarding of Services",
-            Self::FloatingAddress => "the floating address",
+            Self::FloatingAddress => "the VIP",
             Self::Announcer => "the announcing of LoadBalancers",
             Self::Allocator => "the addressing of LoadBalancers",
         })

@@ -95,7 +95,7 @@ pub fn refusal(claim: &Value, class: &Value) -> Option<String> {
     Some(match shared {
         Some(mode) => format!("it asks for {mode}, and a local volume is on one node"),
         None if spec["volumeMode"] == "Block" => {
-            "it asks for a block device, and a local volume is a folder".to_owned()
+            "it asks for a block device, and a local volume is a directory".to_owned()
         }
         None if !spec["dataSourceRef"].is_null() => {
             "it has a data source, and a local volume starts empty".to_owned()

@@ -88,7 +88,7 @@ fn a_shared_value_changes_for_one_or_not_at_all() {
     assert!(set(file, &user(0), &json!("x")).unwrap_err().contains("anchor"));
     assert!(set(file, &user(1), &json!("x")).unwrap().contains("name: b, ssh: {user: x}}"));
     assert!(set(file, &user(2), &json!("x")).unwrap().contains("name: c, ssh: {user: x}}"));
-    assert_eq!(set("a: [", &user(0), &json!("x")), Err("mend the YAML first"));
+    assert_eq!(set("a: [", &user(0), &json!("x")), Err("fix the YAML first"));
     assert_eq!(set(file, &user(9), &json!("x")), Err("the file has no such entry"));
 }
 

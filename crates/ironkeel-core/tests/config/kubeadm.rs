@@ -168,7 +168,7 @@ fn what_cannot_be_carried_blocks() {
             "on w1, the kubelet's cgroup driver",
         ),
         (|all| all[2].host.programs.clear(), "missing on w1"),
-        (|all| controllers(all, Unit::KubeControllerManager, "cluster-cidr="), "the pods' range"),
+        (|all| controllers(all, Unit::KubeControllerManager, "cluster-cidr="), "the pod CIDR"),
         (
             |all| drop(all[1].host.components.remove(&Unit::KubeScheduler)),
             "no static pod of kube-scheduler",

@@ -85,7 +85,7 @@ fn a_pool_holds_only_free_addresses_of_the_clusters_families() {
         (pool("203.0.113.255"), "no usable address"),
         (pool("127.0.0.1"), "cannot reach"),
         (pool("203.0.113.0/24"), "contains cp1 at 203.0.113.11"),
-        (pool("10.96.0.0/12"), "overlaps the cluster's own range 10.96.0.0/16"),
+        (pool("10.96.0.0/12"), "overlaps the cluster's own CIDR 10.96.0.0/16"),
         (pool("2001:db8::50"), "takes dual stack"),
     ]);
 }
@@ -169,10 +169,10 @@ fn bad_settings_are_refused() {
         ),
         (with("  kubelet: {config: {reservedMemory: [{§numaNodes: 0}]}}"), "`numaNode`?"),
         (with("  kubelet: {extraArgs: {eviction-hard: §memory.available=1Gi}}"), "KEY<VALUE"),
-        (with("files: [{path: §/etc, source: a}]"), "is a folder"),
-        (with("files: [{path: §/usr/local/bin, source: a}]"), "is a folder"),
-        (with("files: [{path: §/etc/site/, source: a}]"), "is a folder"),
-        (with("dataFolders: {etcd: §/var/lib}"), "is a folder"),
+        (with("files: [{path: §/etc, source: a}]"), "is a directory"),
+        (with("files: [{path: §/usr/local/bin, source: a}]"), "is a directory"),
+        (with("files: [{path: §/etc/site/, source: a}]"), "is a directory"),
+        (with("dataFolders: {etcd: §/var/lib}"), "is a directory"),
         (with("files: [{path: /etc/a, source: §https://f.test/a}]"), "this is a URL"),
         (with("addons: [{name: a, chart: §https://c.test/a.tgz}]"), "this is a URL"),
         (with("reboots: {automatic: true, hold: §false}"), "remove `hold`"),
@@ -207,7 +207,7 @@ fn bad_ranges_are_refused() {
             "room for 1 node at /24 each, and there are 2",
         ),
         (with("api: {vip: §203.0.113.11}"), "the address of cp1"),
-        (with("api: {vip: §10.96.0.5}"), "contains the floating address"),
+        (with("api: {vip: §10.96.0.5}"), "contains the VIP"),
     ]);
 }
 

@@ -16,7 +16,7 @@ fn what_could_not_work_is_refused() {
     refused(&[
         (with("storage: {local: {enabled: true, folder: §/var/lib/kubelet/v}}"), "is Ironkeel's"),
         (with("storage: {local: {enabled: true, folder: §/tmp/v}}"), "is emptied"),
-        (with("storage: {local: {enabled: true, folder: §/mnt}}"), "the system's folders"),
+        (with("storage: {local: {enabled: true, folder: §/mnt}}"), "the system's directories"),
         (with("ingress: {enabled: true, address: §203.0.113.200}"), "with host ports"),
         (with("ingress: {enabled: true, replicas: §2}"), "only 1 of the nodes"),
         (

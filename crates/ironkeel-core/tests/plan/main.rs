@@ -246,7 +246,7 @@ fn a_blocking_budget_is_named_and_leaves_no_cordon() {
     assert_eq!(
         said(&sim.plan(&Options::new()).findings),
         [
-            "blocking-budget: the disruption budget keep allows no eviction of shop/db-0, so the drain of w1 will not finish"
+            "blocking-budget: the PDB keep allows no eviction of shop/db-0, so the drain of w1 will not finish"
         ]
     );
     let outcome = apply(&mut sim, Options::new());
@@ -357,6 +357,17 @@ fn etcd_is_rolled_back_only_while_a_member_runs_the_old_minor() {
         assert_eq!(told[0], format!("crashing: etcd on {broken} will not start: it keeps exiting"));
         assert_eq!(sim.hosts[broken].installed(Unit::Etcd), Some(ends_at));
     }
+}
+
+#[test]
+fn another_mode_is_set_back_with_no_restart() {
+    let mut sim = cluster(HA);
+    sim.held("cp1").files.values_mut().for_each(|file| file.mode |= 0o044);
+    sim.advance(1);
+    let plan = sim.plan(&Options::new());
+    assert_eq!(Vec::from_iter(plan.steps.iter().map(|step| step.kind)), ["write-files"]);
+    converge(&mut sim, Options::new());
+    assert_eq!(sim.held("cp1").files[&Unit::Etcd.path()].mode, 0o600);
 }
 
 #[test]

@@ -171,7 +171,7 @@ fn controllers_may_disagree_on_the_floating_address_until_the_last_has_restarted
         plan(Intent::of(&cluster), &world)
     };
     let is_awaited = |plan: &ironkeel_core::plan::Plan| {
-        plan.waits.iter().any(|wait| wait.subject.to_string() == "the floating address")
+        plan.waits.iter().any(|wait| wait.subject.to_string() == "the VIP")
     };
     sim.converge(|world| {
         let (disputed, plain) = (with_rival(world), plan(Intent::of(&cluster), world));

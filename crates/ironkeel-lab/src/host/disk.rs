@@ -53,7 +53,7 @@ impl Host<'_> {
         system::create_dir(&self.dir.join("rootfs"))?;
         system::symlink(&self.base, &self.dir.join("base"))?;
         // With relative paths, neither the length of the real ones nor a comma in them matters.
-        std::env::set_current_dir(&self.dir).context("cannot enter the host's folder")?;
+        std::env::set_current_dir(&self.dir).context("cannot enter the host's directory")?;
         // Unless it is volatile, an overlay syncs the machine's whole disk when it is unmounted,
         // which makes a power loss slow. A volatile one leaves a marker that bars the next mount.
         system::remove(Path::new("disk/work/work"))?;

@@ -40,7 +40,7 @@ fn bytes(options: &Options, report: &mut Report, workers: usize) {
     for has_mirror in std::iter::repeat_n([false, true], options.runs).flatten() {
         let lab = options.hosts(&format!("--controllers 3 --workers {workers} --spare 1"));
         let uplink = operator(&lab, has_mirror, false);
-        let from = if has_mirror { "a mirror" } else { "a folder" };
+        let from = if has_mirror { "a mirror" } else { "a directory" };
         let mut measure = |what: &str| {
             let before = uplink.megabytes();
             let (applied, peak, _) = watch(uplink.ironkeel("apply --yes"));

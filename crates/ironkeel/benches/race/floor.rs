@@ -28,7 +28,7 @@ impl Floor {
     pub fn copy(lab: &Lab) -> Self {
         let cluster = ironkeel_core::config::parse(&lab.file()).cluster.expect("a valid file");
         let (versions, extra) = (cluster.pins.resolve(None), lab.scratch("floor/opt/floor"));
-        std::fs::create_dir_all(&extra).expect("a folder");
+        std::fs::create_dir_all(&extra).expect("a directory");
         let (release, coredns) = (Program::Coredns.of(&versions), lab.scratch("coredns"));
         lab.exec("w1", "cat").arg(release.executable()).output_to(&coredns);
         let name = Image::Coredns(release).name();

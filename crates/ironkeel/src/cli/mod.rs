@@ -82,7 +82,7 @@ pub enum Command {
     },
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
-    /// Write the man pages into a folder
+    /// Write the man pages into a directory
     #[command(hide = true)]
     Man { folder: PathBuf },
     /// Run a real cluster on this machine, on a sealed network
@@ -107,7 +107,7 @@ pub struct Init {
     /// The version of Kubernetes
     #[arg(long, value_name = "VERSION")]
     pub kubernetes: Option<String>,
-    /// The API's floating address
+    /// The API's VIP
     #[arg(long, value_name = "ADDRESS")]
     pub vip: Option<String>,
     /// How many of the first hosts are controllers [default: 3, or 1 of fewer]
@@ -394,7 +394,7 @@ pub enum BundleCommand {
     Create {
         /// [default: NAME-bundle.tar]
         file: Option<PathBuf>,
-        /// Fetch from this mirror, a URL or a folder [default: artifacts.mirror, unless that is FILE; else upstream]
+        /// Fetch from this mirror, a URL or a directory [default: artifacts.mirror, unless that is FILE; else upstream]
         #[arg(long, value_name = "MIRROR")]
         from: Option<String>,
     },
@@ -421,7 +421,7 @@ pub struct Scope {
     /// Remove the nodes and add-ons that are no longer in the file
     #[arg(long)]
     pub prune: bool,
-    /// Let pruning delete an add-on's namespaces, definitions and volumes, with all that they hold
+    /// Let pruning delete an add-on's namespaces, CRDs and volumes, with all that they hold
     #[arg(long)]
     pub allow_addon_data_loss: bool,
     /// Restart a hosted server that does not let you in into its rescue system, to install it
@@ -453,7 +453,7 @@ pub struct Losses {
 pub struct Risks {
     #[command(flatten)]
     pub losses: Losses,
-    /// Upgrade containerd by more than one minor
+    /// Upgrade containerd by more than one minor version
     #[arg(long)]
     pub allow_containerd_skip: bool,
 }

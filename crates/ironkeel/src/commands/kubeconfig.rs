@@ -189,7 +189,7 @@ fn merge_into_own(document: &Value) -> Result<PathBuf> {
         .and_then(|paths| std::env::split_paths(&paths).find(|path| !path.as_os_str().is_empty()));
     let path = named
         .or_else(|| Some(std::env::home_dir()?.join(".kube/config")))
-        .context("there is no home folder: set KUBECONFIG")?;
+        .context("there is no home directory: set KUBECONFIG")?;
     // A link to the real file stays a link.
     let path = path.canonicalize().or_else(|_| std::path::absolute(&path))?;
     let merge = || -> Result<()> {
@@ -203,7 +203,7 @@ fn merge_into_own(document: &Value) -> Result<PathBuf> {
             _ => serde_saphyr::from_str(&text).map_err(|_| anyhow!("it is not valid YAML"))?,
         };
         kubeconfig::merge(&mut own, document).map_err(anyhow::Error::msg)?;
-        let folder = path.parent().context("it has no folder")?;
+        let folder = path.parent().context("it has no directory")?;
         std::fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(yaml::to_string(&own).as_bytes())?;

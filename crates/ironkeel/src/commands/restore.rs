@@ -276,7 +276,7 @@ impl Restore<'_> {
         }
         lines.extend(more.iter().filter(|_| cluster.external_etcd.is_none()).cloned());
         if self.world.all_seen().any(|(_, found)| found.facts.volume_folder.is_some()) {
-            lines.push("Local volumes keep their data as it is now. The folders of newer claims stay, unused.".to_owned());
+            lines.push("Local volumes keep their data as it is now. The directories of newer PVCs stay, unused.".to_owned());
         }
         let dropped = list(self.origin.members.keys().filter(|name| cluster.node(name).is_none()));
         if !dropped.is_empty() {

@@ -53,7 +53,7 @@ impl<'a> PlanOutline<'a> {
             plan.steps.iter().filter(|step| matches!(step.action, Action::Restart { .. })).count();
         let summary = match plan.steps.len() {
             0 if plan.findings.iter().any(|finding| finding.severity == Severity::Error) => {
-                "No step can mend that, and nothing else is to change.".to_owned()
+                "No step can fix that, and nothing else is to change.".to_owned()
             }
             0 => "Nothing to change.".to_owned(),
             steps => format!("{}, with {}.", count(steps, "step"), count(restarts, "restart")),

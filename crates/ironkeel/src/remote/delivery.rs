@@ -178,7 +178,7 @@ async fn upload(fleet: &Fleet, link: &ssh::Link, parcel: &Parcel) -> Result<()> 
 fn failed_download(node: &str, url: &str, error: &anyhow::Error) -> Finding {
     Finding::warning(Id::NodeDownloadFailed, format!("{node} could not download {url}, so more came from this machine"))
         .cause(format!("{error:#}"))
-        .fix("for faster deliveries, mend `proxy`, `trustedCAs` or the mirror; or set `artifacts.fetchOnNodes: false`")
+        .fix("for faster deliveries, fix `proxy`, `trustedCAs` or the mirror; or set `artifacts.fetchOnNodes: false`")
 }
 
 fn failed_fetch(holder: &str, node: &str, error: &anyhow::Error) -> Finding {

@@ -43,7 +43,7 @@ pub async fn report(file: &ClusterFile, report: Report) -> Outcome<Value> {
         Report::Versions => printed(file, &["versions"]).await,
         Report::Backups => {
             let mut listed = printed(file, &["backup", "list"]).await?;
-            let beside = file.folder().read_dir().context("cannot list the file's folder")?;
+            let beside = file.folder().read_dir().context("cannot list the file's directory")?;
             let names = beside.filter_map(|it| it.ok()?.file_name().into_string().ok());
             listed["files"] = json!(Vec::from_iter(names.filter(|it| it.ends_with(".tar.age"))));
             Ok(listed)

@@ -116,7 +116,7 @@ fn validate_refuses_what_would_be_misread() {
     let head = "apiVersion: ironkeel/v1\nname: prod\nnodes: {name: a, address: 203.0.113.1, roles: [controller, worker]}\nkubernetes:\n  version: 1.34.3\n";
     let cases: [(&[u8], &str); 4] = [
         (b"  kubelet: {config: {maxPod: 50}}", "did you mean `maxPods`?"),
-        (b"files: [{path: /etc, source: motd}]", "/etc is a folder"),
+        (b"files: [{path: /etc, source: motd}]", "/etc is a directory"),
         (b"addons: [{name: a, manifests: 'https://example.test/a.yaml'}]", "this is a URL"),
         (b"# caf\xe9", "line 6 is not text in UTF-8"),
     ];

@@ -17,7 +17,7 @@ fn package(ending: &str) -> PathBuf {
 }
 
 fn elsewhere() -> TempDir {
-    TempDir::with_prefix_in("ironkeel-test-", "/var/tmp").expect("a folder")
+    TempDir::with_prefix_in("ironkeel-test-", "/var/tmp").expect("a directory")
 }
 
 #[test]
@@ -29,6 +29,13 @@ fn the_static_build_from_the_deb_serves_debian_12_and_13_in_one_cluster() {
 
     let (root, deb) = (elsewhere(), package(".deb"));
     Run::new("dpkg-deb").arg("-x").arg(&deb).arg(root.path()).ok();
+    listed.says("/THIRD-PARTY-LICENSES\n");
+    let licences =
+        Run::new("cat").arg(root.path().join("usr/share/doc/ironkeel/THIRD-PARTY-LICENSES")).out();
+    for part in ["======== tokio v", "aws-lc/LICENSE", "zstd/LICENSE", "GNU LESSER GENERAL PUBLIC"]
+    {
+        assert!(licences.contains(part), "{part}");
+    }
     let product = root.path().join("usr/bin/ironkeel");
     Run::new("readelf").arg("--dynamic").arg(&product).ok().never_says("NEEDED");
     let lab = Lab::made_by(product, "--controllers 3 --workers 2 --spare 1 --debian-12 cp2,w1");

@@ -32,7 +32,7 @@ function cluster(f) {
     ),
     f.text("Mirror", ["artifacts", "mirror"], {
       placeholder: "Upstream's own downloads",
-      hint: "A URL, a folder or an air-gap bundle.",
+      hint: "A URL, a directory or an air-gap bundle.",
     }),
     h("h3", {}, "How to log in"),
     quiet("What is left empty comes from your SSH config."),
@@ -166,7 +166,7 @@ function system(f) {
       f.text("Public key files", ["boot", "keys"], { kind: "list", placeholder: "~/.ssh/id_ed25519.pub" }),
       f.text("Gateway", ["boot", "link", "gateway"]),
       f.text("Prefix length", ["boot", "link", "prefix"], { placeholder: "24" }),
-      f.text("Name servers", ["boot", "link", "resolvers"], { kind: "list" }),
+      f.text("DNS servers", ["boot", "link", "resolvers"], { kind: "list" }),
     ),
     f.slot(["boot"]),
     disks.length > 0 && h("h3", {}, "Disks"),

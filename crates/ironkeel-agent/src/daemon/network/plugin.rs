@@ -49,7 +49,7 @@ async fn remove_built_in() -> Result<()> {
         [layout::POLICY_RULES, layout::TRANSPORTS, layout::CNI_FILE]
             .into_iter()
             .try_for_each(disk::remove)?;
-        tracing::info!("pod network: removed, for a network plugin to take its place");
+        tracing::info!("pod network: removed, for a CNI plugin to take its place");
     }
     Ok(())
 }

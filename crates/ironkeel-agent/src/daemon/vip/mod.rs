@@ -116,7 +116,7 @@ impl<'a> Member<'a> {
         self.service.report(|status| {
             let last = std::mem::replace(&mut status.vip_rival, rival);
             if let Some(peer) = rival.filter(|_| last != rival) {
-                tracing::info!("floating address: {peer} uses another key or another address");
+                tracing::info!("VIP: {peer} uses another key or another address");
             }
         });
     }
@@ -157,10 +157,10 @@ impl<'a> Member<'a> {
 
 fn publish(service: &Service, settings: &VipSettings, holds: bool, error: Option<String>) {
     service.report(|status| {
-        log_change("floating address", &mut status.vip_error, error);
+        log_change("VIP", &mut status.vip_error, error);
         if std::mem::replace(&mut status.holds_vip, holds) != holds {
             let verb = if holds { "took" } else { "gave up" };
-            tracing::info!("floating address: {verb} {}", settings.address);
+            tracing::info!("VIP: {verb} {}", settings.address);
         }
     });
 }

@@ -68,7 +68,7 @@ pub async fn run(service: &Service) {
 fn perform(volume: &Volume, folder: &str) -> Result<()> {
     let path = Path::new(&volume.path);
     if volume.duty == Duty::Keep {
-        ensure!(path.is_dir(), "its folder {} is gone", volume.path);
+        ensure!(path.is_dir(), "its directory {} is gone", volume.path);
         return Ok(());
     }
     ensure!(
@@ -99,7 +99,7 @@ fn close(folder: &str) -> Result<()> {
         };
         ensure!(
             disk::children(folder)?.iter().all(is_own),
-            "{folder} holds other files, and only root may enter a folder of volumes: name an empty one in `storage.local.folder`"
+            "{folder} holds other files, and only root may enter a directory of volumes: name an empty one in `storage.local.folder`"
         );
         fs::set_permissions(folder, Permissions::from_mode(0o700))?;
     }

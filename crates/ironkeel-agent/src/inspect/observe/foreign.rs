@@ -31,7 +31,7 @@ pub async fn unadopted(found: &mut Observation) -> Option<Host> {
     }
     adoption::read().await.unwrap_or_else(|error| {
         let objection =
-            blocking("what kubeadm runs cannot be read", "mend that, and run this again");
+            blocking("what kubeadm runs cannot be read", "fix that, and run this again");
         found.former = Some(Former {
             objections: vec![objection.cause(format!("{error:#}"))],
             ..Former::default()

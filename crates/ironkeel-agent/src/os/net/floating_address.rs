@@ -103,7 +103,7 @@ pub async fn remove_all() -> Result<()> {
     for found in netlink::addresses(&handle).await? {
         if marks.iter().any(|mark| found.attributes.contains(mark)) {
             if_present(handle.address().del(found).execute().await)
-                .context("cannot remove the floating address")?;
+                .context("cannot remove the VIP")?;
         }
     }
     Ok(())

@@ -17,7 +17,7 @@ pub fn join(
 ) -> Result<(String, Vec<String>), Problem> {
     let unfit = |hint: &str| ("the machines cannot be added".to_owned(), hint.to_owned());
     let source = &without_blank_rows(source).map_err(unfit)?;
-    let file = edit::values(source).ok_or_else(|| unfit("mend the YAML first"))?;
+    let file = edit::values(source).ok_or_else(|| unfit("fix the YAML first"))?;
     let known = match &file["nodes"] {
         Value::Array(nodes) => &nodes[..],
         Value::Null => &[],

@@ -14,7 +14,7 @@ const SSH_KEYS: [&str; 6] = ["host", "user", "port", "key", "jump", "configFile"
 
 /// Each setting works once its `# ` is gone and its capitals are filled in.
 const OPTIONAL: &str = "\
-# Volumes for claims. Each is a folder on one node, with no copy and no size limit.
+# Volumes for PVCs. Each is a directory on one node, with no copy and no size limit.
 # storage: {local: {enabled: true}}
 # Free addresses on the nodes' network, for Services of type LoadBalancer.
 # loadBalancer: {addresses: [FIRST-LAST]}
@@ -95,7 +95,7 @@ pub fn write(draft: &Draft) -> String {
     }
     text += &section("api.", &[])
         .map_or("# api: {vip: ADDRESS}\n".to_owned(), |api| format!("api: {api}\n"));
-    text += "# The ranges cannot change later, and must overlap no network that the nodes or pods need.\n";
+    text += "# The CIDRs cannot change later, and must overlap no network that the nodes or pods need.\n";
     let [services, pods] = super::ranges::choose(draft);
     let mut ranges = vec![("podSubnet", pods.as_str()), ("serviceSubnet", services.as_str())];
     if super::ranges::has_public_addresses(draft) {

@@ -103,7 +103,7 @@ fn folder(text: &str) -> Parsed<BackupLocation> {
         || path.split('/').any(|part| part == "..")
     {
         wrong(
-            format!("`{text}` is not a folder on the controllers"),
+            format!("`{text}` is not a directory on the controllers"),
             "write a full path, as in /var/backups/ironkeel",
         )
     } else if let Some(owned) =
@@ -111,7 +111,7 @@ fn folder(text: &str) -> Parsed<BackupLocation> {
     {
         wrong(
             format!("{owned} goes with a `reset`, and the backups would too"),
-            "use another folder, as in /var/backups/ironkeel",
+            "use another directory, as in /var/backups/ironkeel",
         )
     } else {
         Ok(BackupLocation::Folder(path.to_owned()))

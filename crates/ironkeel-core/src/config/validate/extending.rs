@@ -35,7 +35,7 @@ pub fn free_path(text: &str) -> Parsed<String> {
         .chain(&[layout::CNI_FILE, layout::CNI_BIN]);
     if ours.any(|ours| Path::new(ours).starts_with(&path)) {
         return wrong(
-            format!("{path} is a folder that the system and Ironkeel use"),
+            format!("{path} is a directory that the system and Ironkeel use"),
             "name something of its own inside it",
         );
     }
@@ -56,7 +56,7 @@ fn file_path(text: &str) -> Parsed<String> {
     let path = free_path(text)?;
     if text.ends_with('/') || is_system_folder(&path) {
         return wrong(
-            format!("{text} is a folder"),
+            format!("{text} is a directory"),
             format!("add the file's name, as in {path}/NAME"),
         );
     }
@@ -198,7 +198,7 @@ pub fn data_folders(written: &site::DataFolders, report: &mut Report) -> BTreeMa
             report.error(
                 key,
                 format!("{folder} holds another program's data too"),
-                "give each a folder of its own",
+                "give each a directory of its own",
             );
         }
         folders.insert(usual.to_owned(), folder);
@@ -222,7 +222,7 @@ pub fn skipped_units(config: &Config, report: &mut Report) -> BTreeSet<Unit> {
         report.error(
             "kubernetes.kubeProxy.enabled",
             "the built-in pod network has no Services without kube-proxy",
-            "set `network.backend: none`, and add a network plugin that takes its place",
+            "set `network.backend: none`, and add a CNI plugin that takes its place",
         );
     }
     let skipped =

@@ -47,13 +47,13 @@ pub fn network(
     if let Some(taken) = nodes.iter().find(|node| Some(node.address) == vip) {
         report.error(
             "api.vip",
-            format!("the floating address is the address of {}", taken.name),
+            format!("the VIP is the address of {}", taken.name),
             "choose a free address on the controllers' network",
         );
     }
     let floating = vip.map(|address| Placed {
         path: "api.vip".to_owned(),
-        name: "the floating address".to_owned(),
+        name: "the VIP".to_owned(),
         address,
     });
     let placed = Vec::from_iter(nodes.iter().chain(&floating));
@@ -76,7 +76,7 @@ pub fn network(
             let at = if pods.len() > 1 { PODS } else { SERVICES };
             report.error(
                 at,
-                "dual stack needs two ranges for pods and two for Services",
+                "dual stack needs two CIDRs for pods and two for Services",
                 format!("give `{PODS}` and `{SERVICES}` one of each family"),
             );
         } else {
@@ -123,7 +123,7 @@ fn ranges(
         report.error(
             path,
             format!("`{path}` has {} {} ranges", of(ipv6), family(ipv6)),
-            "give one range for each address family",
+            "give one CIDR for each address family",
         );
     } else if ranges.len() == texts.len() && of(ipv6) == 0 {
         let message = format!(
@@ -148,7 +148,7 @@ fn families(config: &Config, placed: &[&Placed], ipv6: bool, dual: bool, report:
             report.error(
                 path,
                 "a second address needs dual stack",
-                format!("give `{PODS}` and `{SERVICES}` a range of each family"),
+                format!("give `{PODS}` and `{SERVICES}` a CIDR of each family"),
             );
         } else if is_second != is_other && !(dual && path == "api.vip") {
             let message = format!("{address} is not {}", family(ipv6 != is_second));
@@ -201,7 +201,7 @@ fn stack(
             report.error(
                 at,
                 message,
-                format!("set `{path}` to a range that your network does not use"),
+                format!("set `{path}` to a CIDR that your network does not use"),
             );
         }
     }
@@ -212,7 +212,7 @@ fn stack(
         report.error(
             at,
             format!("`{PODS}` {pods} overlaps `{SERVICES}` {services}"),
-            "give each a range of its own",
+            "give each a CIDR of its own",
         );
     }
     if let Some(services) = services {

@@ -150,7 +150,7 @@ fn exception(text: &str) -> Parsed<String> {
         (Ok(range), _) => Ok(range.trunc().to_string()),
         (_, Ok(host)) => Ok(format!("{dot}{host}")),
         _ => wrong(
-            format!("`{text}` is no domain, address or range"),
+            format!("`{text}` is not a domain, an address or a CIDR"),
             "give each an entry of its own in a list, with no port",
         ),
     }

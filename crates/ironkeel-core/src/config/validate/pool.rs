@@ -22,14 +22,14 @@ pub fn pool(
     let span = |text: &str| {
         let span = Span::parse(text)?;
         let taken = nodes.iter().map(|node| (node.name.as_str(), node.address));
-        let mut taken = taken.chain(vip.map(|address| ("the floating address", address)));
+        let mut taken = taken.chain(vip.map(|address| ("the VIP", address)));
         if let Some((name, address)) = taken.find(|(_, address)| span.contains(*address)) {
             return wrong(format!("`{text}` contains {name} at {address}"), FREE);
         }
         let Some(network) = network else { return Ok(span) };
         let mut ranges = network.stacks().flat_map(|it| [it.pod_subnet, it.service_subnet]);
         if let Some(range) = ranges.find(|range| span.overlaps(*range)) {
-            return wrong(format!("`{text}` overlaps the cluster's own range {range}"), FREE);
+            return wrong(format!("`{text}` overlaps the cluster's own CIDR {range}"), FREE);
         }
         if network.stacks().all(|stack| stack.is_ipv6() != span.first.is_ipv6()) {
             let message = format!("the cluster has no Services in the address family of `{text}`");

@@ -45,10 +45,10 @@ fn volume_folder(text: &str, config: &Config) -> Parsed<String> {
     if let Some(other) = emptied.find(|it| Path::new(&path).starts_with(it)) {
         wrong(
             format!("what is in {other} is emptied by `reset` or by the system"),
-            "choose a folder outside it",
+            "choose a directory outside it",
         )
     } else if extending::is_system_folder(&path) {
-        wrong(format!("{path} is one of the system's folders"), format!("write {path}/volumes"))
+        wrong(format!("{path} is one of the system's directories"), format!("write {path}/volumes"))
     } else {
         Ok(path)
     }

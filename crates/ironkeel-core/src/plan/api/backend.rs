@@ -84,8 +84,8 @@ pub(in crate::plan) fn held_back<'s>(survey: &'s Survey, plan: &mut Plan) -> Vec
         return staying;
     }
     let (cause, fix) = (
-        format!("no network plugin has a CNI file on {}", list(&bare)),
-        "install your network plugin, or set `network.backend` back; then run this again",
+        format!("no CNI plugin has a CNI file on {}", list(&bare)),
+        "install your CNI plugin, or set `network.backend` back; then run this again",
     );
     if survey.intent.options.expects_network {
         plan.wait(Some(bare[0]), Awaited::NodeReady, cause, PLUGIN_SECONDS).fix = Some(fix.into());
@@ -216,7 +216,7 @@ fn switch(survey: &Survey, all: &[(&Subject, bool)], target: Transport, plan: &m
             let wait = plan.wait(Some(&node.name), Awaited::Backend(target), error, READY_SECONDS);
             wait.log_source = Some(LogSource::Unit(Unit::IronkeelNode));
             wait.fix = Some(
-                "mend that, or set `network.backend` back; then run this again. Pods keep talking meanwhile"
+                "fix that, or set `network.backend` back; then run this again. Pods keep talking meanwhile"
                     .to_owned(),
             );
         }

@@ -25,7 +25,7 @@ pub fn restart_stale(survey: &Survey, plan: &mut Plan) {
     let is_chosen = |name: &str| survey.active().any(|(node, _)| node.name == name);
     for (pod, node) in stale_dns_pods(survey).into_iter().filter(|(_, node)| is_chosen(node)) {
         let (action, reason) =
-            (Action::RestartDns(pod.name.clone()), "the host's name servers changed");
+            (Action::RestartDns(pod.name.clone()), "the host's DNS servers changed");
         plan.add_on(
             Some(node),
             survey.api_host(),

@@ -137,7 +137,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
                     list(&unready)
                 ),
             )
-            .fix("list your network plugin in `addons`, or install it with the kubeconfig from `ironkeel kubeconfig`"),
+            .fix("list your CNI plugin in `addons`, or install it with the kubeconfig from `ironkeel kubeconfig`"),
         );
     }
     if !plan.steps.is_empty() || !plan.waits.is_empty() {
@@ -202,9 +202,9 @@ fn route_problem(peers: usize, view: &NodeView, found: &Observation) -> Option<S
     let service = found.service.as_ref()?;
     if service.pod_range.is_none() {
         return Some(if view.has_pod_range {
-            "the node service has not set up its pod range yet".to_owned()
+            "the node service has not set up its pod CIDR yet".to_owned()
         } else {
-            "the controller manager has not given it a pod range yet".to_owned()
+            "the controller manager has not given it a pod CIDR yet".to_owned()
         });
     }
     (service.routes < peers)

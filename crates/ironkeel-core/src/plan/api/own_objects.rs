@@ -143,7 +143,7 @@ fn moved(api: &ApiView, wanted: &Value) -> Option<Finding> {
         format!("`dns.address` cannot change from {was} to {now}"),
     );
     (was != now).then(|| {
-        finding.cause("running pods would lose their name server").fix(format!("set it to {was}"))
+        finding.cause("running pods would lose their DNS server").fix(format!("set it to {was}"))
     })
 }
 

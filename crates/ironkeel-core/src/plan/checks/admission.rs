@@ -276,7 +276,7 @@ pub fn state_lost(names: &str) -> Finding {
     let folder = crate::model::layout::STATE;
     Finding::error(Id::StateDamaged, format!("Ironkeel's units are on {names}, and {folder} is lost there"))
         .cause("no controller that answered has a record of them; the cluster may still run")
-        .fix("put that folder back, or restore a backup with `ironkeel restore FILE`; to give up what is on them, run `ironkeel reset`")
+        .fix("put that directory back, or restore a backup with `ironkeel restore FILE`; to give up what is on them, run `ironkeel reset`")
 }
 
 /// Changes of membership that could not end well.

@@ -42,7 +42,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         refusals.push(
             Finding::error(
                 Id::VipOffLink,
-                format!("the floating address {vip} is outside {name}'s network {networks}"),
+                format!("the VIP {vip} is outside {name}'s network {networks}"),
             )
             .fix(fix),
         );
@@ -65,7 +65,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         refusals.push(
             Finding::error(
                 Id::NoPacketFilter,
-                format!("{name} has no packet filter that kube-proxy can use"),
+                format!("{name} has no nftables or iptables that kube-proxy can use"),
             )
             .fix(match &facts.old_nft {
                 _ if facts.kernel_predates_nftables => {
@@ -80,7 +80,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         );
     } else if cluster.security.firewall.is_some() && !facts.has_nft && !facts.has_iptables {
         let message =
-            format!("{name} has no packet filter with which to close the cluster's ports");
+            format!("{name} has no nftables or iptables with which to close the cluster's ports");
         let fix = "install the package nftables, or set `firewall.enabled: false`";
         refusals.push(Finding::error(Id::NoPacketFilter, message).fix(fix));
     }
@@ -142,7 +142,7 @@ pub fn resolvers(survey: &Survey) -> Option<Finding> {
         return None;
     }
     let names = list(lacking.iter().map(|(node, _)| &node.name));
-    let message = format!("no name server that pods can reach is set on {names}");
+    let message = format!("no DNS server that pods can reach is set on {names}");
     let fix = "name one in /etc/resolv.conf or in systemd-resolved, or set `dns.forwarders`";
     let lost = lacking.iter().find_map(|(node, it)| Some((node, it.facts.resolver_lost.as_ref()?)));
     Some(match lost {

@@ -63,7 +63,7 @@ pub fn powered_on(name: &str) -> Finding {
         .on(name)
         .cause("it may run a system, so its power is not cut to install one")
         .fix(format!(
-            "if it runs one, mend its SSH. If it is blank, or stuck in an install, run:\n  ironkeel power off {name} && ironkeel apply"
+            "if it runs one, fix its SSH. If it is blank, or stuck in an install, run:\n  ironkeel power off {name} && ironkeel apply"
         ))
 }
 
@@ -75,7 +75,7 @@ pub fn may_be_at_work(name: &str) -> Finding {
     )
     .on(name)
     .cause("it is not restarted into its provider's rescue system unless you allow that")
-    .fix("if it runs a system that you need, mend its SSH. If it is new, or its install was cut short, add `--allow-rescue`")
+    .fix("if it runs a system that you need, fix its SSH. If it is new, or its install was cut short, add `--allow-rescue`")
 }
 
 /// What `validate` refuses. Other commands go on, since a rescue system may do the work.

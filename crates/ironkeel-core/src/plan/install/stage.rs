@@ -75,7 +75,7 @@ impl BootStage {
         sighting: Option<&BootProgress>,
     ) -> (String, &'static str) {
         if let Some(trouble) = sighting.and_then(|it| it.trouble.clone()) {
-            return (trouble, "mend that, and restart the machine");
+            return (trouble, "fix that, and restart the machine");
         }
         let (cause, fix) = match (self, dhcp) {
             (Self::Dhcp | Self::Loader, _)

@@ -84,7 +84,7 @@ fn fate(survey: &Survey, node: &Node, volume: &LocalVolume) -> Option<&'static s
     } else if survey.intact(node).is_none() {
         Some("the machine is not the one that held them, so their pods would find no data")
     } else if volume.path.as_ref().is_some_and(is_cleaned) {
-        Some("they are in a folder that is emptied when a node leaves")
+        Some("they are in a directory that is emptied when a node leaves")
     } else {
         volume
             .terms

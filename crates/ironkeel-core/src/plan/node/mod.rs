@@ -48,6 +48,18 @@ impl Prepared<'_> {
     pub fn stale<'f>(&self, files: impl IntoIterator<Item = &'f File>) -> Vec<File> {
         files.into_iter().filter(|file| !diff::is_current(file, self.found)).cloned().collect()
     }
+
+    /// A unit's stale files: those that take a restart, and those of a healthy one that have only another
+    /// mode or owner, which take none.
+    pub fn stale_of(&self, unit: Unit) -> (Vec<File>, Vec<File>) {
+        let is_own = self.found.is_enabled(unit) && !self.found.is_foreign(unit);
+        let is_healthy = is_own && self.found.health(unit).is_ok();
+        let differs = |file: &File| {
+            self.found.files.get(&file.path).is_none_or(|it| it.digest != file.digest())
+        };
+        let files = self.spec.units.get(&unit).into_iter().flat_map(|it| &it.files);
+        self.stale(files).into_iter().partition(|file| !is_healthy || differs(file))
+    }
 }
 
 pub fn prepare<'a>(
@@ -146,8 +158,9 @@ fn files(prepared: &mut Prepared, ledger: &Ledger, delivered: Gate, plan: &mut P
     stale.retain(|it| {
         it.path != layout::ADMIN_KUBECONFIG || !prepared.found.is_foreign(Unit::KubeApiserver)
     });
-    let (links, files): (Vec<_>, Vec<_>) = stale.into_iter().partition(File::is_link);
+    let (links, mut files): (Vec<_>, Vec<_>) = stale.into_iter().partition(File::is_link);
     prepared.owed.extend(files.iter().map(|file| file.path.clone()));
+    files.extend(prepared.spec.units.keys().flat_map(|unit| prepared.stale_of(*unit).1));
     for (files, after) in [(files, ledger.gate.clone()), (links, ledger.gate.clone().or(delivered))]
     {
         if !files.is_empty() {

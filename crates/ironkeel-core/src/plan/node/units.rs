@@ -104,7 +104,7 @@ pub fn plan<'a>(
             let after = after.or_else(|| {
                 is_takeover.then(|| steadiness::endpoints_are_kept(survey, plan)).flatten()
             });
-            let mut files = prepared.stale(&spec.files);
+            let (mut files, _) = prepared.stale_of(unit);
             if state.foreign && unit == Unit::KubeApiserver {
                 files.extend(
                     prepared

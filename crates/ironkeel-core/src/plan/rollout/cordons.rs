@@ -131,13 +131,13 @@ fn judge(survey: &Survey, name: &str, pods: &[&EvictablePod], plan: &mut Plan) {
     }
     for (pod, budget) in pods.iter().filter_map(|pod| Some((pod, pod.immovable_by.as_ref()?))) {
         let message = format!(
-            "the disruption budget {budget} allows no eviction of {}, so the drain of {name} will not finish",
+            "the PDB {budget} allows no eviction of {}, so the drain of {name} will not finish",
             pod.title()
         );
         plan.findings.push(
             Finding::warning(Id::BlockingBudget, message)
                 .on(name)
-                .fix("loosen the budget, or add a replica"),
+                .fix("loosen the PDB, or add a replica"),
         );
     }
 }

@@ -75,7 +75,7 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
                         .on(name)
                         .cause(why);
                 let fix = format!(
-                    "see {} there, and mend the cause; the same command goes on with {name}",
+                    "see {} there, and fix the cause; the same command goes on with {name}",
                     crate::model::layout::PATCH_LOG
                 );
                 plan.refusals.push(Finding { log: log.clone(), ..finding.fix(fix) });

@@ -119,7 +119,7 @@ pub fn judge_versions(survey: &Survey, plan: &mut Plan) {
     {
         let message =
             format!("{node} runs containerd {oldest}, and {} skips a minor", target.containerd);
-        plan.refusals.push(refuse(Id::SkippedContainerd, message, "go one minor at a time, or accept an upgrade that containerd does not test with `--allow-containerd-skip`".to_owned()));
+        plan.refusals.push(refuse(Id::SkippedContainerd, message, "go one minor version at a time, or accept an upgrade that containerd does not test with `--allow-containerd-skip`".to_owned()));
     }
 }
 

@@ -208,7 +208,7 @@ fn fix(kind: &EndpointKind, stage: ProbeStage) -> String {
         ),
     };
     match stage {
-        ProbeStage::Dns => format!("correct the name in {address}, or the node's name servers"),
+        ProbeStage::Dns => format!("correct the name in {address}, or the node's DNS servers"),
         ProbeStage::Tcp => format!("check that it runs, the port in {address}, and the firewalls on the way"),
         ProbeStage::Tls => format!("correct {trust}, or the names and dates in the server's certificate"),
         ProbeStage::Authentication => format!("correct {login}, or what the server accepts"),
@@ -279,8 +279,7 @@ pub(super) fn judge_inside<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     {
         let cause = "no DaemonSet is of a plugin that is known to enforce them";
         let message = format!("nothing enforces network policies, such as {}", policies.example);
-        let fix =
-            "add an enforcer such as kube-network-policies, or use a network plugin that is one";
+        let fix = "add an enforcer such as kube-network-policies, or use a CNI plugin that is one";
         faults.add(Finding::warning(Id::PoliciesUnenforced, message).cause(cause).fix(fix));
     }
 }

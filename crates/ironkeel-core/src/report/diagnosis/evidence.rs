@@ -296,7 +296,7 @@ impl Purpose {
             Self::EtcdClient => "etcd's clients",
             Self::Api => "the API",
             Self::Kubelet => "the kubelet",
-            Self::Election => "the floating address's election",
+            Self::Election => "the VIP's election",
             Self::Overlay => "pod traffic",
             Self::Renewal => "certificate renewal",
         }

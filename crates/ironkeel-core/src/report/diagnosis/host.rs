@@ -112,7 +112,7 @@ fn twins<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
             let renew = "rm -f /etc/machine-id /var/lib/dbus/machine-id \
                          && systemd-machine-id-setup && systemctl reboot";
             make(&last, Id::MachineIdShared, message)
-                .cause("they are clones, which DHCP, journals and network plugins take for one")
+                .cause("they are clones, which DHCP, journals and CNI plugins take for one")
                 .fix(last.run(renew))
         };
         faults.add(finding).others = names;

@@ -137,7 +137,7 @@ impl<'a> Case<'a> {
         {
             let finding =
                 Finding::error(Id::Unobservable, format!("cannot examine {name}")).on(name);
-            faults.add(finding.cause(error).fix("mend that, then run this again"));
+            faults.add(finding.cause(error).fix("fix that, then run this again"));
         }
     }
 

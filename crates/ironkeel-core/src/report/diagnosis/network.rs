@@ -96,7 +96,7 @@ fn claims<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         }
     }
     let Some(vip) = case.cluster.api.vip else { return };
-    let message = format!("the floating address {vip} is taken");
+    let message = format!("the VIP {vip} is taken");
     let fix = "choose a free `api.vip`, outside any DHCP range, or stop what holds this one";
     // A controller that could not be examined may hold it by right.
     let all_known = case
@@ -224,15 +224,12 @@ fn routes<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
         let device = host.exam.link.as_ref().map_or("INTERFACE", |link| &link.name);
         faults
             .add(
-                host.error(
-                    Id::NoDefaultRoute,
-                    format!("{name} has no route to the Services' range"),
-                )
-                .cause("programs on the host itself cannot reach a Service without one")
-                .fix(format!(
-                    "set a default route, or {}",
-                    host.run(&format!("ip route add {range} dev {device}"))
-                )),
+                host.error(Id::NoDefaultRoute, format!("{name} has no route to the Service CIDR"))
+                    .cause("programs on the host itself cannot reach a Service without one")
+                    .fix(format!(
+                        "set a default route, or {}",
+                        host.run(&format!("ip route add {range} dev {device}"))
+                    )),
             )
             .breaks([Part::PodNetwork(name)]);
     }
@@ -251,12 +248,12 @@ fn resolvers<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
                 host.error(
                     Id::ResolverLoop,
                     format!(
-                        "the name server {server} of {} is inside the cluster's own ranges",
+                        "the DNS server {server} of {} is inside the cluster's own CIDRs",
                         host.name
                     ),
                 )
                 .cause("CoreDNS would forward to itself, or to nothing")
-                .fix(format!("take it out of {file}, or choose other ranges")),
+                .fix(format!("take it out of {file}, or choose other CIDRs")),
             )
             .breaks([Part::Dns]);
     } else if servers.len() > MOST_NAME_SERVERS {
@@ -264,7 +261,7 @@ fn resolvers<'a>(case: &Case, host: Subject<'a>, faults: &mut Faults<'a>) {
             host.warning(
                 Id::ResolversMany,
                 format!(
-                    "{} has {} name servers, and pods get only {MOST_NAME_SERVERS}",
+                    "{} has {} DNS servers, and pods get only {MOST_NAME_SERVERS}",
                     host.name,
                     servers.len()
                 ),

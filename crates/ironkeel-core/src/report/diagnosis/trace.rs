@@ -162,7 +162,7 @@ fn diverted<'a>(flow: &Flow, (node, watched, _): Sighting<'a>) -> Option<Loss<'a
         let cause = format!(
             "on {node}, the rule `{text}` of the chain {chain} in the table `{family} nat` sends the packets elsewhere"
         );
-        let fix = format!("delete that rule on {node}, and mend what makes it");
+        let fix = format!("delete that rule on {node}, and fix what makes it");
         Some(on(node, cause, Some(fix)))
     })
 }

@@ -134,10 +134,7 @@ pub fn assess(survey: &Survey) -> Status {
         } else {
             format!("each of {}", list(holders))
         };
-        findings.push(Finding::error(
-            Id::VipHolder,
-            format!("the floating address {address} is held by {who}"),
-        ));
+        findings.push(Finding::error(Id::VipHolder, format!("the VIP {address} is held by {who}")));
     }
     if !installed {
         findings

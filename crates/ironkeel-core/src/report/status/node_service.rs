@@ -12,7 +12,7 @@ pub(super) fn findings(name: &str, found: &Observation) -> Vec<Finding> {
     let failing = found.feature_errors().chain(rival).map(|(feature, error)| {
         Finding::error(Id::TaskFailing, format!("{feature} fails on {name}"))
             .cause(error)
-            .fix(format!("mend the cause; {journal} has more"))
+            .fix(format!("fix the cause; {journal} has more"))
     });
     let panicked = found.service.iter().flat_map(|status| &status.panics).map(|(task, panic)| {
         let times = count(panic.count as usize, "time");

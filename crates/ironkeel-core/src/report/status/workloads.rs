@@ -31,7 +31,7 @@ pub(super) fn findings(survey: &Survey, api: &ApiView) -> Vec<Finding> {
                 Id::VolumeFault,
                 format!("local volumes on {name} are not in order"),
             );
-            let fix = "mount their disk or restore their folders; to start one empty, delete its claim and its pod";
+            let fix = "mount their disk or restore their directories; to start one empty, delete its PVC and its pod";
             findings.push(finding.on(name).cause(status.volume_faults.join("\n")).fix(fix));
         }
     }

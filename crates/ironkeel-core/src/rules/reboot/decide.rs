@@ -157,7 +157,7 @@ fn obstacle(settings: &RebootSettings, pod: &EvictablePod, before_drain: bool) -
         _ if pod.has_empty_dir && !settings.allow_empty_dir_loss => {
             "has an emptyDir, and `reboots.allowEmptyDirLoss` is off".to_owned()
         }
-        Some(budget) if before_drain => format!("is held by the disruption budget {budget}"),
+        Some(budget) if before_drain => format!("is held by the PDB {budget}"),
         _ => return None,
     };
     Some(format!("the pod {} {why}", pod.title()))

@@ -198,7 +198,7 @@ fn a_pod_that_may_not_go_ends_the_turn_before_any_eviction() {
     for (held, text, allowed) in [
         (EvictablePod { bare: true, ..pod() }, "allowBarePods", true),
         (EvictablePod { has_empty_dir: true, ..pod() }, "allowEmptyDirLoss", true),
-        (EvictablePod { immovable_by: Some("keep".into()), ..pod() }, "budget keep", false),
+        (EvictablePod { immovable_by: Some("keep".into()), ..pod() }, "PDB keep", false),
     ] {
         let mut play = Play::new(3, &["w1"]);
         play.seen.evictable_pods = vec![pod(), held];

@@ -49,11 +49,11 @@ pub struct Peer {
 pub enum Problem {
     #[error("the Node {0} is not registered yet")]
     Unregistered(String),
-    #[error("the Node {0} has no pod range yet")]
+    #[error("the Node {0} has no pod CIDR yet")]
     NoRange(String),
-    #[error("the pod range {range} of {node} is outside the pod subnet {subnet}")]
+    #[error("the pod CIDR {range} of {node} is outside the pod subnet {subnet}")]
     Outside { node: String, range: IpNet, subnet: IpNet },
-    #[error("the pod range {range} of {node} overlaps that of {other}")]
+    #[error("the pod CIDR {range} of {node} overlaps that of {other}")]
     Overlap { node: String, range: IpNet, other: String },
     #[error(
         "{node} at {address} is behind a router, which host-gw cannot cross; \

@@ -240,7 +240,7 @@ impl<'a> Reader<'a> {
 
 async fn read_host(name: &str, link: &Link) -> Result<Host, Finding> {
     let unreadable = |error: anyhow::Error| {
-        blocking(format!("cannot read {name}"), "mend that, and run this again")
+        blocking(format!("cannot read {name}"), "fix that, and run this again")
             .on(name)
             .cause(format!("{error:#}"))
     };

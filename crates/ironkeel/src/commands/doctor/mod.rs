@@ -79,7 +79,7 @@ fn describe(findings: &[Finding], all_well: &str) -> String {
         (_, 0) => all_well.to_owned(),
         (0, _) => format!("No errors, and {warnings}."),
         (1, _) => format!("1 error and {warnings}."),
-        _ => format!("{errors} errors and {warnings}. Mend the first one first."),
+        _ => format!("{errors} errors and {warnings}. Fix the first one first."),
     };
     findings.iter().map(|finding| format!("{finding:#}\n\n")).collect::<String>() + &verdict
 }

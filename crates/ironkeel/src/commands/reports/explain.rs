@@ -41,7 +41,7 @@ pub async fn run(project: &Project, output: &Output, from: &End, to: &Target) ->
         Vec::from_iter(blocks.chain(caveat)).join("\n")
     });
     if cluster.network.backend == Backend::None {
-        output.note("That is what the policies say. To enforce them is up to your network plugin.");
+        output.note("That is what the policies say. To enforce them is up to your CNI plugin.");
     }
     Ok(if is_allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

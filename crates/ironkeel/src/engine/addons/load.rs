@@ -190,7 +190,11 @@ fn names_in(folder: &Path) -> std::io::Result<Vec<String>> {
 
 fn objects(project: &Project, name: &str, written: &str) -> Result<Vec<Object>, Finding> {
     if written.rsplit('/').next() == Some("kustomization.yaml") {
-        return Err(broken(name, written, "it is a kustomization: name its folder in `manifests`"));
+        return Err(broken(
+            name,
+            written,
+            "it is a kustomization: name its directory in `manifests`",
+        ));
     }
     let mut origins = vec![written.to_owned()];
     if project.path(written).is_dir() {
@@ -225,7 +229,7 @@ fn filled(name: &str, origin: &str, all: Vec<Object>) -> Result<Vec<Object>, Fin
 fn pack(path: &Path, name: &str, files: &mut BTreeMap<String, String>) -> Result<()> {
     let unreadable = || format!("cannot read {}", path.display());
     if path.is_dir() {
-        ensure!(name.matches('/').count() < DEEPEST, "its folders go round in a circle");
+        ensure!(name.matches('/').count() < DEEPEST, "its directories go round in a circle");
         ensure!(
             name != ChartPackage::ROOT || path.join("Chart.yaml").exists(),
             "it has no Chart.yaml"

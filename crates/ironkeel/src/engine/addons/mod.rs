@@ -143,7 +143,7 @@ fn failed(order: &LoadedAddon, error: &anyhow::Error) -> Finding {
         Finding::error(Id::StepFailed, format!("cannot look after the add-on {}", order.name));
     finding
         .cause(order.redactor().text(&format!("{error:#}")))
-        .fix("mend the cause, then run `apply` again")
+        .fix("fix the cause, then run `apply` again")
 }
 
 fn unhealthy(name: &str, why: String) -> Finding {

@@ -93,7 +93,7 @@ impl Job<'_> {
         let name = &self.node.name;
         let message = format!("cannot tell whether {} of {name} is installed already", disk.path);
         Finding::error(Id::DiskUnknown, message).on(name).cause(format!("{error:#}")).fix(format!(
-            "choose another `disk`, or mend this one. If all that is on it may go, give its `disk` `erase: true`, and run:\n  ironkeel node reinstall {name}"
+            "choose another `disk`, or fix this one. If all that is on it may go, give its `disk` `erase: true`, and run:\n  ironkeel node reinstall {name}"
         ))
     }
 
@@ -102,7 +102,7 @@ impl Job<'_> {
         Finding::error(Id::InstallFailed, format!("cannot install on {} of {name}", disk.path))
             .on(name)
             .cause(format!("{error:#}"))
-            .fix("mend the cause, then run `apply` again")
+            .fix("fix the cause, then run `apply` again")
     }
 
     /// Returns the public host key of the new system.

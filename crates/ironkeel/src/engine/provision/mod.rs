@@ -63,7 +63,7 @@ pub fn store(project: &Project) -> Store {
 
 fn state_error(error: anyhow::Error) -> Finding {
     Finding::error(Id::BootState, format!("{error:#}"))
-        .fix("mend it or delete it; without it, an installed disk is still known by its marker")
+        .fix("fix it or delete it; without it, an installed disk is still known by its marker")
 }
 
 pub fn update<T>(
@@ -114,7 +114,7 @@ pub async fn with_switch<T>(
         Finding::error(Id::PowerFailed, format!("cannot use the {what} {name}"))
             .on(name)
             .cause(format!("{error:#}"))
-            .fix("mend that, or the node's `bmc`, and run this again")
+            .fix("fix that, or the node's `bmc`, and run this again")
     })
 }
 

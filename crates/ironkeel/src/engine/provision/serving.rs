@@ -77,7 +77,7 @@ pub async fn start(
     if loaders.is_empty() && needs_ipxe {
         let places = ironkeel_core::base::text::list(folders.iter().map(|it| it.display()));
         return Err(failed(format!("there is no undionly.kpxe or snponly.efi in {places}"))
-            .fix("install the package `ipxe`, or name a folder with them in `boot.loaders`"));
+            .fix("install the package `ipxe`, or name a directory with them in `boot.loaders`"));
     }
     super::announce_builds(project, output, served());
     // A member that reboots meanwhile must get a loader that its firmware runs.

@@ -166,7 +166,7 @@ pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Findi
             message: "the Corefile did not pass its check, so DNS stays as it is".to_owned(),
             ..finding.fix("correct the snippet, and run `apply` again")
         },
-        Action::Patch(_) => finding.fix("mend that, and run the same command again"),
+        Action::Patch(_) => finding.fix("fix that, and run the same command again"),
         Action::Deliver(_) if !fleet.is_connected(&step.on) => finding.fix(format!(
             "bring {} back, or set `maintenance: true` for it; then run the same command again",
             step.on

@@ -147,7 +147,7 @@ impl Catalog {
     /// The whole file, to be read here.
     pub async fn spool(&self, entry: &Entry) -> Outcome<Box<dyn Stream>> {
         let folder = std::env::temp_dir();
-        let place = format!("the temporary folder {} (TMPDIR)", folder.display());
+        let place = format!("the temporary directory {} (TMPDIR)", folder.display());
         super::no_room(&place, ironkeel_wire::system::room(&folder)?, entry.stored.bytes)
             .map_or(Ok(()), Err)?;
         let mut spool =

@@ -24,7 +24,7 @@ fn mac(firmware: Firmware) -> String {
 fn lab(firmwares: &[(&str, Firmware)]) -> Lab {
     let lab = Lab::hosts("--controllers 1 --workers 0");
     let mut files =
-        debian("boot").read_dir().expect("a folder").flatten().map(|entry| entry.path());
+        debian("boot").read_dir().expect("a directory").flatten().map(|entry| entry.path());
     let kernel = files.find(|path| path.to_string_lossy().contains("vmlinuz")).expect("a kernel");
     fs::write(lab.dir().join("nothing"), [0; 4096]).expect("room");
     lab.add_section(&format!(

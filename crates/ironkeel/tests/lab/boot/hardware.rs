@@ -146,7 +146,7 @@ fn the_only_controller_from_nothing_through_the_web_page() {
         browser.append("DHCP", "Ironkeel");
         browser.enter("Public key files", "state/id_ed25519.pub");
         browser.enter("Gateway", BRIDGE);
-        browser.enter("Name servers", BRIDGE);
+        browser.enter("DNS servers", BRIDGE);
         browser.enter("MAC addresses", "02:00:c6:33:64:c9");
         browser.enter("Disk serial", "pxe1-os");
         browser.press("Review");

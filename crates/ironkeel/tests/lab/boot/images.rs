@@ -25,7 +25,7 @@ struct Loop {
 
 impl Loop {
     fn new(mebibytes: u64) -> Self {
-        let folder = TempDir::with_prefix_in("ironkeel-test-", "/var/tmp").expect("a folder");
+        let folder = TempDir::with_prefix_in("ironkeel-test-", "/var/tmp").expect("a directory");
         File::create(folder.path().join("disk"))
             .and_then(|it| it.set_len(mebibytes * MIB))
             .expect("a file");
@@ -99,7 +99,7 @@ fn image(
     for (index, (name, size, filesystem, inside)) in partitions.iter().enumerate() {
         let (part, tree) =
             (folder.join(format!("part{index}")), folder.join(format!("tree{index}")));
-        fs::create_dir_all(tree.join(inside)).expect("a folder");
+        fs::create_dir_all(tree.join(inside)).expect("a directory");
         File::create(&part).and_then(|it| it.set_len(size * MIB)).expect("a file");
         match *filesystem {
             "ext4" => {

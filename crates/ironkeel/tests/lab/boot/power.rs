@@ -19,7 +19,7 @@ pub struct Site(TempDir);
 
 impl Site {
     pub fn new() -> Self {
-        Self(TempDir::new().expect("a folder"))
+        Self(TempDir::new().expect("a directory"))
     }
 
     pub fn write(&self, name: &str, text: &str) {

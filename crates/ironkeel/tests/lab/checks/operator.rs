@@ -13,7 +13,7 @@ pub fn a_second_apply_changes_nothing(lab: &Lab) {
 
 pub fn an_empty_home_folder_is_enough(lab: &Lab) {
     let home = lab.scratch("second-home");
-    fs::create_dir(&home).expect("a new folder");
+    fs::create_dir(&home).expect("a new directory");
     changes_nothing(lab, |words| lab.ironkeel(words).env("HOME", &home).in_dir(&home));
 }
 

@@ -154,6 +154,18 @@ pub fn keys_are_their_owners_alone(lab: &Lab) {
     }
     let stat = |path| lab.exec("cp1", "stat -c %a:%U").arg(path).out();
     assert_eq!(stat("/etc/ironkeel/vip.key"), "600:root");
+    let units = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"];
+    let configs = [
+        "admin.conf",
+        "scheduler.conf",
+        "controller-manager.conf",
+        "kubelet.conf",
+        "kubelet-config.yaml",
+    ];
+    let units = units.map(|it| format!("/etc/systemd/system/{it}.service"));
+    for path in units.into_iter().chain(configs.map(|it| format!("/etc/kubernetes/{it}"))) {
+        assert_eq!(lab.exec("cp1", "stat -c %a").arg(&path).out(), "600", "{path}");
+    }
     assert_eq!(stat("/var/lib/etcd"), "700:etcd");
     for unit in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
         let script = format!("stat -c %U /proc/$(systemctl show -P MainPID {unit})");

@@ -38,7 +38,7 @@ fn no_data_goes_and_nothing_runs_unasked() {
 /// Writes a scratch file, which `cluster.yaml` knows as `../NAME`.
 fn put(lab: &Lab, name: &str, content: &str) {
     let path = lab.scratch(name);
-    std::fs::create_dir_all(path.parent().expect("a folder")).expect("room for a folder");
+    std::fs::create_dir_all(path.parent().expect("a directory")).expect("room for a directory");
     std::fs::write(path, content).expect("room for a file");
 }
 

@@ -80,7 +80,7 @@ pub const FAULTS: &[Fault] = &[
         ..PLAIN
     },
     Fault {
-        what: "a deleted certificate folder",
+        what: "a deleted certificate directory",
         host: "w1",
         cause: Sh("rm -r /etc/kubernetes/pki; systemctl restart kubelet"),
         finding: ("certificate-missing", "w1", "/etc/kubernetes/pki on w1 is gone"),

@@ -130,7 +130,7 @@ pub const FAULTS: &[Fault] = &[
         ..PLAIN
     },
     Fault {
-        what: "a floating address that a stranger has",
+        what: "a VIP that a stranger has",
         host: "spare1",
         cause: Sh("ip address add 198.51.100.10/32 dev eth0"),
         finding: ("vip-taken", "cp1", "which is no node"),
@@ -146,7 +146,7 @@ pub const FAULTS: &[Fault] = &[
         ..PLAIN
     },
     Fault {
-        what: "a route into the pod range",
+        what: "a route into the pod CIDR",
         host: "cp2",
         cause: Sh("ip route add 10.244.7.0/24 dev eth0"),
         finding: ("route-overlap", "cp2", "10.244.7.0/24"),
@@ -170,7 +170,7 @@ pub const FAULTS: &[Fault] = &[
         ..PLAIN
     },
     Fault {
-        what: "a name server in the Service range",
+        what: "a DNS server in the Service CIDR",
         host: "cp3",
         cause: Sh("cp /etc/resolv.conf /root; echo nameserver 10.96.0.10 >/etc/resolv.conf"),
         finding: ("resolver-loop", "cp3", "10.96.0.10"),

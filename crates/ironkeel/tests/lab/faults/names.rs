@@ -36,7 +36,7 @@ pub fn coredns_follows_the_hosts_name_server(lab: &Lab) {
     await_answer(BRIDGE);
     for server in [OTHER_SERVER, BRIDGE] {
         set_resolvers(lab, &format!("nameserver {server}\n"));
-        lab.ironkeel("status").exits(1).says("name servers that the host no longer has");
+        lab.ironkeel("status").exits(1).says("DNS servers that the host no longer has");
         lab.apply().ok().says("restart pod kube-system/coredns");
         await_answer(server);
     }

@@ -164,7 +164,7 @@ pub const AFTER: &[Fault] = &[
         ..AT_WORK
     },
     Fault {
-        what: "a folder that etcd may not enter",
+        what: "a directory that etcd may not enter",
         host: "cp1",
         cause: Sh("chmod 700 /etc/kubernetes/pki/etcd; systemctl restart etcd"),
         finding: ("path-unusable", "cp1", "shuts out the account etcd"),

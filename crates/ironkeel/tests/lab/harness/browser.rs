@@ -85,7 +85,7 @@ impl Browser {
     }
 
     fn driven(program: &str, before_port: &str, wanted: impl Fn(&Path) -> Value) -> Self {
-        let home = tempfile::tempdir().expect("a folder");
+        let home = tempfile::tempdir().expect("a directory");
         let driver = Run::new(program).arg("--port=0").bare_env();
         let driver = driver.env("HOME", home.path()).env("TMPDIR", home.path()).spawn();
         let port = eventually("the driver listens", BRIEF, || {

@@ -89,7 +89,7 @@ impl Lab {
     #[track_caller]
     pub fn vip_holder(&self) -> &str {
         let holders = self.vip_holders(&self.names("cp"));
-        assert!(holders.len() == 1, "the floating address is held by {holders:?}");
+        assert!(holders.len() == 1, "the VIP is held by {holders:?}");
         holders[0]
     }
 

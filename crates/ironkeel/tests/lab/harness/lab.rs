@@ -36,14 +36,14 @@ impl Lab {
     pub fn made_by(product: PathBuf, options: &str) -> Self {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         // /tmp may be in memory.
-        let root = TempDir::with_prefix_in("ironkeel-test-", "/var/tmp").expect("a folder");
+        let root = TempDir::with_prefix_in("ironkeel-test-", "/var/tmp").expect("a directory");
         let mut lab = Self { product, hosts: Vec::new(), root, _turn: turn };
         // Packed artifacts follow from their digests, so all labs share them.
         let (cache, parcels) =
             (lab.scratch("home/.cache/ironkeel"), concat!(env!("CARGO_TARGET_TMPDIR"), "/parcels"));
         fs::create_dir_all(&cache)
             .and_then(|()| fs::create_dir_all(parcels))
-            .expect("a home folder");
+            .expect("a home directory");
         std::os::unix::fs::symlink(parcels, cache.join("parcels-1")).expect("a link");
         // With the caller's environment, since a first run fetches packages.
         Run::new(&lab.product)
@@ -70,7 +70,7 @@ impl Lab {
     /// As on a machine that has never delivered anything.
     pub fn forget_parcels(&self) {
         let parcels = self.scratch("home/.cache/ironkeel/parcels-1");
-        fs::remove_dir_all(parcels).expect("a link or a folder");
+        fs::remove_dir_all(parcels).expect("a link or a directory");
     }
 
     /// Gives the tests' own home folder what `boot build` has made in the caller's, and returns its folder.

@@ -81,7 +81,7 @@ impl std::fmt::Display for Tally {
         )?;
         write!(
             f,
-            "Service: {} of {} failed; longest silence of the floating address: {:.2} s",
+            "Service: {} of {} failed; longest silence of the VIP: {:.2} s",
             self.service_failed.len(),
             self.service_requests,
             self.silence

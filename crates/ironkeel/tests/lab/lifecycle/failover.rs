@@ -94,7 +94,7 @@ fn survives(lab: &Lab, fault: Fault, host: &str) {
     the_cluster_works(lab);
     let others: Vec<_> = lab.names("cp").into_iter().filter(|other| *other != host).collect();
     let holders = lab.vip_holders(&others);
-    assert_eq!(holders.len(), 1, "the floating address is held by {holders:?}");
+    assert_eq!(holders.len(), 1, "the VIP is held by {holders:?}");
 
     let status = lab.ironkeel("status -o json").exits(1);
     let (id, subject) = match fault {
@@ -119,7 +119,7 @@ fn survives(lab: &Lab, fault: Fault, host: &str) {
 pub fn the_cluster_works(lab: &Lab) {
     static PODS: AtomicU32 = AtomicU32::new(0);
     let name = format!("survivor-{}", PODS.fetch_add(1, Ordering::Relaxed));
-    eventually("the API takes a write through the floating address", PATIENCE, || {
+    eventually("the API takes a write through the VIP", PATIENCE, || {
         lab.kubectl("annotate --overwrite namespace default --request-timeout=3s")
             .words(&format!("--server={API} example.test/last={name}"))
             .attempt()

@@ -141,7 +141,7 @@ fn a_blocking_budget_is_named(lab: &Lab) {
     let applied = lab.apply().words("--allow-containerd-skip --only w1").run();
     lab.set_file(&file);
     set_budget(1);
-    planned.says("the disruption budget web allows no eviction of default/web-");
+    planned.says("the PDB web allows no eviction of default/web-");
     assert!(applied.code == Some(1), "{applied}");
     applied
         .says("the drain on w1")

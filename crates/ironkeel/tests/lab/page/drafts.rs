@@ -28,7 +28,7 @@ fn serve(dir: &TempDir) -> Served {
 }
 
 fn design(file: Option<&str>) -> (TempDir, Served, Browser) {
-    let dir = tempfile::tempdir().expect("a folder");
+    let dir = tempfile::tempdir().expect("a directory");
     if let Some(text) = file {
         fs::write(dir.path().join("cluster.yaml"), text).expect("room");
     }
@@ -73,7 +73,10 @@ fn pastes_add_up_and_overwrite_nothing_that_was_typed() {
     }
     paste(&browser, "name,ip,role\ncp1,203.0.113.11,controller\ncp2,203.0.113.12,controller");
     browser.await_text("#yaml", "name: cp2");
-    paste(&browser, "[kube_control_plane]\ncp3 ip=203.0.113.13\n[etcd:children]\nkube_control_plane");
+    paste(
+        &browser,
+        "[kube_control_plane]\ncp3 ip=203.0.113.13\n[etcd:children]\nkube_control_plane",
+    );
     browser.await_text("#yaml", "name: cp3");
     browser.press("Save");
     browser.await_text(VERDICT, "Saved");

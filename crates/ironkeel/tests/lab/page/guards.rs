@@ -43,7 +43,7 @@ fn only_its_own_page_with_the_token_is_answered() {
     curl(&page.api("file")).arg("--header").arg(format!("Origin: {base}")).ok().says("apiVersion");
     post(&page, "run", &json!({"title": "", "action": "reset"})).says("unknown variant `reset`");
     ui().arg("--listen").arg(&base["http://".len()..]).exits(1).says("cannot listen on");
-    ui().words("-c missing/cluster.yaml").exits(1).says("its folder does not exist");
+    ui().words("-c missing/cluster.yaml").exits(1).says("its directory does not exist");
 }
 
 #[test]

@@ -27,8 +27,8 @@ pub fn former(host: &Host) -> Former {
     objections.extend([api_server(host), etcd(host), kubelet(host)].concat());
     objections.extend(host.linked_folders.iter().map(|(folder, target)| {
         blocking(
-            format!("{folder} is a symbolic link, and systemd gives no unit such a folder"),
-            format!("while its program is stopped, put a folder there and add `{target} {folder} none bind 0 0` to /etc/fstab; mount that, and {THEN}"),
+            format!("{folder} is a symbolic link, and systemd gives no unit such a directory"),
+            format!("while its program is stopped, put a directory there and add `{target} {folder} none bind 0 0` to /etc/fstab; mount that, and {THEN}"),
         )
     }));
     Former {
@@ -124,9 +124,11 @@ fn component(unit: Unit, component: &Component) -> Vec<Finding> {
             let message =
                 format!("{unit} has `--{name}={}`, and Ironkeel sets that itself", list(values));
             let how = match name.as_str() {
-                "data-dir" => format!("mount that folder at {}, and name that", layout::ETCD_DATA),
+                "data-dir" => {
+                    format!("mount that directory at {}, and name that", layout::ETCD_DATA)
+                }
                 "root-dir" => {
-                    format!("mount that folder at {}, and name that", layout::KUBELET_DATA)
+                    format!("mount that directory at {}, and name that", layout::KUBELET_DATA)
                 }
                 _ => "give it kubeadm's default".to_owned(),
             };
@@ -223,7 +225,7 @@ fn etcd(host: &Host) -> Vec<Finding> {
     }) {
         all.push(blocking(
             format!("etcd's data is in {folder}"),
-            format!("mount that folder at {}, and name that; {THEN}", layout::ETCD_DATA),
+            format!("mount that directory at {}, and name that; {THEN}", layout::ETCD_DATA),
         ));
     }
     all

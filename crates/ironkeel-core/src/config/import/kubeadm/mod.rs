@@ -180,8 +180,8 @@ fn title(key: &str, value: &str) -> String {
         "kubernetes.version" => "Kubernetes",
         "etcd.version" => "etcd",
         "api.port" => "the API's port",
-        "network.podSubnet" => "the pod range",
-        "network.serviceSubnet" => "the Service range",
+        "network.podSubnet" => "the pod CIDR",
+        "network.serviceSubnet" => "the Service CIDR",
         "network.dnsDomain" => "the DNS domain",
         _ => "the socket",
     };
@@ -194,7 +194,7 @@ fn network(machines: &[Machine], written: &Value, import: &mut Import) {
         let size = machines.iter().find_map(|it| it.host.flag(Unit::KubeControllerManager, &flag));
         if let Some(size) = size.and_then(|it| it.parse::<u8>().ok()) {
             import.carry(
-                format!("the Nodes' pod ranges of /{size}"),
+                format!("the Nodes' pod CIDRs of /{size}"),
                 if size > 32 { "network.nodePrefix6" } else { "network.nodePrefix" },
                 size,
             );
@@ -202,8 +202,8 @@ fn network(machines: &[Machine], written: &Value, import: &mut Import) {
     }
     if import.config["network"]["podSubnet"].is_null() && written["network"]["podSubnet"].is_null()
     {
-        let fix = "write the range that your network plugin gives pods into the file, as in `network: {podSubnet: 192.168.0.0/16}`, and run this again";
-        import.blocking.push(blocking("kubeadm was not told the pods' range", fix));
+        let fix = "write the range that your CNI plugin gives pods into the file, as in `network: {podSubnet: 192.168.0.0/16}`, and run this again";
+        import.blocking.push(blocking("kubeadm was not told the pod CIDR", fix));
     }
     if machines.iter().any(|it| {
         it.runs(Unit::KubeControllerManager)
@@ -216,7 +216,7 @@ fn network(machines: &[Machine], written: &Value, import: &mut Import) {
         );
     }
     import.set("network.backend", "none");
-    import.note(Fate::LeftAlone, "the network plugin", "`network.backend` is none");
+    import.note(Fate::LeftAlone, "the CNI plugin", "`network.backend` is none");
     import.note(
         Fate::LeftAlone,
         "containerd, its config and its containers",
@@ -293,7 +293,7 @@ fn api(machines: &[Machine], import: &mut Import) {
         import.set("api.endpoint", &place);
         import.note(
             Fate::LeftAlone,
-            format!("the balancer or floating address at {place}"),
+            format!("the balancer or VIP at {place}"),
             "`api.endpoint` names it; nodes use a balancer of their own from now on",
         );
     }
@@ -431,7 +431,7 @@ fn nodes(
     );
     import.note(
         Fate::LeftAlone,
-        "the Nodes' labels, taints and pod ranges",
+        "the Nodes' labels, taints and pod CIDRs",
         "they stay on the Nodes",
     );
 }

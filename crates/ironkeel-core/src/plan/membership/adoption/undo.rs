@@ -145,7 +145,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan, converge: impl FnOnce(&mut Plan)) 
             plan.waits.retain(|it| matches!((&it.node, &it.subject), (Some(name), Awaited::Unit(unit)) if is_theirs(name, *unit)));
             plan.waits.iter_mut().for_each(|it| {
                 it.fix = Some(
-                    "mend it and run this again, or take it over again with `ironkeel apply`"
+                    "fix it and run this again, or take it over again with `ironkeel apply`"
                         .to_owned(),
                 )
             });

@@ -109,7 +109,7 @@ pub(in super::super) fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         });
         let (message, direction) = match direction {
             Direction::Ingress => ("pods from CoreDNS", "ingress"),
-            Direction::Egress => ("CoreDNS from outside name servers", "egress"),
+            Direction::Egress => ("CoreDNS from outside DNS servers", "egress"),
         };
         let finding = Finding::warning(Id::DnsIsolated, format!("a NetworkPolicy keeps {message}"))
             .cause(format!(

@@ -204,7 +204,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     }
     for group in group(of(|it| *it == Target::NameServer)) {
         let name = group.culprit;
-        let message = format!("pods on {name} cannot reach a name server that the host reaches");
+        let message = format!("pods on {name} cannot reach a DNS server that the host reaches");
         faults
             .add(group.finding(Id::NoEgress, message, None))
             .breaks([Part::OutsideNames])
@@ -248,7 +248,7 @@ fn silent_dns<'a>(case: &Case<'a>, direct: &mut Vec<Failure<'a>>, faults: &mut F
 
 fn outside_names<'a>(case: &Case<'a>, failures: Vec<Failure<'a>>, faults: &mut Faults<'a>) {
     for (_, node) in stale_dns_pods(case.survey) {
-        let message = format!("CoreDNS on {node} uses name servers that the host no longer has");
+        let message = format!("CoreDNS on {node} uses DNS servers that the host no longer has");
         let finding = Finding::error(Id::DnsStale, message)
             .cause("a pod keeps those that its host had when it was made");
         faults.add(finding.on(node).fix(APPLY)).breaks([Part::OutsideNames]);

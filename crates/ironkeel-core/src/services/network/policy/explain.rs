@@ -165,7 +165,7 @@ fn check(listed: &Listed, address: IpAddr) -> Result<(), String> {
     }
     let is_in_range = nodes.any(|node| node.ranges.iter().any(|range| range.contains(&address)));
     if is_in_range && !listed.objects().owners().contains_key(&address) {
-        return Err(format!("{address} is in a node's pod range, and no pod has it"));
+        return Err(format!("{address} is in a node's pod CIDR, and no pod has it"));
     }
     Ok(())
 }

@@ -104,7 +104,7 @@ fn the_page_reads_it_too(lab: &Lab) {
     assert!(!path.exists());
     browser.enter("One of its controllers", "root@cp1");
     browser.press("Read the cluster");
-    browser.await_text("dialog", "the network plugin");
+    browser.await_text("dialog", "the CNI plugin");
     browser.audit("adopted");
     browser.press("Close");
     browser.await_text("#yaml", &format!("version: \"{OLD}\""));
@@ -114,7 +114,7 @@ fn the_page_reads_it_too(lab: &Lab) {
 
 fn there_and_back(lab: &Lab) {
     read(lab)
-        .says("the network plugin")
+        .says("the CNI plugin")
         .says("Secrets, now in plain text")
         .says("the kubeconfigs in /etc/kubernetes, which is mounted by the Job default/audit");
     refusals::a_change_since_the_hosts_were_read(lab);
@@ -137,7 +137,7 @@ fn there_and_back(lab: &Lab) {
 #[ignore = "slow: scripts/test --all"]
 fn three_controllers_and_two_workers() {
     let lab = made_by_kubeadm("--controllers 3 --workers 2 --spare 1", |_, _| ());
-    read(&lab).says("the balancer or floating address at 198.51.100.10:6443");
+    read(&lab).says("the balancer or VIP at 198.51.100.10:6443");
     take_over(&lab);
     checks!(
         lab,

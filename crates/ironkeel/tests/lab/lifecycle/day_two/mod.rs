@@ -68,6 +68,6 @@ fn shell(lab: &Lab, script: &str) -> Run {
 
 fn put(lab: &Lab, name: &str, text: &str) {
     let path = lab.dir().join(name);
-    std::fs::create_dir_all(path.parent().expect("a folder")).expect("room");
+    std::fs::create_dir_all(path.parent().expect("a directory")).expect("room");
     std::fs::write(path, text).expect("room");
 }

@@ -56,7 +56,7 @@ pub fn a_retained_or_lost_folder_is_never_replaced(lab: &Lab) {
     lab.kubectl("delete pod/kept pvc/kept").ok();
     await_value(lab, &format!("pv {volume} -o jsonpath={{.status.phase}}"), "Released");
     lab.sh("w1", &format!("mv {FOLDER}/{volume} /root/aside")).ok();
-    eventually("the folder is missed", PATIENCE, || {
+    eventually("the directory is missed", PATIENCE, || {
         let said = lab.ironkeel("status").run();
         require(said.mentions(&format!("{FOLDER}/{volume} is gone")), said)
     });
