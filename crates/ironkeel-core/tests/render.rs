@@ -209,7 +209,8 @@ fn every_file_that_a_unit_names_is_placed_and_readable_by_it() {
             let named = words.iter().filter_map(|word| Some(word.split_once('=')?.1));
             for path in named
                 .filter(|path| path.starts_with("/etc/"))
-                .chain(rendered.inputs.iter().map(String::as_str))
+                // Only systemd and the stamp read the unit's own file, both as root.
+                .chain(rendered.inputs.iter().map(String::as_str).filter(|it| *it != unit.path()))
             {
                 let file = spec.all_files().any(|file| {
                     file.path == path && (file.mode & 0o004 != 0 || file.owner == unit.user())

@@ -77,8 +77,8 @@ fn a_pool_holds_only_free_addresses_of_the_clusters_families() {
     let pool =
         |text: &str| with(&format!("loadBalancer: {{addresses: [203.0.113.60, §'{text}']}}"));
     refused(&[
-        (pool("web.test"), "no address, range or prefix"),
-        (pool("203.0.113.50-59"), "no address, range or prefix"),
+        (pool("web.test"), "not an address, a range or a CIDR"),
+        (pool("203.0.113.50-59"), "not an address, a range or a CIDR"),
         (pool("203.0.113.59-203.0.113.50"), "does not go up"),
         (pool("203.0.113.50-2001:db8::1"), "does not go up"),
         (pool("203.0.113.50/28"), "write 203.0.113.48/28"),
@@ -190,11 +190,11 @@ fn bad_ranges_are_refused() {
             "10.96.0.0/12 overlaps `network.serviceSubnet` 10.96.0.0/16",
         ),
         (network("podSubnet: §203.0.113.0/24"), "contains cp1 at 203.0.113.11"),
-        (network("podSubnet: §010.244.0.0/16"), "not an address range"),
+        (network("podSubnet: §010.244.0.0/16"), "not a CIDR"),
         (network("podSubnet: §127.0.0.0/16"), "reserved"),
-        (network("§podSubnet: [10.1.0.0/16, 2001:db8::/56]"), "dual stack needs two ranges"),
-        (network("podSubnet: §2001:db8::/56"), "has no IPv4 range"),
-        (network("§podSubnet: [10.1.0.0/16, 10.2.0.0/16]"), "2 IPv4 ranges"),
+        (network("§podSubnet: [10.1.0.0/16, 2001:db8::/56]"), "dual stack needs two CIDRs"),
+        (network("podSubnet: §2001:db8::/56"), "has no IPv4 CIDR"),
+        (network("§podSubnet: [10.1.0.0/16, 10.2.0.0/16]"), "2 IPv4 CIDRs"),
         (network("serviceSubnet: §10.96.0.0/28"), "/12 to /27"),
         (network("podSubnet: §10.1.0.0/25"), "larger than all of"),
         (network("podSubnet: 10.1.0.0/25, nodePrefix: §/26"), "from 8 to 28"),

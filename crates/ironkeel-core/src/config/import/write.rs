@@ -25,7 +25,7 @@ const OPTIONAL: &str = "\
 # Runtimes besides runc, each with its RuntimeClass.
 # containerd: {runtimes: [{name: crun, binary: /usr/bin/crun}]}
 # Manifests and Helm charts that `apply` keeps in the cluster.
-# addons: [{name: app, manifests: FOLDER}]
+# addons: [{name: app, manifests: DIR}]
 # Scheduled backups of etcd and the keys, encrypted to a key from `ironkeel backup keygen`.
 # backup: {recipients: [KEY], folder: /mnt/backups}
 ";

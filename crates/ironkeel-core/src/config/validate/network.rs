@@ -122,12 +122,12 @@ fn ranges(
     if let Some(ipv6) = [false, true].into_iter().find(|ipv6| of(*ipv6) > 1) {
         report.error(
             path,
-            format!("`{path}` has {} {} ranges", of(ipv6), family(ipv6)),
+            format!("`{path}` has {} {} CIDRs", of(ipv6), family(ipv6)),
             "give one CIDR for each address family",
         );
     } else if ranges.len() == texts.len() && of(ipv6) == 0 {
         let message = format!(
-            "`{path}` has no {} range, and the nodes' addresses are of that family",
+            "`{path}` has no {} CIDR, and the nodes' addresses are of that family",
             family(ipv6)
         );
         report.error(

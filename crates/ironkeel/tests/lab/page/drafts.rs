@@ -170,9 +170,10 @@ fn nothing_is_red_before_typing_and_back_stays_in_the_wizard() {
     browser.await_text("#yaml", "address: 203.0.113");
     browser.await_text(".steps", "1 error");
 
-    let cited = browser.text(".source .finding strong");
+    let cited = browser.text(".source .finding.error strong");
     let line: usize = cited["Line ".len()..cited.find(':').unwrap()].parse().unwrap();
-    assert!(browser.text("#yaml").lines().nth(line - 1).unwrap().contains("203.0.113"));
+    let yaml = browser.text("#yaml");
+    assert!(yaml.lines().nth(line - 1).unwrap().contains("203.0.113"), "{cited}\n{yaml}");
     assert_eq!(browser.text(".numbers").lines().nth(line - 1), Some(&*line.to_string()));
     let heights = "return ['#yaml', '.numbers'].map(it => getComputedStyle(document.querySelector(it))) \
         .map(it => it.lineHeight + it.paddingTop).reduce((a, b) => a === b)";
