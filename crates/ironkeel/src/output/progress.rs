@@ -220,12 +220,13 @@ impl Progress {
     }
 
     /// The plans that follow only undo, so they say nothing of what each node still lacks.
-    pub fn wind_down(&mut self, reason: &str) {
+    pub fn wind_down(&mut self, reason: &str, is_interrupted: bool) {
         self.states.clear();
-        let advice = if self.output.is_relayed {
-            ""
-        } else {
-            " Ctrl-C stops at once, and the next run tidies up."
+        let advice = match self.output.is_relayed {
+            // The page shows its own stop.
+            true if is_interrupted => return,
+            true => "",
+            false => " Ctrl-C stops at once, and the next run tidies up.",
         };
         self.say(&format!("Stopping at a safe point: {reason}.{advice}"));
     }

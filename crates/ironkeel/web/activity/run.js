@@ -124,8 +124,7 @@ function result(it, notes, isPlanned) {
     isDone ? done && kubeconfigButton("primary") : it.repeatable && button("Run again", again, { class: "primary" }),
     h("a", { class: "button", href: "#overview" }, "Go to the overview"),
   ];
-  const stopped = it.stopped && !isDone && h("p", {}, "You stopped this run. Running it again goes on from here.");
-  return h("div", { class: "card" }, stopped, isDone && work, said, options, h("div", { class: "buttons" }, next));
+  return h("div", { class: "card" }, isDone && work, said, options, h("div", { class: "buttons" }, next));
 }
 
 /** The flags that its findings and waits name, and that its command takes. @param {Run} it */

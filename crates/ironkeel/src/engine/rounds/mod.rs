@@ -84,7 +84,8 @@ impl<'a> Rounds<'a> {
                 Next::Round => {}
                 Next::WindDown { reason } => {
                     self.runner.drop_background();
-                    self.progress.wind_down(&reason.to_string());
+                    self.progress
+                        .wind_down(&reason.to_string(), interrupted.load(Ordering::Relaxed));
                 }
                 Next::End(ending, findings) => return self.end(ending, findings, world),
             }

@@ -45,7 +45,7 @@ pub fn load_balancers_are_set_and_listed(lab: &Lab) {
     ["Design", "Network"].iter().for_each(|name| browser.press(name));
     browser.enter("LoadBalancer addresses", "198.51.100.240-198.51.100.241");
     ["Review", "Save, check and plan"].iter().for_each(|name| browser.press(name));
-    confirm(&browser, "198.51.100.240");
+    confirm(&browser, "ConfigMap/ironkeel-load-balancer");
     lab.kubectl("create service loadbalancer shop --tcp=80").ok();
     browser.press("Overview");
     browser.await_text("#load-balancers", "default/shop\t198.51.100.240\tw1");
