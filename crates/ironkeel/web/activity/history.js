@@ -20,7 +20,8 @@ export function historyPage() {
 }
 
 /** @param {PastRun} run */
-function outcome({ outcome }) {
+function outcome({ outcome, summary }) {
+  if (outcome === "failed" && summary.split("\n")[0] === "interrupted") return badge("warn", "Stopped");
   if (outcome === "unfinished") return badge("warn", "Running, or killed");
   return outcome === "succeeded" ? badge("good", "Succeeded") : badge("bad", "Failed");
 }

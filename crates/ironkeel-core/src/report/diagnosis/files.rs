@@ -48,11 +48,16 @@ pub fn compare(survey: &Survey) -> BTreeMap<String, Comparison> {
             }
         }
         for (unit, wanted) in spec.units.iter().filter(|(unit, _)| found.is_enabled(**unit)) {
-            comparison.inputs.insert(*unit, wanted.inputs.clone());
             let text = found.files.get(&unit.path()).and_then(|file| file.text.as_deref());
-            if text.is_some_and(|text| !render::is_untouched(text)) {
+            let installed = text.filter(|text| render::is_untouched(text));
+            if text != installed {
                 comparison.edited.insert(*unit);
             }
+            // A file that only a change yet to be applied brings is not one that the unit lacks.
+            let is_read = |path: &&String| installed.is_none_or(|text| text.contains(*path));
+            comparison
+                .inputs
+                .insert(*unit, wanted.inputs.iter().filter(is_read).cloned().collect());
             // Otherwise they may be those of a version that is yet to be applied.
             let is_applied = wanted.files.iter().all(|file| diff::is_current(file, found));
             let lacking: Vec<_> = wanted

@@ -184,7 +184,13 @@ impl Browser {
     /// Types over what the field holds.
     #[track_caller]
     pub fn enter(&self, label: &str, typed: &str) {
-        self.append(label, &format!("\u{e009}a\u{e000}\u{e003}{typed}"));
+        const SELECT_ALL: &str = "\u{e009}a\u{e000}";
+        if self.is_chromium {
+            return self.append(label, &format!("{SELECT_ALL}\u{e003}{typed}"));
+        }
+        // Firefox's driver holds Control until the end of the call.
+        self.append(label, SELECT_ALL);
+        self.append(label, &format!("\u{e003}{typed}"));
     }
 
     #[track_caller]

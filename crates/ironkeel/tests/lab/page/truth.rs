@@ -32,6 +32,8 @@ pub fn a_stopped_install_is_not_finished_and_goes_on(lab: &Lab) {
     assert!(lab.last_run_log().contains("ended, with the exit status 1"));
     browser.press("Run again");
     confirm(&browser, "w1");
+    browser.press("History");
+    browser.await_text("#runs", "apply\tStopped");
     lab.fetch_kubeconfig();
     assert_eq!(lab.ready_nodes(), ["cp1", "cp2", "cp3", "w1"]);
 }

@@ -44,7 +44,13 @@ pub fn load_balancers_are_set_and_listed(lab: &Lab) {
     let (_page, browser) = visit(lab);
     ["Design", "Network"].iter().for_each(|name| browser.press(name));
     browser.enter("LoadBalancer addresses", "198.51.100.240-198.51.100.241");
-    ["Review", "Save, check and plan"].iter().for_each(|name| browser.press(name));
+    browser.press("Save");
+    browser.await_text(VERDICT, "Saved");
+    // What is saved and not yet applied is no fault.
+    browser.press("Overview");
+    browser.await_text("#findings", "load-balancer.key");
+    assert_eq!(browser.text(VERDICT), "Healthy", "{}", browser.text("main"));
+    browser.press("Review and apply");
     confirm(&browser, "ConfigMap/ironkeel-load-balancer");
     lab.kubectl("create service loadbalancer shop --tcp=80").ok();
     browser.press("Overview");
