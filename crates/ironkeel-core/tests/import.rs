@@ -164,7 +164,7 @@ fn a_worker_with_etcd_becomes_a_controller_and_says_so() {
     assert!(
         file(text).ends_with("{name: cp3, address: 203.0.113.3, roles: [controller, worker]}\n")
     );
-    assert!(draft(text).unwrap().notes[0].contains("became a controller too"));
+    assert!(draft(text).unwrap().notes[0].contains("became a control plane node too"));
 }
 
 #[test]

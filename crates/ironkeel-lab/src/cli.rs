@@ -78,10 +78,10 @@ pub(crate) enum Command {
 // The defaults are applied later, so that resuming a lab can tell what was asked for.
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Up {
-    /// How many controllers, named cp1, cp2, ... [default: 3]
+    /// How many control plane nodes, named cp1, cp2, ... [default: 3]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=9))]
     pub controllers: Option<u8>,
-    /// How many workers, named w1, w2, ...; with none, the controllers run pods [default: 2]
+    /// How many workers, named w1, w2, ...; with none, the control plane nodes run pods [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(0..=50))]
     pub workers: Option<u8>,
     /// How many hosts to leave out of cluster.yaml, named spare1, spare2, ... [default: 0]

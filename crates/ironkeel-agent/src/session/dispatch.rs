@@ -223,7 +223,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         ReadSecret(path) => {
             anyhow::ensure!(
                 layout::WORKER_SECRETS.contains(&path.as_str()),
-                "{path} stays on the controllers"
+                "{path} stays on the control plane nodes"
             );
             Ok(state::require_keyring()?.file(&path))
         },

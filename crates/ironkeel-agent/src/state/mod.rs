@@ -121,7 +121,7 @@ pub fn adopt_keys(found: Keys) -> Result<()> {
     ensure_cluster(None)?;
     let mut keys = fresh_keys(found.authorities)?;
     (keys.service_account_key, keys.service_account_public) =
-        found.service_account.context("no controller has the key for service accounts")?;
+        found.service_account.context("no control plane node has the key for service accounts")?;
     let config = found.encryption_config.map(|it| yaml::documents(it.expose())).transpose();
     let config =
         config.map_err(anyhow::Error::msg)?.and_then(|mut it| it.pop()).unwrap_or_default();

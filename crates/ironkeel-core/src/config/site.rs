@@ -37,7 +37,7 @@ sections! {
     }
 
     pub struct Helm {
-        /// The full version of the `helm` that a controller runs for charts. Default: 4.2.0
+        /// The full version of the `helm` that a control plane node runs for charts. Default: 4.2.0
         pub version: Option<String>,
     }
 
@@ -51,7 +51,7 @@ sections! {
         pub issuer: Option<String>,
         /// The client whose tokens are accepted.
         pub client_id: Option<String>,
-        /// A PEM file with the provider's CA. Default: the controllers' roots and `trustedCAs`
+        /// A PEM file with the provider's CA. Default: the control plane nodes' roots and `trustedCAs`
         pub ca: Option<String>,
         /// The claim that names the user. Default: sub
         pub username_claim: Option<String>,

@@ -135,10 +135,10 @@ sections! {
     }
 
     pub struct Api {
-        /// A free address on the controllers' network: the [VIP](networking.md#give-the-api-a-vip).
+        /// A free address on the control plane nodes' network: the [VIP](networking.md#give-the-api-a-vip).
         pub vip: Option<String>,
         /// What admins' kubeconfigs name: `host`, `host:port` or an https URL. With no port, a host gets `api.port`
-        /// and a URL 443. Default: `api.vip`, else a controller
+        /// and a URL 443. Default: `api.vip`, else a control plane node
         pub endpoint: Option<String>,
         /// The API servers' port. Default: 6443
         #[schemars(range(min = 1))]
@@ -209,12 +209,12 @@ sections! {
     pub struct Backup {
         /// The public keys of age that [backups](backup.md) are encrypted to. Scheduled ones need at least one.
         pub recipients: Vec<String>,
-        /// How often the controllers back up: 1m to 30d. Default: 6h
+        /// How often the control plane nodes back up: 1m to 30d. Default: 6h
         pub every: Option<String>,
         /// How many scheduled backups stay in each place. Default: 28
         #[schemars(range(min = 1))]
         pub keep: Option<u16>,
-        /// A directory on the controllers, into which each backs up.
+        /// A directory on the control plane nodes, into which each backs up.
         pub folder: Option<String>,
         pub s3: S3,
     }
@@ -283,7 +283,7 @@ sections! {
         pub allow_empty_dir_loss: bool,
         /// Evict pods that no controller will make again. Default: false
         pub allow_bare_pods: bool,
-        /// Reboot the only controller, or one of fewer than three etcd members, although the API is down meanwhile.
+        /// Reboot the only control plane node, or one of fewer than three etcd members, although the API is down meanwhile.
         /// Default: false
         pub allow_downtime: bool,
     }

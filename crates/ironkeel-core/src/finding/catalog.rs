@@ -37,7 +37,7 @@ catalog! {
         ExternalEtcdAuthentication = "external-etcd-authentication", "An external etcd refuses the client certificate", "Use one that it trusts";
         ExternalEtcdUnhealthy = "external-etcd-unhealthy", "An external etcd says that it is not healthy", "See its log";
         ExternalEtcdTaken = "external-etcd-taken", "An external etcd already holds a cluster", "Use an empty one";
-        IssuerUnusable = "issuer-unusable", "A controller cannot use the identity provider", "Fix the stage that it names";
+        IssuerUnusable = "issuer-unusable", "A control plane node cannot use the identity provider", "Fix the stage that it names";
         ProxyUnusable = "proxy-unusable", "A node cannot reach the proxy", "Fix the stage that it names";
         RegistryUnusable = "registry-unusable", "A node cannot use a registry or mirror", "Fix the stage that it names";
         RuntimeUnusable = "runtime-unusable", "Nothing listens at `runtime.socket`", "Start the runtime";
@@ -51,9 +51,9 @@ catalog! {
         ModuleMissing = "module-missing", "A kernel module is not installed, or is forbidden", "Install or allow it";
         CgroupV1 = "cgroup-v1", "The kubelet of this version refuses cgroup v1", "Boot with cgroup v2";
         CgroupController = "cgroup-controller", "A cgroup controller is turned off", "Change the kernel's command line";
-        CpuFew = "cpu-few", "A controller or etcd member has one processor", "Give it two";
-        MemorySmall = "memory-small", "A controller has under 1.7 GB, or another node under 450 MB", "Add memory";
-        SwapOn = "swap-on", "A controller has swap, or any node has it with `failSwapOn: true`", "Turn it off";
+        CpuFew = "cpu-few", "A control plane node or etcd member has one processor", "Give it two";
+        MemorySmall = "memory-small", "A control plane node has under 1.7 GB, or another node under 450 MB", "Add memory";
+        SwapOn = "swap-on", "A control plane node has swap, or any node has it with `failSwapOn: true`", "Turn it off";
         NoLogind = "no-logind", "A node lacks D-Bus or systemd-logind, so a shutdown skips its pods' `preStop` hooks", "Install dbus, and unmask systemd-logind";
         KubeletUnguarded = "kubelet-unguarded", "A reservation or eviction threshold is postponed, since it would end pods that run", "Make room on the node, and `apply`";
         RebootWaiting = "reboot-waiting", "The OS has installed an update, and needs a reboot", "`node reboot`, or set `reboots.automatic`";
@@ -74,7 +74,7 @@ catalog! {
         LoopbackDown = "loopback-down", "The interface `lo` is down, or lacks 127.0.0.1", "Bring it up";
         AddressNotOwned = "address-not-owned", "The host does not have the node's `address`", "Use one of its own";
         AddressConflict = "address-conflict", "Another machine answers for the node's address", "Change one of the two";
-        VipOffLink = "vip-off-link", "The VIP is outside a controller's network", "Choose another";
+        VipOffLink = "vip-off-link", "The VIP is outside a control plane node's network", "Choose another";
         PoolOffLink = "pool-off-link", "An address for LoadBalancers is outside a node's network", "Choose another, exclude that node, or skip this check";
         VipTaken = "vip-taken", "Something else has the VIP", "Choose another, or stop that";
         RouteOverlap = "route-overlap", "The pod or Service CIDR overlaps a route of the host", "Choose another range";
@@ -120,7 +120,7 @@ catalog! {
         RenewalFailing = "renewal-failing", "A node cannot renew its certificates", "Fix the cause; `certs renew` meanwhile";
         RotationUnfinished = "rotation-unfinished", "A rotation was paused or cut short", "Run `certs rotate` again";
         RestoreUnfinished = "restore-unfinished", "A restore was cut short", "Run it again";
-        BackupFailing = "backup-failing", "A controller's last local or scheduled backup failed", "Fix the cause";
+        BackupFailing = "backup-failing", "A control plane node's last local or scheduled backup failed", "Fix the cause";
         BackupOverdue = "backup-overdue", "Two backups in a row are missing", "See the node service's log";
         CertificateMissing = "certificate-missing", "A certificate, or their whole directory, is gone", "`apply`";
         CertificateExpired = "certificate-expired", "A certificate has expired", "`apply`";
@@ -170,7 +170,7 @@ catalog! {
         PodNetworkFails = "pod-network-fails", "A new pod would get no network, or another plugin's", "The same";
         PodsStuck = "pods-stuck", "A kubelet cannot make pods' sandboxes, or stop pods: a warning for one workload, an error for more", "The same";
         IngressDegraded = "ingress-degraded", "The ingress controller has too few ready replicas", "`apply`; see its pods";
-        MetricsDown = "metrics-down", "A controller cannot serve the metrics API", "Fix what the cause names";
+        MetricsDown = "metrics-down", "A control plane node cannot serve the metrics API", "Fix what the cause names";
         VolumeFault = "volume-fault", "A local volume's directory is gone, or cannot be made or erased", "Fix what the cause names";
         ClaimWaiting = "claim-waiting", "A claim has no StorageClass, or asks for what a local volume cannot be", "Add the lines that it prints, or change the claim";
         LoadBalancerUnserved = "load-balancer-unserved", "A LoadBalancer has no address, and the file has no pool", "Add the lines that it prints";
@@ -199,8 +199,8 @@ catalog! {
         EndOfLife = "end-of-life", "A version that runs gets no more fixes", "Upgrade: `ironkeel versions` shows the path";
         Locked = "locked", "Another run holds the lock", "Wait for it";
         LockFailed = "lock-failed", "The lock cannot be taken", "Fix what the cause names";
-        NoMajority = "no-majority", "Too few controllers answer", "Bring them back";
-        KeysLost = "keys-lost", "No controller that answers has the keys", "List one that has, or `restore`";
+        NoMajority = "no-majority", "Too few control plane nodes answer", "Bring them back";
+        KeysLost = "keys-lost", "No control plane node that answers has the keys", "List one that has, or `restore`";
         OtherInstaller = "other-installer", "The host is a node of a cluster of kubeadm, k3s, k0s or RKE2", "[Adopt](adopt.md) one of kubeadm's. The others cannot be adopted";
         NotAdoptable = "not-adoptable", "Something in a kubeadm cluster [cannot be carried over](reference-setup.md#what-adoption-refuses), or the file says something else than what runs", "See its fix";
         AdoptionUnfinished = "adoption-unfinished", "An adoption, or its undoing, was cut short", "Run `apply`, or `adopt --undo`";
@@ -211,9 +211,9 @@ catalog! {
         AddressInUse = "address-in-use", "A new node has a member's address", "Add `--prune`";
         WouldLoseQuorum = "would-lose-quorum", "A removal would leave no majority", "Bring members back first";
         WouldLoseData = "would-lose-data", "A removal would take the last copy of the data or keys", "Add a node first";
-        WouldLoseCluster = "would-lose-cluster", "A removal would leave no member among the file's controllers", "List those that stay";
+        WouldLoseCluster = "would-lose-cluster", "A removal would leave no member among the file's control plane nodes", "List those that stay";
         CredentialsRemain = "credentials-remain", "A dead host's certificates still work", "Wipe its disk";
-        ControlPlaneIncomplete = "control-plane-incomplete", "A new version needs every controller and etcd member", "Bring it back, or remove it";
+        ControlPlaneIncomplete = "control-plane-incomplete", "A new version needs every control plane node and etcd member", "Bring it back, or remove it";
         Downgrade = "downgrade", "A version would go down", "Set it back";
         SkippedMinor = "skipped-minor", "An upgrade skips a minor", "Go one at a time";
         SkippedContainerd = "skipped-containerd", "containerd would skip a minor", "Go one at a time, or allow it";
@@ -302,7 +302,7 @@ catalog! {
         DownloadUnavailable = "download-unavailable", "A download that the plan needs does not exist, cannot be reached, or has no checksum that counts", "Correct the version, or `artifacts`";
         NoSuchNode = "no-such-node", "No node has that name", "Choose one of those listed";
         NoSuchRun = "no-such-run", "The history has no run with that id", "Choose one from `ironkeel history`";
-        NotRecorded = "not-recorded", "A run could not be written to the history of a controller", "Fix what the cause names; the next run copies it there";
+        NotRecorded = "not-recorded", "A run could not be written to the history of a control plane node", "Fix what the cause names; the next run copies it there";
         BadPlan = "bad-plan", "The file is no saved plan, or is from a newer Ironkeel", "Save one with `plan --save`";
         ReadOnly = "read-only", "The read-only account cannot do that, or runs another build of Ironkeel", "Use an account with root, or the build that last applied";
         NoSuchPod = "no-such-pod", "`explain` cannot find a pod, its address or its port", "Name a running pod as NAMESPACE/POD";

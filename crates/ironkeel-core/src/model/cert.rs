@@ -127,7 +127,7 @@ impl Leaf {
             Self::ControllerManagerServer => ("controller-manager", ClusterCa, Server, Some(KubeControllerManager), "the controller manager serves health and metrics"),
             Self::SchedulerClient => ("scheduler-client", ClusterCa, Client, Some(KubeScheduler), "the scheduler calls the API"),
             Self::SchedulerServer => ("scheduler", ClusterCa, Server, Some(KubeScheduler), "the scheduler serves health and metrics"),
-            Self::Admin => ("admin", ClusterCa, Client, None, "kubectl on this controller calls the API"),
+            Self::Admin => ("admin", ClusterCa, Client, None, "kubectl on this control plane node calls the API"),
             Self::KubeletClient => ("kubelet-client", ClusterCa, Client, Some(Kubelet), "the kubelet calls the API"),
             Self::KubeletServer => ("kubelet", ClusterCa, Server, Some(Kubelet), "the kubelet serves logs, exec and metrics"),
             Self::KubeProxyClient => ("kube-proxy-client", ClusterCa, Client, Some(KubeProxy), "kube-proxy calls the API"),

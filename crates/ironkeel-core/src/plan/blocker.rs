@@ -119,14 +119,16 @@ impl fmt::Display for Blocker {
             Self::AdoptionEnded => write!(f, "the adoption has ended"),
             Self::KeysMade => write!(f, "the keys are made"),
             Self::AllEnrolled => write!(f, "every node is enrolled"),
-            Self::KeysOnControllers => write!(f, "every controller has the keys"),
+            Self::KeysOnControllers => write!(f, "every control plane node has the keys"),
             Self::KeysOnControllersOnly => {
-                write!(f, "the controllers, and they alone, have the keys")
+                write!(f, "the control plane nodes, and they alone, have the keys")
             }
             Self::HasRecord => write!(f, "it has the record"),
-            Self::ListedByOthers => write!(f, "the other controllers list it"),
-            Self::RecordOnControllers => write!(f, "every controller has the record"),
-            Self::StateOnControllers => write!(f, "every controller has the keys and the record"),
+            Self::ListedByOthers => write!(f, "the other control plane nodes list it"),
+            Self::RecordOnControllers => write!(f, "every control plane node has the record"),
+            Self::StateOnControllers => {
+                write!(f, "every control plane node has the keys and the record")
+            }
             Self::RecordAmended { reason } => write!(f, "the record says that {reason}"),
             Self::ArtifactOn(artifact, node) => write!(f, "{artifact} is on {node}"),
             Self::OwnProgramsDelivered => write!(f, "its programs are delivered"),

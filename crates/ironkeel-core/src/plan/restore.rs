@@ -93,7 +93,7 @@ pub fn refusals(survey: &Survey, origin: &Record) -> Vec<Finding> {
         let has = |role| node.is_some_and(|node| node.is(role));
         let refusal = match (host, node) {
             (Err(finding), Some(node)) if is_target(node) => Some(finding.clone().fix(format!(
-                "{}a restore needs every controller and etcd member of the file: try again when it answers. Only if it is lost for good, take it out of the file",
+                "{}a restore needs every control plane node and etcd member of the file: try again when it answers. Only if it is lost for good, take it out of the file",
                 finding.fix.iter().map(|own| format!("{own}\n")).collect::<String>(),
             ))),
             (Err(_), _) => None,
@@ -224,7 +224,7 @@ fn way_back(survey: &Survey) -> String {
 /// Why the controllers' own keys cannot go with data that comes without any.
 pub fn keys_refusal(survey: &Survey) -> Option<Finding> {
     (survey.keyring.is_none() || survey.record.is_none()).then(|| {
-        Finding::error(Id::KeysLost, "no controller that answered holds the cluster's keys")
+        Finding::error(Id::KeysLost, "no control plane node that answered holds the cluster's keys")
             .fix(way_back(survey))
     })
 }

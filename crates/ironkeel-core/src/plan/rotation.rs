@@ -163,7 +163,7 @@ fn restart_pods(survey: &Survey, since: i64, plan: &mut Plan) {
 /// What a rotation of `targets` will do, for the question before it.
 pub fn describe(targets: &std::collections::BTreeSet<Target>) -> String {
     let mut lines = vec![format!(
-        "This replaces {} in three phases: trust, switch, drop. In each, the programs that use them restart, one controller at a time.",
+        "This replaces {} in three phases: trust, switch, drop. In each, the programs that use them restart, one control plane node at a time.",
         list(targets)
     )];
     let effects = [

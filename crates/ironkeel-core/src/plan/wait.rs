@@ -107,7 +107,7 @@ impl fmt::Display for Awaited {
             Self::NodeReady => write!(f, "the Node to be Ready"),
             Self::PodRange => write!(f, "a pod CIDR"),
             Self::Backend(transport) => write!(f, "{transport} to reach the other nodes"),
-            Self::VipHolder(address) => write!(f, "a controller to hold {address}"),
+            Self::VipHolder(address) => write!(f, "a control plane node to hold {address}"),
             Self::CoreDns => write!(f, "CoreDNS"),
             Self::Ingress => write!(f, "the ingress controller"),
             Self::Ceph => write!(f, "Ceph to be healthy"),

@@ -105,7 +105,7 @@ pub fn rules(cluster: &Cluster) -> Value {
             "critical",
             holders,
             "2m",
-            "No controller of <cluster> holds the VIP, or several do",
+            "No control plane node of <cluster> holds the VIP, or several do",
         );
     }
     if cluster.external_etcd.is_none() {
@@ -118,7 +118,7 @@ pub fn rules(cluster: &Cluster) -> Value {
             "warning",
             &overdue,
             "15m",
-            "No controller of <cluster> has a recent local backup",
+            "No control plane node of <cluster> has a recent local backup",
         );
     }
     if let Some(schedule) = &cluster.backup.schedule {

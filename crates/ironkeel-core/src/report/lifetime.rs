@@ -38,22 +38,23 @@ impl BackupStatus {
         let newest = self.scheduled.max(self.local);
         let Some(copy) = self.copy else {
             if self.unheard == self.controllers {
-                return "The backups are unknown, since no controller has reported.".to_owned();
+                return "The backups are unknown, since no control plane node has reported."
+                    .to_owned();
             }
             let left = if self.unheard == 0 { "has left" } else { "is known to have left" };
             return match newest {
                 Some(taken) => format!(
-                    "No backup {left} the controllers, whose newest is {}: run `ironkeel backup fetch`, or set `backup.s3`.",
+                    "No backup {left} the control plane nodes, whose newest is {}: run `ironkeel backup fetch`, or set `backup.s3`.",
                     old(taken)
                 ),
                 None => format!(
-                    "No backup {left} the controllers: run `ironkeel backup create FILE`, or set `backup.s3`."
+                    "No backup {left} the control plane nodes: run `ironkeel backup create FILE`, or set `backup.s3`."
                 ),
             };
         };
         match newest.filter(|taken| old(*taken) != old(copy) && *taken > copy) {
             Some(taken) => format!(
-                "The last good backup is {}, and the last that left the controllers is {}.",
+                "The last good backup is {}, and the last that left the control plane nodes is {}.",
                 old(taken),
                 old(copy)
             ),
@@ -177,7 +178,7 @@ fn of_backups(survey: &Survey, now: i64) -> Vec<Finding> {
     };
     findings.extend(newest.map(|taken| status.age(taken)).filter(|age| *age > 2 * every).map(|age| {
         Finding::warning(Id::BackupOverdue, format!("the last good {kind} backup is {} old", span(age)))
-            .fix("see `journalctl -u ironkeel-node` on the controllers, and run `ironkeel backup create FILE`")
+            .fix("see `journalctl -u ironkeel-node` on the control plane nodes, and run `ironkeel backup create FILE`")
     }));
     findings
 }
@@ -189,10 +190,13 @@ fn the_line_on_backups_claims_only_what_the_controllers_have_reported() {
     };
     assert!(
         line(Some(90), None, 0)
-            .starts_with("No backup has left the controllers, whose newest is 10s old")
+            .starts_with("No backup has left the control plane nodes, whose newest is 10s old")
     );
-    assert!(line(None, None, 1).starts_with("No backup is known to have left the controllers: "));
+    assert!(
+        line(None, None, 1)
+            .starts_with("No backup is known to have left the control plane nodes: ")
+    );
     assert!(line(None, None, 3).starts_with("The backups are unknown"));
     assert_eq!(line(Some(90), Some(95), 0), "The last good backup is 5s old.");
-    assert!(line(Some(90), Some(1), 0).ends_with("that left the controllers is 99s old."));
+    assert!(line(Some(90), Some(1), 0).ends_with("that left the control plane nodes is 99s old."));
 }

@@ -88,7 +88,7 @@ impl Readings {
             ),
             gauge(
                 "floating_address_held",
-                "1 on the controller that holds the VIP.",
+                "1 on the control plane node that holds the VIP.",
                 "",
                 flag(self.is_controller.then_some(status.holds_vip)),
             ),
@@ -131,7 +131,7 @@ impl Readings {
             gauge("backup_failing", "1 if the last try to back up failed.", "place", failing),
             gauge(
                 "local_backup_age_seconds",
-                "The age of this controller's newest local backup.",
+                "The age of this control plane node's newest local backup.",
                 "",
                 own_backups(&|it| self.now - it.local.last_good.unwrap_or(0)),
             ),

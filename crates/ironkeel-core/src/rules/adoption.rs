@@ -28,7 +28,7 @@ pub fn blocking(message: impl Into<String>, fix: impl Into<String>) -> Finding {
 pub fn installed_by(installer: Installer, name: &str, is_running: bool) -> Finding {
     let fix = match installer {
         Installer::Kubeadm if is_running => format!("to reuse the host, take it out of that cluster and run `kubeadm reset` on {name}"),
-        Installer::Kubeadm => "to take that cluster over with its pods running, run `ironkeel adopt HOST` with one of its controllers".to_owned(),
+        Installer::Kubeadm => "to take that cluster over with its pods running, run `ironkeel adopt HOST` with one of its control plane nodes".to_owned(),
         _ => format!(
             "adopting {installer} is not supported: install a new cluster on other hosts and move the applications, or uninstall {installer} to reuse this one"
         ),

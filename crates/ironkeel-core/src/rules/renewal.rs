@@ -33,7 +33,7 @@ pub fn may_sign(own: Generations, others: &[Option<Generations>]) -> Result<(), 
     if others.iter().flatten().any(|it| it.record > own.record || it.keyring > own.keyring) {
         Err("it has missed a change: run `ironkeel apply`".to_owned())
     } else if silent >= quorum::majority(others.len() + 1) {
-        Err("it hears from too few other controllers to trust its record".to_owned())
+        Err("it hears from too few other control plane nodes to trust its record".to_owned())
     } else {
         Ok(())
     }

@@ -244,7 +244,7 @@ fn bad_nodes_are_refused() {
             "must not hold etcd's keys",
         ),
         (with_roles(&["etcd, worker, §master"]), "the choices are"),
-        (with_roles(&["worker"]).replace("nodes", "§nodes"), "no node is a controller"),
+        (with_roles(&["worker"]).replace("nodes", "§nodes"), "no node is a control plane node"),
         (with_worker("").replace(NODE, "§cp1"), "must be a map"),
         (format!("{HEAD}§nodes: []\n"), "`nodes` is missing"),
         (with_worker("") + "ssh: {host: §gate}\n", "every node to one host"),

@@ -203,7 +203,7 @@ fn the_only_controller_of_the_file_cannot_be_replaced() {
     assert_eq!(
         said(&refusals(&mut sim, options)),
         [
-            "would-lose-cluster: removing cp2 would leave no controller in the file that belongs to the cluster"
+            "would-lose-cluster: removing cp2 would leave no control plane node in the file that belongs to the cluster"
         ]
     );
 }

@@ -26,11 +26,11 @@ pub enum BackupCommand {
         file: PathBuf,
         #[command(flatten)]
         identities: Identities,
-        /// The controller or etcd member to do it on [default: one that does not lead etcd]
+        /// The control plane node or etcd member to do it on [default: one that does not lead etcd]
         #[arg(long, value_name = "NAME")]
         on: Option<String>,
     },
-    /// List the controllers' local backups, and the scheduled ones
+    /// List the control plane nodes' local backups, and the scheduled ones
     List,
     /// Copy a stored backup to this machine; a local one is encrypted as by `create`
     Fetch {

@@ -110,7 +110,7 @@ pub struct Init {
     /// The API's VIP
     #[arg(long, value_name = "ADDRESS")]
     pub vip: Option<String>,
-    /// How many of the first hosts are controllers [default: 3, or 1 of fewer]
+    /// How many of the first hosts are control plane nodes [default: 3, or 1 of fewer]
     #[arg(long, value_name = "N")]
     pub controllers: Option<usize>,
     /// An SSH config file to use instead of yours
@@ -123,7 +123,7 @@ pub struct Init {
 
 #[derive(Args)]
 pub struct Adopt {
-    /// One of its controllers, as [USER@]HOST[:PORT]; HOST may be an SSH alias
+    /// One of its control plane nodes, as [USER@]HOST[:PORT]; HOST may be an SSH alias
     #[arg(required_unless_present = "undo", conflicts_with = "undo")]
     pub host: Option<String>,
     /// Give the cluster back to kubeadm
@@ -203,7 +203,7 @@ pub enum ClusterCommand {
     },
     /// Show the journal of a unit on a node
     Logs(Logs),
-    /// Back up, stop every pod, and power off the workers and then the controllers
+    /// Back up, stop every pod, and power off the workers and then the control plane nodes
     Shutdown {
         /// Go on if no backup can be made, as with etcd down
         #[arg(long)]

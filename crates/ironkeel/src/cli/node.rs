@@ -98,7 +98,7 @@ impl From<NodeRole> for Role {
 /// What a node's turn out of service may cost.
 #[derive(Args, Clone, Copy)]
 pub struct Turn {
-    /// Reboot a controller or etcd member that the cluster cannot spare
+    /// Reboot a control plane node or etcd member that the cluster cannot spare
     #[arg(long)]
     pub allow_downtime: bool,
     #[command(flatten)]

@@ -73,7 +73,7 @@ pub async fn from_file(
     let snapshot = run.try_out(&mut archive).await.map_err(Failure::unchanged)?;
     let what = if is_bare {
         output.note(&format!(
-            "This is a bare snapshot of etcd. It gets the keys that the controllers hold, and is taken to be of Kubernetes {}, as the file says.",
+            "This is a bare snapshot of etcd. It gets the keys that the control plane nodes hold, and is taken to be of Kubernetes {}, as the file says.",
             manifest.versions.kubernetes
         ));
         format!("the data of {}", path.display())
@@ -206,7 +206,7 @@ impl Restore<'_> {
     /// Proves that the data restores and that the keys open it, and learns its revision.
     async fn try_out(&self, archive: &mut Archive) -> Outcome<Snapshot> {
         let node = trial::host(self.cluster().nodes.iter(), &self.world);
-        let node = node.context("no controller or etcd member answers")?;
+        let node = node.context("no control plane node or etcd member answers")?;
         self.output.note(&format!("Trying the data and its keys on {node}."));
         let (inventory, closed) =
             trial::run(&self.fleet, &self.world, node, self.etcd(), archive).await?;
@@ -270,7 +270,7 @@ impl Restore<'_> {
         )];
         if cluster.external_etcd.is_some() {
             lines = vec![format!(
-                "This stops the API of {}, and gives its controllers the keys of {what}.\nThe external etcd's data stays as it is.",
+                "This stops the API of {}, and gives its control plane nodes the keys of {what}.\nThe external etcd's data stays as it is.",
                 cluster.name
             )];
         }

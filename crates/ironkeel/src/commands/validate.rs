@@ -57,7 +57,7 @@ pub fn describe(cluster: &Cluster) -> String {
         "{} is valid: Kubernetes {} with {} and {}. etcd {etcd}.",
         cluster.name,
         cluster.pins.kubernetes,
-        count(controllers, "controller"),
+        count(controllers, "control plane node"),
         count(workers, "worker"),
     )
 }

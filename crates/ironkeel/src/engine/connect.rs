@@ -69,7 +69,7 @@ pub async fn begin_installed(project: &Project, purpose: &str) -> Outcome<(Fleet
         Some(_) if let Some(dispute) = copies::dispute(&survey) => dispute,
         Some(_) => Finding::error(
             Id::KeysLost,
-            "no controller that answered holds the keys of a cluster that has run",
+            "no control plane node that answered holds the keys of a cluster that has run",
         )
         .fix("see `ironkeel plan`"),
     });

@@ -31,7 +31,7 @@ fn init_follows_aliases_and_overwrites_nothing() {
         file.contains("{name: w2, address: 203.0.113.22, roles: [worker], ssh: {port: 2222}}"),
         "{file}"
     );
-    ironkeel(&dir, "validate").ok().says("1 controller and 2 workers");
+    ironkeel(&dir, "validate").ok().says("1 control plane node and 2 workers");
     ironkeel(&dir, "init 203.0.113.99").exits(2).says("exists already");
     assert_eq!(fs::read_to_string(dir.path().join("cluster.yaml")).unwrap(), file);
     ironkeel(&dir, "init -c other.yaml 203.0.113.9 --vip 10.96.0.4")

@@ -1,4 +1,4 @@
-// The runs that the controllers remember, of every operator, each with its diff, plan and log.
+// The runs that the control plane nodes remember, of every operator, each with its diff, plan and log.
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
@@ -10,7 +10,7 @@ const COLUMNS = ["Command", "Outcome", "Started", "User", "Summary"];
 export function historyPage() {
   /** @type {Promise<{runs: PastRun[], findings: Finding[]}>} */
   const answer = call("report", { report: "history" });
-  const list = later("Asking the controllers…", answer, (it) => [
+  const list = later("Asking the control plane nodes…", answer, (it) => [
     findings(it.findings),
     it.runs.length > 0
       ? table(COLUMNS, h("tbody", {}, it.runs.toReversed().map(row)), "runs")

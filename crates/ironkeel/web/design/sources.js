@@ -28,7 +28,7 @@ export function adopt(draft) {
   const host = h("input", { required: true, placeholder: "root@203.0.113.11", spellcheck: "false" });
   const body = [
     quiet("Ironkeel reads the cluster and saves its file. No machine changes until you confirm a plan."),
-    field("One of its controllers", host, "As [user@]host. The page's SSH settings apply."),
+    field("One of its control plane nodes", host, "As [user@]host. The page's SSH settings apply."),
   ];
   const read = async () => {
     // A new file's version and ranges are only proposals.

@@ -80,7 +80,9 @@ function machines(f) {
     f.slot(at),
   ]);
   return [
-    quiet("Three controllers survive the loss of one. They hold etcd too, unless you give that role to others."),
+    quiet(
+      "Three control plane nodes survive the loss of one. They hold etcd too, unless you give that role to others.",
+    ),
     rows,
     f.slot(["nodes"]),
     h(
@@ -98,7 +100,7 @@ function machines(f) {
 function network(f) {
   return [
     f.text("API VIP", ["api", "vip"], {
-      hint: "A free address on the controllers' network. It follows a ready API server.",
+      hint: "A free address on the control plane nodes' network. It follows a ready API server.",
     }),
     quiet("The CIDRs cannot change once the cluster is installed."),
     grid(

@@ -18,12 +18,18 @@ export function summary({ nodes, etcd, vip, localBackup }, minutes) {
     return name === etcd.leader ? badge("busy", `${name} leads`) : badge("plain", name);
   };
   const age = (/** @type {number} */ it) =>
-    it < 120 ? `${it} min ago` : it < 2880 ? `${Math.floor(it / 60)} h ago` : `${Math.floor(it / 1440)} days ago`;
+    it < 1
+      ? "Just now"
+      : it < 120
+        ? `${it} min ago`
+        : it < 2880
+          ? `${Math.floor(it / 60)} h ago`
+          : `${Math.floor(it / 1440)} days ago`;
   return [
     tile(
       "Machines",
       `${nodes.filter((node) => node.healthy).length} of ${nodes.length} healthy`,
-      quiet(`${count(having("controller").length, "controller")}, ${count(having("worker").length, "worker")}`),
+      quiet(`${count(having("controller").length, "control plane node")}, ${count(having("worker").length, "worker")}`),
     ),
     etcd.external
       ? tile("etcd", "External", quiet("It is not Ironkeel's to watch."))
@@ -35,17 +41,17 @@ export function summary({ nodes, etcd, vip, localBackup }, minutes) {
         ),
     vip
       ? tile("API VIP", vip.address, quiet(`Held by ${vip.holders.join(" and ") || "no machine that answers"}`))
-      : tile("API VIP", "None", quiet("Kubeconfigs name one controller.")),
+      : tile("API VIP", "None", quiet("Kubeconfigs name one control plane node.")),
     localBackup
       ? tile(
           "Last backup",
           typeof minutes === "number" ? age(minutes) : "None yet",
           quiet(
             localBackup.lastCopy
-              ? `The last to leave the controllers is of ${new Date(localBackup.lastCopy * 1000).toLocaleDateString()}`
-              : "None is known to have left the controllers",
+              ? `The last copy outside the cluster is from ${new Date(localBackup.lastCopy * 1000).toLocaleDateString()}`
+              : "No copy outside the cluster is known",
           ),
         )
-      : tile("Last backup", "Unknown", quiet("No controller has reported")),
+      : tile("Last backup", "Unknown", quiet("No control plane node has reported")),
   ];
 }

@@ -77,9 +77,9 @@ export function backUp() {
     h(
       "p",
       {},
-      "This takes a snapshot of etcd, and writes it with the keys and the file into one encrypted archive beside the file. Nothing restarts.",
+      "This takes a snapshot of etcd, and writes it with the keys and cluster.yaml into one encrypted archive beside that file. Nothing restarts.",
     ),
-    field("Passphrase", passphrase, "Leave it empty to encrypt to the file's backup.recipients."),
+    field("Passphrase", passphrase, "Leave it empty to encrypt to backup.recipients in cluster.yaml."),
     field("Passphrase again", again),
   ];
   const start = async () => {
@@ -116,7 +116,7 @@ export function restore() {
       h("input", { name: "file", spellcheck: "false" }),
       "Its path on the machine that runs Ironkeel.",
     ),
-    field("Passphrase", passphrase, "If it is encrypted with one. The controllers' local backups need no key."),
+    field("Passphrase", passphrase, "If it is encrypted with one. The control plane nodes' local backups need no key."),
     field("Key file", h("input", { name: "identity", spellcheck: "false" }), "If it is encrypted to an age key."),
   ];
   const start = async (/** @type {FormData} */ form) => {

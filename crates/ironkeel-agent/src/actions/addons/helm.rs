@@ -45,7 +45,7 @@ pub fn obstacle(package: &ChartPackage) -> Option<&'static str> {
         Some("the read-only account renders no chart, since a template can read Secrets")
     } else {
         (!std::path::Path::new(&package.helm.executable()).exists())
-            .then_some("no controller has `helm` yet")
+            .then_some("no control plane node has `helm` yet")
     }
 }
 

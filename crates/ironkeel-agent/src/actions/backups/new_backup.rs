@@ -28,7 +28,7 @@ impl NewBackup {
         let samples = Store::Member(etcd).secrets().await?.samples;
         check_pairs(&keyring)
             .and_then(|()| try_keys(&keyring, &samples))
-            .context("this controller's keys are damaged")?;
+            .context("this control plane node's keys are damaged")?;
         let reader = snapshot::Reader::live(etcd).await?;
         let manifest = ArchiveManifest {
             format: FORMAT,

@@ -112,7 +112,7 @@ async fn restart_api_server(record: &Record) -> Result<()> {
     let lease = api.lease(TURN).await?;
     let until =
         lease.as_ref().and_then(|it| it.annotations().get(UNTIL)?.parse().ok()).unwrap_or(0);
-    let busy = "it is another controller's turn";
+    let busy = "it is another control plane node's turn";
     ensure!(until < ironkeel_wire::system::now() || holder(lease.as_ref()) == Some(&name), busy);
     let others =
         record.members.iter().filter(|(other, member)| **other != name && member.has_say());

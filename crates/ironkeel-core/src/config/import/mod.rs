@@ -141,7 +141,7 @@ impl Draft {
         self.cast(controllers)?;
         if self.machines.iter().all(|it| !it.roles.contains(&Role::Controller)) {
             return Err((
-                "no machine is a controller".to_owned(),
+                "no machine is a control plane node".to_owned(),
                 "give one, three or five that role, or put them in the group `kube_control_plane`"
                     .to_owned(),
             ));
@@ -238,11 +238,11 @@ impl Draft {
             let controllers = controllers.unwrap_or(if total < 3 { 1 } else { 3 });
             if !(1..=total).contains(&controllers) {
                 return Err((
-                    format!("{controllers} of {total} machines cannot be controllers"),
+                    format!("{controllers} of {total} machines cannot be control plane nodes"),
                     "correct `--controllers`".to_owned(),
                 ));
             }
-            self.notes.push(format!("no roles were given, so the first {controllers} of {total} machines became controllers"));
+            self.notes.push(format!("no roles were given, so the first {controllers} of {total} machines became control plane nodes"));
             for (index, machine) in self.machines.iter_mut().enumerate() {
                 machine.roles.extend((index < controllers).then_some(Role::Controller));
                 // With fewer than two others, pods would have nowhere to go during a drain.
@@ -269,7 +269,7 @@ impl Draft {
         {
             machine.roles.insert(Role::Controller);
             self.notes.push(format!(
-                "{} became a controller too, since a mere worker must not hold etcd's data",
+                "{} became a control plane node too, since a mere worker must not hold etcd's data",
                 machine.name
             ));
         }

@@ -90,8 +90,8 @@ pub fn write(draft: &Draft) -> String {
     let controllers =
         draft.machines.iter().filter(|machine| machine.roles.contains(&Role::Controller));
     if controllers.count() > 1 || draft.settings.contains_key("api.vip") {
-        text += "# `vip` is a free address on the controllers' network, which follows a ready API server.\n";
-        text += "# Without one, kubeconfigs name a single controller.\n";
+        text += "# `vip` is a free address on the control plane nodes' network, which follows a ready API server.\n";
+        text += "# Without one, kubeconfigs name a single control plane node.\n";
     }
     text += &section("api.", &[])
         .map_or("# api: {vip: ADDRESS}\n".to_owned(), |api| format!("api: {api}\n"));

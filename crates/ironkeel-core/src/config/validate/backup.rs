@@ -103,7 +103,7 @@ fn folder(text: &str) -> Parsed<BackupLocation> {
         || path.split('/').any(|part| part == "..")
     {
         wrong(
-            format!("`{text}` is not a directory on the controllers"),
+            format!("`{text}` is not a directory on the control plane nodes"),
             "write a full path, as in /var/backups/ironkeel",
         )
     } else if let Some(owned) =

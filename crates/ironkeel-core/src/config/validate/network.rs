@@ -48,7 +48,7 @@ pub fn network(
         report.error(
             "api.vip",
             format!("the VIP is the address of {}", taken.name),
-            "choose a free address on the controllers' network",
+            "choose a free address on the control plane nodes' network",
         );
     }
     let floating = vip.map(|address| Placed {

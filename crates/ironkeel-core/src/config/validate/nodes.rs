@@ -123,7 +123,7 @@ fn roles(path: &str, written: &[Role], stacked: bool, report: &mut Report) -> BT
         report.error(
             path,
             "a worker must not hold etcd's keys and data",
-            "drop one of the two roles, or make the node a controller too",
+            "drop one of the two roles, or make the node a control plane node too",
         );
     }
     if stacked && roles.contains(&Role::Controller) {
@@ -207,7 +207,7 @@ fn shape(config: &Config, stacked: bool, report: &mut Report) {
     if having(Role::Controller) == 0 {
         return report.error(
             "nodes",
-            "no node is a controller",
+            "no node is a control plane node",
             "give one, three or five nodes the role `controller`",
         );
     }
@@ -215,12 +215,13 @@ fn shape(config: &Config, stacked: bool, report: &mut Report) {
         report.warning(
             "nodes",
             "no node is a worker, so ordinary pods will not run",
-            "add a worker, or give a controller the role `worker` too",
+            "add a worker, or give a control plane node the role `worker` too",
         );
     }
     let members = having(if stacked { Role::Controller } else { Role::Etcd });
     if members == 1 && having(Role::Controller) > 1 {
-        let message = "etcd has one member, so the loss of that node stops every controller";
+        let message =
+            "etcd has one member, so the loss of that node stops every control plane node";
         report.warning("nodes", message, "give the role `etcd` to three nodes, or to none");
     } else if members > 0 && members % 2 == 0 {
         let message = format!(

@@ -66,14 +66,14 @@ pub fn judge(survey: &Survey, plan: &mut Plan) {
             || (survey.record.is_none() && !survey.pristine && !survey.is_adopting()))
     {
         let message = format!(
-            "hosts belong to {}, but no controller that answered holds its keys and record",
+            "hosts belong to {}, but no control plane node that answered holds its keys and record",
             survey.cluster.name
         );
         plan.refusals.extend(copies::findings(survey));
         return plan
             .refusals
             .push(Finding::error(Id::KeysLost, message).fix(
-                "list a controller that has them, or run `ironkeel restore FILE`; to start afresh, run `ironkeel reset`",
+                "list a control plane node that has them, or run `ironkeel restore FILE`; to start afresh, run `ironkeel reset`",
             ));
     }
     match survey.settled() {
@@ -176,7 +176,7 @@ fn reach(survey: &Survey, plan: &mut Plan) {
     }
     plan.refusals.extend(absences);
     let message = format!(
-        "only {answered} of {} controllers answered, and a change needs a majority",
+        "only {answered} of {} control plane nodes answered, and a change needs a majority",
         controllers.len()
     );
     plan.refusals.push(
@@ -252,8 +252,8 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
         ),
         None if found.identity.is_some() => Some(
             Finding::error(Id::StateDamaged, format!("{name} has joined a cluster, and its {} is lost", crate::model::layout::MEMBERSHIP))
-                .cause("no controller that answered has a record of this machine")
-                .fix("list a controller of its cluster that answers; to reuse the host, `reset` it"),
+                .cause("no control plane node that answered has a record of this machine")
+                .fix("list a control plane node of its cluster that answers; to reuse the host, `reset` it"),
         ),
         // As a member it is lost, which `absence` says.
         None if survey.has_lost_state(node) => None,
@@ -275,7 +275,7 @@ pub fn identity(survey: &Survey, node: &Node, found: &Observation) -> Option<Fin
 pub fn state_lost(names: &str) -> Finding {
     let folder = crate::model::layout::STATE;
     Finding::error(Id::StateDamaged, format!("Ironkeel's units are on {names}, and {folder} is lost there"))
-        .cause("no controller that answered has a record of them; the cluster may still run")
+        .cause("no control plane node that answered has a record of them; the cluster may still run")
         .fix("put that directory back, or restore a backup with `ironkeel restore FILE`; to give up what is on them, run `ironkeel reset`")
 }
 
@@ -329,8 +329,8 @@ fn members(survey: &Survey) -> Vec<Finding> {
             continue;
         }
         refusals.push(if holds {
-            Finding::error(Id::WouldLoseCluster, format!("removing {names} would leave no controller in the file that belongs to the cluster"))
-                .fix("list the controllers that stay, or bring one of them back")
+            Finding::error(Id::WouldLoseCluster, format!("removing {names} would leave no control plane node in the file that belongs to the cluster"))
+                .fix("list the control plane nodes that stay, or bring one of them back")
         } else if counted.is_empty() {
             Finding::error(Id::WouldLoseData, format!("removing {names} would lose {held}: no other node has the role {role}"))
                 .fix("add a node with that role first; a node that gives up a role leaves and joins again")

@@ -38,7 +38,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
     } else if let Some(vip) = cluster.api.vip.filter(is_off_link) {
         let networks =
             list(node.addresses().filter_map(|address| Some(facts.network_of(address)?.trunc())));
-        let fix = "choose a free address in the controllers' network, or use `api.endpoint` with a balancer of your own";
+        let fix = "choose a free address in the control plane nodes' network, or use `api.endpoint` with a balancer of your own";
         refusals.push(
             Finding::error(
                 Id::VipOffLink,

@@ -74,7 +74,7 @@ fn undecided<T>(path: &str, copies: &[NodeCopy<T>]) -> Finding {
     Finding::error(Id::StateDiffers, format!("{path} differs between {nodes}, at one generation"))
         .cause("nothing shows which copy is right, so none is written over another")
         .fix(format!(
-            "bring back any controller that is away; or compare the copies, move the wrong one out of {} and {}, and run `ironkeel apply`",
+            "bring back any control plane node that is away; or compare the copies, move the wrong one out of {} and {}, and run `ironkeel apply`",
             layout::STATE,
             layout::SPARES
         ))
@@ -99,7 +99,7 @@ fn outdated(found: u64, highest: u64, node: &str) -> Finding {
     Finding::error(Id::StateDamaged, message)
         .cause(format!("the newest has generation {found}, and that one had {highest}"))
         .fix(format!(
-            "bring back a controller that has the newer one, or put that back; or restore one of `ironkeel backup list`. Earlier keyrings are in {}",
+            "bring back a control plane node that has the newer one, or put that back; or restore one of `ironkeel backup list`. Earlier keyrings are in {}",
             layout::REPLACED
         ))
 }
@@ -255,7 +255,7 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
                     RECORD if survey.record.is_some() => APPLY.to_owned(),
                     MEMBERSHIP if found.membership.is_some() => APPLY.to_owned(),
                     KEYRING | RECORD | MEMBERSHIP => {
-                        "bring back a controller that has a sound copy, or restore one of `ironkeel backup list`".to_owned()
+                        "bring back a control plane node that has a sound copy, or restore one of `ironkeel backup list`".to_owned()
                     }
                     IDENTITY_KEY => format!("run `ironkeel node replace {name}`"),
                     _ => format!(
@@ -271,10 +271,13 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
             (&own.cluster_id, own.generation) == (&chosen.cluster_id, chosen.generation)
         };
         if keys.is_some_and(is_same_life) && !counts(survey, found, KEYRING) {
-            findings.push(damaged(KEYRING, "it differs from the other controllers'").fix(APPLY));
+            findings.push(
+                damaged(KEYRING, "it differs from the other control plane nodes'").fix(APPLY),
+            );
         }
         if keys.is_some_and(|(own, chosen)| own.generation < chosen.generation) {
-            let finding = damaged(KEYRING, "it is older than another controller's").fix(APPLY);
+            let finding =
+                damaged(KEYRING, "it is older than another control plane node's").fix(APPLY);
             findings.push(Finding { severity: crate::finding::Severity::Warning, ..finding });
         }
     }

@@ -92,7 +92,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
         if !current && node.name != survey.key_holder() {
             let action = Action::CopyKeys { from: survey.key_holder().to_owned() };
             let after = keys_exist().or(gate(is_known(found), Blocker::HasRecord));
-            plan.add(&node.name, action, "every controller holds them", after);
+            plan.add(&node.name, action, "every control plane node holds them", after);
         }
     }
     let keyed = gate(plan.steps.len() == before, Blocker::KeysOnControllers);
@@ -117,7 +117,7 @@ pub fn plan(survey: &Survey, plan: &mut Plan) -> Ledger {
         plan.add(
             &node.name,
             Action::WriteRecord(Box::new(record.clone())),
-            "every controller holds it",
+            "every control plane node holds it",
             after,
         );
         written = false;

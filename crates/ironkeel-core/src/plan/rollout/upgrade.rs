@@ -145,7 +145,7 @@ pub fn judge(survey: &Survey, record: &Record, plan: &mut Plan) {
     if (record.versions.kubernetes, record.versions.etcd) != (target.kubernetes, target.etcd)
         && !absent.is_empty()
     {
-        plan.refusals.push(refuse(Id::ControlPlaneIncomplete, format!("a change of version needs every controller and etcd member, and {absent} cannot take part"), "bring it back, replace it or prune it first".to_owned()));
+        plan.refusals.push(refuse(Id::ControlPlaneIncomplete, format!("a change of version needs every control plane node and etcd member, and {absent} cannot take part"), "bring it back, replace it or prune it first".to_owned()));
     }
     if running(survey, &[Unit::KubeApiserver])
         .first()

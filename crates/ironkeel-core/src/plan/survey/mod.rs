@@ -270,7 +270,7 @@ impl<'a> Survey<'a> {
     /// What a node holds from a role that it lost before any record could make it leave and join again.
     pub(super) fn outgrown(&self, node: &Node, found: &Observation) -> Option<&'static str> {
         if found.keyring.is_some() && !node.is(Role::Controller) {
-            return Some("it holds the keys, and is no controller");
+            return Some("it holds the keys, and is no control plane node");
         }
         let idle = self.pristine && !node.has_kubelet() && found.membership.is_some();
         (idle && found.is_enabled(Unit::Containerd)).then_some("it no longer runs pods")

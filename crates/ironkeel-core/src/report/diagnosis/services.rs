@@ -96,7 +96,7 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     }
     for finding in from_status(Id::VipHolder) {
         faults
-            .add(with_fix(finding, "see `journalctl -u ironkeel-node` on the controllers"))
+            .add(with_fix(finding, "see `journalctl -u ironkeel-node` on the control plane nodes"))
             .follows([Part::FloatingAddress])
             .follows(each(Role::Controller, Unit::IronkeelNode))
             .follows(each(Role::Controller, Unit::KubeApiserver));

@@ -130,7 +130,7 @@ pub fn assess(survey: &Survey) -> Status {
         vip.as_ref().filter(|vip| vip.holders.len() != 1 && world.api.is_ok())
     {
         let who = if holders.is_empty() {
-            "no controller that answered".to_owned()
+            "no control plane node that answered".to_owned()
         } else {
             format!("each of {}", list(holders))
         };

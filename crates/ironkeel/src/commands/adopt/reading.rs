@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
             _ => {
                 return Err(usage((
                     format!("`{word}` is not one host"),
-                    "name one controller".to_owned(),
+                    "name one control plane node".to_owned(),
                 )));
             }
         };
@@ -145,7 +145,10 @@ impl<'a> Reader<'a> {
         let server =
             self.at(&first).and_then(|(_, host)| host.components.get(&Unit::KubeApiserver));
         let server = server.ok_or_else(|| {
-            blocking(format!("{first} runs no API server"), "name one of the cluster's controllers")
+            blocking(
+                format!("{first} runs no API server"),
+                "name one of the cluster's control plane nodes",
+            )
         })?;
         let urls = server.flag("etcd-servers").unwrap_or_default().split(',');
         let members = urls.filter_map(|url| Some(values::endpoint(url, 0).ok()?.0));
@@ -184,8 +187,7 @@ impl<'a> Reader<'a> {
                 Err(error) => errors.push(format!("{error:#}")),
             }
         }
-        let fix =
-            "name another controller; or bring the API back, as with `kubeadm certs renew all`";
+        let fix = "name another control plane node; or bring the API back, as with `kubeadm certs renew all`";
         Err(blocking("the cluster's objects cannot be read", fix).cause(errors.join("\n")).into())
     }
 
@@ -218,7 +220,8 @@ impl<'a> Reader<'a> {
                     .and_then(|it| it.parse().ok());
                 let address =
                     address.filter(|_| !host.components.contains_key(&Unit::KubeApiserver));
-                let fix = "a controller must have a Node, and etcd an address in its peer URL";
+                let fix =
+                    "a control plane node must have a Node, and etcd an address in its peer URL";
                 let address = address.ok_or_else(|| {
                     blocking(format!("{} is none of the cluster's Nodes", reached.target), fix)
                 })?;

@@ -39,14 +39,14 @@ pub async fn run(
             format!("{} is only a worker, and must not see etcd's data", node.name),
         );
         return Err(Failure::usage(
-            finding.fix("name a controller or an etcd member, or leave out `--on`"),
+            finding.fix("name a control plane node or an etcd member, or leave out `--on`"),
         ));
     }
     let is_named = |node: &&Node| on.as_ref().map_or(!node.maintenance, |on| *on == node.name);
     let Some(node) = trial::host(project.cluster.nodes.iter().filter(is_named), &world) else {
         let mut findings =
             Vec::from_iter(world.hosts.values().filter_map(|host| host.clone().err()));
-        let message = "the archive is whole, and a trial restore needs a controller or etcd member that answers";
+        let message = "the archive is whole, and a trial restore needs a control plane node or etcd member that answers";
         findings.push(Finding::error(Id::Unreachable, message));
         return Err(findings.into());
     };

@@ -18,7 +18,7 @@ use crate::output::Output;
 use crate::project::{Project, own_keys};
 use crate::remote::fleet::Fleet;
 
-const ALONE: &str = "With one controller, the API is down for some seconds at each restart. For up to a minute afterwards, new pods may wait and Nodes may show NotReady.";
+const ALONE: &str = "With one control plane node, the API is down for some seconds at each restart. For up to a minute afterwards, new pods may wait and Nodes may show NotReady.";
 
 fn targets(what: Rotated) -> BTreeSet<Target> {
     match what {

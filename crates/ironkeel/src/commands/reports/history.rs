@@ -74,8 +74,8 @@ async fn show(history: &History, id: &str, output: &Output) -> Outcome<()> {
     let (wanted, before) = (&history.runs[place], history::last_applied(&history.runs[..place]));
     let read = history.read(before.into_iter().chain([wanted])).await;
     let find = |run: &Run| read.iter().find(|it| it.run.id == run.id);
-    let StoredRun { run, details, .. } =
-        find(wanted).ok_or_else(|| anyhow::anyhow!("no controller could read the run {id}"))?;
+    let StoredRun { run, details, .. } = find(wanted)
+        .ok_or_else(|| anyhow::anyhow!("no control plane node could read the run {id}"))?;
     let old = before.and_then(find).map(|it| it.details.config.as_str());
     let diff = if run.file.is_none() || old == Some(&details.config) {
         String::new()

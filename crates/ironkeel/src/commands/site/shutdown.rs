@@ -162,7 +162,12 @@ async fn back_up(fleet: &Fleet, survey: &Survey<'_>) -> Result<Option<String>> {
     let each = survey
         .keepers()
         .map(async |(node, _)| fleet.link(&node.name)?.call(request::BackUpNow).await);
-    join_all(each).await.into_iter().reduce(Result::or).context("no controller answers")?.map(Some)
+    join_all(each)
+        .await
+        .into_iter()
+        .reduce(Result::or)
+        .context("no control plane node answers")?
+        .map(Some)
 }
 
 /// With every node cordoned first, the pods' successors wait unscheduled for `start`.

@@ -147,7 +147,7 @@ async fn secret_for(fleet: &Fleet, file: &File) -> Result<Secret> {
             return Ok(secret);
         }
     }
-    anyhow::bail!("no controller that answers has the content of {}", file.path)
+    anyhow::bail!("no control plane node that answers has the content of {}", file.path)
 }
 
 pub async fn explain(fleet: &Fleet, step: &Step, error: &anyhow::Error) -> Finding {

@@ -58,7 +58,7 @@ pub async fn open(project: &Project, path: &Path, identities: &Identities) -> Ou
     if archive::is_bare_snapshot(path) {
         let finding = Finding::error(Id::BackupUnreadable, format!("{shown} is no archive"))
             .cause("it is a bare snapshot of etcd, which holds none of the cluster's keys")
-            .fix("`ironkeel restore` takes it, with the keys that the controllers hold, and tries it before it asks");
+            .fix("`ironkeel restore` takes it, with the keys that the control plane nodes hold, and tries it before it asks");
         return Err(Failure::from(finding).unchanged());
     }
     let opened = if is_stored(path) {

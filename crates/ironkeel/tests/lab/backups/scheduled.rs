@@ -124,7 +124,7 @@ fn a_failure_prunes_nothing(lab: &Lab) {
 }
 
 fn another_controller_steps_in(lab: &Lab) {
-    eventually("another controller's backup is the newest", PATIENCE, || {
+    eventually("another control plane node's backup is the newest", PATIENCE, || {
         let keys = in_bucket(lab);
         require(keys.len() == 2 && !keys[1].contains("_cp1."), keys.join(" "))
     });

@@ -150,7 +150,7 @@ fn the_only_controller_from_nothing_through_the_web_page() {
         browser.enter("MAC addresses", "02:00:c6:33:64:c9");
         browser.enter("Disk serial", "pxe1-os");
         browser.press("Review");
-        browser.await_text(".verdict", "1 controller");
+        browser.await_text(".verdict", "1 control plane node");
         browser.press("Save, check and plan");
         browser.await_text("main", "install the OS");
         browser.press("Confirm");

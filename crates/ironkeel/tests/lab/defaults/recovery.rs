@@ -67,7 +67,7 @@ fn older_and_missing_keyrings_are_named_and_never_rolled_out(lab: &Lab) {
     on(lab, &ALL, &format!("tar -cf /root/new.tar {KEYRINGS}"));
 
     on(lab, &OTHERS, "tar -xf /root/old.tar");
-    lab.ironkeel("status").run().says("it is older than another controller's");
+    lab.ironkeel("status").run().says("it is older than another control plane node's");
     on(lab, &["cp1"], "tar -xf /root/old.tar");
     for command in ["status", "doctor", "apply --yes"] {
         lab.ironkeel(command).exits(1).says("is older than one that").never_says("file-differs");

@@ -59,7 +59,7 @@ fn a_restore_warns_of_a_rotated_key(lab: &Lab) {
     };
     desk("backup create before.age").ok();
     desk("restore before.age").fails().never_says("rotated since");
-    desk("certs rotate encryption-key --yes").ok().says("With one controller");
+    desk("certs rotate encryption-key --yes").ok().says("With one control plane node");
     desk("restore before.age").fails().says("rotated since");
 }
 

@@ -86,7 +86,7 @@ fn a_pruned_node_cannot_renew(lab: &Lab) {
     lab.control("power w2 on").ok();
     let before = held();
     let await_from_each_controller = |words: &str| {
-        eventually(&format!("it has \"{words}\" from each controller"), PATIENCE, || {
+        eventually(&format!("it has \"{words}\" from each control plane node"), PATIENCE, || {
             let error = lab.exec("w2", "cat /run/ironkeel/renewal-error").attempt()?;
             require(error.matches(words).count() == CONTROLLERS.len(), error)
         });

@@ -111,7 +111,7 @@ fn design(lab: &Lab, browser: &Browser, own: &str) {
     browser.press("Next");
     browser.enter("API VIP", VIP);
     browser.press("Review");
-    browser.await_text(".verdict", "3 controllers and 4 workers");
+    browser.await_text(".verdict", "3 control plane nodes and 4 workers");
 }
 
 fn install(lab: &Lab, browser: &Browser, page: &Served) {

@@ -115,7 +115,7 @@ pub fn a_stopped_removal_is_shown_and_finished(lab: &Lab) {
 
 pub fn a_manual_backup_shows(lab: &Lab) {
     let (_page, browser) = visit(lab);
-    browser.await_text(".tiles", "None is known to have left the controllers");
+    browser.await_text(".tiles", "No copy outside the cluster is known");
     begin(&browser, &["Back up", "Back up now"]);
     await_end(&browser, "Failed");
     let fix = browser.text(".finding");
@@ -125,8 +125,8 @@ pub fn a_manual_backup_shows(lab: &Lab) {
     browser.press("Back up now");
     browser.await_text("#outcome", "Wrote ");
     browser.press("Overview");
-    browser.await_text(".tiles", "0 min ago");
-    browser.await_text(".tiles", "The last to leave the controllers");
+    browser.await_text(".tiles", "Just now");
+    browser.await_text(".tiles", "The last copy outside the cluster");
 }
 
 pub fn a_node_that_is_off_or_wiped_is_never_ready(lab: &Lab) {

@@ -79,7 +79,7 @@ fn it_keeps_what_it_does_not_know_and_overwrites_nothing() {
     browser.press("Cluster");
     browser.enter("SSH user", "core");
     browser.press("Review");
-    browser.await_text(".verdict", "1 controller and 2 workers");
+    browser.await_text(".verdict", "1 control plane node and 2 workers");
 
     let theirs = format!("{wanted}# Someone else's.\n");
     fs::write(&file, &theirs).unwrap();

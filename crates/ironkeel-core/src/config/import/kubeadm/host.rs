@@ -180,7 +180,7 @@ fn api_server(host: &Host) -> Vec<Finding> {
         Vec::from_iter(control_plane.into_iter().filter(|it| !host.components.contains_key(it)));
     if (1..control_plane.len()).contains(&lacking.len()) {
         all.push(blocking(
-            format!("a controller has no static pod of {}", list(lacking)),
+            format!("a control plane node has no static pod of {}", list(lacking)),
             format!("put its manifest back, as `kubeadm init phase control-plane` does; {THEN}"),
         ));
     }

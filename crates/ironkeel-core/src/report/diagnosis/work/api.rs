@@ -64,33 +64,34 @@ impl ApiWork {
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
     let all = || case.survey.with_departing.nodes.iter().map(|node| node.name.as_str());
-    let work = match &case.evidence.work.api {
-        None => return,
-        Some(Ok(work)) => work,
-        Some(Err(why)) => {
-            let finding =
-                Finding::error(Id::WorkUnknown, "it is unknown whether the API takes new pods");
-            faults
-                .add(
-                    finding
-                        .cause(why)
-                        .fix("see whether the controllers are overloaded, and run this again"),
-                )
-                .follows([Part::Api, Part::Quorum]);
-            return;
-        }
-    };
+    let work =
+        match &case.evidence.work.api {
+            None => return,
+            Some(Ok(work)) => work,
+            Some(Err(why)) => {
+                let finding =
+                    Finding::error(Id::WorkUnknown, "it is unknown whether the API takes new pods");
+                faults
+                    .add(finding.cause(why).fix(
+                        "see whether the control plane nodes are overloaded, and run this again",
+                    ))
+                    .follows([Part::Api, Part::Quorum]);
+                return;
+            }
+        };
     for (unit, seconds) in &work.leaderless {
         let elects =
             case.cluster.extra_args.get(unit).and_then(|args| args.get("leader-elect")?.last());
         if elects.is_none_or(|value| value != "false") {
             let controllers = case.survey.with_departing.with_role(Role::Controller);
-            let finding =
-                Finding::error(Id::NoLeader, format!("no {unit} leads, so its work is not done"))
-                    .cause(format!("its Lease in kube-system expired {} ago", span(*seconds)))
-                    .fix(format!(
-                        "`journalctl -u {unit}` on a controller says why it cannot take the Lease"
-                    ));
+            let finding = Finding::error(
+                Id::NoLeader,
+                format!("no {unit} leads, so its work is not done"),
+            )
+            .cause(format!("its Lease in kube-system expired {} ago", span(*seconds)))
+            .fix(format!(
+                "`journalctl -u {unit}` on a control plane node says why it cannot take the Lease"
+            ));
             faults.add(finding).follows([Part::Quorum, Part::Api]).follows(
                 controllers.flat_map(|it| [Part::Unit(&it.name, *unit), Part::Host(&it.name)]),
             );

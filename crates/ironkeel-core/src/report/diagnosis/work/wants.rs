@@ -172,8 +172,8 @@ fn explain(
             ingress,
         ),
         Lack::MetricsApi if workloads.serves_metrics => autoscaler(
-            "metrics.k8s.io is not registered: a controller does not serve it, or a Service is named metrics-server".to_owned(),
-            "run `ironkeel apply`; `journalctl -u ironkeel-node` on a controller says why".to_owned(),
+            "metrics.k8s.io is not registered: a control plane node does not serve it, or a Service is named metrics-server".to_owned(),
+            "run `ironkeel apply`; `journalctl -u ironkeel-node` on a control plane node says why".to_owned(),
         ),
         Lack::MetricsApi => autoscaler("the cluster has no metrics API".to_owned(), lines(false, "metrics: {enabled: true}")),
         Lack::Metrics(why) => autoscaler(why.clone(), "set `resources.requests` in each container of its pods".to_owned()),

@@ -10,7 +10,7 @@ use crate::checks::changes::{assert_whole, write_data};
 use crate::harness::{Lab, PATIENCE, Run, checks, eventually, items, text};
 
 const FOLDER: &str = "/var/lib/ironkeel/backups";
-const REMINDER: &str = "No backup has left the controllers";
+const REMINDER: &str = "No backup has left the control plane nodes";
 
 #[test]
 fn kept_fetched_and_restored() {
@@ -161,7 +161,9 @@ fn a_bare_snapshot_restores(lab: &Lab) {
     shell(lab, "age -d -i stock.key whole.age | tar -xO etcd.db >snapshot-1.db").ok();
     at_desk(lab, "backup verify snapshot-1.db").exits(1).says("a bare snapshot of etcd");
     lab.kubectl("delete secret keepsake").ok();
-    at_desk(lab, "restore --yes snapshot-1.db").ok().says("the keys that the controllers hold");
+    at_desk(lab, "restore --yes snapshot-1.db")
+        .ok()
+        .says("the keys that the control plane nodes hold");
     assert_whole(lab, &["cp1"]);
 }
 

@@ -98,11 +98,11 @@ fn the_page_reads_it_too(lab: &Lab) {
     browser.enter("SSH config file", "ssh_config");
     browser.await_text("#yaml", "ssh_config");
     browser.press("Adopt a kubeadm cluster");
-    browser.enter("One of its controllers", "spare1");
+    browser.enter("One of its control plane nodes", "spare1");
     browser.press("Read the cluster");
     browser.await_text("dialog .finding", "kubeadm runs nothing on spare1");
     assert!(!path.exists());
-    browser.enter("One of its controllers", "root@cp1");
+    browser.enter("One of its control plane nodes", "root@cp1");
     browser.press("Read the cluster");
     browser.await_text("dialog", "the CNI plugin");
     browser.audit("adopted");
