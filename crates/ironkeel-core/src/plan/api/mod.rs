@@ -236,8 +236,9 @@ fn problem<'a>(
     let (wanted, status) =
         (deployment["spec"]["replicas"].as_u64().unwrap_or(1), &deployment["status"]);
     let ready = pods.iter().filter(|pod| pod.error.is_none()).count() as u64;
+    // Until all three agree, the ready pods may be old ones that are about to go.
     let rolled_out = status["observedGeneration"] == deployment["metadata"]["generation"]
-        && status["updatedReplicas"] == wanted;
+        && ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|key| status[key] == wanted);
     if ready > 0 && (!all_nodes_ready || (rolled_out && ready >= wanted)) {
         return None;
     }

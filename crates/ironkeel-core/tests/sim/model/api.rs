@@ -131,7 +131,9 @@ impl Sim {
 
     pub(super) fn apply_object(&mut self, object: &Value) {
         let mut live = object.clone();
-        live["status"]["updatedReplicas"] = object["spec"]["replicas"].clone();
+        for key in ["replicas", "updatedReplicas", "readyReplicas"] {
+            live["status"][key] = object["spec"]["replicas"].clone();
+        }
         self.api.objects.insert(kube::path(object), live);
         self.api.revision = self.serial();
     }
