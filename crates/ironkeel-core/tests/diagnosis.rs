@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use ironkeel_core::config;
-use ironkeel_core::finding::{Finding, Severity};
+use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::Cluster;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::{Activity, Observation};
 use ironkeel_core::plan::{self, Intent, Survey};
+use ironkeel_core::render::objects::dns::DEPLOYMENT;
 use ironkeel_core::report::diagnosis;
 use ironkeel_core::report::diagnosis::evidence::{Evidence, Exam, Listener, Port, Purpose, Reach};
 use ironkeel_core::services::host_firewall::{ManagedFirewall, Manager};
@@ -443,4 +444,29 @@ fn a_resolver_file_of_the_users_own_is_refused_once_it_is_lost_and_until_it_is_r
         let ids = Vec::from_iter(plan.refusals.iter().map(|it| it.id.to_string()));
         assert_eq!(ids == ["no-resolver"], is_refused, "{ids:?}");
     }
+}
+
+#[test]
+fn old_pods_that_are_still_ready_do_not_end_a_rollout_of_coredns() {
+    for (replicas, ready, is_done) in [(2, 2, true), (3, 2, false), (2, 1, false)] {
+        let mut api = Scene::healthy().evidence.world.api.unwrap();
+        let deployment = api.objects.get_mut(DEPLOYMENT).unwrap();
+        deployment["status"]["replicas"] = json!(replicas);
+        deployment["status"]["readyReplicas"] = json!(ready);
+        assert_eq!(plan::dns_problem(&api, true).is_none(), is_done, "{replicas}, {ready}");
+    }
+}
+
+#[test]
+fn a_host_that_is_unfit_only_for_the_next_version_is_not_failing() {
+    let mut scene = Scene::healthy();
+    scene.cluster = config::parse(&FILE.replace("1.34.3", "1.35.0")).cluster.unwrap();
+    let on_w1 = |findings: Vec<Finding>| {
+        let is_it = |it: &Finding| it.id == Id::CgroupV1 && it.node.as_deref() == Some("w1");
+        findings.into_iter().find(is_it).map(|it| it.severity)
+    };
+    assert_eq!(on_w1(scene.findings()), Some(Severity::Warning));
+    assert_eq!(on_w1(diagnosis::check(&scene.cluster, &scene.evidence)), Some(Severity::Error));
+    scene.crash("w1", Unit::Kubelet);
+    assert_eq!(on_w1(scene.findings()), Some(Severity::Error));
 }

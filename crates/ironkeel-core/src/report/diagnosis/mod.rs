@@ -153,13 +153,18 @@ impl<'a> Case<'a> {
     }
 
     /// What the planner refuses by itself.
-    fn fitness(&self, faults: &mut Faults<'a>) {
+    fn fitness(&self, inside: bool, faults: &mut Faults<'a>) {
         for host in self.subjects() {
-            for finding in fitness::host(self.survey, host.node, host.found) {
+            for mut finding in fitness::host(self.survey, host.node, host.found) {
+                let kubelet = crate::model::unit::Unit::Kubelet;
+                // It blocks the upgrade that the file asks for, and harms nothing that runs.
+                if inside && finding.id == Id::CgroupV1 && host.found.health(kubelet).is_ok() {
+                    finding.severity = Severity::Warning;
+                }
                 let (breaks, follows) = match finding.id {
                     Id::OptUnusable => (None, Some(Part::Opt(host.name))),
                     Id::AddressNotOwned => (Some(Part::Host(host.name)), None),
-                    Id::CgroupV1 => (Some(host.unit(crate::model::unit::Unit::Kubelet)), None),
+                    Id::CgroupV1 => (Some(host.unit(kubelet)), None),
                     Id::NoPacketFilter => (Some(Part::PodNetwork(host.name)), None),
                     _ => (None, None),
                 };
@@ -194,7 +199,7 @@ fn diagnose(cluster: &Cluster, evidence: &Evidence, inside: bool) -> Vec<Finding
         openings::judge(&case, &mut faults);
     }
     case.judge_hosts_and_network(&mut faults);
-    case.fitness(&mut faults);
+    case.fitness(inside, &mut faults);
     plan::adoption_refusals(&survey).into_iter().for_each(|finding| _ = faults.add(finding));
     if inside && let Some(finding) = plan::membership::adoption::unfinished(&survey) {
         faults.add(finding).breaks(case.subjects().map(|host| Part::Host(host.name)));

@@ -37,17 +37,22 @@ pub fn the_page_tells_the_same(lab: &Lab) {
     lab.set_line("  version: ", "1.35.0");
     let (served, browser) = (Served::by(lab.ironkeel("ui")), Browser::start());
     browser.open(&served.url);
-    browser.await_text(".head", "1.35.0");
-    let head = browser.text(".head");
+    // The lab's hosts may be unfit for that version, which is no fault of the running cluster.
+    eventually("the cluster is compared with the file", PATIENCE, || {
+        let drift = browser.text("#drift");
+        require(!drift.is_empty() && !drift.starts_with("Comparing"), drift)
+    });
+    let head = browser.text("main");
     lab.set_node("w1", "roles: [worker], ssh: {port: 2}");
     CONTROLLERS.iter().for_each(|host| lab.set_node(host, "roles: [controller], ssh: {port: 2}"));
     eventually("no machine answers", PATIENCE, || {
         let page = browser.text("main");
-        require(page.matches("Unreachable").count() >= 4 && !page.contains("Floating"), page)
+        require(page.matches("Unreachable").count() >= 4 && !page.contains("API VIP"), page)
     });
     let drift = browser.text("#drift");
     lab.set_file(&file);
     assert!(head.contains(&format!("Kubernetes {runs} (the file has 1.35.0)")), "{head}");
+    assert!(head.contains("4 of 4 healthy") && !head.contains("Not healthy"), "{head}");
     assert!(drift.starts_with("It is unknown"), "{drift}");
 }
 
