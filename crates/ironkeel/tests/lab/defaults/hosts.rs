@@ -35,6 +35,7 @@ fn hosts_are_protected_with_no_settings() {
         a_full_node_gets_its_reservation_only_once_it_has_room,
         #[slow]
         a_reservation_that_would_end_pods_is_not_applied,
+        #[slow]
         poweroff_runs_pre_stop_hooks,
         reset_gives_the_reboots_back,
     );

@@ -67,7 +67,7 @@ fn each_fault_is_named_first() {
     );
     lab.set_file(&direct);
     lab.apply().ok();
-    let stride = if is_thorough() { 1 } else { 3 };
+    let stride = if is_thorough() { 1 } else { 6 };
     chosen(after::FAULTS, stride).for_each(|fault| stage(&lab, "doctor", fault));
     lab.ironkeel("plan --exit-code").ok();
 }

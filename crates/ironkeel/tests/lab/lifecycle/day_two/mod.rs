@@ -29,6 +29,7 @@ fn on_a_controller_and_a_worker() {
         pipeline::the_read_only_account_is_refused_all_else,
         pipeline::a_saved_plan_holds_only_while_nothing_changes,
         patches::a_drain_lasts_until_it_is_undone,
+        #[slow]
         patches::a_failure_names_its_node_and_the_rest_resumes,
         #[slow]
         patches::a_health_gate_holds_the_next_node,
