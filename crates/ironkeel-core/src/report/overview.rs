@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::lifetime;
 use super::status::{self, Status};
 use crate::base::text::span;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::cert::CertInfo;
 use crate::plan::Survey;
 use crate::services::load_balancer::Service;
@@ -49,7 +49,9 @@ impl Overview {
         let (errors, warnings): (Vec<_>, Vec<_>) = diagnosis.iter().cloned().partition(is_error);
         self.status.findings.retain(|it| is_error(it) && errors.is_empty());
         self.status.add_errors(errors);
-        self.status.findings.extend(warnings);
+        // The page shows the plan too, which has each file that an unapplied setting changes.
+        let is_drift = |it: &Finding| it.id == Id::FileDiffers && it.consequences.is_empty();
+        self.status.findings.extend(warnings.into_iter().filter(|it| !is_drift(it)));
         self
     }
 }

@@ -48,7 +48,8 @@ pub fn load_balancers_are_set_and_listed(lab: &Lab) {
     browser.await_text(VERDICT, "Saved");
     // What is saved and not yet applied is no fault.
     browser.press("Overview");
-    browser.await_text("#findings", "load-balancer.key");
+    browser.await_text("#drift", "ConfigMap/ironkeel-load-balancer");
+    assert!(!browser.text("#findings").contains("load-balancer.key"), "{}", browser.text("main"));
     assert_eq!(browser.text(VERDICT), "Healthy", "{}", browser.text("main"));
     browser.press("Review and apply");
     confirm(&browser, "ConfigMap/ironkeel-load-balancer");
