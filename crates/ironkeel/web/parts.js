@@ -179,7 +179,8 @@ function finding(it) {
     follow.length > 0 &&
     h(
       "details",
-      {},
+      // That the API is down, or etcd has no quorum, may be told only here.
+      { open: it.severity === "error" },
       h("summary", { "data-key": it.message }, count(follow.length, "consequence")),
       h(
         "ul",

@@ -2,6 +2,7 @@
 
 import { Refusal, call } from "../api.js";
 import { flagsIn } from "../controls.js";
+import { Draft } from "../design/draft.js";
 import { h, redraw } from "../dom.js";
 import {
   badge,
@@ -141,6 +142,7 @@ function asking({ id, question, events }) {
   const answer = (/** @type {boolean} */ yes) => async () => {
     if (yes && name && name.value.trim() !== event.name)
       throw new Refusal([{ severity: "error", message: `that is not \`${event.name}\`` }]);
+    await Draft.settled();
     await call("answer", { id, question, yes }).then(follow);
   };
   return h(

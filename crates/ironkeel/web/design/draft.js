@@ -20,20 +20,26 @@ export class Draft {
   touched = new Set();
   /** Called when a change begins, and when it has ended. */
   onChange = () => {};
-  /** @type {Promise<unknown>} */
-  #turn = Promise.resolve();
+  /** It outlasts the wizard, as a change that is on its way does. @type {Promise<unknown>} */
+  static #turn = Promise.resolve();
   /** @type {Set<{origin: Origin, key?: string}>} */
   #pending = new Set();
   #begun = 0;
 
+  /** Until every change and save that was begun has ended. */
+  static settled() {
+    return Draft.#turn;
+  }
+
   static async open() {
+    await Draft.settled();
     const draft = new Draft();
     await draft.#load();
     return draft;
   }
 
   get isSaved() {
-    return this.file.base !== null && this.revision.text === this.file.text;
+    return this.awaitsOnly() && this.file.base !== null && this.revision.text === this.file.text;
   }
 
   get isStale() {
@@ -117,7 +123,7 @@ export class Draft {
     this.#begun++;
     this.#pending.add(ticket);
     this.onChange();
-    const next = this.#turn.then(async () => {
+    const next = Draft.#turn.then(async () => {
       try {
         if (!this.#pending.has(ticket))
           throw new Refusal([{ severity: "error", message: "the draft has changed", fix: "make your change again" }]);
@@ -132,7 +138,7 @@ export class Draft {
         this.onChange();
       }
     });
-    this.#turn = next.catch(() => {});
+    Draft.#turn = next.catch(() => {});
     return next;
   }
 

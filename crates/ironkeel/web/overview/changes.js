@@ -46,7 +46,7 @@ export function upgrade(current) {
     const newest = [...Map.groupBy(near, minor).values()].flatMap((patches) => patches.slice(-3));
     const step = (/** @type {VersionReport["path"][0]} */ { key, version, reason }, /** @type {number} */ index) => {
       const begin = () => plan(key, version, new FormData(input.form ?? undefined));
-      const isOpen = index === 0 && key !== "kubernetes" && !version.endsWith("x");
+      const isOpen = index === 0 && key !== "kubernetes" && !version.endsWith("x") && !reason.endsWith("not found");
       return h(
         "li",
         {},

@@ -22,6 +22,10 @@ import { summary } from "./tiles.js";
 import { backUp, patch, restore, rotate, start } from "./upkeep.js";
 import { recordUsage } from "./usage.js";
 
+/** A reading comes every 3 s, unless a machine or the server has stopped answering. */
+const STALE_MILLISECONDS = 8000;
+const DURING_A_RUN = ". It may be the cause of the findings below, so let it end before you apply a fix.";
+
 export function overviewPage() {
   const [page, board] = [h("div"), dashboard()];
   let serial = 0;
@@ -36,6 +40,8 @@ export function overviewPage() {
     else board.forget();
     redraw(page, look?.overview ? "board" : look, () => (look?.overview ? board.element : placeholder(look)));
   });
+  // The call above may hang.
+  poll(page, 1000, async () => board.judge());
   return page;
 }
 
@@ -83,19 +89,26 @@ function dashboard() {
     services,
     h("div", { class: "halves" }, card("Certificates", lifetimes), card("Drift from the file", drift)),
   );
+  /** @type {{status: Status, taken: number, arrived: number} | undefined} */
+  let latest;
+  function judge() {
+    if (!latest) return;
+    const { name, installed, healthy } = latest.status;
+    const isStale = Date.now() - latest.arrived > STALE_MILLISECONDS;
+    /** @type {Parameters<typeof badge>} */
+    let state = healthy ? ["good", "Healthy"] : ["bad", "Not healthy"];
+    if (!installed) state = ["plain", installed === null ? "Unknown" : "Not installed"];
+    else if (healthy && isStale) state = ["warn", "Unknown"];
+    redraw(verdict, [name, state], () => [h("h1", {}, name), badge(...state)]);
+    const time = new Date(latest.taken * 1000).toLocaleTimeString();
+    taken.textContent = `${version(latest.status)} · as of ${time}${isStale ? ", and the next reading is late" : ""}`;
+  }
   /** @param {Look} look @param {Overview} overview */
   function update(look, overview) {
     const { status, certificates } = overview;
-    const { findings: shown, healthy: isWell } = status;
-    redraw(verdict, [status.name, status.installed, isWell], () => [
-      h("h1", {}, status.name),
-      !status.installed
-        ? badge("plain", status.installed === null ? "Unknown" : "Not installed")
-        : isWell
-          ? badge("good", "Healthy")
-          : badge("bad", "Not healthy"),
-    ]);
-    taken.textContent = `${version(status)} · as of ${new Date((look.taken ?? 0) * 1000).toLocaleTimeString()}`;
+    const shown = status.findings;
+    latest = { status, taken: look.taken ?? 0, arrived: Date.now() };
+    judge();
     redraw(
       actions,
       [status.installed, status.wantedVersions, status.nodes.map((it) => [it.name, it.maintenance])],
@@ -107,7 +120,8 @@ function dashboard() {
     redraw(
       notice,
       look.lock,
-      () => look.lock && h("p", { class: "notice" }, prose(`A run holds the cluster's lock: ${look.lock}`)),
+      () =>
+        look.lock && h("p", { class: "notice" }, prose(`A run holds the cluster's lock: ${look.lock}`), DURING_A_RUN),
     );
     const { backup, localBackup } = status;
     const last = Math.max(backup?.lastGood ?? 0, localBackup?.lastGood ?? 0, localBackup?.lastCopy ?? 0);
@@ -123,7 +137,7 @@ function dashboard() {
     redraw(lifetimes, bars, () => (bars.length > 0 ? barChart(bars) : quiet("None is known.")));
     redraw(drift, [look.drift, look.lock, status.installed, status.healthy], () => difference(look, status));
   }
-  return { element, update, forget: () => machines.update(undefined) };
+  return { element, update, judge, forget: () => machines.update(undefined) };
 }
 
 /** @param {Status} status */
@@ -131,7 +145,9 @@ function clusterActions({ installed, name, wantedVersions, nodes }) {
   if (!installed) {
     // Machines that are off may hold a cluster, and wiped ones may have held one.
     return [
-      button("Check and plan", () => startRun({ title: `Install ${name}`, action: "apply" }), { class: "primary" }),
+      button("Check and plan", () => startRun({ title: `Install ${name}`, action: "apply" }), {
+        class: installed === false && "primary",
+      }),
       installed === null && button("Start", start),
       button("Restore", restore),
     ];

@@ -25,11 +25,13 @@ export function summary({ nodes, etcd, vip, localBackup }, minutes) {
         : it < 2880
           ? `${Math.floor(it / 60)} h ago`
           : `${Math.floor(it / 1440)} days ago`;
+  const both = having("controller").filter((node) => node.roles.includes("worker")).length;
+  const workers = count(having("worker").length, "worker") + (both > 0 ? `, ${both} with both roles` : "");
   return [
     tile(
       "Machines",
       `${nodes.filter((node) => node.healthy).length} of ${nodes.length} healthy`,
-      quiet(`${count(having("controller").length, "control plane node")}, ${count(having("worker").length, "worker")}`),
+      quiet(`${count(having("controller").length, "control plane node")}, ${workers}`),
     ),
     etcd.external
       ? tile("etcd", "External", quiet("It is not Ironkeel's to watch."))

@@ -31,7 +31,7 @@ const GRAVE: &str = "return axe.run().then(found => found.violations \
 /// A running `ironkeel ui`.
 pub struct Served {
     pub url: String,
-    _process: Running,
+    process: Running,
 }
 
 impl Served {
@@ -42,7 +42,11 @@ impl Served {
             printed.split_once('\n').map(|(url, _)| url.to_owned()).ok_or(printed)
         });
         assert!(url.starts_with("http://127.0.0.1:"), "{url}");
-        Self { url, _process: process }
+        Self { url, process }
+    }
+
+    pub fn signal(&self, name: &str) {
+        Run::new("kill").words(&format!("-{name} {}", self.process.id())).ok();
     }
 
     /// The URL of a call.

@@ -42,6 +42,7 @@ fn three_controllers_behind_slow_replies() {
         truth::a_plan_of_an_older_file_is_not_applied,
         truth::added_machines_are_shown_and_none_is_dropped,
         truth::a_stopped_removal_is_shown_and_finished,
+        truth::an_old_reading_is_not_healthy,
         truth::a_manual_backup_shows,
         upkeep::logs_and_usage_are_live,
         upkeep::load_balancers_are_set_and_listed,
@@ -146,7 +147,8 @@ fn await_end(browser: &Browser, wanted: &str) {
 fn the_overview_has_it_all(browser: &Browser) {
     browser.press("Overview");
     browser.await_text("#drift", "Nothing to change.");
-    assert_eq!(browser.text(VERDICT), "Healthy", "{}", browser.text("main"));
+    assert_ne!(browser.text(VERDICT), "Not healthy", "{}", browser.text("main"));
+    browser.await_text(VERDICT, "Healthy");
     let shown = browser.text("main");
     for part in [
         "4 of 4 healthy",

@@ -48,11 +48,13 @@ pub fn a_plan_of_an_older_file_is_not_applied(lab: &Lab) {
     label("wrong");
     ["Review", "Save, check and plan"].iter().for_each(|name| browser.press(name));
     browser.await_text(".question", "Do this to lab?");
+    browser.delay_replies(1500);
     label("right");
-    browser.press("Save");
-    browser.await_text(VERDICT, "Saved");
-    ["Activity", "Confirm"].iter().for_each(|name| browser.press(name));
+    assert_eq!(browser.text(VERDICT), "Not saved");
+    // The save is still on its way at the confirmation.
+    ["Save", "Activity", "Confirm"].iter().for_each(|name| browser.press(name));
     await_end(&browser, "Cancelled");
+    browser.delay_replies(300);
     browser.await_text(".finding", "has changed since this plan was made");
     assert_eq!(rack(), json!(null));
     browser.press("Run again");
@@ -127,6 +129,16 @@ pub fn a_manual_backup_shows(lab: &Lab) {
     browser.press("Overview");
     browser.await_text(".tiles", "Just now");
     browser.await_text(".tiles", "The last copy outside the cluster");
+}
+
+pub fn an_old_reading_is_not_healthy(lab: &Lab) {
+    let (page, browser) = visit(lab);
+    browser.await_text(VERDICT, "Healthy");
+    page.signal("STOP");
+    browser.await_text(VERDICT, "Unknown");
+    browser.await_text("main", "the next reading is late");
+    page.signal("CONT");
+    browser.await_text(VERDICT, "Healthy");
 }
 
 pub fn a_node_that_is_off_or_wiped_is_never_ready(lab: &Lab) {
