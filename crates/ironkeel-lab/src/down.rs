@@ -37,7 +37,9 @@ pub fn down(lab: &Lab) -> Result<()> {
     lab.entries().iter().try_for_each(|entry| system::remove(entry))?;
     match fs::remove_dir(&lab.dir) {
         Err(e) if matches!(e.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::ResourceBusy) => {
-            eprintln!("The lab is gone; {dir} stays, since it holds other files or is a mount point");
+            eprintln!(
+                "The lab is gone; {dir} stays, since it holds other files or is a mount point"
+            );
         }
         removed => {
             removed.with_context(|| format!("cannot remove {dir}"))?;

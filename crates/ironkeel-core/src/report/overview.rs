@@ -50,7 +50,9 @@ impl Overview {
         self.status.findings.retain(|it| is_error(it) && errors.is_empty());
         self.status.add_errors(errors);
         // The page shows the plan too, which has each file that an unapplied setting changes.
-        let is_drift = |it: &Finding| matches!(it.id, Id::FileDiffers | Id::FileMissing) && it.consequences.is_empty();
+        let is_drift = |it: &Finding| {
+            matches!(it.id, Id::FileDiffers | Id::FileMissing) && it.consequences.is_empty()
+        };
         self.status.findings.extend(warnings.into_iter().filter(|it| !is_drift(it)));
         self
     }
