@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use super::{Api, ApiError, Refusal};
 
-const PAGE: u32 = 500;
+/// A page is in memory both as text and parsed, so whole objects come in small ones.
+pub(super) const PAGE: u32 = 100;
+const PAGE_OF_METADATA: u32 = 500;
 
 type Answer<T> = Result<T, ApiError>;
 
@@ -81,7 +83,7 @@ impl<K: Clone + DeserializeOwned> Collection<K> {
     /// One page of a list, and the parameters for the next if there is one. A kind that the API
     /// does not serve has no objects.
     pub async fn page(&self, mut params: ListParams) -> Answer<(Vec<K>, Option<ListParams>)> {
-        params.limit.get_or_insert(PAGE);
+        params.limit.get_or_insert(if self.lists_metadata { PAGE_OF_METADATA } else { PAGE });
         let list = if self.lists_metadata { Request::list_metadata } else { Request::list };
         let page = unless(&[Refusal::NotFound], self.send(list(&self.request, &params)?).await)?;
         let Some(ObjectList { items, metadata, .. }) = page else { return Ok((Vec::new(), None)) };

@@ -12,11 +12,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep};
 
+use super::collection::PAGE;
 use super::{Api, ApiError};
 use crate::os::back_off;
 
-/// Whole objects are large, so a big cluster is listed in small pages.
-const PAGE: u32 = 100;
 /// The server ends each watch after this, so a watch that lasts much longer is dead.
 const WATCH_SECONDS: u32 = 60;
 
