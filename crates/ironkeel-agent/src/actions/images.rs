@@ -14,17 +14,19 @@ use ironkeel_core::state::stored;
 use ironkeel_wire::protocol::PROBE_IMAGE;
 
 use super::artifacts;
+use crate::clients::containerd::{self, Containerd, NAMESPACE};
 use crate::image::{self, Source};
 use crate::os::{disk, process};
 
-const PINNED: &str = "io.cri-containerd.pinned=";
+const PINNED: &str = "io.cri-containerd.pinned";
 /// Begins one label for each [`Image`] that has brought a name, since archives may overlap.
 const FROM: &str = "ironkeel/from/";
 /// The value of that label which is set last, and so says that the import was finished.
 const WHOLE: &str = "whole";
 const PART: &str = "part";
 /// Marks a finished import on nodes that an earlier release has set up.
-const SOURCE: &str = "ironkeel/source=";
+const SOURCE: &str = "ironkeel/source";
+const CALL_SECONDS: u64 = 30;
 const IMPORT_SECONDS: u64 = 1800;
 const KEEP_EVERY: Duration = Duration::from_secs(60);
 
@@ -41,101 +43,75 @@ pub fn containerd_client(args: &[&str]) -> Result<std::process::Command> {
     let version = versions.max().context("containerd is not installed")?;
     Ok(process::command(
         &format!("{prefix}{version}/ctr"),
-        &[&["--namespace", "k8s.io"], args].concat(),
+        &[&["--namespace", NAMESPACE], args].concat(),
     ))
 }
 
-/// One of containerd's names for an image.
-struct Listed {
-    name: String,
-    digest: String,
-    labels: Vec<String>,
-}
-
-impl Listed {
-    /// Each [`Image`] that has brought this name, and whether the name marks it as loaded whole.
-    fn sources(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.labels.iter().filter_map(|label| match label.strip_prefix(FROM) {
-            Some(rest) => rest.split_once('=').map(|(source, value)| (source, value == WHOLE)),
-            None => Some((label.strip_prefix(SOURCE)?, true)),
-        })
-    }
-}
-
-async fn list(seconds: u64) -> Result<Vec<Listed>> {
-    let row = |line: &str| {
-        let columns = Vec::from_iter(line.split_whitespace());
-        let [name, _, digest, ..] = columns[..] else { return None };
-        let labels =
-            line.split([' ', ',']).filter(|it| it.contains('=')).map(str::to_owned).collect();
-        Some(Listed { name: name.to_owned(), digest: digest.to_owned(), labels })
-    };
-    Ok(process::finish(ctr(&["list"])?, seconds).await?.lines().filter_map(row).collect())
+/// Each [`Image`] that has brought this name, and whether the name marks it as loaded whole.
+fn sources(image: &containerd::Image) -> impl Iterator<Item = (&str, bool)> {
+    image.labels.iter().filter_map(|(key, value)| match key.strip_prefix(FROM) {
+        Some(source) => Some((source, value == WHOLE)),
+        None => (key == SOURCE).then_some((value.as_str(), true)),
+    })
 }
 
 /// The names of the [`Image`]s that are loaded.
 pub async fn loaded() -> Result<BTreeSet<String>> {
     // An observation waits for this.
-    let all = list(5).await?;
-    let whole = all.iter().flat_map(Listed::sources).filter(|(_, is_whole)| *is_whole);
+    let all = Containerd::connect(5).await?.images().await?;
+    let whole = all.iter().flat_map(sources).filter(|(_, is_whole)| *is_whole);
     Ok(whole.map(|(source, _)| source.to_owned()).collect())
 }
 
-/// A label with no value is taken away.
-async fn label(name: &str, labels: &[String]) -> Result<()> {
-    let mut command = ctr(&["label", name])?;
-    command.args(labels);
-    process::finish(command, 30).await.map(drop)
-}
-
 /// With its other names, such as the id that the runtime gives each image.
-async fn remove(name: &str) -> Result<()> {
-    let all = list(30).await?;
+async fn remove(runtime: &Containerd, name: &str) -> Result<()> {
+    let all = runtime.images().await?;
     let Some(image) = all.iter().find(|it| it.name == name) else { return Ok(()) };
-    let is_alias = |it: &&Listed| it.digest == image.digest && it.name.starts_with("sha256:");
-    let is_shared =
-        all.iter().any(|it| it.digest == image.digest && it.name != name && !is_alias(&it));
-    let mut command = ctr(&["remove"])?;
-    command.args(all.iter().filter(is_alias).filter(|_| !is_shared).map(|it| &it.name)).arg(name);
-    process::finish(command, 30).await.map(drop)
+    let others =
+        Vec::from_iter(all.iter().filter(|it| it.target == image.target && it.name != name));
+    if others.iter().all(|it| it.name.starts_with("sha256:")) {
+        for alias in others {
+            runtime.remove_image(&alias.name).await?;
+        }
+    }
+    runtime.remove_image(name).await
 }
 
 /// Removes those of Ironkeel's own that no container has. The rest are only unpinned, and left
 /// to the kubelet's garbage collection: a workload that does not run now may still name them.
 pub async fn prune(names: &[String]) -> Result<()> {
-    let containers = process::finish(containerd_client(&["containers", "list"])?, 30).await?;
+    let runtime = Containerd::connect(CALL_SECONDS).await?;
     for name in names {
         let (is_archive, folder) = Image::origin(name).context("that is no image of Ironkeel's")?;
         // In any case, since `ctr images tag` copies its labels to other names.
-        unpin(name).await?;
+        unpin(&runtime, name).await?;
         if is_archive {
             disk::optional(std::fs::remove_dir_all(&folder), Path::new(&folder))?;
-        } else if containers.split_whitespace().all(|it| it != name) {
-            remove(name).await?;
+        } else if runtime.containers(&format!("image=={name:?}")).await?.is_empty() {
+            remove(&runtime, name).await?;
         }
     }
     Ok(())
 }
 
-async fn unpin(source: &str) -> Result<()> {
-    let all = list(30).await?;
-    let brought = Vec::from_iter(all.iter().filter(|it| it.sources().any(|(it, _)| it == source)));
+async fn unpin(runtime: &Containerd, source: &str) -> Result<()> {
+    let all = runtime.images().await?;
+    let brought = Vec::from_iter(all.iter().filter(|it| sources(it).any(|(it, _)| it == source)));
     // This one may have given a shared name its own content, so the others are loaded again.
-    let sharers = BTreeSet::from_iter(brought.iter().flat_map(|it| it.sources()).map(|(it, _)| it));
+    let sharers = BTreeSet::from_iter(brought.iter().flat_map(|it| sources(it)).map(|(it, _)| it));
     for image in &all {
-        for (other, _) in image
-            .sources()
+        for (other, _) in sources(image)
             .filter(|(it, is_whole)| *is_whole && *it != source && sharers.contains(it))
         {
-            label(&image.name, &[format!("{FROM}{other}={PART}"), SOURCE.to_owned()]).await?;
+            runtime.label(&image.name, &[(&format!("{FROM}{other}"), PART), (SOURCE, "")]).await?;
         }
     }
+    let from = format!("{FROM}{source}");
     for image in brought {
-        let mut labels = vec![format!("{FROM}{source}=")];
-        labels
-            .extend(image.labels.contains(&format!("{SOURCE}{source}")).then(|| SOURCE.to_owned()));
-        labels.extend(image.sources().all(|(it, _)| it == source).then(|| PINNED.to_owned()));
-        label(&image.name, &labels).await?;
+        let mut labels = vec![(from.as_str(), "")];
+        labels.extend(image.labels.get(SOURCE).filter(|it| *it == source).map(|_| (SOURCE, "")));
+        labels.extend(sources(image).all(|(it, _)| it == source).then_some((PINNED, "")));
+        runtime.label(&image.name, &labels).await?;
     }
     Ok(())
 }
@@ -165,9 +141,11 @@ pub async fn load(wanted: &Image) -> Result<()> {
         }
     };
     ensure!(!names.is_empty(), "{wanted} names no image");
+    let runtime = Containerd::connect(CALL_SECONDS).await?;
+    let from = format!("{FROM}{}", wanted.name());
     for (index, name) in names.iter().enumerate().rev() {
-        let from = format!("{FROM}{}={}", wanted.name(), if index == 0 { WHOLE } else { PART });
-        label(name, &[format!("{PINNED}pinned"), from]).await?;
+        let part = if index == 0 { WHOLE } else { PART };
+        runtime.label(name, &[(PINNED, "pinned"), (&from, part)]).await?;
     }
     Ok(())
 }
@@ -184,7 +162,7 @@ fn client(
         Some(socket) if socket.contains("crio") => Ok(process::command("podman", for_podman)),
         Some(socket) => Ok(process::command(
             "ctr",
-            &[&["--address", socket, "--namespace", "k8s.io", "images"], for_ctr].concat(),
+            &[&["--address", socket, "--namespace", NAMESPACE, "images"], for_ctr].concat(),
         )),
     }
 }
@@ -253,7 +231,7 @@ pub async fn remove_probe(socket: Option<&str>) -> Result<()> {
         let command = client(socket, &["remove", PROBE_IMAGE], &["rmi", "--ignore", PROBE_IMAGE])?;
         return process::finish(command, 30).await.map(drop);
     }
-    remove(PROBE_IMAGE).await
+    remove(&Containerd::connect(CALL_SECONDS).await?, PROBE_IMAGE).await
 }
 
 /// Loads images again that somebody removed, since no registry has them.

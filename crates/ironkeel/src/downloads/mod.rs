@@ -141,9 +141,7 @@ impl Downloads {
             .ok()
             .filter(|path| path.exists());
         let found = match beside {
-            _ if own => {
-                self.files.get("self", async { LocalFile::hashed("/proc/self/exe".into()) }).await
-            }
+            _ if own => self.own_executable().await,
             Some(path) => self.files.get(&name, async { LocalFile::hashed(path) }).await,
             None if self.project.cluster.mirror.is_some() => {
                 self.fetch(&Download { checksums: format!("{file}.sha256"), file: file.clone() })
@@ -157,6 +155,11 @@ impl Downloads {
                 .cause(format!("{why}; {error:#}"))
                 .fix(format!("put a static build named {name} beside this executable, or in `artifacts.mirror` as {file} with a .sha256"))
         })
+    }
+
+    /// The agent of most nodes, where this machine runs Linux.
+    pub async fn own_executable(&self) -> Result<LocalFile> {
+        self.files.get("self", LocalFile::verified("/proc/self/exe".into(), None)).await
     }
 
     async fn fetch(&self, download: &Download) -> Result<LocalFile> {

@@ -61,9 +61,10 @@ pub async fn at_work(
     let (project, started) = (fleet.project.clone(), Instant::now());
     loop {
         let survey = Survey::new(Intent::of(&project.cluster), &world);
-        let (mut tried, exams) =
-            tokio::join!(work::begin(fleet, &survey, true), examination::disks(fleet, &survey));
-        work::finish(fleet, &mut tried).await;
+        let (tried, exams) = tokio::join!(
+            work::begin_and_finish(fleet, &survey),
+            examination::disks(fleet, &survey)
+        );
         let evidence =
             Evidence { work: tried, exams, ..Evidence::new(world, ironkeel_wire::system::now()) };
         if !diagnosis::fails_at_work(&project.cluster, &evidence) {

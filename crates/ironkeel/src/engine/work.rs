@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::plan::Survey;
 use ironkeel_core::report::diagnosis::work::flows::{self, Flow, Outcome, Tried};
-use ironkeel_core::report::diagnosis::work::{self, Attempt, Work};
+use ironkeel_core::report::diagnosis::work::{self, Attempt, Work, WorkBrief};
 use ironkeel_wire::protocol::request;
 use ironkeel_wire::system::{now, now_millis};
 
@@ -18,9 +18,33 @@ const FIRST_PORT: u16 = 61_000;
 const BLOCKS: i64 = 16;
 const MOST_FOLLOWED: u16 = 256;
 
+type Briefs = BTreeMap<String, WorkBrief>;
+
 /// The stand-ins stay until [`finish`].
 pub async fn begin(fleet: &Fleet, survey: &Survey<'_>, inside: bool) -> Work {
     let briefs = work::briefs(survey, inside, now());
+    with_network(fleet, survey, &briefs, inside, network(fleet, survey, &briefs)).await
+}
+
+/// For a caller with no flows to add, so that the network need not wait for the other checks.
+pub async fn begin_and_finish(fleet: &Fleet, survey: &Survey<'_>) -> Work {
+    let briefs = work::briefs(survey, true, now());
+    let network = async {
+        let mut tried = network(fleet, survey, &briefs).await;
+        finish(fleet, &mut tried).await;
+        tried
+    };
+    with_network(fleet, survey, &briefs, true, network).await
+}
+
+/// Tries containers and the API while `network` runs.
+async fn with_network(
+    fleet: &Fleet,
+    survey: &Survey<'_>,
+    briefs: &Briefs,
+    inside: bool,
+    network: impl Future<Output = Work>,
+) -> Work {
     let containers = briefs.iter().map(async |(name, brief)| {
         let attempt = fleet.probe(name, request::TryContainer(brief.runc.clone()?)).await;
         Some((name.clone(), attempt.unwrap_or_else(Attempt::TimedOut)))
@@ -35,29 +59,24 @@ pub async fn begin(fleet: &Fleet, survey: &Survey<'_>, inside: bool) -> Work {
                 .await,
         )
     };
-    let network = async {
-        let open = briefs.iter().map(async |(name, brief)| {
-            (name.clone(), fleet.probe(name, request::OpenStandIns(Box::new(brief.clone()))).await)
-        });
-        let mut nodes = BTreeMap::from_iter(join_all(open).await);
-        let wanted = flows::to_try(survey, &briefs, &nodes).into_iter().map(|flow| (flow, None));
-        let mut flows = Vec::new();
-        for (name, tried) in send(fleet, wanted).await {
-            match tried {
-                Ok(tried) => flows.extend(tried),
-                Err(why) => _ = nodes.insert(name, Err(why)),
-            }
+    let (containers, api, network) = tokio::join!(join_all(containers), api, network);
+    Work { containers: containers.into_iter().flatten().collect(), api, ..network }
+}
+
+async fn network(fleet: &Fleet, survey: &Survey<'_>, briefs: &Briefs) -> Work {
+    let open = briefs.iter().map(async |(name, brief)| {
+        (name.clone(), fleet.probe(name, request::OpenStandIns(Box::new(brief.clone()))).await)
+    });
+    let mut nodes = BTreeMap::from_iter(join_all(open).await);
+    let wanted = flows::to_try(survey, briefs, &nodes).into_iter().map(|flow| (flow, None));
+    let mut flows = Vec::new();
+    for (name, tried) in send(fleet, wanted).await {
+        match tried {
+            Ok(tried) => flows.extend(tried),
+            Err(why) => _ = nodes.insert(name, Err(why)),
         }
-        (nodes, flows)
-    };
-    let (containers, api, (nodes, flows)) = tokio::join!(join_all(containers), api, network);
-    Work {
-        nodes,
-        containers: containers.into_iter().flatten().collect(),
-        flows,
-        api,
-        ..Work::default()
     }
+    Work { nodes, flows, ..Work::default() }
 }
 
 /// Tries each flow that failed once more, while the nodes at its ends watch.

@@ -24,6 +24,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::StreamExt;
 use ironkeel_core::model;
 use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Leaf, Subject, Usage};
 use ironkeel_core::model::layout::{self, port};
@@ -43,6 +44,11 @@ pub use watch::Watched;
 
 pub const KUBE_SYSTEM: &str = "kube-system";
 const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Runs requests a few at a time. Each one more takes a connection, whose handshake costs more than it does.
+async fn few_at_once<T>(requests: Vec<impl Future<Output = T>>) -> Vec<T> {
+    futures_util::stream::iter(requests).buffered(3).collect().await
+}
 
 /// A connection to an API server, under one identity.
 pub struct Api {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use anyhow::Result;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use ironkeel_core::base::json::items;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::render::spec::Image;
@@ -20,7 +20,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, KUBE_SYSTEM, Refusal, policies};
+use super::{Api, ApiError, KUBE_SYSTEM, Refusal, few_at_once, policies};
 
 /// For how long something may take before it counts as stuck.
 const NAMESPACE_SECONDS: i64 = 120;
@@ -155,7 +155,11 @@ impl Api {
             let status = self.all::<SubjectAccessReview>().create(&review).await?.status;
             anyhow::Ok(status.filter(|it| !it.allowed).map(|_| duty.role.to_owned()))
         };
-        Ok(try_join_all(DUTIES.iter().map(refused)).await?.into_iter().flatten().collect())
+        few_at_once(DUTIES.iter().map(refused).collect())
+            .await
+            .into_iter()
+            .filter_map(Result::transpose)
+            .collect()
     }
 
     async fn dns_policies(&self) -> Result<BTreeMap<Direction, Vec<String>>> {

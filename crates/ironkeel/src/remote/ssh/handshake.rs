@@ -185,7 +185,9 @@ impl Dialer {
                 refuse(Id::NoSsh, format!("cannot run ssh: {error}"), "install the OpenSSH client")
             })?,
         )?;
-        talk.write(script().as_bytes()).await?;
+        // `ssh` logs in meanwhile.
+        let own = self.downloads.own_executable().await.map(|it| it.digest).unwrap_or_default();
+        talk.write(script(&own).as_bytes()).await?;
 
         let (mut password_sent, mut agent, mut is_read_only) = (false, None, false);
         let mut copy = None;
@@ -333,8 +335,9 @@ impl Dialer {
 }
 
 /// One compound command, so that `sh` has read all of it before anything else reads its input.
-fn script() -> String {
-    let preamble = include_str!("preamble.sh");
+/// `likely` is the digest of the agent that the node will most likely be asked for.
+fn script(likely: &str) -> String {
+    let preamble = format!("likely={}\n{}", digest::short(likely), include_str!("preamble.sh"));
     format!(
         "{{ s='{preamble}'\n\
          if [ \"$(id -u)\" = 0 ]; then exec sh -c \"$s\"\n\

@@ -18,7 +18,7 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::policies::UNFINISHED;
-use super::{Api, KUBE_SYSTEM, holder, load_balancers, views};
+use super::{Api, KUBE_SYSTEM, few_at_once, holder, load_balancers, views};
 pub use known_nodes::KnownNodes;
 
 impl Api {
@@ -55,8 +55,9 @@ impl Api {
             view.evictable_pods = Some(self.evictable_pods(None).await?);
             view.volumes = Some(self.all().list(ListParams::default(), views::local_volume).await?);
         }
-        for path in paths {
-            let mut object = self.object(path).await?;
+        let objects = few_at_once(paths.iter().map(|path| self.object(path)).collect()).await;
+        for (path, object) in paths.iter().zip(objects) {
+            let mut object = object?;
             if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
                 metadata.remove("managedFields");
                 view.objects.insert(path.clone(), object);
