@@ -93,6 +93,8 @@ pub fn serve(runtime: Runtime, is_read_only: bool) -> Result<()> {
         let _ = folder.map(crate::actions::retention::make_room);
     }
     println!("{MARKER} ready {VERSION}");
+    let early = session.clone();
+    runtime.spawn(async move { early.cache.warm().await });
     // Threads of their own, so that a slow disk or a busy runtime is never taken for silence.
     let (reader, handle) = (session.clone(), runtime.handle().clone());
     std::thread::spawn(move || {

@@ -17,6 +17,7 @@ use serde_json::json;
 use super::approval::Confirmed;
 use super::preview::superseded;
 use super::rounds::{Ended, Rounds};
+use super::work::HeadStart;
 use super::{addons, examination, health, provision, tools};
 use crate::cli::Consent;
 use crate::failure::{Closing, Failure, Outcome};
@@ -193,8 +194,16 @@ async fn conclude(
     let mut stopwatch = output.timed_from.map(Stopwatch::since);
     let mut lap = |what| stopwatch.iter_mut().for_each(|stopwatch| stopwatch.phase(what));
     lap(if installed.is_empty() { "connect, lock and observe" } else { "install the OS" });
+    // Only a plain `apply` takes in the add-ons. The other commands bring steps of their own.
+    let mut early = match options.addons {
+        true => HeadStart::take(&fleet, &Survey::new(intent, &hosts)),
+        false => HeadStart::default(),
+    };
     let (mut world, mut first) = fleet.plan(intent, hosts).await;
     first.refusals.extend(crate::downloads::unavailable(&fleet.downloads, &world, &first).await);
+    if !(first.steps.is_empty() && first.refusals.is_empty() && first.waits.is_empty()) {
+        early.give_up().await;
+    }
     let mut warnings = check(&fleet, intent, &world, &first).await?;
     if !options.hold {
         transcript::applies_file();
@@ -246,6 +255,9 @@ async fn conclude(
         .for_each(|name| progress.stage(name, BootStage::Joined, "", true));
     let seconds = progress.seconds();
     drop(progress);
+    if !ended.as_ref().is_ok_and(|it| it.performed == 0 && is_whole) {
+        early.give_up().await;
+    }
     let Ended { performed, mut findings, world } = ended?;
     if findings.iter().any(|finding| finding.severity == Severity::Error) {
         return Err(Failure::from(findings).closing(if is_whole {
@@ -263,10 +275,11 @@ async fn conclude(
     // Under `--only`, the other nodes may be known to be broken.
     if (status.healthy || options.only.is_empty()) && options.drain.is_empty() {
         let patience = if performed == 0 { Duration::ZERO } else { SETTLING };
-        let waiting = health::at_work(&mut fleet, world, patience).await.map_err(|errors| {
-            Failure::from(errors)
-                .closing("Every step is done, but the cluster does not do its job.")
-        })?;
+        let waiting =
+            health::at_work(&mut fleet, world, patience, early).await.map_err(|errors| {
+                Failure::from(errors)
+                    .closing("Every step is done, but the cluster does not do its job.")
+            })?;
         output.findings(&waiting);
         findings.extend(waiting);
     }

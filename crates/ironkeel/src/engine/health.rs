@@ -9,6 +9,7 @@ use ironkeel_core::report::diagnosis;
 use ironkeel_core::report::diagnosis::evidence::Evidence;
 use ironkeel_wire::protocol::request;
 
+use super::work::HeadStart;
 use super::{addons, examination, work};
 use crate::remote::fleet::Fleet;
 
@@ -57,12 +58,13 @@ pub async fn at_work(
     fleet: &mut Fleet,
     mut world: World,
     patience: Duration,
+    mut early: HeadStart,
 ) -> Result<Vec<Finding>, Vec<Finding>> {
     let (project, started) = (fleet.project.clone(), Instant::now());
     loop {
         let survey = Survey::new(Intent::of(&project.cluster), &world);
         let (tried, exams) = tokio::join!(
-            work::begin_and_finish(fleet, &survey),
+            work::begin_and_finish(fleet, &survey, &mut early),
             examination::disks(fleet, &survey)
         );
         let evidence =

@@ -12,4 +12,4 @@ pub mod provision;
 pub mod rounds;
 pub mod snapshots;
 mod tools;
-mod work;
+pub mod work;

@@ -1,14 +1,20 @@
 //! Has the nodes try whether the cluster does its job, and follows the packets that are lost.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
+use ironkeel_core::model::Node;
 use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::Probe;
 use ironkeel_core::plan::Survey;
+use ironkeel_core::report::diagnosis;
+use ironkeel_core::report::diagnosis::evidence::Comparison;
 use ironkeel_core::report::diagnosis::work::flows::{self, Flow, Outcome, Tried};
-use ironkeel_core::report::diagnosis::work::{self, Attempt, Work, WorkBrief};
+use ironkeel_core::report::diagnosis::work::{self, ApiWork, Attempt, Work, WorkBrief};
 use ironkeel_wire::protocol::request;
 use ironkeel_wire::system::{now, now_millis};
+use tokio::task::JoinHandle;
 
 use crate::remote::fleet::Fleet;
 
@@ -20,47 +26,89 @@ const MOST_FOLLOWED: u16 = 256;
 
 type Briefs = BTreeMap<String, WorkBrief>;
 
+/// How the start of a container went, by node.
+type Attempts = BTreeMap<String, Attempt>;
+
+/// Containers take longest of the checks. So in a run that seems to have nothing to do, they are
+/// tried while the API is read and the plan is made.
+#[derive(Default)]
+pub struct HeadStart(Option<JoinHandle<Attempts>>);
+
+impl HeadStart {
+    /// Only if every node is a member whose units are healthy and whose files are current.
+    pub fn take(fleet: &Fleet, survey: &Survey) -> Self {
+        let is_sound = |node: &Node| {
+            survey.intact(node).is_some_and(|found| {
+                found
+                    .units
+                    .keys()
+                    .all(|unit| !found.is_enabled(*unit) || found.health(*unit).is_ok())
+            })
+        };
+        let is_current = |it: &Comparison| it.missing.is_empty() && it.differing.is_empty();
+        let seems_idle = survey.cluster.nodes.iter().all(is_sound)
+            && diagnosis::compare(survey).values().all(is_current);
+        Self(seems_idle.then(|| {
+            let (fleet, briefs) = (fleet.clone(), work::briefs(survey, true, now()));
+            tokio::spawn(async move { containers(&fleet, &briefs).await })
+        }))
+    }
+
+    /// Call it before anything changes. A runtime that hangs must not hold up its own repair.
+    pub async fn give_up(&mut self) {
+        if let Some(mut task) = self.0.take() {
+            let _ = tokio::time::timeout(Duration::from_secs(5), &mut task).await;
+            task.abort();
+        }
+    }
+}
+
 /// The stand-ins stay until [`finish`].
 pub async fn begin(fleet: &Fleet, survey: &Survey<'_>, inside: bool) -> Work {
     let briefs = work::briefs(survey, inside, now());
-    with_network(fleet, survey, &briefs, inside, network(fleet, survey, &briefs)).await
+    let (containers, api, network) = tokio::join!(
+        containers(fleet, &briefs),
+        api(fleet, survey, inside),
+        network(fleet, survey, &briefs)
+    );
+    Work { containers, api, ..network }
 }
 
 /// For a caller with no flows to add, so that the network need not wait for the other checks.
-pub async fn begin_and_finish(fleet: &Fleet, survey: &Survey<'_>) -> Work {
+pub async fn begin_and_finish(fleet: &Fleet, survey: &Survey<'_>, early: &mut HeadStart) -> Work {
     let briefs = work::briefs(survey, true, now());
+    let containers = async {
+        match OptionFuture::from(early.0.take()).await {
+            Some(Ok(attempts)) => attempts,
+            _ => containers(fleet, &briefs).await,
+        }
+    };
     let network = async {
         let mut tried = network(fleet, survey, &briefs).await;
         finish(fleet, &mut tried).await;
         tried
     };
-    with_network(fleet, survey, &briefs, true, network).await
+    let (containers, api, network) = tokio::join!(containers, api(fleet, survey, true), network);
+    Work { containers, api, ..network }
 }
 
-/// Tries containers and the API while `network` runs.
-async fn with_network(
-    fleet: &Fleet,
-    survey: &Survey<'_>,
-    briefs: &Briefs,
-    inside: bool,
-    network: impl Future<Output = Work>,
-) -> Work {
-    let containers = briefs.iter().map(async |(name, brief)| {
-        let attempt = fleet.probe(name, request::TryContainer(brief.runc.clone()?)).await;
-        Some((name.clone(), attempt.unwrap_or_else(Attempt::TimedOut)))
-    });
-    let api = async {
-        let host = survey.serving.filter(|_| inside && survey.world.api.is_ok())?;
-        let ready = survey.active().filter(|(_, found)| found.health(Unit::KubeApiserver).is_ok());
-        let servers = ready.map(|(node, _)| (node.name.clone(), node.address)).collect();
-        Some(
-            fleet
-                .probe(host, request::TryApi { servers, kubelets: work::kubelets_to_call(survey) })
-                .await,
-        )
-    };
-    let (containers, api, network) = tokio::join!(join_all(containers), api, network);
-    Work { containers: containers.into_iter().flatten().collect(), api, ..network }
+async fn containers(fleet: &Fleet, briefs: &Briefs) -> Attempts {
+    let mut attempts = Vec::new();
+    for (name, brief) in briefs {
+        attempts.extend(brief.runc.clone().map(|runc| async {
+            let attempt = fleet.probe(name, request::TryContainer(runc)).await;
+            (name.clone(), attempt.unwrap_or_else(Attempt::TimedOut))
+        }));
+    }
+    join_all(attempts).await.into_iter().collect()
+}
+
+async fn api(fleet: &Fleet, survey: &Survey<'_>, inside: bool) -> Option<Probe<ApiWork>> {
+    let host = survey.serving.filter(|_| inside && survey.world.api.is_ok())?;
+    let ready = survey.active().filter(|(_, found)| found.health(Unit::KubeApiserver).is_ok());
+    let servers = ready.map(|(node, _)| (node.name.clone(), node.address)).collect();
+    let kubelets = work::kubelets_to_call(survey);
+    Some(fleet.probe(host, request::TryApi { servers, kubelets }).await)
 }
 
 async fn network(fleet: &Fleet, survey: &Survey<'_>, briefs: &Briefs) -> Work {

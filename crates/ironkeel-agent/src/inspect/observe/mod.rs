@@ -7,7 +7,7 @@ mod health;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -34,6 +34,12 @@ pub struct Cache {
 }
 
 impl Cache {
+    /// Asks systemd while the operator's first request is on its way. An observation reports what fails.
+    pub async fn warm(&self) {
+        let show = async { self.systemd.lock().await.show().await };
+        let _ = tokio::time::timeout(Duration::from_secs(1), show).await;
+    }
+
     pub fn memory(&self) -> MutexGuard<'_, HealthCache> {
         ironkeel_wire::system::held(&self.memory)
     }

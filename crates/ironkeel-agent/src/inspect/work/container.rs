@@ -13,6 +13,9 @@ const PREFIX: &str = "ironkeel-probe-";
 const SECONDS: u64 = 60;
 
 pub async fn attempt(runc: &str) -> Attempt {
+    // Those of one agent have the same name.
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = TURN.lock().await;
     match start_and_remove(runc).await {
         Ok(()) => Attempt::Worked,
         Err(error) if error.is::<TimedOut>() => Attempt::TimedOut(format!("{error:#}")),

@@ -7,6 +7,7 @@ use ironkeel_core::plan::{Intent, Survey};
 use ironkeel_core::report::status;
 
 use crate::engine::health;
+use crate::engine::work::HeadStart;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::output::status::describe;
@@ -23,7 +24,7 @@ pub async fn run(project: &Project, output: &Output) -> Outcome {
         status.findings.extend(crate::engine::addons::ailing(&fleet, &world).await);
     }
     if status.healthy {
-        match health::at_work(&mut fleet, world, Duration::ZERO).await {
+        match health::at_work(&mut fleet, world, Duration::ZERO, HeadStart::default()).await {
             Ok(warnings) => status.findings.extend(warnings),
             Err(errors) => status.add_errors(errors),
         }
