@@ -28,10 +28,16 @@ impl<'a> Uplink<'a> {
         if is_slow {
             lab.network().command("ip tuntap add dev uplink mode tap").ok();
             network.command("ip tuntap add dev eth0 mode tap").ok();
-            let wire = format!(
-                "dpipe vde_plug tap://uplink = wirefilter {SHAPING} = nsenter --net=/proc/{id}/ns/net vde_plug tap://eth0"
-            );
-            processes.insert(0, lab.network().command(&wire).spawn());
+            // Through `dpipe`, packets would be damaged. Both programs end with their input.
+            let hub = lab.scratch("hub");
+            let start = |network: &Network, script: &str| {
+                network.command("sh -c").arg(format!("sleep infinity | {script}")).arg(&hub).spawn()
+            };
+            processes.push(start(&lab.network(), r#"vde_switch --hub --tap uplink --sock "$0""#));
+            eventually("the hub listens", PATIENCE, || {
+                require(hub.join("ctl").exists(), "no socket")
+            });
+            processes.push(start(&network, &format!(r#"wirefilter {SHAPING} -v "$0:tap://eth0""#)));
         } else {
             lab.network()
                 .command(&format!("ip link add uplink type veth peer name eth0 netns {id}"))
