@@ -5,11 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use ironkeel_core::model::layout;
-use ironkeel_wire::hash::Hasher;
 use nix::sys::stat::{Mode, umask};
 use tracing::Level;
 
-use crate::os::logging;
+use crate::os::{logging, own_digest};
 use crate::{balancer, daemon, probe_pod, session};
 
 #[derive(Debug, clap::Subcommand)]
@@ -55,7 +54,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Serve { read_only } => session::serve(runtime()?, read_only),
         Command::Patch => runtime()?.block_on(crate::actions::updaters::patch::run()),
         Command::Digest => {
-            println!("{}", Hasher::of_file(Path::new("/proc/self/exe"))?);
+            println!("{}", own_digest::get()?);
             Ok(())
         }
         Command::Balancer => {

@@ -9,6 +9,7 @@ pub mod logging;
 pub mod mount_table;
 pub mod net;
 pub mod notify;
+pub mod own_digest;
 pub mod pod_processes;
 pub mod process;
 pub mod resolver;

@@ -144,6 +144,7 @@ async fn or_panic(answer: impl Future<Output = Result<Value>>) -> Result<Value> 
 fn read(mut input: File, session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
     let mut uploads: BTreeMap<u32, SyncSender<Vec<u8>>> = BTreeMap::new();
     let mut received = Messages::new();
+    let soundness = std::cell::LazyCell::new(crate::os::own_digest::confirm);
     widen_pipe(&input);
     loop {
         let (header, payload) = match next_frame(&mut input, session, &mut received) {
@@ -164,6 +165,13 @@ fn read(mut input: File, session: &Arc<Session>, runtime: &Handle) -> std::io::E
                 reply(id, Series::None, Err(refusal))
             }
             FrameKind::Message => match serde_json::from_slice::<Request>(&payload) {
+                Ok(request)
+                    if !read_only::only_looks(&request)
+                        && !matches!(request, Request::Lock(_))
+                        && let Err(why) = &*soundness =>
+                {
+                    reply(id, Series::None, Err(anyhow::anyhow!("{why:#}")))
+                }
                 Ok(request) if dispatch::takes_upload(&request) => {
                     let (sender, chunks) = mpsc::sync_channel(4);
                     uploads.insert(id, sender);

@@ -55,6 +55,10 @@ const ONLY_IRONKEEL: &str = "the read-only account has no shell: it serves only 
 const GREETING_BYTES: usize = 65_536;
 const GREETING_TIME: Duration = Duration::from_secs(60);
 
+pub fn only_looks(request: &Request) -> bool {
+    ALLOWED.contains(&request.name())
+}
+
 /// The account's login shell.
 pub fn relay() -> Result<()> {
     ensure!(std::env::var("SSH_ORIGINAL_COMMAND").is_ok_and(|it| it == "sh"), ONLY_IRONKEEL);

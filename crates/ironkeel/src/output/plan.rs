@@ -64,7 +64,7 @@ impl<'a> PlanOutline<'a> {
         });
         let partial = (!plan.partial.is_empty()).then(|| {
             format!(
-                "This plan is partial: {}. If it grows a step that disrupts something, you are asked again, unless you pass --yes.",
+                "This plan is partial: {}. Any disruptive step that it gains needs confirming too.",
                 plan.partial.join("; ")
             )
         });

@@ -1,6 +1,6 @@
 //! Writes this run into the history: at its first change, as it goes, and at its end.
 
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub struct Recorder<'a> {
     output: &'a Output,
     run: Run,
     file: LazyCell<FileVersion, Box<dyn FnOnce() -> FileVersion + 'a>>,
+    /// Read under the lock while the run goes on, to spare an idle one a round trip at its end.
+    listed: Cell<Option<History>>,
 }
 
 fn locked() -> Links {
@@ -41,7 +43,8 @@ impl<'a> Recorder<'a> {
     pub fn new(project: &'a Project, output: &'a Output, command: &str) -> Self {
         let salt = std::process::id().to_string();
         let run = Run::begun(command, &OPERATOR.user, &OPERATOR.host, now(), &salt);
-        Self { project, output, run, file: LazyCell::new(Box::new(|| project.version())) }
+        let file = LazyCell::new(Box::new(|| project.version()) as _);
+        Self { project, output, run, file, listed: Cell::default() }
     }
 
     /// Nothing is written unless `command` takes the lock.
@@ -58,7 +61,15 @@ impl<'a> Recorder<'a> {
     }
 
     async fn keep_current(&self) -> std::convert::Infallible {
-        transcript::first_change().await;
+        let list = async {
+            transcript::until_applies_file().await;
+            self.listed.set(Some(History::on(locked()).await));
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = transcript::first_change() => self.listed.set(None),
+            never = list => return never,
+        }
         let mut sent = None;
         loop {
             let (run, links) = (self.stored(None), locked());
@@ -82,7 +93,10 @@ impl<'a> Recorder<'a> {
             return;
         }
         let write = async {
-            let history = History::on(links).await;
+            let history = match self.listed.take().filter(|_| !stored.run.changed) {
+                Some(history) => history,
+                None => History::on(links).await,
+            };
             // An `apply` every few minutes that finds nothing to do must not push out those that did.
             let is_idle = outcome.is_ok()
                 && !stored.run.changed
