@@ -1,4 +1,4 @@
-//! Clients of the Kubernetes API and of etcd.
+//! Clients of the Kubernetes API, of etcd and of containerd.
 
 pub mod api_probe;
 pub mod containerd;

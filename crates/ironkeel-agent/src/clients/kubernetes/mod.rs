@@ -24,7 +24,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use ironkeel_core::model;
 use ironkeel_core::model::cert::{Authority, CertSpec, EMERGENCY_GROUP, Leaf, Subject, Usage};
 use ironkeel_core::model::layout::{self, port};
@@ -45,9 +45,10 @@ pub use watch::Watched;
 pub const KUBE_SYSTEM: &str = "kube-system";
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Runs requests a few at a time. Each one more takes a connection, whose handshake costs more than it does.
-async fn few_at_once<T>(requests: Vec<impl Future<Output = T>>) -> Vec<T> {
-    futures_util::stream::iter(requests).buffered(3).collect().await
+/// Runs requests a few at a time, up to the first that fails. Each one more takes a connection,
+/// whose handshake costs more than it does.
+async fn few_at_once<T, E>(requests: Vec<impl Future<Output = Result<T, E>>>) -> Result<Vec<T>, E> {
+    futures_util::stream::iter(requests).buffered(3).try_collect().await
 }
 
 /// A connection to an API server, under one identity.
@@ -142,4 +143,16 @@ pub async fn kubectl(args: &[String]) -> Result<String> {
     let ours = ["--kubeconfig", layout::ADMIN_KUBECONFIG, "--cache-dir", "/run/ironkeel/kubectl"];
     let args: Vec<&str> = ours.into_iter().chain(args.iter().map(String::as_str)).collect();
     process::run(&format!("{}/kubectl", layout::BIN), &args, 120).await
+}
+
+#[tokio::test]
+async fn an_api_that_fails_is_not_asked_for_all_the_rest() {
+    let started = std::cell::Cell::new(0);
+    let request = async |_| {
+        started.set(started.get() + 1);
+        tokio::task::yield_now().await;
+        Err::<(), _>("timed out")
+    };
+    assert_eq!(few_at_once((0..30).map(request).collect()).await, Err("timed out"));
+    assert_eq!(started.get(), 3);
 }

@@ -155,11 +155,7 @@ impl Api {
             let status = self.all::<SubjectAccessReview>().create(&review).await?.status;
             anyhow::Ok(status.filter(|it| !it.allowed).map(|_| duty.role.to_owned()))
         };
-        few_at_once(DUTIES.iter().map(refused).collect())
-            .await
-            .into_iter()
-            .filter_map(Result::transpose)
-            .collect()
+        Ok(few_at_once(DUTIES.iter().map(refused).collect()).await?.into_iter().flatten().collect())
     }
 
     async fn dns_policies(&self) -> Result<BTreeMap<Direction, Vec<String>>> {

@@ -55,9 +55,8 @@ impl Api {
             view.evictable_pods = Some(self.evictable_pods(None).await?);
             view.volumes = Some(self.all().list(ListParams::default(), views::local_volume).await?);
         }
-        let objects = few_at_once(paths.iter().map(|path| self.object(path)).collect()).await;
-        for (path, object) in paths.iter().zip(objects) {
-            let mut object = object?;
+        let objects = few_at_once(paths.iter().map(|path| self.object(path)).collect()).await?;
+        for (path, mut object) in paths.iter().zip(objects) {
             if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
                 metadata.remove("managedFields");
                 view.objects.insert(path.clone(), object);
