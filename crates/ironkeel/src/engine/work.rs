@@ -4,12 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join_all};
-use ironkeel_core::model::Node;
 use ironkeel_core::model::unit::Unit;
 use ironkeel_core::observed::Probe;
 use ironkeel_core::plan::Survey;
-use ironkeel_core::report::diagnosis;
-use ironkeel_core::report::diagnosis::evidence::Comparison;
 use ironkeel_core::report::diagnosis::work::flows::{self, Flow, Outcome, Tried};
 use ironkeel_core::report::diagnosis::work::{self, ApiWork, Attempt, Work, WorkBrief};
 use ironkeel_wire::protocol::request;
@@ -35,20 +32,8 @@ type Attempts = BTreeMap<String, Attempt>;
 pub struct HeadStart(Option<JoinHandle<Attempts>>);
 
 impl HeadStart {
-    /// Only if every node is a member whose units are healthy and whose files are current.
     pub fn take(fleet: &Fleet, survey: &Survey) -> Self {
-        let is_sound = |node: &Node| {
-            survey.intact(node).is_some_and(|found| {
-                found
-                    .units
-                    .keys()
-                    .all(|unit| !found.is_enabled(*unit) || found.health(*unit).is_ok())
-            })
-        };
-        let is_current = |it: &Comparison| it.missing.is_empty() && it.differing.is_empty();
-        let seems_idle = survey.cluster.nodes.iter().all(is_sound)
-            && diagnosis::compare(survey).values().all(is_current);
-        Self(seems_idle.then(|| {
+        Self(work::seems_idle(survey).then(|| {
             let (fleet, briefs) = (fleet.clone(), work::briefs(survey, true, now()));
             tokio::spawn(async move { containers(&fleet, &briefs).await })
         }))
@@ -65,18 +50,22 @@ impl HeadStart {
 
 /// The stand-ins stay until [`finish`].
 pub async fn begin(fleet: &Fleet, survey: &Survey<'_>, inside: bool) -> Work {
-    let briefs = work::briefs(survey, inside, now());
-    let (containers, api, network) = tokio::join!(
-        containers(fleet, &briefs),
-        api(fleet, survey, inside),
-        network(fleet, survey, &briefs)
-    );
-    Work { containers, api, ..network }
+    try_all(fleet, survey, inside, &mut HeadStart::default(), async |_| ()).await
 }
 
 /// For a caller with no flows to add, so that the network need not wait for the other checks.
 pub async fn begin_and_finish(fleet: &Fleet, survey: &Survey<'_>, early: &mut HeadStart) -> Work {
-    let briefs = work::briefs(survey, true, now());
+    try_all(fleet, survey, true, early, async |tried| finish(fleet, tried).await).await
+}
+
+async fn try_all(
+    fleet: &Fleet,
+    survey: &Survey<'_>,
+    inside: bool,
+    early: &mut HeadStart,
+    after_network: impl AsyncFnOnce(&mut Work),
+) -> Work {
+    let briefs = work::briefs(survey, inside, now());
     let containers = async {
         match OptionFuture::from(early.0.take()).await {
             Some(Ok(attempts)) => attempts,
@@ -85,10 +74,10 @@ pub async fn begin_and_finish(fleet: &Fleet, survey: &Survey<'_>, early: &mut He
     };
     let network = async {
         let mut tried = network(fleet, survey, &briefs).await;
-        finish(fleet, &mut tried).await;
+        after_network(&mut tried).await;
         tried
     };
-    let (containers, api, network) = tokio::join!(containers, api(fleet, survey, true), network);
+    let (containers, api, network) = tokio::join!(containers, api(fleet, survey, inside), network);
     Work { containers, api, ..network }
 }
 

@@ -27,7 +27,7 @@ static TRANSCRIPT: Mutex<Transcript> = Mutex::new(Transcript {
     applies_file: false,
 });
 static FIRST_CHANGE: Notify = Notify::const_new();
-static APPLIES_FILE: Notify = Notify::const_new();
+static NO_STEPS: Notify = Notify::const_new();
 
 pub fn get() -> Transcript {
     held(&TRANSCRIPT).clone()
@@ -53,11 +53,14 @@ pub fn is_about(subject: String) {
 
 pub fn applies_file() {
     held(&TRANSCRIPT).applies_file = true;
-    APPLIES_FILE.notify_one();
 }
 
-pub async fn until_applies_file() {
-    APPLIES_FILE.notified().await;
+pub fn plans_no_steps() {
+    NO_STEPS.notify_one();
+}
+
+pub async fn until_no_steps() {
+    NO_STEPS.notified().await;
 }
 
 /// Call it before anything is changed.

@@ -62,7 +62,7 @@ impl<'a> Recorder<'a> {
 
     async fn keep_current(&self) -> std::convert::Infallible {
         let list = async {
-            transcript::until_applies_file().await;
+            transcript::until_no_steps().await;
             self.listed.set(Some(History::on(locked()).await));
             std::future::pending().await
         };

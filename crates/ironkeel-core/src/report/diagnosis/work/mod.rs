@@ -133,6 +133,17 @@ pub fn briefs(survey: &Survey, inside: bool, now: i64) -> BTreeMap<String, WorkB
     chosen.map(|(node, found)| (node.name.clone(), brief(node, found))).collect()
 }
 
+/// Whether every node is a member whose units are healthy and whose files are current.
+pub fn seems_idle(survey: &Survey) -> bool {
+    let is_sound = |found: &Observation| {
+        found.units.keys().all(|unit| !found.is_enabled(*unit) || found.health(*unit).is_ok())
+    };
+    survey.cluster.nodes.iter().all(|node| survey.intact(node).is_some_and(is_sound))
+        && super::compare(survey)
+            .values()
+            .all(|it| it.missing.is_empty() && it.differing.is_empty())
+}
+
 pub fn kubelets_to_call(survey: &Survey) -> Vec<String> {
     let healthy = survey.active().filter(|(node, found)| {
         found.health(Unit::Kubelet).is_ok()
