@@ -82,6 +82,7 @@ pub fn use_standard_umask() {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
 }
 
+#[allow(clippy::disallowed_methods, reason = "a command of the lab is short")]
 pub fn own_executable() -> Result<PathBuf> {
     std::env::current_exe().context("cannot find Ironkeel's own executable")
 }

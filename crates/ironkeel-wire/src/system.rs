@@ -1,7 +1,7 @@
-//! This machine's clock and free disk space, and its mutexes.
+//! This machine's clock and free disk space, this executable's path, and mutexes.
 
-use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 /// What these locks guard stays sound if a holder panics, so the others go on.
 pub fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -30,3 +30,11 @@ pub fn room(folder: &Path) -> anyhow::Result<u64> {
 }
 
 pub const CHUNK: usize = 256 * 1024;
+
+/// Where this executable was at the first call, which `main` makes. Once a file is replaced, the
+/// kernel gives its running processes a path that leads nowhere.
+pub fn own_path() -> anyhow::Result<&'static Path> {
+    #[allow(clippy::disallowed_methods, reason = "this is the one call")]
+    static PATH: LazyLock<std::io::Result<PathBuf>> = LazyLock::new(std::env::current_exe);
+    PATH.as_deref().map_err(|error| anyhow::anyhow!("cannot find this executable: {error}"))
+}

@@ -24,6 +24,7 @@ use output::Output;
 use remote::ssh;
 
 fn main() -> ExitCode {
+    let _ = ironkeel_wire::system::own_path();
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_lookups();
     #[cfg(target_os = "linux")]

@@ -199,7 +199,8 @@ pub async fn load_probe(socket: Option<&str>) -> Result<()> {
         .filter_map(|line| line.split_whitespace().nth(5))
         .filter(|path| path.contains(".so"))
         .collect();
-    let mut files = vec![("/ironkeel".to_owned(), Source::File(std::env::current_exe()?))];
+    let mut files =
+        vec![("/ironkeel".to_owned(), Source::File(ironkeel_wire::system::own_path()?.into()))];
     for library in libraries {
         // The loader asks for a library by a shorter name, which is a link beside it.
         let folder = Path::new(library).parent().unwrap_or(Path::new("/"));

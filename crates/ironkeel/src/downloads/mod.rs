@@ -136,7 +136,7 @@ impl Downloads {
             && Arch::from_machine(std::env::consts::ARCH) == Some(arch)
             && own_refused.is_none();
 
-        let beside = std::env::current_exe()
+        let beside = ironkeel_wire::system::own_path()
             .map(|exe| exe.with_file_name(&name))
             .ok()
             .filter(|path| path.exists());

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::process::Stdio;
 
-use anyhow::Context;
 use clap::CommandFactory;
 use serde::Deserialize;
 use tokio::process::Command;
@@ -47,7 +46,7 @@ pub enum Action {
 
 /// This executable, on the page's file.
 pub fn ironkeel(file: &ClusterFile) -> Outcome<Command> {
-    let mut command = Command::new(std::env::current_exe().context("cannot find this executable")?);
+    let mut command = Command::new(ironkeel_wire::system::own_path()?);
     // The terminal's Ctrl-C is passed on to a run, and must not come twice.
     command.arg("--config").arg(&file.path).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -219,7 +219,8 @@ impl Network<'_> {
 
     /// Links the IPAM plugin, and writes the file that names it.
     fn write_cni(&self, mtu: u32) -> Result<()> {
-        let (folder, program) = (Path::new(&self.settings.plugin_folder), std::env::current_exe()?);
+        let (folder, program) =
+            (Path::new(&self.settings.plugin_folder), ironkeel_wire::system::own_path()?);
         let plugin = folder.join(cni::IPAM_PLUGIN);
         if !plugin.read_link().is_ok_and(|target| target == program) {
             ensure!(folder.is_dir(), "{} is missing", folder.display());
