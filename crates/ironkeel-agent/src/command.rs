@@ -18,6 +18,9 @@ pub enum Command {
         /// Refuse every change, and all that would show a secret
         #[arg(long)]
         read_only: bool,
+        /// The digest that this executable must have, to change anything
+        #[arg(required_unless_present = "read_only")]
+        digest: Option<String>,
     },
     /// Run the command of `node patch`
     Patch,
@@ -51,7 +54,9 @@ pub fn run(command: Command) -> Result<()> {
         Level::INFO
     });
     match command {
-        Command::Serve { read_only } => session::serve(runtime()?, read_only),
+        Command::Serve { read_only, digest } => {
+            session::serve(runtime()?, read_only, digest.unwrap_or_default())
+        }
         Command::Patch => runtime()?.block_on(crate::actions::updaters::patch::run()),
         Command::Digest => {
             println!("{}", own_digest::get()?);

@@ -18,9 +18,9 @@ pub fn get() -> Result<String> {
     digest(EXECUTABLE.as_ref(), MEMO.as_ref(), ironkeel_wire::system::now())
 }
 
-/// Fails if the disk has damaged the file since its digest was remembered.
-pub fn confirm() -> Result<()> {
-    confirm_file(EXECUTABLE.as_ref(), MEMO.as_ref())
+/// Fails unless the file has the digest that the operator asked for, whatever is remembered.
+pub fn confirm(wanted: &str) -> Result<()> {
+    confirm_file(EXECUTABLE.as_ref(), MEMO.as_ref(), wanted)
 }
 
 /// What every write to the file changes, and when the last one was.
@@ -49,10 +49,10 @@ fn digest(file: &Path, memo: &Path, now: i64) -> Result<String> {
     Ok(digest)
 }
 
-fn confirm_file(file: &Path, memo: &Path) -> Result<()> {
-    let Some(digest) = recall(memo, &identity(file)?.0) else { return Ok(()) };
-    if Hasher::of_file(file)? != digest {
-        std::fs::remove_file(memo)?;
+fn confirm_file(file: &Path, memo: &Path, wanted: &str) -> Result<()> {
+    if Hasher::of_file(file)? != wanted {
+        // Another session may have removed it already.
+        let _ = std::fs::remove_file(memo);
         bail!("the node's copy of Ironkeel is damaged: run this again, which replaces it");
     }
     Ok(())
@@ -66,12 +66,15 @@ fn a_write_shows_at_once_and_silent_damage_before_a_change() {
     std::fs::write(&file, "sound").unwrap();
     assert_eq!((digest(&file, &memo, now).unwrap(), memo.exists()), (of("sound"), false));
     assert_eq!((digest(&file, &memo, now + 60).unwrap(), memo.exists()), (of("sound"), true));
-    confirm_file(&file, &memo).unwrap();
+    confirm_file(&file, &memo, &of("sound")).unwrap();
     std::fs::write(&file, "written").unwrap();
     assert_eq!(digest(&file, &memo, now + 60).unwrap(), of("written"));
 
     std::fs::write(&memo, format!("{} {}", of("sound"), identity(&file).unwrap().0)).unwrap();
     assert_eq!(digest(&file, &memo, now + 60).unwrap(), of("sound"));
-    assert!(confirm_file(&file, &memo).unwrap_err().to_string().contains("is damaged"));
+    for _session in 0..2 {
+        let refusal = confirm_file(&file, &memo, &of("sound")).unwrap_err();
+        assert!(refusal.to_string().contains("is damaged"));
+    }
     assert_eq!(digest(&file, &memo, now + 60).unwrap(), of("written"));
 }

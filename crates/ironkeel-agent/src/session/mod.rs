@@ -36,7 +36,7 @@ use crate::clients::etcd::snapshot;
 use crate::clients::kubernetes::KnownNodes;
 use crate::inspect::examine::paths::ProbeListeners;
 use crate::inspect::{observe, trace, work};
-use crate::os::{caller, logging, shutdown};
+use crate::os::{caller, logging, own_digest, shutdown};
 use crate::state::lock;
 
 /// The state of one operator's connection.
@@ -78,7 +78,7 @@ impl Session {
     }
 }
 
-pub fn serve(runtime: Runtime, is_read_only: bool) -> Result<()> {
+pub fn serve(runtime: Runtime, is_read_only: bool, digest: String) -> Result<()> {
     let session = Arc::new(Session::default());
     let mut input = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     // By the name that it was started under, since `/opt` may be a link.
@@ -98,7 +98,7 @@ pub fn serve(runtime: Runtime, is_read_only: bool) -> Result<()> {
     // Threads of their own, so that a slow disk or a busy runtime is never taken for silence.
     let (reader, handle) = (session.clone(), runtime.handle().clone());
     std::thread::spawn(move || {
-        let ended = read(input, &reader, &handle);
+        let ended = read(input, &reader, &handle, &digest);
         shutdown::leave(i32::from(ended.kind() != std::io::ErrorKind::UnexpectedEof));
     });
     std::thread::spawn(|| {
@@ -141,10 +141,10 @@ async fn or_panic(answer: impl Future<Output = Result<Value>>) -> Result<Value> 
 }
 
 /// Returns why the link ended.
-fn read(mut input: File, session: &Arc<Session>, runtime: &Handle) -> std::io::Error {
+fn read(mut input: File, session: &Arc<Session>, runtime: &Handle, digest: &str) -> std::io::Error {
     let mut uploads: BTreeMap<u32, SyncSender<Vec<u8>>> = BTreeMap::new();
     let mut received = Messages::new();
-    let soundness = std::cell::LazyCell::new(crate::os::own_digest::confirm);
+    let soundness = std::cell::LazyCell::new(|| own_digest::confirm(digest));
     widen_pipe(&input);
     loop {
         let (header, payload) = match next_frame(&mut input, session, &mut received) {

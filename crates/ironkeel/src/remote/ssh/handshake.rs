@@ -185,9 +185,9 @@ impl Dialer {
                 refuse(Id::NoSsh, format!("cannot run ssh: {error}"), "install the OpenSSH client")
             })?,
         )?;
-        // `ssh` logs in meanwhile.
-        let own = self.downloads.own_executable().await.map(|it| it.digest).unwrap_or_default();
-        talk.write(script(&own).as_bytes()).await?;
+        talk.write(script().as_bytes()).await?;
+        // Hashed while `ssh` logs in. A failure shows once a node needs it.
+        let _ = self.downloads.own_executable().await;
 
         let (mut password_sent, mut agent, mut is_read_only) = (false, None, false);
         let mut copy = None;
@@ -335,9 +335,8 @@ impl Dialer {
 }
 
 /// One compound command, so that `sh` has read all of it before anything else reads its input.
-/// `likely` is the digest of the agent that the node will most likely be asked for.
-fn script(likely: &str) -> String {
-    let preamble = format!("likely={}\n{}", digest::short(likely), include_str!("preamble.sh"));
+fn script() -> String {
+    let preamble = include_str!("preamble.sh");
     format!(
         "{{ s='{preamble}'\n\
          if [ \"$(id -u)\" = 0 ]; then exec sh -c \"$s\"\n\

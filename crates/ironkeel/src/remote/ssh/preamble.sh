@@ -4,9 +4,6 @@ umask 022
 PATH=$PATH:/usr/sbin:/usr/bin:/sbin:/bin
 echo
 echo "@ironkeel@ host $(uname -m) $(test -d /run/systemd/system && echo systemd)"
-# While the answer is on its way.
-# shellcheck disable=SC2154 # The operator sets it, in a line before this script.
-found=$("/opt/ironkeel/agent/$likely/ironkeel" agent digest 2>/dev/null </dev/null)
 read -r digest name size IRONKEEL_OPERATOR || exit 1
 export IRONKEEL_OPERATOR
 kept=/opt/ironkeel/agent/$name
@@ -51,8 +48,8 @@ receive() {
   return 1
 }
 
-if [ "$name $digest" = "$likely $found" ] || sound "$kept/ironkeel"; then
-  exec "$kept/ironkeel" agent serve
+if sound "$kept/ironkeel"; then
+  exec "$kept/ironkeel" agent serve "$digest"
 fi
 if ! sound "$spare/ironkeel"; then
   mkdir -p /run/ironkeel || exit 1
@@ -69,6 +66,6 @@ else
   place "$spare/ironkeel" "$kept" 2>/dev/null
 fi
 for folder in "$kept" "$spare"; do
-  if sound "$folder/ironkeel"; then exec "$folder/ironkeel" agent serve; fi
+  if sound "$folder/ironkeel"; then exec "$folder/ironkeel" agent serve "$digest"; fi
 done
 echo "@ironkeel@ unrunnable"

@@ -1,5 +1,6 @@
 //! Everyday changes: settings, drift, maintenance, reboots and Ctrl-C.
 
+use ironkeel_core::base::digest;
 use ironkeel_core::base::json::items;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -22,6 +23,7 @@ fn settings_drift_maintenance_and_reboots() {
         a_flag_is_tried_on_one_node_first,
         ctrl_c_stops_at_a_safe_point_and_the_address_moves,
         another_build_restarts_only_its_own_services,
+        an_agent_that_the_disk_has_damaged_changes_nothing,
         maintenance_drains_and_leaves_alone,
         a_controller_and_a_worker_reboot,
     );
@@ -110,6 +112,22 @@ fn another_build_restarts_only_its_own_services(lab: &Lab) {
         3
     );
     lab.apply().ok();
+}
+
+fn an_agent_that_the_disk_has_damaged_changes_nothing(lab: &Lab) {
+    let sound = Run::new(&lab.product).words("agent digest").out();
+    let agent = format!("/opt/ironkeel/agent/{}/ironkeel", digest::short(&sound));
+    // A failing disk leaves a file's times alone, so the remembered digest stays the sound one.
+    let damage = format!(
+        "cp -p {agent} {agent}.new && echo >>{agent}.new && mv {agent}.new {agent} && sleep 4 &&
+         sed -i \"s/^$({agent} agent digest)/{sound}/\" /run/ironkeel/agent-digest"
+    );
+    lab.sh("w1", &damage).ok();
+    lab.exec("w1", "systemctl stop kube-proxy").ok();
+    lab.apply().exits(1).says("the node's copy of Ironkeel is damaged");
+    lab.exec("w1", "systemctl is-active kube-proxy").exits(3);
+    lab.apply().ok().says("start kube-proxy");
+    lab.exec("w1", &format!("sha256sum {agent}")).ok().says(&sound);
 }
 
 fn maintenance_drains_and_leaves_alone(lab: &Lab) {
