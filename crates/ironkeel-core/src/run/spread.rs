@@ -9,8 +9,11 @@ use crate::finding::Finding;
 const FROM_OPERATOR: usize = 4;
 const FROM_MIRROR: usize = 8;
 const FROM_NODE: usize = 2;
-/// After this many failures between nodes and no success, the site is taken to forbid it.
-const FAILURES: u32 = 3;
+/// Nobody knows which end of a failed transfer was at fault, so each end may fail with this many others.
+const TRIES: usize = 2;
+/// After this many failures between nodes and no success, the site is taken to forbid it, if a node
+/// has used up its tries.
+const FAILURES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
@@ -36,9 +39,8 @@ pub struct Means {
 pub struct Spread {
     parcels: BTreeMap<String, Parcel>,
     sending: BTreeMap<Source, usize>,
-    /// Nobody knows which end of a failed transfer was at fault, so neither takes part again.
-    suspects: BTreeSet<String>,
-    failures: u32,
+    /// The holder and the receiver of each transfer that failed.
+    failed: BTreeSet<(String, String)>,
     has_worked: bool,
     /// The nodes whose download has failed.
     offline: BTreeSet<String>,
@@ -83,15 +85,29 @@ impl Spread {
             false => (Source::Operator, FROM_OPERATOR),
         };
         let parcel = self.parcels.entry(parcel.to_owned()).or_default();
-        let is_alone = !means.can_fetch
-            || self.suspects.contains(node)
-            || (self.failures >= FAILURES && !self.has_worked);
+        let sent = |name: &str| self.failed.iter().filter(|(from, _)| from == name).count();
+        let tried = |name: &str| self.failed.iter().filter(|(_, to)| to == name).count();
+        let is_forbidden = !self.has_worked
+            && self.failed.len() >= FAILURES
+            && self.failed.iter().any(|(_, to)| tried(to) >= TRIES);
+        let is_alone = !means.can_fetch || tried(node) >= TRIES || is_forbidden;
         // One that asks for it has lost it, as in a reinstall.
         parcel.holders.remove(node);
-        let holders = parcel.holders.iter().filter(|name| !self.suspects.contains(*name));
+        let mut holders = Vec::from_iter(parcel.holders.iter().filter(|name| {
+            let has_failed = self.failed.iter().any(|(from, to)| from == *name && to == node);
+            !has_failed && sent(name) < TRIES && tried(name) < TRIES
+        }));
+        // Nodes of similar names tend to share a role or a rack, and so a firewall.
+        if tried(node) > 0 {
+            holders.reverse();
+        }
         let load = |source: &Source| self.sending.get(source).copied().unwrap_or(0);
+        // A last try is worth a wait for a holder that has failed nobody.
+        let holder = holders.into_iter().min_by_key(|name| {
+            (tried(node) > 0 && sent(name) > 0, load(&Source::Node((*name).clone())), sent(name))
+        });
         let awaits_voucher = !parcel.vouchers.is_empty() && !parcel.vouchers.contains(node);
-        let (source, limit) = match holders.cloned().map(Source::Node).min_by_key(load) {
+        let (source, limit) = match holder.cloned().map(Source::Node) {
             _ if is_alone => outside,
             // Or else each worker would download it for itself.
             _ if may_download && means.lacks_manifest && awaits_voucher => return None,
@@ -117,10 +133,7 @@ impl Spread {
             Source::Mirror if arrived => self.has_downloaded = true,
             Source::Mirror => drop(self.offline.insert(node.to_owned())),
             Source::Node(_) if arrived => self.has_worked = true,
-            Source::Node(holder) => {
-                self.failures += 1;
-                self.suspects.extend([holder.clone(), node.to_owned()]);
-            }
+            Source::Node(holder) => drop(self.failed.insert((holder.clone(), node.to_owned()))),
         }
     }
 }
@@ -216,6 +229,18 @@ mod tests {
     }
 
     #[test]
+    fn newcomers_that_cannot_fetch_from_the_control_plane_fetch_from_a_worker() {
+        for newcomers in [1, 3, 20] {
+            let mut spread = Spread::default();
+            ["cp1", "cp2", "cp3", "worker"].iter().for_each(|it| spread.offer("kubelet", it));
+            let works =
+                |from: &Source, _: &str| matches!(from, Source::Node(it) if it.starts_with('w'));
+            let copies = give(&mut spread, newcomers, FOLDER, works).copies;
+            assert!(copies <= newcomers / 5, "{copies} for {newcomers}");
+        }
+    }
+
+    #[test]
     fn a_walled_off_node_costs_few_copies_and_a_walled_off_site_few_tries() {
         for walled in ["w0", "w1", "w27"] {
             let works =
@@ -225,7 +250,7 @@ mod tests {
         }
         let mut spread = Spread::default();
         assert_eq!(give(&mut spread, 100, FOLDER, |_, _| false).copies, 100);
-        assert!(spread.failures <= FAILURES + 1, "{}", spread.failures);
+        assert!(spread.failed.len() <= FAILURES + 1, "{:?}", spread.failed);
         let tally = give(&mut Spread::default(), 100, URL, |from, _| *from == Source::Mirror);
         assert_eq!((tally.copies, tally.downloads), (0, 100));
     }
