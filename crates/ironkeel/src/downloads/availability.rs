@@ -27,9 +27,11 @@ pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> O
     let missing = Vec::from_iter(looks.into_iter().flatten());
     let names = BTreeSet::from_iter(missing.iter().map(|(supply, _)| supply.to_string()));
     let causes = missing.iter().take(SHOWN_CAUSES).map(|(_, error)| format!("{error:#}"));
+    let more = (missing.len() > SHOWN_CAUSES)
+        .then(|| format!("and {} more", missing.len() - SHOWN_CAUSES));
     (!missing.is_empty()).then(|| {
         Finding::error(Id::DownloadUnavailable, format!("cannot get {}", list(names)))
-            .cause(Vec::from_iter(causes).join("\n"))
+            .cause(Vec::from_iter(causes.chain(more)).join("\n"))
             .fix("check the versions in the file, `artifacts`, and this machine's way to the downloads; a site's own CA goes in `trustedCAs`")
     })
 }
