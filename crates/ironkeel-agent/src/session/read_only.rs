@@ -19,7 +19,7 @@ use serde::de::IgnoredAny;
 
 use crate::os::service_files::recall;
 
-const ALLOWED: [&str; 29] = [
+const ALLOWED: [&str; 30] = [
     "Observe",
     "ObserveApi",
     "DeprecatedApis",
@@ -33,6 +33,7 @@ const ALLOWED: [&str; 29] = [
     "ReadRuns",
     "Examine",
     "ExamineDisks",
+    "FindDamaged",
     "Listen",
     "TryPaths",
     "StopListening",

@@ -108,7 +108,7 @@ catalog! {
         UnitMasked = "unit-masked", "A unit is masked", "`apply`";
         UnitOverridden = "unit-overridden", "A drop-in overrides one of Ironkeel's units", "Move it into the file, and remove it";
         RestartOwed = "restart-owed", "A unit runs with files that have changed since", "`apply`";
-        ProgramDamaged = "program-damaged", "A program's directory is not whole", "`apply`";
+        ProgramDamaged = "program-damaged", "A program on a node is missing, or is not as it was delivered", "`apply`";
         ForwardingOff = "forwarding-off", "IP forwarding was turned off", "`apply`";
         SysctlOverridden = "sysctl-overridden", "A file that outranks Ironkeel's would turn IP forwarding off", "Take its line out";
         FirewallClosed = "firewall-closed", "A host's firewalld or ufw lacks the cluster's rules", "`apply`";
@@ -229,7 +229,7 @@ catalog! {
         CannotSpare = "cannot-spare", "The cluster cannot spare a node for a reboot", "Wait, or allow it";
         NotAMember = "not-a-member", "The node to reboot is not a member", "See `status`";
         NodeDownloadFailed = "node-download-failed", "A node reached the mirror or the proxy, and its download failed or crawled, so your machine sent the program", "Fix the cause, or set `artifacts.fetchOnNodes: false`";
-        NoSharing = "no-sharing", "Nodes could not pass artifacts to each other, so more copies came from your machine or the mirror", "Allow TCP 6449 between the nodes";
+        NoSharing = "no-sharing", "A node could not fetch from another, so more copies may have come from your machine or the mirror", "Allow TCP 6449 between the nodes";
         StepFailed = "step-failed", "A step failed", "Fix the cause, and run it again";
         NoEffect = "no-effect", "Something undoes a step", "Stop that";
         TimedOut = "timed-out", "A wait ran out", "Fix its last error";

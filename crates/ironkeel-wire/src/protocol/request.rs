@@ -98,6 +98,8 @@ requests! {
     Examine(Box<Brief>) -> Exam;
     /// Fills in only the filesystems, and what keeps the units from their folders.
     ExamineDisks(Box<Brief>) -> Exam;
+    /// Reads the programs in these folders. Those that it names count as absent from then on.
+    FindDamaged(BTreeSet<String>) -> BTreeSet<String>;
     /// Listens for the probes of other nodes, until [`StopListening`].
     Listen(Box<Brief>) -> ();
     /// One result for each of the brief's paths.

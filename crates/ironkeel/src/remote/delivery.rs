@@ -111,7 +111,7 @@ async fn from_any_source(
         lacks_manifest: parcel.manifest.get().is_none(),
     };
     let (link, mut receipt) = (fleet.link(node)?, Delivered::default());
-    // A node tries another node once and the mirror once, so this ends.
+    // A node tries two other nodes and the mirror once, so this ends.
     loop {
         let mut claim = fleet.delivery.claims.claim(name, node, means).await;
         let artifact = parcel.artifact.clone();
@@ -147,7 +147,14 @@ async fn from_any_source(
                     link.call(request::Fetch { artifact, manifest, from }).await
                 };
                 if let Err(error) = fetch.await {
-                    receipt.fallback_reasons.push(failed_fetch(holder, node, &error));
+                    let folder = parcel.artifact.dir();
+                    let read = fleet.probe(holder, request::FindDamaged([folder.clone()].into()));
+                    receipt.fallback_reasons.push(
+                        match read.await.is_ok_and(|it| !it.is_empty()) {
+                            true => damaged_source(holder, node, &folder),
+                            false => failed_fetch(holder, node, &error),
+                        },
+                    );
                     continue;
                 }
                 receipt.from = Some(holder.clone());
@@ -181,13 +188,20 @@ fn failed_download(node: &str, url: &str, error: &anyhow::Error) -> Finding {
         .fix("for faster deliveries, fix `proxy`, `trustedCAs` or the mirror; or set `artifacts.fetchOnNodes: false`")
 }
 
+fn damaged_source(holder: &str, node: &str, folder: &str) -> Finding {
+    let message = format!("{folder} on {holder} was damaged, so {node} took another copy");
+    Finding::warning(Id::ProgramDamaged, message)
+        .on(holder)
+        .fix("check that node's disk; `apply` replaces a damaged program")
+}
+
 fn failed_fetch(holder: &str, node: &str, error: &anyhow::Error) -> Finding {
-    let message = format!(
-        "{node} could not fetch from {holder}, so more copies came from outside the cluster"
-    );
-    Finding::warning(Id::NoSharing, message)
-        .cause(format!("{error:#}"))
-        .fix(format!("for faster deliveries, allow TCP {} between the nodes", port::SHARING))
+    Finding::warning(
+        Id::NoSharing,
+        format!("{node} could not fetch from {holder}, and had to look elsewhere"),
+    )
+    .cause(format!("{error:#}"))
+    .fix(format!("for faster deliveries, allow TCP {} between the nodes", port::SHARING))
 }
 
 /// Delivers it to those of `nodes` that lack it.

@@ -95,6 +95,8 @@ fn nodes_that_reach_the_mirror() {
     deliveries::images_are_pruned(&lab);
     lab.set_node("spare1", "roles: [worker]");
     deliveries::a_false_agent_is_not_run(&lab, "spare1");
+    lab.remove_node("spare1");
+    deliveries::damaged_programs_are_replaced_and_never_passed_on(&lab, "spare1");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Puts an artifact's folder in place, and only once it is verified.
 
+mod checksums;
 mod download;
 pub mod sharing;
 
@@ -20,6 +21,7 @@ use ironkeel_wire::unpack::unpack;
 
 use crate::os::disk;
 use crate::os::incoming::Incoming;
+use checksums::VERDICTS;
 pub use download::download;
 
 /// Lists each file of an artifact's folder with its size, so that a damaged folder counts as absent.
@@ -77,14 +79,14 @@ fn put_in_place(partial: &Path, target: &Path) -> Result<()> {
 }
 
 pub fn save(from: &mut dyn Read, path: &Path) -> Result<()> {
-    let mut copy = || -> io::Result<()> {
+    let copy = |from: &mut dyn Read| {
         let file =
             File::options().write(true).create(true).truncate(true).mode(0o755).open(path)?;
         let mut file = BufWriter::with_capacity(CHUNK, file);
         io::copy(from, &mut file)?;
         io::Write::flush(&mut file)
     };
-    copy().with_context(|| format!("cannot write {}", path.display()))
+    checksums::note(path, from, copy).with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn contents(folder: &Path) -> Result<String> {
@@ -92,11 +94,20 @@ fn contents(folder: &Path) -> Result<String> {
         Ok(format!("{} {}\n", path.metadata()?.len(), path.strip_prefix(folder)?.display()))
     };
     // The node service links its own plugin in among the others.
-    let is_delivered = |path: &&PathBuf| !path.ends_with(CONTENTS) && !path.ends_with(IPAM_PLUGIN);
+    let others = [CONTENTS, checksums::LIST, IPAM_PLUGIN];
+    let is_delivered = |path: &&PathBuf| !others.iter().any(|name| path.ends_with(name));
     disk::children(folder)?.iter().filter(is_delivered).map(line).collect()
 }
 
-/// The folders that are complete.
+/// Those of `folders` that passed for complete, and whose programs turn out to be damaged.
+pub fn find_damaged(mut folders: BTreeSet<String>) -> Result<BTreeSet<String>> {
+    let installed = installed()?;
+    folders
+        .retain(|it| installed.contains(it) && !checksums::verify(it.as_ref(), VERDICTS.as_ref()));
+    Ok(folders)
+}
+
+/// The folders that are complete, and not known to be damaged.
 pub fn installed() -> Result<BTreeSet<String>> {
     let mut folders = BTreeSet::new();
     for program in disk::children(layout::OPT)?.into_iter().filter(|path| path.is_dir()) {
@@ -104,7 +115,12 @@ pub fn installed() -> Result<BTreeSet<String>> {
             disk::children(program)?.into_iter().filter(|path| path.join(CONTENTS).is_file())
         {
             let whole = disk::read(folder.join(CONTENTS))? == contents(&folder).ok();
-            if whole && folder.extension().is_none_or(|extension| extension != "partial") {
+            // An archive of images can take minutes to read, and containerd checks what it loads.
+            let is_sound = || {
+                folder.starts_with(layout::IMAGE_ARCHIVES)
+                    || checksums::seems_sound(&folder, VERDICTS.as_ref())
+            };
+            if whole && folder.extension().is_none_or(|it| it != "partial") && is_sound() {
                 folders.insert(folder.to_string_lossy().into_owned());
             }
         }

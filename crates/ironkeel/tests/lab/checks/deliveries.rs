@@ -94,6 +94,38 @@ pub fn a_false_agent_is_not_run(lab: &Lab, newcomer: &str) {
     lab.sh(newcomer, "test ! -e /run/false-agent").ok();
 }
 
+/// Changes four bytes of a program. `is_silent` is as a disk does it, with no sign in the file's times.
+fn damage(lab: &Lab, host: &str, program: &str, is_silent: bool) {
+    let mut script = format!(
+        "cd /opt/ironkeel/{program}/* && cp -p {program} new && \
+         printf XXXX | dd of=new bs=1 seek=1000000 conv=notrunc && mv new {program}"
+    );
+    script.extend(is_silent.then_some(" && touch .checksums"));
+    lab.sh(host, &script).ok();
+}
+
+/// In a cluster of cp1 and w1, whose mirror has served them.
+pub fn damaged_programs_are_replaced_and_never_passed_on(lab: &Lab, newcomer: &str) {
+    let digest =
+        |host, name| lab.sh(host, &format!("sha256sum /opt/ironkeel/{name}/*/{name}")).out();
+    let sound = ["kubelet", "kube-proxy"].map(|name| digest("cp1", name));
+    damage(lab, "w1", "kubelet", false);
+    lab.served("apply --yes").ok().says("deliver kubelet");
+    damage(lab, "w1", "kube-proxy", true);
+    lab.served("plan --exit-code").ok();
+    lab.served("doctor").exits(1).says("/opt/ironkeel/kube-proxy/").says("[program-damaged]");
+    lab.served("apply --yes").ok().says("deliver kube-proxy");
+
+    lab.set_node(newcomer, "roles: [worker]");
+    damage(lab, "cp1", "kubelet", true);
+    let applied = lab.served("apply --yes -o json").ok();
+    applied.says("program-damaged").never_says("no-sharing");
+    assert_eq!(senders(&applied)["deliver kubelet 1.34.3"][0].as_deref(), Some("w1"));
+    for host in ["cp1", "w1", newcomer] {
+        assert_eq!(["kubelet", "kube-proxy"].map(|name| digest(host, name)), sound, "{host}");
+    }
+}
+
 pub fn wall_off(lab: &Lab) {
     for host in lab.names("") {
         lab.exec(host, "iptables -I INPUT -p tcp --dport 6449 -j DROP").ok();

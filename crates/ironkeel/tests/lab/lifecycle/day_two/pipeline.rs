@@ -128,7 +128,7 @@ pub fn the_read_only_account_is_refused_all_else(lab: &Lab) {
     // Each of these only looks, or probes.
     assert_eq!(
         Vec::from_iter(open.copied()).join(" "),
-        "Observe ObserveApi DeprecatedApis ReadPolicyObjects Clock Examine ExamineDisks Listen TryPaths StopListening OpenStandIns \
+        "Observe ObserveApi DeprecatedApis ReadPolicyObjects Clock Examine ExamineDisks FindDamaged Listen TryPaths StopListening OpenStandIns \
          CloseStandIns TryContainer TryFlows Watch StopWatching TryApi ReadPolicies ProbeEndpoint Log CurrentUsage LockHolder DryRun ListRuns ReadRuns \
          AddonInventories PreviewAddon PreviewAddonRemoval AddonProblem"
     );
