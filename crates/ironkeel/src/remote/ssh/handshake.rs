@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ironkeel_core::base::digest;
+use ironkeel_core::base::text::quoted;
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::model::artifact::Arch;
 use ironkeel_core::model::{Role, Ssh};
@@ -185,11 +186,11 @@ impl Dialer {
                 refuse(Id::NoSsh, format!("cannot run ssh: {error}"), "install the OpenSSH client")
             })?,
         )?;
-        talk.write(script().as_bytes()).await?;
-        // Hashed while `ssh` logs in. A failure shows once a node needs it.
-        let _ = self.downloads.own_executable().await;
+        // `ssh` logs in meanwhile. A failure shows once a node needs it.
+        let mut agent = self.downloads.own_executable().await.ok();
+        talk.write(script(agent.as_ref().map_or("", |it| &it.digest)).as_bytes()).await?;
 
-        let (mut password_sent, mut agent, mut is_read_only) = (false, None, false);
+        let (mut password_sent, mut is_read_only) = (false, false);
         let mut copy = None;
         loop {
             let line = talk.next().await?;
@@ -237,17 +238,9 @@ impl Dialer {
                     let local: &LocalFile = agent.insert(
                         self.downloads.agent(node, arch, own_refused).await.map_err(Stop::from)?,
                     );
-                    talk.write(
-                        format!(
-                            "{} {} {} {}\n",
-                            local.digest,
-                            digest::short(&local.digest),
-                            local.size,
-                            *OPERATOR
-                        )
-                        .as_bytes(),
-                    )
-                    .await?;
+                    let name = digest::short(&local.digest);
+                    talk.write(format!("{} {name} {}\n", local.digest, local.size).as_bytes())
+                        .await?;
                 }
                 ["read-only", machine, build] => {
                     let arch = Arch::from_machine(machine).unwrap_or_default();
@@ -265,7 +258,7 @@ impl Dialer {
                             "use the build that last ran `apply`, or run `apply` with this one",
                         ));
                     }
-                    is_read_only = true;
+                    (is_read_only, agent) = (true, None);
                     talk.write(format!("{MARKER} begin {}\n", *OPERATOR).as_bytes()).await?;
                 }
                 ["host", ..] => {
@@ -335,14 +328,17 @@ impl Dialer {
 }
 
 /// One compound command, so that `sh` has read all of it before anything else reads its input.
-fn script() -> String {
+/// `own` is the digest of this executable.
+fn script(own: &str) -> String {
     let preamble = include_str!("preamble.sh");
+    let arguments = [own, digest::short(own), &OPERATOR.to_string()].map(quoted).join(" ");
     format!(
         "{{ s='{preamble}'\n\
-         if [ \"$(id -u)\" = 0 ]; then exec sh -c \"$s\"\n\
+         set -- sh -c \"$s\" sh {arguments}\n\
+         if [ \"$(id -u)\" = 0 ]; then exec \"$@\"\n\
          elif ! command -v sudo >/dev/null; then echo; echo '{MARKER} nosudo'\n\
-         elif sudo -n true 2>/dev/null; then exec sudo -n sh -c \"$s\"\n\
-         else exec sudo -S -p '\n{MARKER} password\n' sh -c \"$s\"; fi; }}\n"
+         elif sudo -n true 2>/dev/null; then exec sudo -n \"$@\"\n\
+         else exec sudo -S -p '\n{MARKER} password\n' \"$@\"; fi; }}\n"
     )
 }
 

@@ -3,15 +3,22 @@
 umask 022
 PATH=$PATH:/usr/sbin:/usr/bin:/sbin:/bin
 echo
-echo "@ironkeel@ host $(uname -m) $(test -d /run/systemd/system && echo systemd)"
-read -r digest name size IRONKEEL_OPERATOR || exit 1
-export IRONKEEL_OPERATOR
-kept=/opt/ironkeel/agent/$name
-spare=/run/ironkeel/agent/$name
 
 sound() {
-  [ "$("$1" agent digest 2>/dev/null)" = "$digest" ]
+  [ "$("$1" agent digest 2>/dev/null </dev/null)" = "$digest" ]
 }
+
+# The arguments name the executable of the operator. A node that has it saves a round trip.
+digest=$1
+export IRONKEEL_OPERATOR="$3"
+if [ -n "$digest" ] && [ -d /run/systemd/system ] && sound "/opt/ironkeel/agent/$2/ironkeel"; then
+  exec "/opt/ironkeel/agent/$2/ironkeel" agent serve "$digest"
+fi
+
+echo "@ironkeel@ host $(uname -m) $(test -d /run/systemd/system && echo systemd)"
+read -r digest name size || exit 1
+kept=/opt/ironkeel/agent/$name
+spare=/run/ironkeel/agent/$name
 
 # Moves a copy of $1 into the folder $2, if it runs from there.
 place() {
