@@ -97,6 +97,11 @@ fn nodes_that_reach_the_mirror() {
     deliveries::a_false_agent_is_not_run(&lab, "spare1");
     lab.remove_node("spare1");
     deliveries::damaged_programs_are_replaced_and_never_passed_on(&lab, "spare1");
+    // The runtime unpacks an image again as a pod needs it, so this is no fault.
+    let snapshots = "/opt/ironkeel/bin/ctr -n k8s.io snapshots";
+    let remove = format!("{snapshots} rm $({snapshots} ls | grep -o '^sha256:[0-9a-f]*')");
+    lab.sh("spare1", &remove).ok();
+    lab.served("status").ok();
 }
 
 #[test]

@@ -4,9 +4,10 @@ use anyhow::{Result, bail, ensure};
 use ironkeel_core::render::spec::Image;
 use ironkeel_core::report::diagnosis::work::Attempt;
 use ironkeel_wire::https::TimedOut;
+use serde_json::{Value, json};
 
 use crate::actions::images::containerd_client;
-use crate::clients::containerd::Containerd;
+use crate::clients::containerd::{Containerd, NotFound};
 use crate::os::process;
 
 const PREFIX: &str = "ironkeel-probe-";
@@ -26,16 +27,55 @@ pub async fn attempt(runc: &str) -> Attempt {
 async fn start_and_remove(runc: &str) -> Result<()> {
     let runtime = Containerd::connect(SECONDS).await?;
     let id = format!("{PREFIX}{}", std::process::id());
-    let (cgroup, image) = (format!("kubepods.slice:ironkeel:{id}"), Image::Sandbox.name());
-    let options =
-        ["--detach", "--null-io", "--read-only", "--runc-systemd-cgroup", "--runc-binary", runc];
-    let run =
-        containerd_client(&[&["run"], &options[..], &["--cgroup", &cgroup, &image, &id]].concat())?;
-    let (served, started) = tokio::join!(serves_cri(&runtime), process::finish(run, SECONDS));
+    let (served, started) = tokio::join!(serves_cri(&runtime), start(&runtime, &id, runc));
     served.and(started).and(remove(&runtime, &id).await)
 }
 
-/// containerd runs on without a plugin that is disabled or fails to load, and `ctr` needs none of CRI's.
+async fn start(runtime: &Containerd, id: &str, runc: &str) -> Result<()> {
+    let image = Image::Sandbox.name();
+    let manifest = runtime.manifest(&image).await?;
+    runtime.create_container(id, &image, runc, &spec(id)).await?;
+    let mounts = match runtime.prepare_files(id, &manifest).await {
+        // The runtime would unpack it again too.
+        Err(error) if error.is::<NotFound>() => {
+            process::finish(containerd_client(&["snapshots", "unpack", &manifest])?, SECONDS)
+                .await?;
+            runtime.prepare_files(id, &manifest).await?
+        }
+        prepared => prepared?,
+    };
+    runtime.start_container(id, mounts).await
+}
+
+/// It has every kind of namespace and filesystem that a pod needs, and no rights.
+fn spec(id: &str) -> Value {
+    let mount = |(at, kind, option): (&str, &str, &str)| json!({"destination": at, "type": kind, "source": kind, "options": ["nosuid", option]});
+    let mounts = [
+        ("/proc", "proc", "noexec"),
+        ("/dev", "tmpfs", "mode=755"),
+        ("/dev/pts", "devpts", "newinstance"),
+        ("/dev/mqueue", "mqueue", "noexec"),
+        ("/sys", "sysfs", "ro"),
+    ];
+    json!({
+        "ociVersion": "1.1.0",
+        "root": {"path": "rootfs", "readonly": true},
+        "process": {
+            "args": ["/pause"], "cwd": "/", "user": {"uid": 65535, "gid": 65535},
+            "capabilities": {}, "noNewPrivileges": true,
+        },
+        "mounts": mounts.map(mount),
+        "linux": {
+            "namespaces": (["pid", "ipc", "uts", "mount", "network"].map(|it| json!({"type": it}))),
+            "cgroupsPath": format!("kubepods.slice:ironkeel:{id}"),
+            "resources": {"devices": [{"allow": false, "access": "rwm"}]},
+            "maskedPaths": ["/proc/kcore"],
+            "readonlyPaths": ["/proc/sys"],
+        },
+    })
+}
+
+/// containerd runs on without a plugin that is disabled or fails to load, and [`start`] needs none of CRI's.
 async fn serves_cri(runtime: &Containerd) -> Result<()> {
     let own = runtime.plugins("id==cri").await?;
     let parts = runtime.plugins("type==io.containerd.cri.v1").await?;

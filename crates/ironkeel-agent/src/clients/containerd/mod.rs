@@ -2,6 +2,8 @@
 //!
 //! Each message has only the fields in use, with their numbers from containerd's `api/services`.
 
+mod containers;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -35,16 +37,6 @@ pub struct Image {
 pub struct Descriptor {
     #[prost(string, tag = "2")]
     pub digest: String,
-}
-
-#[derive(Message)]
-pub struct Container {
-    #[prost(string, tag = "1")]
-    pub id: String,
-    #[prost(string, tag = "6")]
-    snapshotter: String,
-    #[prost(string, tag = "7")]
-    snapshot_key: String,
 }
 
 #[derive(Message)]
@@ -88,24 +80,8 @@ struct UpdateImage {
     mask: Texts,
 }
 
-#[derive(Message)]
-struct Kill {
-    #[prost(string, tag = "1")]
-    container: String,
-    #[prost(uint32, tag = "3")]
-    signal: u32,
-}
-
-#[derive(Message)]
-struct RemoveSnapshot {
-    #[prost(string, tag = "1")]
-    snapshotter: String,
-    #[prost(string, tag = "2")]
-    key: String,
-}
-
 #[derive(Debug)]
-struct NotFound;
+pub struct NotFound;
 
 impl std::fmt::Display for NotFound {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -175,25 +151,6 @@ impl Containerd {
 
     pub async fn remove_image(&self, name: &str) -> Result<()> {
         unless_gone(self.call("images.v1.Images/Delete", Texts::of(name)).await)
-    }
-
-    pub async fn containers(&self, filter: &str) -> Result<Vec<Container>> {
-        self.list("containers.v1.Containers/List", Texts::of(filter)).await
-    }
-
-    /// Kills its first process, and removes it with its files.
-    pub async fn remove_container(&self, container: Container) -> Result<()> {
-        let Container { id, snapshotter, snapshot_key: key, .. } = container;
-        let kill = Kill { container: id.clone(), signal: nix::libc::SIGKILL as u32 };
-        // It has no task if it never started, and no process if that has ended.
-        let killed = self.call::<()>("tasks.v1.Tasks/Kill", kill).await;
-        if killed.is_ok() {
-            unless_gone(self.call("tasks.v1.Tasks/Wait", Texts::of(&id)).await)?;
-        }
-        unless_gone(self.call("tasks.v1.Tasks/Delete", Texts::of(&id)).await)?;
-        let snapshot = RemoveSnapshot { snapshotter, key };
-        unless_gone(self.call("snapshots.v1.Snapshots/Remove", snapshot).await)?;
-        unless_gone(self.call("containers.v1.Containers/Delete", Texts::of(&id)).await)
     }
 
     pub async fn plugins(&self, filter: &str) -> Result<Vec<Plugin>> {
