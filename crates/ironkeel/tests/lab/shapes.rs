@@ -42,6 +42,7 @@ fn single_node_without_nft_then_reset() {
 }
 
 #[test]
+#[ignore = "slow: scripts/test --all"]
 fn host_gw_with_other_ranges_and_newer_programs_from_an_http_mirror() {
     let lab = Lab::hosts("--controllers 1 --workers 2 --kubernetes 1.33.4");
     for host in lab.names("") {
@@ -105,6 +106,7 @@ fn nodes_that_reach_the_mirror() {
 }
 
 #[test]
+#[ignore = "slow: scripts/test --all"]
 fn separate_etcd_and_a_network_of_ones_own() {
     let lab = Lab::hosts("--controllers 1 --workers 0 --spare 3");
     for host in lab.names("spare") {

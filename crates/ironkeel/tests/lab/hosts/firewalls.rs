@@ -16,6 +16,7 @@ const LISTINGS: [(&str, &str); 2] = [
 ];
 
 #[test]
+#[ignore = "slow: scripts/test --all"]
 fn are_opened_and_closed_again() {
     let lab = Lab::hosts(
         "--controllers 1 --workers 1 --spare 1 --profile cp1=firewalld-selinux,w1=ufw-apparmor",

@@ -107,6 +107,7 @@ fn price(lab: &Lab) -> String {
 }
 
 #[test]
+#[ignore = "slow: scripts/test --all"]
 fn installed_changed_and_removed() {
     let lab = Lab::hosts("--controllers 1 --workers 1");
     put(&lab, "network.yaml", &network(&lab));
