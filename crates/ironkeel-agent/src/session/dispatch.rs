@@ -84,7 +84,7 @@ pub async fn answer(session: &Session, request: Request) -> Result<Value> {
         DeprecatedApis => Api::local()?.deprecated().await,
         Clock => Ok(ironkeel_wire::system::now_millis()),
         Examine(brief) => examine::node(*brief).await,
-        FindDamaged(folders) => spawn_blocking(|| artifacts::find_damaged(folders)).await?,
+        FindDamaged(folders) => spawn_blocking(move || artifacts::find_damaged(&folders)).await?,
         ExamineDisks(brief) => examine::only_disks(*brief).await,
         Listen(brief) => {
             let listeners = ProbeListeners::open(&brief).await?;

@@ -1,5 +1,6 @@
 //! What the planner refuses, warns of and forecasts, and the order in which it works.
 
+mod diagnosis;
 #[allow(dead_code, reason = "the simulator uses the rest")]
 #[path = "../sim/model/mod.rs"]
 mod model;
@@ -12,12 +13,14 @@ mod workloads;
 use ironkeel_core::base::version::v;
 use ironkeel_core::finding::Finding;
 use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::World;
 use ironkeel_core::observed::kube::DeprecatedApi;
 use ironkeel_core::observed::pods::EvictablePod;
 use ironkeel_core::plan::Options;
 
 use model::faults::Fault;
 use model::file::File;
+use model::observe::Fleet;
 use model::operator::Outcome;
 use model::{Sim, api};
 
@@ -25,6 +28,12 @@ const HA: &[&str] = &["cp1", "cp2", "cp3", "w1"];
 
 fn cluster(names: &[&str]) -> Sim {
     Sim::installed(File::of(names))
+}
+
+fn observed(sim: &mut Sim) -> World {
+    let mut fleet = Fleet::connect(sim);
+    fleet.observe(sim);
+    fleet.world
 }
 
 fn edit(sim: &mut Sim, change: impl FnOnce(&mut File)) {

@@ -1,16 +1,15 @@
 //! What a plan does about NetworkPolicies that a node cannot enforce or has ignored so far, about
-//! another backend, and about the firewall; and when the functional checks may start early.
+//! another backend, and about the firewall.
 
 use std::collections::BTreeSet;
 
 use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::layout;
-use ironkeel_core::model::unit::Unit;
-use ironkeel_core::observed::{Activity, World};
+use ironkeel_core::observed::World;
 use ironkeel_core::plan::step::{Action, Step};
 use ironkeel_core::plan::{Intent, Options, Plan, Survey, plan};
 use ironkeel_core::render::objects::{policy_refusal, policy_refusal_paths};
-use ironkeel_core::report::{diagnosis, status};
+use ironkeel_core::report::status;
 use ironkeel_core::services::network::labels;
 use ironkeel_core::services::network::policy::{Direction, IsolatedPod};
 use ironkeel_core::state::rotation::{Phase, Target};
@@ -18,8 +17,7 @@ use ironkeel_core::state::rotation::{Phase, Target};
 use super::model::Sim;
 use super::model::faults::Fault;
 use super::model::file::File;
-use super::model::observe::Fleet;
-use super::{HA, apply, cluster, converge, edit, said, set};
+use super::{HA, apply, cluster, converge, edit, observed, said, set};
 
 fn planned(change: impl FnOnce(&mut World)) -> Plan {
     let mut sim = cluster(HA);
@@ -154,12 +152,6 @@ fn half_changed() -> Sim {
     sim
 }
 
-fn observed(sim: &mut Sim) -> World {
-    let mut fleet = Fleet::connect(sim);
-    fleet.observe(sim);
-    fleet.world
-}
-
 #[test]
 fn a_change_is_taken_back_though_a_node_is_away_and_the_new_backend_fails() {
     let mut sim = half_changed();
@@ -234,25 +226,4 @@ fn a_new_worker_changes_the_firewall_of_controllers_alone_even_of_those_left_out
         let nodes = BTreeSet::from_iter(plan.steps.iter().filter(writes).map(|it| it.on.as_str()));
         assert_eq!(nodes, ["cp1", "w2"].into());
     }
-}
-
-#[test]
-fn containers_are_tried_ahead_of_the_plan_only_where_no_host_needs_a_change() {
-    let mut sim = cluster(&["cp1", "w1"]);
-    let seems_idle = |sim: &Sim, world: &World| {
-        diagnosis::work::seems_idle(&Survey::new(Intent::of(&sim.cluster), world))
-    };
-    let healthy = observed(&mut sim);
-    assert!(seems_idle(&sim, &healthy));
-
-    let mut world = healthy.clone();
-    let runtime =
-        world.hosts.values_mut().flatten().find_map(|it| it.units.get_mut(&Unit::Containerd));
-    runtime.unwrap().activity = Activity::Restarting("exit-code 1".to_owned());
-    assert!(!seems_idle(&sim, &world));
-    world.hosts = healthy.hosts.clone();
-    world.hosts.remove("w1");
-    assert!(!seems_idle(&sim, &world));
-    set(&mut sim, "network.backend", "none");
-    assert!(!seems_idle(&sim, &healthy));
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use ironkeel_core::model::artifact::Program;
 use ironkeel_core::model::layout;
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::{self, Intent, Survey};
@@ -23,8 +22,7 @@ type Briefs = BTreeMap<String, Brief>;
 
 /// With `inside`, the cluster's own parts are examined too.
 pub async fn gather(fleet: &Fleet, intent: Intent<'_>, mut world: World, inside: bool) -> Evidence {
-    let unread =
-        if inside { read_programs(fleet, intent, &mut world).await } else { BTreeMap::new() };
+    let unread = if inside { read_programs(fleet, &mut world).await } else { BTreeMap::new() };
     let survey = Survey::new(intent, &world);
     let briefs = diagnosis::briefs(&survey, inside);
     let (comparisons, objects) = if inside {
@@ -86,16 +84,10 @@ pub async fn gather(fleet: &Fleet, intent: Intent<'_>, mut world: World, inside:
 }
 
 /// Takes damaged programs out of `world`. Gives the nodes that could not read theirs, and why.
-async fn read_programs(
-    fleet: &Fleet,
-    intent: Intent<'_>,
-    world: &mut World,
-) -> BTreeMap<String, String> {
-    let versions = Survey::new(intent, world).versions;
-    let folders = BTreeSet::from(Program::ALL.map(|it| it.of(&versions).dir()));
+async fn read_programs(fleet: &Fleet, world: &mut World) -> BTreeMap<String, String> {
     let read = world.hosts.iter_mut().map(async |(name, found)| {
         let found = found.as_mut().ok()?;
-        let damaged = fleet.probe(name, request::FindDamaged(folders.clone())).await;
+        let damaged = fleet.probe(name, request::FindDamaged(found.artifacts.clone())).await;
         let why = damaged.map(|it| found.artifacts.retain(|dir| !it.contains(dir))).err()?;
         Some((name.clone(), why))
     });

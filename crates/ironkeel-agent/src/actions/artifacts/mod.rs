@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result, ensure};
+use flate2::CrcReader;
 use ironkeel_core::model::artifact::{Artifact, LARGEST_PROGRAM};
 use ironkeel_core::model::layout;
 use ironkeel_core::services::network::cni::IPAM_PLUGIN;
@@ -21,7 +22,6 @@ use ironkeel_wire::unpack::unpack;
 
 use crate::os::disk;
 use crate::os::incoming::Incoming;
-use checksums::VERDICTS;
 pub use download::download;
 
 /// Lists each file of an artifact's folder with its size, so that a damaged folder counts as absent.
@@ -79,14 +79,16 @@ fn put_in_place(partial: &Path, target: &Path) -> Result<()> {
 }
 
 pub fn save(from: &mut dyn Read, path: &Path) -> Result<()> {
-    let copy = |from: &mut dyn Read| {
+    let mut from = CrcReader::new(from);
+    let mut copy = || {
         let file =
             File::options().write(true).create(true).truncate(true).mode(0o755).open(path)?;
         let mut file = BufWriter::with_capacity(CHUNK, file);
-        io::copy(from, &mut file)?;
-        io::Write::flush(&mut file)
+        io::copy(&mut from, &mut file)?;
+        io::Write::flush(&mut file)?;
+        checksums::note(path, from.crc().sum())
     };
-    checksums::note(path, from, copy).with_context(|| format!("cannot write {}", path.display()))
+    copy().with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn contents(folder: &Path) -> Result<String> {
@@ -94,36 +96,40 @@ fn contents(folder: &Path) -> Result<String> {
         Ok(format!("{} {}\n", path.metadata()?.len(), path.strip_prefix(folder)?.display()))
     };
     // The node service links its own plugin in among the others.
-    let others = [CONTENTS, checksums::LIST, IPAM_PLUGIN];
+    let others = [CONTENTS, checksums::LIST, checksums::VERDICT, IPAM_PLUGIN];
     let is_delivered = |path: &&PathBuf| !others.iter().any(|name| path.ends_with(name));
     disk::children(folder)?.iter().filter(is_delivered).map(line).collect()
 }
 
-/// Those of `folders` that passed for complete, and whose programs turn out to be damaged.
-pub fn find_damaged(mut folders: BTreeSet<String>) -> Result<BTreeSet<String>> {
-    let installed = installed()?;
-    folders
-        .retain(|it| installed.contains(it) && !checksums::verify(it.as_ref(), VERDICTS.as_ref()));
-    Ok(folders)
+/// Those of `folders` that were delivered, and turn out to be damaged once their programs are read.
+pub fn find_damaged(folders: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+    delivered(|folder| {
+        let is_asked = folders.contains(&*folder.to_string_lossy());
+        Ok(is_asked && !is_intact(folder, checksums::verify)?)
+    })
 }
 
 /// The folders that are complete, and not known to be damaged.
 pub fn installed() -> Result<BTreeSet<String>> {
+    delivered(|folder| is_intact(folder, checksums::seems_sound))
+}
+
+fn delivered(is_chosen: impl Fn(&Path) -> Result<bool>) -> Result<BTreeSet<String>> {
     let mut folders = BTreeSet::new();
     for program in disk::children(layout::OPT)?.into_iter().filter(|path| path.is_dir()) {
-        for folder in
-            disk::children(program)?.into_iter().filter(|path| path.join(CONTENTS).is_file())
-        {
-            let whole = disk::read(folder.join(CONTENTS))? == contents(&folder).ok();
-            // An archive of images can take minutes to read, and containerd checks what it loads.
-            let is_sound = || {
-                folder.starts_with(layout::IMAGE_ARCHIVES)
-                    || checksums::seems_sound(&folder, VERDICTS.as_ref())
-            };
-            if whole && folder.extension().is_none_or(|it| it != "partial") && is_sound() {
+        for folder in disk::children(program)? {
+            let is_partial = folder.extension().is_some_and(|it| it == "partial");
+            if !is_partial && folder.join(CONTENTS).is_file() && is_chosen(&folder)? {
                 folders.insert(folder.to_string_lossy().into_owned());
             }
         }
     }
     Ok(folders)
+}
+
+fn is_intact(folder: &Path, is_sound: fn(&Path) -> Result<bool>) -> Result<bool> {
+    let is_whole = || Ok(disk::read(folder.join(CONTENTS))? == Some(contents(folder)?));
+    // An archive of images can take minutes to read, and containerd checks what it loads.
+    Ok(checksums::unless_damaged(is_whole())? == Some(true)
+        && (folder.starts_with(layout::IMAGE_ARCHIVES) || is_sound(folder)?))
 }

@@ -7,11 +7,13 @@ use super::fold::{Faults, Part};
 use super::{Case, Subject, brief};
 use crate::base::text::{count, list, quoted};
 use crate::finding::Id;
+use crate::model::artifact::{Artifact, Release};
 use crate::model::cert::Authority;
 use crate::model::layout;
 use crate::model::unit::Unit;
+use crate::observed::Observation;
 use crate::plan::{Survey, diff};
-use crate::render::spec::link_text;
+use crate::render::spec::{UnitSpec, link_text};
 use crate::render::{self, Join};
 
 const SHOWN_LINES: usize = 8;
@@ -32,7 +34,7 @@ pub fn compare(survey: &Survey) -> BTreeMap<String, Comparison> {
         .into_iter()
         .filter(|(node, _)| survey.keyring.is_some() && survey.intact(node).is_some())
         .filter(|(node, _)| !survey.is_moving(node));
-    let compare = |(node, found): (&crate::model::Node, &crate::observed::Observation)| {
+    let compare = |(node, found): (&crate::model::Node, &Observation)| {
         let spec = render::node(survey.shared(), node, &found.facts, &Join::Never);
         let mut comparison = Comparison { certs: spec.certs.clone(), ..Comparison::default() };
         // The first depends on how far etcd has formed, and is only read by a member with no data.
@@ -58,14 +60,8 @@ pub fn compare(survey: &Survey) -> BTreeMap<String, Comparison> {
             comparison
                 .inputs
                 .insert(*unit, wanted.inputs.iter().filter(is_read).cloned().collect());
-            // Otherwise they may be those of a version that is yet to be applied.
-            let is_applied = wanted.files.iter().all(|file| diff::is_current(file, found));
-            let lacking: Vec<_> = wanted
-                .artifacts
-                .iter()
-                .filter(|artifact| is_applied && !found.has(artifact))
-                .map(|artifact| artifact.dir())
-                .collect();
+            let mut lacking = folders_in_use(wanted, found);
+            lacking.retain(|folder| !found.artifacts.contains(folder));
             if !lacking.is_empty() {
                 comparison.damaged.insert(*unit, lacking);
             }
@@ -73,6 +69,22 @@ pub fn compare(survey: &Survey) -> BTreeMap<String, Comparison> {
         (node.name.clone(), comparison)
     };
     members.map(compare).collect()
+}
+
+/// Those that a unit runs from now. While a change is yet to be applied, its files name them.
+fn folders_in_use(wanted: &UnitSpec, found: &Observation) -> Vec<String> {
+    if wanted.files.iter().all(|file| diff::is_current(file, found)) {
+        return Vec::from_iter(wanted.artifacts.iter().map(Artifact::dir));
+    }
+    let texts = || wanted.files.iter().filter_map(|it| found.files.get(&it.path)?.text.as_deref());
+    let in_use = |artifact: &Artifact| {
+        let Artifact::Release(release) = artifact else { return None };
+        let start = format!("{}/{}/", layout::OPT, release.program.name());
+        let (_, rest) = texts().find_map(|text| text.split_once(&start))?;
+        let version = rest.split(|it: char| !it.is_ascii_digit() && it != '.').next()?;
+        Some(Release { version: version.parse().ok()?, ..*release }.dir())
+    };
+    Vec::from_iter(wanted.artifacts.iter().filter_map(in_use))
 }
 
 pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {

@@ -114,6 +114,8 @@ pub fn damaged_programs_are_replaced_and_never_passed_on(lab: &Lab, newcomer: &s
     damage(lab, "w1", "kube-proxy", true);
     lab.served("plan --exit-code").ok();
     lab.served("doctor").exits(1).says("/opt/ironkeel/kube-proxy/").says("[program-damaged]");
+    // The verdict is on the disk, so a reboot keeps it.
+    lab.sh("w1", "grep -q ^false /opt/ironkeel/kube-proxy/*/.verdict").ok();
     lab.served("apply --yes").ok().says("deliver kube-proxy");
 
     lab.set_node(newcomer, "roles: [worker]");
