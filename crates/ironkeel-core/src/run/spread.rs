@@ -84,43 +84,63 @@ impl Spread {
             true => (Source::Mirror, FROM_MIRROR),
             false => (Source::Operator, FROM_OPERATOR),
         };
-        let parcel = self.parcels.entry(parcel.to_owned()).or_default();
-        let sent = |name: &str| self.failed.iter().filter(|(from, _)| from == name).count();
-        let tried = |name: &str| self.failed.iter().filter(|(_, to)| to == name).count();
-        let is_forbidden = !self.has_worked
-            && self.failed.len() >= FAILURES
-            && self.failed.iter().any(|(_, to)| tried(to) >= TRIES);
-        let is_alone = !means.can_fetch || tried(node) >= TRIES || is_forbidden;
         // One that asks for it has lost it, as in a reinstall.
-        parcel.holders.remove(node);
-        let mut holders = Vec::from_iter(parcel.holders.iter().filter(|name| {
-            let has_failed = self.failed.iter().any(|(from, to)| from == *name && to == node);
-            !has_failed && sent(name) < TRIES && tried(name) < TRIES
-        }));
-        // Nodes of similar names tend to share a role or a rack, and so a firewall.
-        if tried(node) > 0 {
-            holders.reverse();
-        }
-        let load = |source: &Source| self.sending.get(source).copied().unwrap_or(0);
-        // A last try is worth a wait for a holder that has failed nobody.
-        let holder = holders.into_iter().min_by_key(|name| {
-            (tried(node) > 0 && sent(name) > 0, load(&Source::Node((*name).clone())), sent(name))
-        });
-        let awaits_voucher = !parcel.vouchers.is_empty() && !parcel.vouchers.contains(node);
-        let (source, limit) = match holder.cloned().map(Source::Node) {
+        self.parcels.entry(parcel.to_owned()).or_default().holders.remove(node);
+        let Parcel { holders, under_way, vouchers } = &self.parcels[parcel];
+        let is_alone =
+            !means.can_fetch || self.failed_fetches(node) >= TRIES || self.is_forbidden();
+        let awaits_voucher = !vouchers.is_empty() && !vouchers.contains(node);
+        let (source, limit) = match self.best_holder(holders, node) {
             _ if is_alone => outside,
             // Or else each worker would download it for itself.
             _ if may_download && means.lacks_manifest && awaits_voucher => return None,
             Some(_) if may_download && means.lacks_manifest => outside,
             Some(holder) => (holder, FROM_NODE),
-            None if parcel.under_way == 0 => outside,
+            None if *under_way == 0 => outside,
             None => return None,
         };
-        (load(&source) < limit).then(|| {
-            parcel.under_way += 1;
+        (self.load(&source) < limit).then(|| {
+            self.parcels.entry(parcel.to_owned()).or_default().under_way += 1;
             *self.sending.entry(source.clone()).or_default() += 1;
             source
         })
+    }
+
+    fn best_holder(&self, holders: &BTreeSet<String>, node: &str) -> Option<Source> {
+        let mut holders = Vec::from_iter(holders.iter().filter(|name| {
+            let has_failed = self.failed.iter().any(|(from, to)| from == *name && to == node);
+            !has_failed && self.failed_sends(name) < TRIES && self.failed_fetches(name) < TRIES
+        }));
+        let is_last_try = self.failed_fetches(node) > 0;
+        // Nodes of similar names tend to share a role or a rack, and so a firewall.
+        if is_last_try {
+            holders.reverse();
+        }
+        let rated = holders.into_iter().map(|it| (Source::Node(it.clone()), self.failed_sends(it)));
+        // A last try is worth a wait for a holder that has failed nobody.
+        let best = rated.min_by_key(|(source, failures)| {
+            (is_last_try && *failures > 0, self.load(source), *failures)
+        });
+        best.map(|(source, _)| source)
+    }
+
+    fn load(&self, source: &Source) -> usize {
+        self.sending.get(source).copied().unwrap_or(0)
+    }
+
+    fn failed_sends(&self, node: &str) -> usize {
+        self.failed.iter().filter(|(from, _)| from == node).count()
+    }
+
+    fn failed_fetches(&self, node: &str) -> usize {
+        self.failed.iter().filter(|(_, to)| to == node).count()
+    }
+
+    /// Whether the site seems to let no node fetch from another.
+    fn is_forbidden(&self) -> bool {
+        !self.has_worked
+            && self.failed.len() >= FAILURES
+            && self.failed.iter().any(|(_, to)| self.failed_fetches(to) >= TRIES)
     }
 
     pub fn end(&mut self, parcel: &str, node: &str, source: &Source, arrived: bool) {
