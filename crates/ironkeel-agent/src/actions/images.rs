@@ -120,12 +120,12 @@ pub async fn load(wanted: &Image) -> Result<()> {
     let built = |program: &str, source| image::Image {
         name: wanted.name(),
         entrypoint: vec![program.to_owned()],
-        user: Some("65535:65535".to_owned()),
+        user: Some(format!("{0}:{0}", image::USER)),
         files: vec![(program.to_owned(), source)],
     };
     let names = match wanted {
         Image::Sandbox => {
-            import_built(built("/pause", Source::Bytes(image::pause_program())), None).await?
+            import_built(built(image::PAUSE, Source::Bytes(image::pause_program())), None).await?
         }
         Image::Coredns(release) | Image::Traefik(release) => {
             let program = format!("/{}", release.program.name());

@@ -9,6 +9,11 @@ use std::path::PathBuf;
 pub use archive::write_archive;
 pub use pause::pause_program;
 
+/// Where the sandbox image has [`pause_program`].
+pub const PAUSE: &str = "/pause";
+/// The user and the group of every image that a node builds.
+pub const USER: u32 = 65535;
+
 /// An image of one layer.
 #[derive(Clone, Debug)]
 pub struct Image {

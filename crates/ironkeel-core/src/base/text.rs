@@ -12,6 +12,15 @@ pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// The first `most` items, and then "and 3 more" for the rest.
+pub fn first<T: fmt::Display>(most: usize, items: impl IntoIterator<Item = T>) -> Vec<String> {
+    let mut items = items.into_iter();
+    let mut shown = Vec::from_iter(items.by_ref().take(most).map(|item| item.to_string()));
+    let rest = items.count();
+    shown.extend((rest > 0).then(|| format!("and {rest} more")));
+    shown
+}
+
 /// Unix seconds as a day and a time in UTC.
 pub fn date(seconds: i64) -> String {
     let show = |time: time::OffsetDateTime| {

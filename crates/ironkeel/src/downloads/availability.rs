@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use ironkeel_core::base::text::list;
+use ironkeel_core::base::text::{first, list};
 use ironkeel_core::finding::{Finding, Id};
 use ironkeel_core::observed::World;
 use ironkeel_core::plan::Plan;
@@ -26,12 +26,10 @@ pub async fn unavailable(downloads: &Downloads, world: &World, plan: &Plan) -> O
     let looks = futures_util::stream::iter(looks).buffered(4 * AT_ONCE).collect::<Vec<_>>().await;
     let missing = Vec::from_iter(looks.into_iter().flatten());
     let names = BTreeSet::from_iter(missing.iter().map(|(supply, _)| supply.to_string()));
-    let causes = missing.iter().take(SHOWN_CAUSES).map(|(_, error)| format!("{error:#}"));
-    let more = (missing.len() > SHOWN_CAUSES)
-        .then(|| format!("and {} more", missing.len() - SHOWN_CAUSES));
+    let causes = first(SHOWN_CAUSES, missing.iter().map(|(_, error)| format!("{error:#}")));
     (!missing.is_empty()).then(|| {
         Finding::error(Id::DownloadUnavailable, format!("cannot get {}", list(names)))
-            .cause(Vec::from_iter(causes.chain(more)).join("\n"))
+            .cause(causes.join("\n"))
             .fix("check the versions in the file, `artifacts`, and this machine's way to the downloads; a site's own CA goes in `trustedCAs`")
     })
 }

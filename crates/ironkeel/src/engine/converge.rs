@@ -207,10 +207,10 @@ async fn conclude(
     let mut warnings = check(&fleet, intent, &world, &first).await?;
     if !options.hold {
         transcript::applies_file();
-        match first.steps.is_empty() {
-            true => transcript::plans_no_steps(),
-            false => warnings.extend(superseded(&fleet, &first).await),
+        if first.steps.is_empty() {
+            transcript::plans_no_steps();
         }
+        warnings.extend(superseded(&fleet, &first).await);
     }
     lap("plan and check");
     let installing = plan::newest_record(cluster, &world).is_none();

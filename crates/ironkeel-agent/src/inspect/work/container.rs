@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::actions::images::containerd_client;
 use crate::clients::containerd::{Containerd, NotFound};
+use crate::image::{PAUSE, USER};
 use crate::os::process;
 
 const PREFIX: &str = "ironkeel-probe-";
@@ -61,7 +62,7 @@ fn spec(id: &str) -> Value {
         "ociVersion": "1.1.0",
         "root": {"path": "rootfs", "readonly": true},
         "process": {
-            "args": ["/pause"], "cwd": "/", "user": {"uid": 65535, "gid": 65535},
+            "args": [PAUSE], "cwd": "/", "user": {"uid": USER, "gid": USER},
             "capabilities": {}, "noNewPrivileges": true,
         },
         "mounts": mounts.map(mount),

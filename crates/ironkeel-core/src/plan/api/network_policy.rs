@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::base::text::{count, list};
+use crate::base::text::{count, first, list};
 use crate::finding::{Finding, Id};
 use crate::model::{Backend, Cluster, Node};
 use crate::observed::kube::ApiView;
@@ -67,12 +67,7 @@ fn warn_of_isolation(survey: &Survey, api: &ApiView, plan: &mut Plan) {
     let nodes = Vec::from_iter(ignoring.map(|(node, _)| &node.name));
     plan.wants_detail |= !nodes.is_empty();
     let pods = api.isolated_pods.iter().flatten().filter(|pod| nodes.contains(&&pod.node));
-    let mut lines = Vec::from_iter(pods.map(ToString::to_string));
-    let pods = lines.len();
-    if pods > MOST_NAMED {
-        lines.truncate(MOST_NAMED);
-        lines.push(format!("and {} more", pods - MOST_NAMED));
-    }
+    let (lines, pods) = (first(MOST_NAMED, pods.clone()), pods.count());
     if pods > 0 {
         let message = format!(
             "this run starts to enforce NetworkPolicies, which isolates {}",

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::base::text::count;
+use crate::base::text::{count, first};
 use crate::finding::{Finding, Id};
 use crate::model::{Node, layout};
 use crate::observed::kube::ApiView;
@@ -106,10 +106,7 @@ pub(in crate::plan) fn judge(survey: &Survey, node: &Node, plan: &mut Plan) -> G
     };
     let local = volumes.iter().filter(|volume| is_only_on(survey, api, volume, name));
     let (lost, kept): (Vec<_>, Vec<_>) = local.partition(|it| fate(survey, node, it).is_some());
-    let names = |volumes: &[&LocalVolume]| {
-        let more = (volumes.len() > SHOWN).then(|| format!("and {} more", volumes.len() - SHOWN));
-        Vec::from_iter(volumes.iter().take(SHOWN).map(ToString::to_string).chain(more)).join("\n")
-    };
+    let names = |volumes: &[&LocalVolume]| first(SHOWN, volumes).join("\n");
     let holds =
         |volumes: &[_]| format!("{name} holds {}", count(volumes.len(), "local PersistentVolume"));
     if let Some(why) = lost.first().and_then(|volume| fate(survey, node, volume)) {

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use super::{patch, steadiness};
-use crate::base::text::{count, list};
+use crate::base::text::{count, first, list};
 use crate::finding::{Finding, Id};
 use crate::model::Node;
 use crate::model::unit::Unit;
@@ -96,8 +96,7 @@ pub fn drain(survey: &Survey, chain: &mut Chain, cordon: Cordon, reason: &str, p
 }
 
 pub fn titles(pods: &[&EvictablePod]) -> String {
-    let more = if pods.len() > 3 { format!(" and {} more", pods.len() - 3) } else { String::new() };
-    list(pods.iter().take(3).map(|pod| pod.title())) + &more
+    list(first(3, pods.iter().map(|pod| pod.title())))
 }
 
 fn judge(survey: &Survey, name: &str, pods: &[&EvictablePod], plan: &mut Plan) {

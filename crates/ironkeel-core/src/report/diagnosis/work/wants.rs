@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::json::items;
-use crate::base::text::list;
+use crate::base::text::{first, list};
 use crate::finding::{Finding, Id};
 use crate::model::Cluster;
 use crate::render::objects::ingress::{CLASS, GATEWAY_KINDS};
@@ -112,9 +112,8 @@ pub fn findings(cluster: &Cluster, wants: &[Want]) -> Vec<Finding> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     wants.iter().for_each(|want| groups.entry(&want.lack).or_default().push(&want.title));
     let finding = |(lack, titles): (&Lack, Vec<&String>)| {
-        let more = (titles.len() > SHOWN).then(|| format!(" and {} more", titles.len() - SHOWN));
         let (id, noun, what, cause, fix) = explain(cluster, lack)?;
-        let who = list(titles.iter().take(SHOWN)) + &more.unwrap_or_default();
+        let who = list(first(SHOWN, &titles));
         let message = if titles.len() == 1 {
             format!("the {noun} {who} has no {what}")
         } else {
