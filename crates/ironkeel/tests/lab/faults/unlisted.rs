@@ -160,7 +160,7 @@ pub const AFTER: &[Fault] = &[
         host: "w1",
         cause: Call(block_a_host_port),
         finding: ("host-port-unreachable", "w1", "tcp dport 8090"),
-        cure: Sh("iptables -t raw -F"),
+        cure: Call(free_the_host_port),
         ..AT_WORK
     },
     Fault {
@@ -327,6 +327,13 @@ fn block_a_host_port(lab: &Lab) {
     lab.await_pod("published");
     lab.ironkeel("status").ok();
     lab.exec("w1", "iptables -t raw -A PREROUTING -p tcp --dport 8090 -j DROP").ok();
+}
+
+fn free_the_host_port(lab: &Lab) {
+    lab.exec("w1", "iptables -t raw -F").ok();
+    eventually("the host port answers", PATIENCE, || lab.ironkeel("status").attempt());
+    // No later drain would accept a bare pod.
+    lab.kubectl("delete pod published --now").ok();
 }
 
 pub fn apply_does_not_pass_a_cluster_that_fails_at_its_job(lab: &Lab) {
