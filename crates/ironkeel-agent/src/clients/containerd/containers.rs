@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
 use prost::Message;
 use serde_json::Value;
 
@@ -153,13 +154,17 @@ impl Containerd {
         self.list("containers.v1.Containers/List", Texts::of(filter)).await
     }
 
+    /// Signals its first process. It fails with [`NotFound`] if there is none.
+    pub async fn signal(&self, id: &str, signal: Signal) -> Result<()> {
+        self.call("tasks.v1.Tasks/Kill", Kill { container: id.to_owned(), signal: signal as u32 })
+            .await
+    }
+
     /// Kills its first process, and removes it with its files.
     pub async fn remove_container(&self, container: Container) -> Result<()> {
         let Container { id, snapshotter, snapshot_key: key, .. } = container;
-        let kill = Kill { container: id.clone(), signal: nix::libc::SIGKILL as u32 };
         // It has no task if it never started, and no process if that has ended.
-        let killed = self.call::<()>("tasks.v1.Tasks/Kill", kill).await;
-        if killed.is_ok() {
+        if self.signal(&id, Signal::SIGKILL).await.is_ok() {
             unless_gone(self.call("tasks.v1.Tasks/Wait", Texts::of(&id)).await)?;
         }
         unless_gone(self.call("tasks.v1.Tasks/Delete", Texts::of(&id)).await)?;

@@ -4,18 +4,21 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream};
 use ipnet::IpNet;
+use ironkeel_core::base::text::list;
 use ironkeel_core::model::layout;
-use ironkeel_core::services::network::addresses::choose;
+use ironkeel_core::services::network::addresses::{choose, stranded};
 use ironkeel_core::services::network::policy::Pod;
+use nix::sys::signal::Signal;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch::Sender;
 use tokio::time::{sleep, timeout};
 
 use super::enforcer::Enforcer;
+use crate::clients::containerd::{Containerd, NotFound};
 use crate::clients::kubernetes::Api;
 use crate::ipam::{AddressReply, AddressRequest, PATIENCE};
 use crate::os::disk;
@@ -46,6 +49,25 @@ pub fn listen() -> Result<UnixListener> {
         anyhow::Ok(listener)
     };
     listen().with_context(|| format!("cannot listen at {}", layout::IPAM_SOCKET))
+}
+
+/// Ends the sandboxes that [`stranded`] names. The kubelet then stops each pod's containers with
+/// their grace period, and starts them in a new sandbox.
+pub async fn end_stranded_sandboxes(ranges: &[IpNet]) -> Result<()> {
+    for sandbox in stranded(ranges, &leases::read()?) {
+        let end = async { Containerd::connect(5).await?.signal(sandbox, Signal::SIGTERM).await };
+        match end.await {
+            Ok(()) => {
+                tracing::info!("pod network: ended sandbox {sandbox}, of an earlier pod CIDR")
+            }
+            Err(error) if error.is::<NotFound>() => {}
+            Err(error) => {
+                let ranges = list(ranges);
+                bail!("delete this node's pods whose addresses are not in {ranges}: {error:#}")
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Addresses<'_> {

@@ -181,9 +181,10 @@ impl Network<'_> {
                 plugin::set_configs_aside()?;
             }
         }
-        let first = ranges.first().copied();
-        self.addresses.ranges.send_replace(ranges);
-        self.service.report(|status| status.pod_range = first);
+        self.addresses.ranges.send_replace(ranges.clone());
+        self.service.report(|status| status.pod_range = ranges.first().copied());
+        let ended = addresses::end_stranded_sandboxes(&ranges).await;
+        problems.extend(ended.err().map(|error| format!("{error:#}")));
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Which address a new pod gets, and whose the addresses on one node are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -67,6 +67,15 @@ pub fn with_leases(pod: &Pod, leases: &Leases) -> Pod {
     Pod { addresses: reported.chain(leased).copied().collect(), ..pod.clone() }
 }
 
+/// The sandboxes with an address outside the node's `ranges`, to which no other node has a route.
+///
+/// A Node that registers again, or comes from a backup, can have other ranges than its pods started
+/// in. While it has none, nothing is known.
+pub fn stranded<'a>(ranges: &[IpNet], leases: &'a Leases) -> BTreeSet<&'a str> {
+    let is_outside = |it: &IpAddr| !ranges.is_empty() && !ranges.iter().any(|r| r.contains(it));
+    leases.iter().filter(|(it, _)| is_outside(it)).map(|(_, it)| it.sandbox.as_str()).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -106,6 +115,16 @@ mod tests {
         assert_eq!(chosen("b", &pods, &[], None), Some(at(3)));
         assert_eq!(chosen("new", &pods, &[], None), Some(at(4)));
         assert_eq!(chosen("b", &pods, &[3], None), Some(at(4)));
+    }
+
+    #[test]
+    fn a_sandbox_is_stranded_only_by_ranges_that_are_known() {
+        let held = leases(&[(2, None), (3, None)]);
+        let count = |ranges: &[&str]| {
+            stranded(&Vec::from_iter(ranges.iter().map(|it| it.parse().unwrap())), &held).len()
+        };
+        assert_eq!([count(&[]), count(&["fd00::/64", "10.244.1.0/24"])], [0, 0]);
+        assert_eq!(count(&["10.244.2.0/24"]), 1);
     }
 
     #[test]

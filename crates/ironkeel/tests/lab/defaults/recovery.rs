@@ -19,6 +19,7 @@ fn nothing_that_still_serves_is_destroyed() {
         members_without_ssh_are_not_restored_over,
         a_quorum_that_returns_during_the_question_stops_the_restore,
         older_and_missing_keyrings_are_named_and_never_rolled_out,
+        a_node_that_registers_again_gives_its_pods_new_addresses,
         a_damaged_newest_backup_is_passed_over,
         one_node_without_its_state_is_replaced,
         with_all_state_lost_reset_asks_and_a_backup_restores,
@@ -79,6 +80,23 @@ fn older_and_missing_keyrings_are_named_and_never_rolled_out(lab: &Lab) {
     }
     on(lab, &["cp3"], "tar -xf /root/new.tar");
     lab.apply().ok();
+    assert_whole(lab, &ALL);
+}
+
+fn a_node_that_registers_again_gives_its_pods_new_addresses(lab: &Lab) {
+    let [stayer, mover] =
+        [("stayer", "cp1"), ("mover", "cp3")].map(|(name, node)| lab.start_pod(name, Some(node)));
+    lab.kubectl("delete node cp3").ok();
+    lab.exec("cp3", "systemctl restart kubelet").ok();
+    eventually("the pod is reached at a new address", PATIENCE, || {
+        let address = lab.await_pod("mover").address;
+        require(address != mover.address, &address)?;
+        stayer.fetch(&format!("{address}:8080")).attempt()
+    });
+    lab.apply().ok();
+    let restarts = "get pod stayer -o jsonpath={.status.containerStatuses[0].restartCount}";
+    assert_eq!(lab.kubectl(restarts).out(), "0");
+    lab.kubectl("delete pod stayer mover --now").ok();
     assert_whole(lab, &ALL);
 }
 
