@@ -209,7 +209,8 @@ pub const AFTER: &[Fault] = &[
             "mount -t tmpfs -o size=4m small /var/log/pods; ! cat /dev/zero >/var/log/pods/filler",
         ),
         finding: ("disk-full", "w2", "/var/log/pods"),
-        cure: Sh("umount /var/log/pods"),
+        // The kubelet may have had a log reopened there.
+        cure: Sh("umount --lazy /var/log/pods"),
         ..AT_WORK
     },
     Fault {
