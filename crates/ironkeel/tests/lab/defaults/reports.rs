@@ -72,11 +72,25 @@ fn signal_on_controllers(lab: &Lab, unit: &str, signal: &str) {
     lab.sh_on(&CONTROLLERS, &format!("systemctl kill --signal={signal} {unit}"));
 }
 
+/// Without etcd they give up their Leases, and a successor must wait a Lease out. One renewal
+/// could be a late write of the old leader's.
+fn await_leaders(lab: &Lab) {
+    for name in ["kube-controller-manager", "kube-scheduler"] {
+        let mut renewals = std::collections::BTreeSet::new();
+        eventually(&format!("a {name} leads"), PATIENCE, || {
+            let lease = lab.kubectl("-n kube-system get -o jsonpath={.spec.renewTime} lease");
+            renewals.insert(lease.arg(name).attempt()?);
+            require(renewals.len() >= 3, format!("{renewals:?}"))
+        });
+    }
+}
+
 pub fn a_timeout_is_not_a_lost_quorum(lab: &Lab) {
     signal_on_controllers(lab, "etcd", "STOP");
     let asked = ["status", "status -o json", "doctor"].map(|words| lab.ironkeel(words).spawn());
     let [status, report, doctor] = asked.map(|command| command.finish());
     signal_on_controllers(lab, "etcd", "CONT");
+    await_leaders(lab);
     lab.await_health();
     status.never_says("0 of 3").never_says("etcd on cp1 is down").says("whether etcd has a quorum");
     doctor.never_says("restore");
