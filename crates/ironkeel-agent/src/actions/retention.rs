@@ -7,6 +7,7 @@ use anyhow::Result;
 use ironkeel_core::model::layout;
 use ironkeel_core::model::unit::Unit;
 
+use super::artifacts::CONTENTS;
 use super::managed_files;
 use crate::os::disk;
 
@@ -56,7 +57,8 @@ fn running() -> Result<Vec<String>> {
 fn older_siblings(arriving: &Path) -> Result<Vec<PathBuf>> {
     let mut siblings = arriving.parent().map_or(Ok(Vec::new()), disk::children)?;
     siblings.retain(|folder| folder != arriving && folder.is_dir());
-    siblings.sort_by_cached_key(|folder| folder.metadata().and_then(|meta| meta.modified()).ok());
+    // The folder's own time moves with each file that is put there later.
+    siblings.sort_by_cached_key(|folder| folder.join(CONTENTS).metadata().ok()?.modified().ok());
     siblings.pop();
     Ok(siblings)
 }
@@ -68,8 +70,9 @@ fn the_newest_other_version_is_never_among_the_older() {
         let folder = program.path().join(version);
         fs::create_dir(&folder).unwrap();
         let made = std::time::UNIX_EPOCH + std::time::Duration::from_secs(100 - age as u64);
-        fs::File::open(folder).unwrap().set_modified(made).unwrap();
+        fs::File::create(folder.join(CONTENTS)).unwrap().set_modified(made).unwrap();
     }
+    fs::write(program.path().join("1.8.0/.verdict"), "").unwrap();
     let older = older_siblings(&program.path().join("1.11.0")).unwrap();
     assert_eq!(older, ["1.8.0", "1.9.0"].map(|version| program.path().join(version)));
 }

@@ -25,7 +25,7 @@ use crate::os::incoming::Incoming;
 pub use download::download;
 
 /// Lists each file of an artifact's folder with its size, so that a damaged folder counts as absent.
-const CONTENTS: &str = ".contents";
+pub const CONTENTS: &str = ".contents";
 
 /// As it was downloaded.
 pub fn receive(artifact: &Artifact, digest: &str, chunks: Receiver<Vec<u8>>) -> Result<()> {
