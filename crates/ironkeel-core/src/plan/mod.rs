@@ -128,6 +128,8 @@ fn make(intent: Intent, world: &World, memory: &mut RenderCache, explains: bool)
     } else if intent.options.awaits_nodes() {
         api::conditions(&survey, &mut plan);
         patch::end(&survey, &mut plan);
+    } else if !intent.options.reboot.is_empty() && !intent.options.is_winding_down {
+        api::await_own_pods(&survey, &mut plan);
     }
     turns::check_domains(&survey, &mut plan);
     turns::pass_last_health_gate(&survey, &mut plan);

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use ironkeel_core::observed::pods::{Cordon, EvictablePod};
-use ironkeel_core::plan::Options;
+use ironkeel_core::plan::step::{Action, Step};
+use ironkeel_core::plan::{self, Awaited, Intent, Options};
 use ironkeel_core::state::patch::Patch;
 use serde_json::json;
 
 use super::model::faults::Fault;
 use super::model::{Sim, api};
-use super::{apply, cluster, converge, edit, refusals, said, set};
+use super::{apply, cluster, converge, edit, observed, refusals, said, set};
 
 const ALL: [&str; 7] = ["cp1", "cp2", "cp3", "w1", "w2", "w3", "w4"];
 
@@ -109,4 +110,30 @@ fn a_drain_by_hand_outlasts_an_upgrade_and_takes_the_files_consent() {
     assert_eq!(sim.api.nodes["w1"].cordon, Some(Cordon::Drain));
     options.uncordon = std::mem::take(&mut options.drain);
     converge(&mut sim, options);
+}
+
+#[test]
+fn a_reboot_ends_once_coredns_is_back_unless_it_is_stopped() {
+    let mut sim = cluster(&["cp1", "w1", "w2"]);
+    let mut options = sim.rebooting(&["w1"]);
+    assert!(sim.run(options.clone(), &[]).is_success());
+    options.remember_done(&Step::new(Some("w1"), "w1", Action::Reboot, "".into()));
+    let mut world = observed(&mut sim);
+    world.api.as_mut().unwrap().dns_pods.pop();
+    let waits = |options: &Options| {
+        let plan = plan::plan(Intent { options, ..Intent::of(&sim.cluster) }, &world);
+        Vec::from_iter(plan.waits.into_iter().map(|it| it.subject))
+    };
+    assert_eq!(waits(&options), [Awaited::CoreDns]);
+    options.wind_down();
+    assert_eq!(waits(&options), []);
+}
+
+#[test]
+fn a_patch_waits_for_nothing_that_is_yet_to_be_applied() {
+    let mut sim = cluster(&ALL);
+    edit(&mut sim, |file| file.set("ingress.enabled", true));
+    set(&mut sim, "api.vip", "203.0.113.9");
+    let outcome = sim.run(patching(&sim, "upgrade"), &[]);
+    assert!(outcome.is_success(), "{:?}", said(outcome.findings()));
 }

@@ -150,7 +150,7 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
         }
     }
     load_balancer::await_announcers(survey, api, plan);
-    if let Some(vip) = survey.cluster.api.vip {
+    if let Some(vip) = survey.applied_vip() {
         let services = || survey.seen().filter_map(|(_, found)| found.service.as_ref());
         // A controller that did not answer may be the holder.
         let all_seen = survey
@@ -161,6 +161,21 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
             plan.wait(None, Awaited::VipHolder(vip), "the election is not over", 30);
         }
     }
+    await_own_pods(survey, plan);
+}
+
+/// Once all else is done, waits for CoreDNS and the ingress controller.
+pub fn await_own_pods(survey: &Survey, plan: &mut Plan) {
+    let (Ok(api), options) = (&survey.world.api, survey.intent.options) else { return };
+    let lacks_plugin = survey.cluster.network.backend == Backend::None
+        && !options.expects_network
+        && survey
+            .active()
+            .any(|(node, _)| survey.view(&node.name).is_some_and(|it| it.lacks_network));
+    let can_run = !lacks_plugin && api.nodes.values().any(NodeView::takes_pods);
+    if !can_run || !plan.steps.is_empty() || !plan.waits.is_empty() {
+        return;
+    }
     let all_ready = survey.cluster.nodes.iter().filter(|node| node.has_kubelet()).all(|node| {
         survey.standing(node) == Standing::Active
             && api.nodes.get(&node.name).is_some_and(NodeView::takes_pods)
@@ -168,14 +183,14 @@ pub fn conditions(survey: &Survey, plan: &mut Plan) {
     // Under `--only` no objects were applied, and its only nodes may be in maintenance.
     let has_room =
         |it: &Ingress| it.placement(survey.cluster).nodes.iter().any(|node| !node.maintenance);
-    let is_due = survey.intent.options.only.is_empty()
+    let is_due = options.only.is_empty()
+        && survey.has_applied_ingress()
         && survey.cluster.workloads.ingress.as_ref().is_some_and(has_room);
     let ingress = ingress_problem(api, all_ready).filter(|_| is_due);
     for (subject, problem) in
         [(Awaited::CoreDns, dns_problem(api, all_ready)), (Awaited::Ingress, ingress)]
     {
-        let can_run = unready.is_empty() && api.nodes.values().any(NodeView::takes_pods);
-        let Some((error, pod)) = problem.filter(|_| can_run) else { continue };
+        let Some((error, pod)) = problem else { continue };
         let wait = plan.wait(None, subject, error, 120);
         wait.crashes = pod.map_or(0, |pod| pod.crashes);
         wait.log_source = pod

@@ -9,6 +9,7 @@ use super::membership::{adoption, copies};
 use super::{Intent, Standing};
 use crate::base::version::Versions;
 use crate::finding::{Finding, Id};
+use crate::model::cert::San;
 use crate::model::unit::Unit;
 use crate::model::{Cluster, Node, Role};
 use crate::observed::kube::NodeView;
@@ -321,6 +322,17 @@ impl<'a> Survey<'a> {
         let mut able = self.cluster.nodes.iter().filter(|node| self.cluster.announces(node));
         (!names.is_empty() || able.all(|node| self.world.seen(&node.name).is_some()))
             .then_some(names)
+    }
+
+    /// The file's VIP, unless it is yet to be applied.
+    pub fn applied_vip(&self) -> Option<IpAddr> {
+        let names = &self.record?.issuance.api_names;
+        self.cluster.api.vip.filter(|vip| names.contains(&San::Ip(*vip)))
+    }
+
+    /// The file may have one that is yet to be applied.
+    pub fn has_applied_ingress(&self) -> bool {
+        self.record.is_some_and(|it| it.versions.traefik.is_some())
     }
 
     pub fn key_holder(&self) -> &str {

@@ -6,8 +6,7 @@ use crate::plan::{Survey, ingress_problem};
 
 pub(super) fn findings(survey: &Survey, api: &ApiView) -> Vec<Finding> {
     let mut findings = Vec::new();
-    // By the record, since the file may have an ingress that is yet to be applied.
-    if survey.record.is_some_and(|it| it.versions.traefik.is_some()) {
+    if survey.has_applied_ingress() {
         let problem = ingress_problem(api, api.nodes.values().all(NodeView::takes_pods));
         findings.extend(problem.map(|(why, _)| {
             let finding = Finding::error(Id::IngressDegraded, "the ingress controller is not fully up");

@@ -106,6 +106,8 @@ fn its_data_outlives_its_pod_and_a_reboot(lab: &Lab) {
     await_page(lab, "/cgi-bin/order", "cake");
     let pod = lab.get("-n shop pod store-0");
     lab.ironkeel("node reboot --yes").arg(text(&pod["spec"]["nodeName"])).ok().says("shop/store-0");
+    let ingress = lab.get("-n kube-system deployment ironkeel-ingress");
+    assert_eq!(ingress["status"]["readyReplicas"], ingress["spec"]["replicas"]);
     await_page(lab, "/cgi-bin/order", "cake");
 }
 
