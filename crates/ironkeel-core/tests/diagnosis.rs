@@ -6,6 +6,7 @@ use ironkeel_core::config;
 use ironkeel_core::finding::{Finding, Id, Severity};
 use ironkeel_core::model::Cluster;
 use ironkeel_core::model::unit::Unit;
+use ironkeel_core::observed::pods::Cordon;
 use ironkeel_core::observed::{Activity, Observation};
 use ironkeel_core::plan::{self, Intent, Survey};
 use ironkeel_core::render::objects::dns::DEPLOYMENT;
@@ -13,6 +14,7 @@ use ironkeel_core::report::diagnosis;
 use ironkeel_core::report::diagnosis::evidence::{Evidence, Exam, Listener, Port, Purpose, Reach};
 use ironkeel_core::services::host_firewall::{ManagedFirewall, Manager};
 use ironkeel_core::services::network::policy;
+use ironkeel_core::state::record::CertSettings;
 use serde_json::json;
 
 const FILE: &str = include_str!("recorded/cluster.yaml");
@@ -469,4 +471,38 @@ fn a_host_that_is_unfit_only_for_the_next_version_is_not_failing() {
     assert_eq!(on_w1(diagnosis::check(&scene.cluster, &scene.evidence)), Some(Severity::Error));
     scene.crash("w1", Unit::Kubelet);
     assert_eq!(on_w1(scene.findings()), Some(Severity::Error));
+}
+
+#[test]
+fn addresses_that_are_yet_to_be_applied_fail_nothing() {
+    let errors = |findings: Vec<Finding>| {
+        let errors = findings.into_iter().filter(|it| it.severity == Severity::Error);
+        BTreeSet::from_iter(errors.map(|it| it.id.to_string()))
+    };
+    let mut scene = Scene::healthy();
+    let file = FILE.replace("198.51.100.10", "203.0.113.10")
+        + "loadBalancer: {addresses: [203.0.113.20-203.0.113.29]}\n";
+    scene.cluster = config::parse(&file).cluster.unwrap();
+    let refused = ["pool-off-link", "vip-off-link"].map(str::to_owned).into();
+    assert_eq!(errors(diagnosis::check(&scene.cluster, &scene.evidence)), refused);
+    assert_eq!(errors(scene.findings()), BTreeSet::new());
+
+    for name in ["cp1", "cp2", "cp3"] {
+        let applied = CertSettings::of(&scene.cluster);
+        scene.found(name).record.as_mut().unwrap().issuance = applied;
+    }
+    assert!(errors(scene.findings()).contains("vip-off-link"));
+}
+
+#[test]
+fn pods_that_wait_after_a_shutdown_follow_from_its_cordons() {
+    let outline = |cordon| {
+        let mut scene = Scene::healthy();
+        let api = scene.evidence.world.api.as_mut().unwrap();
+        api.nodes.values_mut().for_each(|node| node.cordon = Some(cordon));
+        api.dns_pods.clear();
+        scene.outline().remove(0)
+    };
+    assert_eq!(outline(Cordon::Shutdown), "cordoned cp1 Error > dns-degraded");
+    assert_eq!(outline(Cordon::Drain), "dns-degraded - Error");
 }

@@ -8,6 +8,7 @@ use crate::base::text::list;
 use crate::base::version::{self, OLDEST_NFT};
 use crate::finding::{Finding, Id, Severity};
 use crate::model::pool::{EXCLUDED_LABEL, Span};
+use crate::model::unit::Unit;
 use crate::model::user_files::FileKind;
 use crate::model::{Backend, Cluster, Node, Role, kubelet, layout};
 use crate::observed::Observation;
@@ -58,10 +59,7 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
             .fix(format!("on {name}, see `df -h /opt` and `findmnt -T /opt`")),
         );
     }
-    if node.runs(crate::model::unit::Unit::KubeProxy)
-        && facts.firewall() == Firewall::Iptables
-        && !facts.has_iptables
-    {
+    if node.runs(Unit::KubeProxy) && facts.firewall() == Firewall::Iptables && !facts.has_iptables {
         refusals.push(
             Finding::error(
                 Id::NoPacketFilter,
@@ -97,6 +95,22 @@ pub fn host(survey: &Survey, node: &Node, found: &Observation) -> Vec<Finding> {
         );
     }
     refusals
+}
+
+/// Whether a refusal of [`host`] only blocks what the file asks for, and harms nothing that runs.
+pub fn is_only_in_the_way(survey: &Survey, found: &Observation, id: Id) -> bool {
+    match id {
+        Id::CgroupV1 => found.health(Unit::Kubelet).is_ok(),
+        Id::VipOffLink => survey.applied_vip().is_none(),
+        Id::PoolOffLink => {
+            let services = survey.world.api.iter().flat_map(|api| &api.load_balancers);
+            let in_use = services.flat_map(|service| service.assigned());
+            let is_on_link =
+                |address: &IpAddr| found.facts.addresses.iter().any(|it| it.contains(address));
+            in_use.filter(|it| survey.cluster.pool.contains(**it)).all(is_on_link)
+        }
+        _ => false,
+    }
 }
 
 /// An address that a node announces on another network than its own is one that nobody reaches.
@@ -217,11 +231,7 @@ pub fn untested_runtime(survey: &Survey) -> Option<Finding> {
 
 /// The reservations and thresholds that a kubelet goes without, since they would cost it pods.
 fn unguarded(survey: &Survey, node: &Node, found: &Observation) -> Option<Finding> {
-    found
-        .facts
-        .unguarded_kubelet
-        .as_ref()
-        .filter(|_| !found.is_foreign(crate::model::unit::Unit::Kubelet))?;
+    found.facts.unguarded_kubelet.as_ref().filter(|_| !found.is_foreign(Unit::Kubelet))?;
     let (name, postponed) =
         (&node.name, safeguards::of(survey.cluster, node, &found.facts).postponed);
     let lacking = postponed.iter().map(|(it, _)| format!("{}.{} {}", it.field, it.key, it.value));

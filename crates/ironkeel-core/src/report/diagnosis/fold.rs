@@ -22,6 +22,8 @@ pub enum Part<'a> {
     KubeletPort(&'a str),
     /// The host's own.
     Firewall(&'a str),
+    /// Some node that takes new pods.
+    Scheduling,
     Dns,
     OutsideNames,
     /// The API's list of its kinds.
@@ -99,7 +101,9 @@ impl<'a> Faults<'a> {
             root.consequences.push(Finding { fix: None, ..finding });
         }
         // These name no cause, so any other error may be theirs.
-        let is_symptom = |root: &Finding| [Id::NotReady, Id::DnsDegraded].contains(&root.id);
+        let is_symptom = |root: &Finding| {
+            [Id::NotReady, Id::DnsDegraded, Id::IngressDegraded].contains(&root.id)
+        };
         roots.sort_by_key(|root| (root.severity, is_symptom(root)));
         roots
     }

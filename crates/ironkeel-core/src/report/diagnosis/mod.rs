@@ -157,8 +157,7 @@ impl<'a> Case<'a> {
         for host in self.subjects() {
             for mut finding in fitness::host(self.survey, host.node, host.found) {
                 let kubelet = crate::model::unit::Unit::Kubelet;
-                // It blocks the upgrade that the file asks for, and harms nothing that runs.
-                if inside && finding.id == Id::CgroupV1 && host.found.health(kubelet).is_ok() {
+                if inside && fitness::is_only_in_the_way(self.survey, host.found, finding.id) {
                     finding.severity = Severity::Warning;
                 }
                 let (breaks, follows) = match finding.id {

@@ -4,7 +4,7 @@ use super::files::APPLY;
 use super::fold::{Faults, Part};
 use super::{Case, Subject, objects, size, work};
 use crate::base::text::list;
-use crate::finding::{Finding, Id};
+use crate::finding::{Finding, Id, Severity};
 use crate::model::Role;
 use crate::model::unit::Unit;
 use crate::observed::{Activity, UnitState};
@@ -107,25 +107,30 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         let nodes = case.survey.with_departing.nodes.iter();
         faults.add(finding).follows(nodes.map(|node| Part::Unit(&node.name, Unit::IronkeelNode)));
     }
-    for finding in from_status(Id::DnsDegraded) {
+    let host_of =
+        |finding: &Finding| Some(Part::Host(&case.cluster.node(finding.node.as_ref()?)?.name));
+    // Only the cordon of `shutdown` is an error, and every node has it.
+    let (shut_down, cordoned): (Vec<_>, Vec<_>) =
+        from_status(Id::Cordoned).partition(|it| it.severity == Severity::Error);
+    for finding in shut_down {
+        let host = host_of(&finding);
+        faults.add(finding).breaks([Part::Scheduling]).follows(host);
+    }
+    let under_own_pods = || {
         let nodes = case.survey.with_departing.nodes.iter().flat_map(|node| under_pods(&node.name));
+        [Part::Api, Part::Scheduling]
+            .into_iter()
+            .chain(nodes)
+            .chain(each(Role::Controller, Unit::KubeControllerManager))
+            .chain(each(Role::Controller, Unit::KubeScheduler))
+    };
+    for finding in from_status(Id::DnsDegraded) {
         let fix = "run `ironkeel apply`; `kubectl -n kube-system describe pods` says more";
-        faults
-            .add(with_fix(finding, fix))
-            .breaks([Part::Dns])
-            .follows([Part::Dns, Part::Api])
-            .follows(nodes)
-            .follows(each(Role::Controller, Unit::KubeControllerManager))
-            .follows(each(Role::Controller, Unit::KubeScheduler));
+        let fault = faults.add(with_fix(finding, fix));
+        fault.breaks([Part::Dns]).follows([Part::Dns]).follows(under_own_pods());
     }
     for finding in from_status(Id::IngressDegraded) {
-        let nodes = case.survey.with_departing.nodes.iter().flat_map(|node| under_pods(&node.name));
-        faults
-            .add(finding)
-            .follows([Part::Api])
-            .follows(nodes)
-            .follows(each(Role::Controller, Unit::KubeControllerManager))
-            .follows(each(Role::Controller, Unit::KubeScheduler));
+        faults.add(finding).follows(under_own_pods());
     }
     for finding in
         [Id::MetricsDown, Id::VolumeFault, Id::CephUnhealthy].into_iter().flat_map(from_status)
@@ -133,15 +138,10 @@ pub fn judge<'a>(case: &Case<'a>, faults: &mut Faults<'a>) {
         faults.add(finding);
     }
     work::judge(case, faults);
-    for id in [Id::NotJoined, Id::EtcdStrayMember, Id::VersionDiffers, Id::Cordoned] {
-        for finding in from_status(id) {
-            let host = finding
-                .node
-                .as_deref()
-                .and_then(|name| case.cluster.node(name))
-                .map(|node| Part::Host(&node.name));
-            faults.add(finding).follows(host);
-        }
+    let others = [Id::NotJoined, Id::EtcdStrayMember, Id::VersionDiffers];
+    for finding in others.into_iter().flat_map(from_status).chain(cordoned) {
+        let host = host_of(&finding);
+        faults.add(finding).follows(host);
     }
 }
 

@@ -128,6 +128,7 @@ pub fn assess(survey: &Survey) -> Status {
     }
     if let Some(VipStatus { address, holders }) =
         vip.as_ref().filter(|vip| vip.holders.len() != 1 && world.api.is_ok())
+        && survey.applied_vip().is_some()
     {
         let who = if holders.is_empty() {
             "no control plane node that answered".to_owned()
