@@ -75,6 +75,16 @@ fn a_node_leaves_without_its_local_volumes_only_with_the_flag() {
 }
 
 #[test]
+fn a_drain_names_the_pods_that_no_other_node_can_run() {
+    for (nodes, is_named) in [(&["w1"][..], true), (&["w1", "w2"], false)] {
+        let mut sim = with_volume(volume("/srv/db", nodes));
+        let options = sim.rebooting(&["w1"]);
+        let told = said(&sim.plan(&options).notices);
+        assert_eq!(told.iter().any(|it| it.contains("shop/db-0")), is_named, "{told:?}");
+    }
+}
+
+#[test]
 fn a_reboot_shows_its_drain_while_the_api_does_not_answer() {
     let mut sim = cluster(HA);
     ["cp1", "cp2", "cp3"].iter().for_each(|name| sim.host(name).stop(Unit::KubeApiserver));

@@ -30,7 +30,7 @@ fn is_only_on(survey: &Survey, api: &ApiView, volume: &LocalVolume, name: &str) 
     let stays = |other: &str| {
         survey.with_departing.node(other).is_none_or(|other| !survey.standing(other).is_departing())
     };
-    volume.selects(name, &view.shape.labels) && !reached.any(|(other, _)| stays(other))
+    volume.selects(name, &view.shape.labels) && !reached.any(|(it, _)| it != name && stays(it))
 }
 
 /// Refuses a drain that would start a pod elsewhere, on an empty folder in place of its volume.
@@ -51,7 +51,7 @@ pub(in crate::plan) fn judge_drain(
         Vec::from_iter(pods.iter().copied().filter(|pod| tied.iter().any(|it| it.is_used_by(pod))));
     if !waiting.is_empty() && survey.cluster.node(name).is_some() {
         let message = format!(
-            "these pods have volumes on {name}, and are down until it takes pods again: {}",
+            "these pods have volumes on {name}, so they are down for as long as it is drained: {}",
             cordons::titles(&waiting)
         );
         plan.notices.push(Finding::warning(Id::LocalVolumesKept, message).on(name));
