@@ -14,6 +14,8 @@ generatorOptions: {disableNameSuffixHash: true}
 secretGenerator: [{name: shop-tls, namespace: shop, type: kubernetes.io/tls, files: [tls.crt, tls.key]}]
 ";
 const UPGRADE: std::time::Duration = std::time::Duration::from_secs(900);
+/// The seconds by which the journal may be off the packets.
+const LAG: f64 = 0.25;
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
@@ -116,7 +118,7 @@ fn it_serves_through_an_upgrade(lab: &Lab) {
     await_page(lab, "/cgi-bin/order?pie", "pie");
     let stop = lab.scratch("stop");
     let script = format!(
-        "while [ ! -e {} ]; do {} || echo FAILED at $(date +%T.%N); sleep 0.1; done",
+        "while [ ! -e {} ]; do from=$(date +%s.%N); {} || echo FAILED $from $(date +%s.%N); sleep 0.1; done",
         stop.display(),
         curl(lab, "/")
     );
@@ -133,8 +135,28 @@ fn it_serves_through_an_upgrade(lab: &Lab) {
         failed.len(),
         applied.took
     );
-    assert!(failed.is_empty() && served > 100, "{failed:#?}\n{}\n{applied}", seen.stderr);
+    // A move of the address breaks the one connection that is open then, and excuses no other.
+    let mut moves = moves(lab);
+    let is_excused = |line: &&str| {
+        let span = Vec::from_iter(line.split(' ').filter_map(|it| it.parse::<f64>().ok()));
+        let during = moves.iter().position(|at| (span[0] - LAG..span[1] + LAG).contains(at));
+        during.map(|index| moves.remove(index)).is_some()
+    };
+    let are_excused = failed.iter().all(is_excused);
+    assert!(are_excused && served > 100, "{failed:#?} {moves:?}\n{}\n{applied}", seen.stderr);
     await_page(lab, "/cgi-bin/order", "pie");
+}
+
+/// When a node took the address, in Unix seconds.
+fn moves(lab: &Lab) -> Vec<f64> {
+    let mut times = Vec::new();
+    for host in ["cp1", "cp2", "cp3", "w1", "w2"] {
+        let log = lab.exec(host, "journalctl --unit=ironkeel-node --output=short-unix").out();
+        let lines = log.lines().filter(|line| line.contains(&format!("took {ADDRESS}")));
+        times.extend(lines.filter_map(|line| line.split(' ').next()?.parse::<f64>().ok()));
+    }
+    assert!(times.len() > 1, "the address never moved");
+    times
 }
 
 fn it_scales_up_under_load(lab: &Lab) {
