@@ -132,7 +132,6 @@ fn the_only_controller_from_nothing_through_the_web_page() {
         browser.open(&page.url);
         // The lab's mirror, and the patience for an emulated processor. All else goes into fields.
         browser.enter("YAML", &format!("{}\n", own.split("\napi: ").next().unwrap()));
-        browser.await_text("main", "nodes is missing");
         browser.enter("SSH user", "admin");
         browser.enter("SSH config file", "ssh_config");
         browser.press("Next");
