@@ -10,10 +10,11 @@ use ironkeel_core::services::network::labels::NetworkLabels;
 use ironkeel_core::state::record::ManualNodeSettings;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ListParams};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Preconditions};
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, views};
+use super::collection::unless;
+use super::{Api, ApiError, Refusal, few_at_once, views};
 
 const CHANGED: &str = "somebody else changed the Node at the same moment";
 
@@ -80,7 +81,24 @@ impl Api {
     }
 
     pub async fn delete_node(&self, name: &str) -> Result<()> {
-        Ok(self.all::<Node>().delete(name, &DeleteParams::default()).await?)
+        self.all::<Node>().delete(name, &DeleteParams::default()).await?;
+        // If this fails, Kubernetes' garbage collector does the same.
+        let _ = self.delete_orphans(name).await;
+        Ok(())
+    }
+
+    /// The pods of a deleted Node would count as ready for up to a minute, and get no replacements.
+    async fn delete_orphans(&self, node: &str) -> Result<Vec<Option<()>>, ApiError> {
+        let owned = |pod: Pod| (!pod.owner_references().is_empty()).then_some(pod.metadata);
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let delete = async |pod: ObjectMeta| {
+            // A StatefulSet gives the same name to the replacement.
+            let same = Preconditions { uid: pod.uid, resource_version: None };
+            let now = DeleteParams::default().grace_period(0).preconditions(same);
+            let pods = self.within::<Pod>(&pod.namespace.unwrap_or_default());
+            unless(&[Refusal::Conflict], pods.delete(&pod.name.unwrap_or_default(), &now).await)
+        };
+        few_at_once(self.all().list(on_node, owned).await?.into_iter().map(delete).collect()).await
     }
 }
 

@@ -1,7 +1,9 @@
 //! Growing, shrinking, replacing and repairing, with data written beforehand.
 
+use serde_json::json;
+
 use crate::checks::changes::{assert_whole, write_data};
-use crate::harness::{Lab, checks};
+use crate::harness::{Lab, Pod, checks};
 
 const THREE: [&str; 3] = ["cp1", "spare1", "spare2"];
 
@@ -81,6 +83,15 @@ fn a_wiped_controller_is_replaced(lab: &Lab) {
 }
 
 fn a_dead_controller_is_pruned(lab: &Lab) {
+    let mut pod = Pod::manifest("daemon", Some("spare2"));
+    pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    let template = json!({"metadata": {"labels": {"app": "daemon"}}, "spec": pod["spec"]});
+    lab.create(&json!({
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "daemon"},
+        "spec": {"selector": {"matchLabels": {"app": "daemon"}}, "template": template},
+    }));
+    lab.kubectl("rollout status daemonset/daemon --timeout=120s").ok();
+    let orphan = lab.kubectl("get pods --selector=app=daemon --output=name").out();
     lab.control("power spare2 off").ok();
     let file = lab.file();
     lab.remove_node("spare1");
@@ -93,6 +104,8 @@ fn a_dead_controller_is_pruned(lab: &Lab) {
         .ok()
         .says("could not clean the old disk of spare2: its certificates work until 20");
     assert_eq!(lab.kubectl("get nodes --output=name").out(), "node/cp1\nnode/spare1");
+    lab.kubectl("get").arg(&orphan).fails().says("NotFound");
+    lab.kubectl("delete daemonset daemon").ok();
     assert_whole(lab, &["cp1", "spare1"]);
 }
 

@@ -38,8 +38,12 @@ impl Api {
             .fields(UNFINISHED);
         for pod in self.within::<Pod>(KUBE_SYSTEM).list(own, Some).await? {
             let is_dns = pod.labels().values().any(|it| it == "kube-dns");
+            let mut pod = self.explain(&pod).await;
+            if let Some(node) = pod.node.as_ref().filter(|it| !view.nodes.contains_key(*it)) {
+                pod.error = Some(format!("its Node {node} is deleted"));
+            }
             let pods = if is_dns { &mut view.dns_pods } else { &mut view.ingress_pods };
-            pods.push(self.explain(&pod).await);
+            pods.push(pod);
         }
         view.gateway_kinds =
             self.resources(ingress::GATEWAY_API).await?.into_iter().map(|it| it.name).collect();
