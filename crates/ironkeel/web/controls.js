@@ -25,7 +25,8 @@ const PHRASES = [
   [/without `--pause-after`/, "with no pause"],
   [/`ironkeel kubeconfig( --merge)?`/g, "“Download kubeconfig”"],
   [/`ironkeel start`/g, "“Start” on the overview"],
-  [/\b[Tt]he same command goes\b/g, "Running it again goes"],
+  [/\bThe same command goes\b/g, "Running it again goes"],
+  [/\bthe same command goes\b/g, "running it again goes"],
   [/\bthe same command again\b/g, "this again"],
 ];
 
